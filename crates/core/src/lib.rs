@@ -1,0 +1,1 @@
+//! The part of parchin that decides: no I/O, no clock, no async.
