@@ -1,3 +1,5 @@
 //! Everything that parchin does to text, with no I/O.
 
+pub mod detect;
+pub mod normalise;
 pub mod tokens;
