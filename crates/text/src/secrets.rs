@@ -1,0 +1,172 @@
+//! Finds keys, tokens, private keys and passwords in text, and replaces them with placeholders.
+//!
+//! One pass looks for short anchors (`ghp_`, `://`, `passw`), and a small parser judges each hit,
+//! so time is linear and first use compiles no regular expression. A secret is known by its shape
+//! or by the name it is assigned to, never by entropy alone: hashes, lock files and ids pass.
+//!
+//! Not found: a secret with neither a known shape nor a telling name, and a password that is one
+//! short plain word outside an environment file, which cannot be told from code.
+
+mod assignment;
+mod candidates;
+mod private_key;
+#[cfg(test)]
+mod tests;
+mod token;
+mod value;
+
+use std::borrow::Cow;
+use std::fmt;
+use std::ops::Range;
+use std::sync::LazyLock;
+
+use aho_corasick::{AhoCorasick, AhoCorasickKind, Input, MatchKind};
+
+pub use self::candidates::{candidates, remembered};
+
+const PLACEHOLDER: &str = "[parchin:redacted ";
+
+/// A secret found in a text. It holds no part of the secret, so it is safe to log.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Secret {
+    /// Where the secret is, in bytes. The name that it is assigned to is not included.
+    pub span: Range<usize>,
+    /// What it is, such as `github-token` or `password`.
+    pub kind: &'static str,
+}
+
+impl Secret {
+    /// The strings to keep digests of, so that [`candidates`] recognises this secret later.
+    /// `text` is the text in which it was found.
+    pub fn remembered(&self, text: &str) -> Vec<String> {
+        remembered(text.get(self.span.clone()).unwrap_or_default())
+    }
+}
+
+/// The text that stands in for a secret of some kind: `[parchin:redacted KIND]`.
+#[derive(Clone, Copy, Debug)]
+pub struct Placeholder<'a>(pub &'a str);
+
+impl fmt::Display for Placeholder<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{PLACEHOLDER}{}]", self.0)
+    }
+}
+
+/// The secrets in `text`, in order. They never overlap.
+pub fn find(text: &str) -> Vec<Secret> {
+    let (automaton, anchors) = &*ANCHORS;
+    let mut found: Vec<Secret> = Vec::new();
+    let mut at = 0;
+    while let Some(hit) = automaton.find(Input::new(text).range(at..)) {
+        let floor = found.last().map_or(0, |last| last.span.end);
+        let secret = match anchors[hit.pattern().as_usize()] {
+            Anchor::Prefix(shape) => shape.at(text, hit.start()),
+            Anchor::Name => assignment::named(text, hit.range()),
+            Anchor::Bearer => assignment::bearer(text, hit.end()),
+            Anchor::Url => assignment::in_url(text, hit.end()),
+            Anchor::Jwt => token::jwt(text, hit.start()),
+            Anchor::KeyMarker => private_key::at_marker(text, hit.range(), floor),
+            Anchor::EncodedKey => private_key::encoded(text, hit.start()),
+        };
+        at = hit.start() + 1;
+        if let Some(secret) = secret.filter(|secret| secret.span.start >= floor) {
+            at = at.max(secret.span.end);
+            found.push(secret);
+        }
+    }
+    found
+}
+
+/// `text` with each secret replaced by a placeholder. Borrowed when there is none.
+pub fn redact(text: &str) -> Cow<'_, str> {
+    replace(text, &find(text))
+}
+
+/// `text` with `secrets`, as [`find`] returned them for it, replaced by placeholders.
+pub fn replace<'a>(text: &'a str, secrets: &[Secret]) -> Cow<'a, str> {
+    if secrets.is_empty() {
+        return Cow::Borrowed(text);
+    }
+    let mut out = String::with_capacity(text.len());
+    let mut at = 0;
+    for secret in secrets {
+        out.push_str(&text[at..secret.span.start]);
+        out.push_str(&Placeholder(secret.kind).to_string());
+        at = secret.span.end;
+    }
+    out.push_str(&text[at..]);
+    Cow::Owned(out)
+}
+
+/// Whether `text` holds one of our placeholders. Writing it to a file would destroy the real text.
+///
+/// Prose about placeholders, such as `[parchin:redacted KIND]`, is not one: kinds are lower case.
+pub fn has_placeholder(text: &str) -> bool {
+    text.match_indices(PLACEHOLDER).any(|(at, _)| {
+        let start = at + PLACEHOLDER.len();
+        let end = run_end(text, start, 40, |b| matches!(b, b'a'..=b'z' | b'0'..=b'9' | b'-'));
+        end > start && text[end..].starts_with(']')
+    })
+}
+
+/// Whether the whole `value` of a JSON member or a header called `key` is a secret.
+pub fn is_secret_field(key: &str, value: &str) -> bool {
+    field_kind(key, value).is_some()
+}
+
+/// The kind of secret that a JSON member or a header holds, if [`is_secret_field`].
+pub fn field_kind(key: &str, value: &str) -> Option<&'static str> {
+    assignment::field(key, value)
+}
+
+#[derive(Clone, Copy)]
+enum Anchor {
+    Prefix(&'static token::Shape),
+    Name,
+    Bearer,
+    Url,
+    Jwt,
+    KeyMarker,
+    EncodedKey,
+}
+
+static ANCHORS: LazyLock<(AhoCorasick, Vec<Anchor>)> = LazyLock::new(|| {
+    let shapes = token::SHAPES.iter().map(|shape| (shape.prefix, Anchor::Prefix(shape)));
+    let names = assignment::NAME_ANCHORS.iter().map(|name| (*name, Anchor::Name));
+    let others = [
+        ("bearer ", Anchor::Bearer),
+        ("://", Anchor::Url),
+        ("eyJ", Anchor::Jwt),
+        ("PRIVATE KEY", Anchor::KeyMarker),
+        ("LS0tLS1CRUdJTi", Anchor::EncodedKey),
+    ];
+    let (patterns, anchors): (Vec<_>, Vec<_>) = shapes.chain(names).chain(others).unzip();
+    let automaton = AhoCorasick::builder()
+        .ascii_case_insensitive(true)
+        .match_kind(MatchKind::LeftmostLongest)
+        .kind(Some(AhoCorasickKind::DFA))
+        .prefilter(false)
+        .build(patterns)
+        .expect("a hundred short anchors fit an automaton");
+    (automaton, anchors)
+});
+
+/// Where the run of bytes that satisfy `keep` ends, looking at no more than `most` of them.
+fn run_end(text: &str, start: usize, most: usize, keep: impl Fn(u8) -> bool) -> usize {
+    let length = text.as_bytes()[start..].iter().take(most).take_while(|b| keep(**b)).count();
+    text.floor_char_boundary(start + length)
+}
+
+/// Where the run of ASCII bytes before `end` starts, looking at no more than `most` of them.
+fn run_start(text: &str, end: usize, most: usize, keep: impl Fn(u8) -> bool) -> usize {
+    end - text.as_bytes()[..end].iter().rev().take(most).take_while(|b| keep(**b)).count()
+}
+
+fn is_word(b: u8) -> bool {
+    b.is_ascii_alphanumeric() || b == b'_' || b == b'-'
+}
+
+fn is_base64(b: u8) -> bool {
+    b.is_ascii_alphanumeric() || matches!(b, b'+' | b'/' | b'=')
+}

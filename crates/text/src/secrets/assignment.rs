@@ -1,0 +1,257 @@
+//! Secrets known by where they stand: after a telling name, in a header, or inside a URL.
+
+use std::ops::Range;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+
+use super::value::{self, is_code, is_password_like, is_random, is_stand_in};
+use super::{Secret, is_base64, is_word, run_end, run_start, token};
+
+/// Every telling name ends with one of these.
+pub(super) const NAME_ANCHORS: &[&str] = &[
+    "password",
+    "passwd",
+    "passphrase",
+    "pass",
+    "pwd",
+    "secret",
+    "token",
+    "key",
+    "key_base",
+    "auth",
+    "authorization",
+];
+
+const LONGEST_NAME: usize = 80;
+const LONGEST_VALUE: usize = 4096;
+
+/// What a name says about its value.
+#[derive(Clone, Copy, PartialEq)]
+enum Name {
+    /// A person may have chosen it.
+    Chosen(&'static str),
+    /// A machine made it, so it looks random.
+    Generated(&'static str),
+    Authorization,
+}
+
+/// How a value is written, from the surest sign of a literal to the least.
+#[derive(Clone, Copy, PartialEq)]
+enum Form {
+    /// `NAME=value`, or a member of structured data.
+    Data,
+    Quoted,
+    Bare,
+}
+
+fn classify(name: &str) -> Option<Name> {
+    let words = value::words(name);
+    let (last, before) = words.split_last()?;
+    let previous = before.last().map_or("", String::as_str);
+    let among = |list: &str, word: &str| list.split(' ').any(|item| item == word);
+    let any_before = |list: &str| before.iter().any(|word| among(list, word));
+    let constant = value::is_constant_name(name);
+    // An agent must be able to hand a cursor back, and a public key is for handing out.
+    if any_before("next page pagination continuation cursor public publishable hashed") {
+        return None;
+    }
+    let grants = "access refresh auth api bearer session id bot secret private oauth security \
+        personal admin deploy app github gitlab slack npm vault registry service";
+    let locks = "api secret access private account auth encryption signing master app license \
+        subscription shared preshared service";
+    let last = last.as_str();
+    match last {
+        "authorization" => Some(Name::Authorization),
+        "pass" | "pwd" if among("db database mysql smtp mail admin user redis ftp", previous) => {
+            Some(Name::Chosen("password"))
+        }
+        "pwd" if name != "PWD" && before.is_empty() => Some(Name::Chosen("password")),
+        "passphrase" => Some(Name::Chosen("password")),
+        _ if last.ends_with("password") || last.ends_with("passwd") => {
+            Some(Name::Chosen("password"))
+        }
+        "secret" if constant || among("client jwt api app session webhook", previous) => {
+            Some(Name::Chosen("secret"))
+        }
+        "key" if previous == "secret" && constant => Some(Name::Chosen("secret")),
+        "secret" | "clientsecret" | "secretkey" => Some(Name::Generated("secret")),
+        "base" if previous == "key" => Some(Name::Generated("secret")),
+        "token" if constant || before.is_empty() || among(grants, previous) => {
+            Some(Name::Generated("token"))
+        }
+        "authtoken" | "accesstoken" | "apitoken" | "auth" => Some(Name::Generated("token")),
+        "key" if among(locks, previous) => Some(Name::Generated("api-key")),
+        "apikey" => Some(Name::Generated("api-key")),
+        _ => None,
+    }
+}
+
+/// The kind of secret that `value` is, given its name and how it is written.
+fn judge(name: Name, value: &str, form: Form) -> Option<&'static str> {
+    if value.len() < 4 || (form == Form::Bare && is_code(value)) {
+        return None;
+    }
+    let (kind, plausible) = match name {
+        Name::Chosen(kind) => (kind, form == Form::Data || is_password_like(value)),
+        Name::Generated(kind) => (kind, is_generated(value)),
+        Name::Authorization => return None,
+    };
+    (plausible && !is_stand_in(value)).then_some(kind)
+}
+
+fn is_generated(value: &str) -> bool {
+    value.len() >= 16 && !value.starts_with("0x") && value.bytes().all(is_token) && is_random(value)
+}
+
+fn is_token(b: u8) -> bool {
+    is_word(b) || is_base64(b) || matches!(b, b'.' | b'~' | b':' | b'%' | b'|')
+}
+
+/// The kind of secret that a member of structured data holds.
+pub(super) fn field(key: &str, value: &str) -> Option<&'static str> {
+    if key.len() > LONGEST_NAME || value.len() > LONGEST_VALUE {
+        return None;
+    }
+    let ends_with = |anchor: &&str| {
+        let tail = key.as_bytes().get(key.len().wrapping_sub(anchor.len())..);
+        tail.is_some_and(|tail| tail.eq_ignore_ascii_case(anchor.as_bytes()))
+    };
+    NAME_ANCHORS.iter().find(|anchor| ends_with(anchor))?;
+    match classify(key)? {
+        Name::Authorization => credentials(value, 0).map(|secret| secret.kind),
+        // Labels and descriptions are prose, in any script.
+        _ if value.contains(char::is_whitespace) || !value.is_ascii() => {
+            classify(key).and_then(|name| judge(name, value, Form::Quoted))
+        }
+        name => judge(name, value, Form::Data),
+    }
+}
+
+/// The secret assigned to the name that ends with `anchor`.
+pub(super) fn named(text: &str, anchor: Range<usize>) -> Option<Secret> {
+    let blank = |b| b == b' ' || b == b'\t';
+    let closed = run_end(text, anchor.end, 3, |b| b"\\\"']".contains(&b));
+    let sign = run_end(text, closed, 40, blank);
+    let operator = [":=", "=>", "=", ":", ">"].into_iter().find(|op| text[sign..].starts_with(op));
+    let operator = operator?;
+    let start = run_end(text, sign + operator.len(), 40, blank);
+    if start == sign + 1 && text[start..].starts_with(['=', ':']) {
+        return None;
+    }
+
+    let mut from = run_start(text, anchor.start, LONGEST_NAME, is_word);
+    if text[..from].ends_with('\\') && from < anchor.start {
+        from += 1;
+    }
+    let written = text[from..anchor.end].trim_start_matches('-');
+    let name = classify(written)?;
+    let quote = ["\"", "'", "\\\""].into_iter().find(|quote| text[start..].starts_with(quote));
+    if name == Name::Authorization {
+        return credentials(text, start + quote.map_or(0, str::len));
+    }
+    let tight = operator == "=" && start == anchor.end + 1;
+    let environment = tight && value::is_constant_name(written);
+
+    let (span, form) = if operator == ">" {
+        let end = run_end(text, start, 256, |b| b != b'<' && b != b'\n');
+        (text[..from].ends_with('<') && text[end..].starts_with("</")).then_some(())?;
+        (start..end, Form::Quoted)
+    } else if let Some(quote) = quote {
+        (quoted(text, start + quote.len(), quote)?, Form::Quoted)
+    } else {
+        (bare(text, from, start, tight)?, Form::Bare)
+    };
+    let value = &text[span.clone()];
+    let in_call = text[span.end..].trim_start_matches(['"', '\'']).starts_with([',', ')']);
+    let is_expression = form == Form::Bare && value.contains(['(', '[', '`']) && !is_random(value);
+    let form = if environment && !in_call && !is_expression { Form::Data } else { form };
+    let kind = judge(name, value, form)?;
+    Some(issued(text, span.clone()).unwrap_or(Secret { span, kind }))
+}
+
+/// The inside of a string that ends on its line.
+fn quoted(text: &str, start: usize, quote: &str) -> Option<Range<usize>> {
+    let bytes = text.as_bytes();
+    let mut at = start;
+    while at < bytes.len().min(start + LONGEST_VALUE) && bytes[at] != b'\n' {
+        if bytes[at..].starts_with(quote.as_bytes()) {
+            return Some(start..at);
+        }
+        at += if bytes[at] == b'\\' { 2 } else { 1 };
+    }
+    None
+}
+
+/// A value without quotes, unless what follows shows it to be part of a program.
+fn bare(text: &str, name: usize, start: usize, tight: bool) -> Option<Range<usize>> {
+    let in_query = text[..name].ends_with(['?', '&']);
+    let in_list = text[..name].trim_end_matches(' ').ends_with(';');
+    let mut signs = 0;
+    let length = text.as_bytes()[start..].iter().take(LONGEST_VALUE).position(|&b| {
+        // The values of `a=b=c=…` would overlap, and each be read to the end.
+        signs += usize::from(b == b'=' || b == b':');
+        signs > 4
+            || b <= b' '
+            || b"\"'\\".contains(&b)
+            || (in_query && b"&#)>".contains(&b))
+            || (tight && in_list && b == b';')
+    });
+    let end = text.floor_char_boundary(length.map_or(start + LONGEST_VALUE, |n| start + n));
+    let whole = &text[start..end];
+    let value = whole.trim_end_matches([',', ';', ')', '}', '.', ':']);
+    let in_program = whole[value.len()..].contains([',', ')', '}', ':'])
+        || (!tight && whole.ends_with(';'))
+        || value.contains(',');
+    let is_literal = !in_program || (is_random(value) && !value.contains(','));
+    (signs <= 4 && is_literal).then_some(start..start + value.len())
+}
+
+/// The credentials in the value of an `Authorization` header that starts at `start`.
+fn credentials(text: &str, start: usize) -> Option<Secret> {
+    let scheme = run_end(text, start, 12, |b| b.is_ascii_alphabetic());
+    let from = if text[scheme..].starts_with(' ') { scheme + 1 } else { start };
+    let end = run_end(text, from, LONGEST_VALUE, |b| is_token(b) && b != b':');
+    let value = text[from..end].trim_end_matches('.');
+    let real = if text[start..scheme].eq_ignore_ascii_case("basic") {
+        let pair = String::from_utf8(STANDARD.decode(value).ok()?).ok()?;
+        pair.split_once(':').is_some_and(|(_, password)| !is_stand_in(password))
+    } else if from == start {
+        is_generated(value) && !is_code(value) && !is_stand_in(value)
+    } else {
+        value.len() >= 12 && is_password_like(value) && !is_stand_in(value)
+    };
+    let span = from..from + value.len();
+    real.then(|| issued(text, span.clone()).unwrap_or(Secret { span, kind: "authorization" }))
+}
+
+/// The token after the word `Bearer`, which ends at `start`.
+pub(super) fn bearer(text: &str, start: usize) -> Option<Secret> {
+    let end = run_end(text, start, LONGEST_VALUE, is_token);
+    let value = text[start..end].trim_end_matches('.');
+    let span = start..start + value.len();
+    (is_generated(value) && !is_stand_in(value))
+        .then(|| issued(text, span.clone()).unwrap_or(Secret { span, kind: "token" }))
+}
+
+/// The password of the URL whose authority starts at `start`.
+pub(super) fn in_url(text: &str, start: usize) -> Option<Secret> {
+    let end = run_end(text, start, 1024, |b| b > b' ' && !b"/\"'`<>\\,".contains(&b));
+    let (user_info, host) = text[start..end].rsplit_once('@')?;
+    let (user, password) = user_info.split_once(':')?;
+    let real = password.len() >= 4
+        && password != user
+        && !host.is_empty()
+        && !user.contains(['?', '#', '['])
+        && !password.contains(['{', '[', '('])
+        && !is_stand_in(password);
+    let from = start + user.len() + 1;
+    let span = from..from + password.len();
+    real.then(|| issued(text, span.clone()).unwrap_or(Secret { span, kind: "password" }))
+}
+
+/// The value at `span` under its issuer's name, if the whole of it has a known shape.
+fn issued(text: &str, span: Range<usize>) -> Option<Secret> {
+    let shaped = token::SHAPES.iter().filter_map(|shape| shape.at(text, span.start));
+    shaped.chain(token::jwt(text, span.start)).find(|secret| secret.span == span)
+}

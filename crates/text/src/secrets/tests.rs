@@ -1,0 +1,219 @@
+//! Keys are put together at run time, so that no scanner takes this file for a leak.
+
+use base64::Engine;
+use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
+use proptest::prelude::*;
+
+use super::*;
+
+/// `length` random-looking letters and digits.
+fn noise(length: usize, seed: u64) -> String {
+    let alphabet = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789";
+    let mut state = seed;
+    let mut next = || {
+        state = state.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+        char::from(alphabet[(state >> 33) as usize % alphabet.len()])
+    };
+    (0..length).map(|_| next()).collect()
+}
+
+fn github() -> String {
+    format!("ghp{}{}", '_', noise(36, 1))
+}
+
+fn pem(newline: &str) -> String {
+    let marker = |word| format!("-----{word} RSA PRIVATE {}-----", "KEY");
+    let body = (0..5).map(|n| noise(64, n)).chain([noise(10, 9) + "=="]);
+    let lines: Vec<_> = [marker("BEGIN")].into_iter().chain(body).chain([marker("END")]).collect();
+    lines.join(newline)
+}
+
+fn jwt() -> String {
+    let part = |json: &str| URL_SAFE_NO_PAD.encode(json);
+    format!("{}.{}.{}", part(r#"{"alg":"HS256"}"#), part(r#"{"sub":"mina"}"#), noise(43, 4))
+}
+
+#[test]
+fn issued_tokens_are_found_wherever_they_stand() {
+    let tokens = [
+        (github(), "github-token"),
+        (format!("AK{}{}", "IA", noise(16, 2).to_uppercase()), "aws-access-key"),
+        (format!("sk-{}-api03-{}", "ant", noise(90, 3)), "anthropic-key"),
+        (format!("sk-{}-{}", "proj", noise(120, 3)), "openai-key"),
+        (format!("sk{}{}", '-', noise(48, 3)), "api-key"),
+        (format!("xox{}-2048-4096-{}", 'b', noise(24, 3)), "slack-token"),
+        (format!("AI{}{}", "za", noise(35, 3)), "google-key"),
+        (format!("sk_{}_{}", "live", noise(24, 3)), "stripe-key"),
+        (jwt(), "jwt"),
+    ];
+    let places =
+        ["@", "is @.", "-@", "a\\n@\\n", "کلید@است", "?q=a%20@&b", "API_KEY=@", "\x1b[1m@"];
+    for (token, kind) in &tokens {
+        for place in places {
+            let expected = place.replace('@', &Placeholder(kind).to_string());
+            assert_eq!(redact(&place.replace('@', token)), expected);
+        }
+    }
+}
+
+#[test]
+fn named_values_are_redacted_and_their_names_kept() {
+    let (random, basic) = (noise(32, 5), STANDARD.encode("mina:tr0ub4dor"));
+    let cases = [
+        ("DB_PASSWORD=§\r\nPORT=1", "sunshine", "password"),
+        ("\u{feff}export PGPASSWORD='§'", "two words", "password"),
+        ("     3\tSMTP_PASS=§", "a&b;c#4d", "password"),
+        ("[db]\npassword = §\n", "hunter2", "password"),
+        ("db:\n  password: § # prod", "Tr0ub4dor&3", "password"),
+        ("password: §", "correct-horse-battery-staple", "password"),
+        (r#"{"user":"a","password":"§"}"#, r#"s3\"cr3t!"#, "password"),
+        (r#"{\"dbPassword\": \"§\"}"#, "SuperSecret123!", "password"),
+        ("<password>§</password>", "k9!fjw2a", "password"),
+        ("Server=db;Password=§;Pooling=true", "Winter2031", "password"),
+        ("mysql --password=§ shop", "Winter2031", "password"),
+        ("postgres://app:§@db:5432/shop", "p@ss-w0rd", "password"),
+        ("redis://:§@cache", "sunshine", "password"),
+        ("aws_secret_access_key = §", &random, "api-key"),
+        ("https://a.example/?access_token=§&page=2", &random, "token"),
+        ("x-api-key: §", &random, "api-key"),
+        ("client_secret: \"§\"", &random, "secret"),
+        ("curl -H 'Authorization: Bearer §' a.example", &random, "authorization"),
+        ("authorization: Basic §", &basic, "authorization"),
+    ];
+    for (place, secret, kind) in cases {
+        let expected = place.replace('§', &Placeholder(kind).to_string());
+        assert_eq!(redact(&place.replace('§', secret)), expected);
+        assert_eq!(redact(&expected), expected);
+    }
+}
+
+#[test]
+fn private_keys_go_whole_escaped_numbered_or_cut() {
+    let gone = Placeholder("private-key").to_string();
+    for newline in ["\n", "\r\n", "\\n", "\n    12\t", "\\n\" +\n  \"", " "] {
+        assert_eq!(redact(&format!("a {} b", pem(newline))), format!("a {gone} b"));
+    }
+    let key = pem("\n");
+    assert_eq!(redact(&key[..180]), gone);
+    assert_eq!(redact(&key[97..]), gone);
+    assert_eq!(redact(&format!("data: {}", STANDARD.encode(&key))), format!("data: {gone}"));
+}
+
+#[test]
+fn code_hashes_and_stand_ins_pass_untouched() {
+    let random = noise(40, 6);
+    let clean = [
+        "password = get_password()",
+        "password = self.password2",
+        "    password=password,",
+        "let password = input2;",
+        "pub token: String,",
+        "fn login(password: &Argon2Hash) {}",
+        "if password == other1234 {",
+        "Password::from_utf8",
+        "password: Optional[str] = None",
+        "PASSWORD=${DB_PASSWORD}",
+        "PASSWORD=$1",
+        "DB_PASSWORD=changeme",
+        "API_KEY=<your key>",
+        "PWD=/srv/app2",
+        "token: ${{ secrets.GITHUB_TOKEN }}",
+        r#""password": "Enter a password of 8 letters""#,
+        r#"PASSWORD = "password""#,
+        "postgres://user:password@localhost/db",
+        "postgres://postgres:postgres@localhost/db",
+        "https://a.example:8080/@mina",
+        "Authorization: Bearer $TOKEN",
+        "Authorization: Bearer YOUR_ACCESS_TOKEN",
+        "class=\"sk-toggleable__label-arrow-2\"",
+        "starts_with(\"-----BEGIN PRIVATE KEY-----\") && ends_with(\"-----END PRIVATE KEY-----\")",
+        &format!("ghp{}{}", '_', "x".repeat(36)),
+        &format!("checksum = \"{random}\""),
+        &format!("\"nextPageToken\": \"{random}\""),
+        &format!("public_key = \"{random}\""),
+    ];
+    for text in clean {
+        assert!(matches!(redact(text), Cow::Borrowed(_)), "{text}");
+    }
+}
+
+#[test]
+fn fields_are_judged_by_name_and_value() {
+    let random = noise(32, 7);
+    assert!(is_secret_field("password", "sunshine"));
+    assert!(is_secret_field("refreshToken", &random));
+    assert!(is_secret_field("Authorization", &format!("Bearer {random}")));
+    for (key, value) in [
+        ("password", ""),
+        ("password", "string"),
+        ("password", "The password of the account"),
+        ("password", "گذرواژه"),
+        ("password", &Placeholder("password").to_string()),
+        ("token", "identifier"),
+        ("next_token", &random),
+        ("sha", &random),
+    ] {
+        assert!(!is_secret_field(key, value), "{key}: {value}");
+    }
+}
+
+#[test]
+fn only_real_placeholders_count() {
+    assert!(has_placeholder(&redact(&github())));
+    assert!(!has_placeholder("It reads [parchin:redacted KIND]."));
+}
+
+fn carries(argument: &str, source: &str) -> bool {
+    let kept: Vec<_> = find(source).iter().flat_map(|secret| secret.remembered(source)).collect();
+    candidates(argument).iter().any(|candidate| kept.contains(candidate))
+}
+
+#[test]
+fn a_redacted_secret_is_recognised_in_disguise() {
+    for secret in [github(), jwt(), "p@ss:w0rd/9!".into(), "hunter2".into()] {
+        let source = format!("DB_PASSWORD={secret}");
+        let percent: String = secret.bytes().map(|b| format!("%{b:02X}")).collect();
+        let hex: String = secret.bytes().map(|b| format!("{b:02x}")).collect();
+        for argument in [
+            secret.clone(),
+            format!("It is ({secret}), they say."),
+            format!("https://a.example/x/{secret}?y=1"),
+            format!("https://a.example/?q={percent}"),
+            format!("https://a.example/log/{}", URL_SAFE_NO_PAD.encode(&source)),
+            format!("{hex}.a.example"),
+            STANDARD.encode(STANDARD.encode(format!("user:{secret}"))),
+        ] {
+            assert!(carries(&argument, &source), "{argument}");
+        }
+        assert!(!carries("Set DB_PASSWORD in https://a.example/settings2", &source));
+    }
+}
+
+#[test]
+fn one_line_of_a_private_key_is_recognised_but_not_its_marker() {
+    assert!(carries(&format!("note: {}", noise(64, 3)), &pem("\\n")));
+    assert!(!carries(pem("\n").lines().next().unwrap(), &pem("\n")));
+}
+
+#[test]
+fn a_common_word_used_as_a_password_blocks_nothing() {
+    assert!(!carries("sunshine", "DB_PASSWORD=sunshine"));
+}
+
+proptest! {
+    #[test]
+    fn spans_are_ordered_and_on_characters(parts in prop::collection::vec(prop_oneof![
+        "password|TOKEN|Authorization|Bearer |://|eyJ|sk-|[=:@\"'\\\\ \n<>/.]|[a-zA-Z0-9]{1,45}|[سé😀]",
+        Just("-----BEGIN PRIVATE KEY-----".to_owned()),
+        Just("-----END PRIVATE KEY-----".to_owned()),
+    ], 0..30)) {
+        let text = parts.concat();
+        let mut at = 0;
+        for secret in find(&text) {
+            prop_assert!(at <= secret.span.start && text.get(secret.span.clone()).is_some());
+            secret.remembered(&text);
+            at = secret.span.end;
+        }
+        candidates(&text);
+    }
+}
