@@ -1,1 +1,29 @@
 //! The part of parchin that decides: no I/O, no clock, no async.
+//!
+//! A [`Policy`] says what is declared. A [`Chain`] of [`Gate`]s turns a [`Call`] and its
+//! [`Context`] into a [`Decision`]. Whatever depends on the outside, such as a resolved path or
+//! what a session has spent, is looked up by the caller and passed in, so the same inputs always
+//! give the same decision.
+
+pub mod address;
+pub mod argument;
+mod call;
+mod decision;
+pub mod destination;
+pub mod gate;
+pub mod json;
+pub mod observation;
+pub mod policy;
+mod schema;
+pub mod secret_files;
+pub mod state;
+pub mod visible;
+mod wildcard;
+
+pub use call::{BadCallId, Call, CallId, Caller};
+pub use decision::{Decision, Verdict};
+pub use gate::{Chain, Context, Gate};
+pub use json::Json;
+pub use policy::Policy;
+pub use schema::Schema;
+pub use wildcard::Wildcard;

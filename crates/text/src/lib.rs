@@ -2,4 +2,5 @@
 
 pub mod detect;
 pub mod normalise;
+pub mod secrets;
 pub mod tokens;

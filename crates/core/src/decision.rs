@@ -1,0 +1,64 @@
+//! What a gate, or the whole chain, says about a call.
+
+use std::borrow::Cow;
+
+use serde::{Deserialize, Serialize};
+
+/// The three answers, from the most lenient to the strictest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    /// The call runs.
+    Allow,
+    /// The call runs once a person approves it.
+    Ask,
+    /// The call does not run.
+    Deny,
+}
+
+/// A verdict with its grounds.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Decision {
+    /// The answer.
+    pub verdict: Verdict,
+    /// The gate that asked or denied. The chain fills this in.
+    pub gate: Option<String>,
+    /// Why; and for a denial, what the agent may do instead. Written for the model to read.
+    pub reason: Cow<'static, str>,
+    /// The policy key or built-in rule behind the verdict, for the person who maintains the policy.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rule: Option<String>,
+}
+
+impl Decision {
+    /// No objection.
+    pub fn pass() -> Self {
+        Self::new(Verdict::Allow, "")
+    }
+
+    /// The call needs a person's approval.
+    pub fn ask(reason: impl Into<Cow<'static, str>>) -> Self {
+        Self::new(Verdict::Ask, reason)
+    }
+
+    /// The call must not run.
+    pub fn deny(reason: impl Into<Cow<'static, str>>) -> Self {
+        Self::new(Verdict::Deny, reason)
+    }
+
+    /// Names the rule behind this decision.
+    #[must_use]
+    pub fn by_rule(self, rule: impl Into<String>) -> Self {
+        Self { rule: Some(rule.into()), ..self }
+    }
+
+    /// Names the gate behind this decision.
+    #[must_use]
+    pub fn at_gate(self, gate: &str) -> Self {
+        Self { gate: Some(gate.into()), ..self }
+    }
+
+    pub(crate) fn new(verdict: Verdict, reason: impl Into<Cow<'static, str>>) -> Self {
+        Self { verdict, gate: None, reason: reason.into(), rule: None }
+    }
+}

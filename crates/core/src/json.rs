@@ -1,0 +1,199 @@
+//! Other people's JSON, read strictly and kept as it came.
+//!
+//! What is judged must be what is forwarded. Parsers disagree about which of two equal keys
+//! wins, so duplicates are refused; and a value that nothing changed is forwarded as its
+//! original text, with its key order, escapes and large numbers intact.
+
+use std::fmt;
+
+use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
+use serde::{Serialize, Serializer};
+use serde_json::value::RawValue;
+use serde_json::{Map, Value};
+
+/// The size of the largest message that any door reads.
+pub const MAX_BYTES: usize = 64 * 1024 * 1024;
+/// The deepest nesting that any door reads. This is serde_json's own limit.
+pub const MAX_DEPTH: usize = 128;
+
+/// A JSON value, with the text that it was read from.
+#[derive(Clone, Debug, Default)]
+pub struct Json {
+    value: Value,
+    original: Option<Box<RawValue>>,
+}
+
+/// Why some text cannot be judged as JSON.
+#[derive(Debug, thiserror::Error)]
+pub enum JsonError {
+    /// It is nested past [`MAX_DEPTH`].
+    #[error("the JSON reaches the limit of {MAX_DEPTH} levels of nesting")]
+    TooDeep,
+    /// It is malformed, or has a duplicate key.
+    #[error("the JSON is not valid: {0}")]
+    Invalid(serde_json::Error),
+}
+
+impl Json {
+    /// Reads `raw`, and keeps it for forwarding.
+    pub fn from_raw(raw: Box<RawValue>) -> Result<Self, JsonError> {
+        Ok(Self { value: parse(raw.get())?, original: Some(raw) })
+    }
+
+    /// The value, for judging.
+    pub fn value(&self) -> &Value {
+        &self.value
+    }
+
+    /// The value, without its original text.
+    pub fn into_value(self) -> Value {
+        self.value
+    }
+
+    /// The text that this was read from, unless it was built from a value.
+    pub fn original(&self) -> Option<&RawValue> {
+        self.original.as_deref()
+    }
+
+    /// The text to forward.
+    pub fn into_raw(self) -> Box<RawValue> {
+        self.original.unwrap_or_else(|| to_raw(&self.value))
+    }
+}
+
+impl From<Value> for Json {
+    fn from(value: Value) -> Self {
+        Self { value, original: None }
+    }
+}
+
+impl Serialize for Json {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match &self.original {
+            Some(raw) => raw.serialize(serializer),
+            None => self.value.serialize(serializer),
+        }
+    }
+}
+
+/// Reads one JSON value, refusing duplicate keys and deep nesting.
+pub fn parse(text: &str) -> Result<Value, JsonError> {
+    let mut reader = serde_json::Deserializer::from_str(text);
+    let value = Strict.deserialize(&mut reader).and_then(|value| reader.end().map(|()| value));
+    value.map_err(|error| match error.to_string().starts_with("recursion limit") {
+        true => JsonError::TooDeep,
+        false => JsonError::Invalid(error),
+    })
+}
+
+/// The JSON text of a value whose maps have string keys.
+pub fn to_raw(value: &impl Serialize) -> Box<RawValue> {
+    serde_json::value::to_raw_value(value).expect("a value with string keys is valid JSON")
+}
+
+/// Visits every key and string in `value`, in order.
+pub fn each_string<'a>(value: &'a Value, visit: &mut impl FnMut(&'a str)) {
+    match value {
+        Value::String(text) => visit(text),
+        Value::Array(items) => items.iter().for_each(|item| each_string(item, visit)),
+        Value::Object(members) => {
+            for (key, member) in members {
+                visit(key);
+                each_string(member, visit);
+            }
+        }
+        _ => {}
+    }
+}
+
+/// Builds a [`Value`]. Its own `Deserialize` lets the last duplicate win, and gives one magic key
+/// a meaning that no other parser does.
+struct Strict;
+
+impl<'de> DeserializeSeed<'de> for Strict {
+    type Value = Value;
+
+    fn deserialize<D: de::Deserializer<'de>>(self, reader: D) -> Result<Value, D::Error> {
+        reader.deserialize_any(self)
+    }
+}
+
+impl<'de> Visitor<'de> for Strict {
+    type Value = Value;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a JSON value")
+    }
+
+    fn visit_unit<E>(self) -> Result<Value, E> {
+        Ok(Value::Null)
+    }
+
+    fn visit_bool<E>(self, value: bool) -> Result<Value, E> {
+        Ok(value.into())
+    }
+
+    fn visit_i64<E>(self, value: i64) -> Result<Value, E> {
+        Ok(value.into())
+    }
+
+    fn visit_u64<E>(self, value: u64) -> Result<Value, E> {
+        Ok(value.into())
+    }
+
+    fn visit_f64<E>(self, value: f64) -> Result<Value, E> {
+        Ok(value.into())
+    }
+
+    fn visit_str<E>(self, value: &str) -> Result<Value, E> {
+        Ok(value.into())
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Value, A::Error> {
+        let mut items = Vec::new();
+        while let Some(item) = list.next_element_seed(Strict)? {
+            items.push(item);
+        }
+        Ok(Value::Array(items))
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Value, A::Error> {
+        let mut members = Map::new();
+        while let Some(key) = map.next_key::<String>()? {
+            if members.insert(key, map.next_value_seed(Strict)?).is_some() {
+                return Err(de::Error::custom("an object has the same key twice"));
+            }
+        }
+        Ok(Value::Object(members))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn duplicate_keys_are_refused_however_they_are_spelled() {
+        let error = parse(r#"{"a":{"path":"x","p\u0061th":".env"}}"#).unwrap_err();
+        assert!(error.to_string().contains("same key twice"), "{error}");
+    }
+
+    #[test]
+    fn deep_nesting_is_refused() {
+        let nested = |depth| "[".repeat(depth) + &"]".repeat(depth);
+        assert!(parse(&nested(MAX_DEPTH - 1)).is_ok());
+        assert!(matches!(parse(&nested(100_000)), Err(JsonError::TooDeep)));
+    }
+
+    #[test]
+    fn an_unchanged_value_is_forwarded_as_it_came() {
+        let text = r#"{"b": 123456789012345678901234567890, "a":"\u00e9"}"#;
+        let json = Json::from_raw(RawValue::from_string(text.into()).unwrap()).unwrap();
+        assert_eq!(serde_json::to_string(&json).unwrap(), text);
+    }
+
+    #[test]
+    fn no_key_has_a_special_meaning() {
+        assert!(parse(r#"{"$serde_json::private::RawValue":"\"x\""}"#).unwrap().is_object());
+    }
+}

@@ -1,0 +1,108 @@
+//! Telling a person what is wrong with a policy: the line, the cause and the fix.
+
+use std::fmt;
+use std::ops::Range;
+
+use toml::de::{DeTable, DeValue};
+
+use crate::visible;
+
+/// A policy that cannot be used.
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize)]
+pub struct PolicyError {
+    /// The line, counted from 1.
+    pub line: usize,
+    /// What is wrong.
+    pub cause: String,
+    /// What to do about it.
+    pub fix: String,
+    #[serde(skip)]
+    source_line: String,
+}
+
+/// A mistake at a key, before its line is known.
+#[derive(Debug)]
+pub(super) struct Mistake {
+    key: Vec<String>,
+    cause: String,
+    fix: String,
+}
+
+impl Mistake {
+    pub fn new(cause: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self { key: Vec::new(), cause: cause.into(), fix: fix.into() }
+    }
+
+    /// Says which key the mistake is under, from the inside out.
+    pub fn under(mut self, parents: &[&str]) -> Self {
+        self.key.splice(..0, parents.iter().map(|key| (*key).to_owned()));
+        self
+    }
+
+    pub fn locate(self, text: &str) -> PolicyError {
+        let mut span = 0..0;
+        if let Ok(root) = DeTable::parse(text) {
+            let mut value = &DeValue::Table(root.into_inner());
+            for key in &self.key {
+                let item = || value.get(key.parse::<usize>().ok()?);
+                let Some(next) = value.get(key.as_str()).or_else(item) else { break };
+                (span, value) = (next.span(), next.get_ref());
+            }
+        }
+        PolicyError::new(text, span, self.cause, self.fix)
+    }
+}
+
+impl PolicyError {
+    pub(super) fn from_toml(text: &str, error: &toml::de::Error) -> Self {
+        let message = error.message().trim();
+        // Serde words these as: unknown field `given`, expected one of `first`, `second`.
+        let mut quoted = message.split('`').skip(1).step_by(2);
+        let (given, valid) = (quoted.next().unwrap_or_default(), quoted.collect::<Vec<_>>());
+        let (cause, fix) = if message.starts_with("unknown field") {
+            (format!("unknown key `{given}`"), suggest(given, &valid))
+        } else if message.starts_with("unknown variant") {
+            (format!("unknown value `{given}`"), suggest(given, &valid))
+        } else if message == "missing field `version`" {
+            ("the policy has no version".into(), "start it with `version = 1`".into())
+        } else if message.starts_with("missing field") {
+            (format!("the key `{given}` is missing"), "add it to this table".into())
+        } else if message.contains("escape") || message.contains("unicode") {
+            (message.into(), r"put text with backslashes in single quotes: 'C:\data'".into())
+        } else {
+            (message.into(), "correct this line; `parchin policy schema` lists every key".into())
+        };
+        Self::new(text, error.span().unwrap_or_default(), cause, fix)
+    }
+
+    fn new(text: &str, span: Range<usize>, cause: String, fix: String) -> Self {
+        let line = text[..text.floor_char_boundary(span.start)].matches('\n').count();
+        let source_line = text.lines().nth(line).unwrap_or_default().trim();
+        // The line may set a server's variable to a real key.
+        let source_line = if source_line.contains("env") { "" } else { source_line };
+        Self { line: line + 1, cause, fix, source_line: visible::excerpt(source_line) }
+    }
+}
+
+/// The nearest of `valid` to `given`, and then all of them, as advice.
+pub(super) fn suggest(given: &str, valid: &[&str]) -> String {
+    let given = given.to_lowercase();
+    let likeness = |name: &&str| strsim::jaro_winkler(&given, name);
+    let nearest = valid.iter().copied().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
+    match nearest {
+        Some(nearest) => format!("did you mean `{nearest}`? Valid here: {}", valid.join(", ")),
+        None => "remove it".into(),
+    }
+}
+
+impl fmt::Display for PolicyError {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        writeln!(f, "line {}: {}", self.line, visible::block(&self.cause))?;
+        if !self.source_line.is_empty() {
+            writeln!(f, "  {} | {}", self.line, self.source_line)?;
+        }
+        write!(f, "  fix: {}", visible::line(&self.fix))
+    }
+}
+
+impl std::error::Error for PolicyError {}

@@ -1,0 +1,238 @@
+//! The policy file as it is written. The doc comments here become the editor's JSON Schema.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// A parchin policy.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct PolicyFile {
+    /// The version of this format: 1.
+    pub version: u32,
+    #[serde(default)]
+    pub session: Session,
+    #[serde(default)]
+    pub approvals: Approvals,
+    /// Destinations known in advance, by kind.
+    #[serde(default)]
+    pub allow: BTreeMap<String, Vec<String>>,
+    /// MCP servers. Their tools are `SERVER.TOOL` here and `SERVER__TOOL` on the wire.
+    #[serde(default)]
+    pub servers: BTreeMap<String, ServerEntry>,
+    /// The tools that may be called. `"*"` declares every tool that nothing else names.
+    #[serde(default)]
+    pub tools: BTreeMap<String, ToolEntry>,
+    /// Patterns that no argument may contain.
+    #[serde(default)]
+    pub deny: Vec<DenyEntry>,
+}
+
+/// What one session may do and read.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Session {
+    /// The scopes that the session holds; `*` is a wildcard. Default: all.
+    pub scopes: Option<Vec<String>>,
+    /// Tokens of tool output in the whole session.
+    pub observation_tokens: u64,
+    /// Tokens in one result. The rest can be paged.
+    pub result_tokens: u64,
+    /// How often the same call may run in a row with the same outcome.
+    pub max_repeats: u64,
+    /// For how many turns output stays current. Default: for ever.
+    pub recent_turns: Option<u64>,
+}
+
+impl Default for Session {
+    fn default() -> Self {
+        Self {
+            scopes: None,
+            observation_tokens: 2_000_000,
+            result_tokens: 10_000,
+            max_repeats: 25,
+            recent_turns: None,
+        }
+    }
+}
+
+/// How long approvals take.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Approvals {
+    /// How long a request, and then its answer, stays valid.
+    pub expire_seconds: u32,
+    /// How long a call waits for an answer before it says "pending, retry". Default: a little
+    /// less than the client is known to wait.
+    pub wait_seconds: Option<u32>,
+}
+
+impl Default for Approvals {
+    fn default() -> Self {
+        Self { expire_seconds: 3_600, wait_seconds: None }
+    }
+}
+
+/// An MCP server.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct ServerEntry {
+    /// The program and its arguments. It starts in the policy's folder.
+    #[serde(default)]
+    pub command: Vec<String>,
+    /// Environment variables to set for it.
+    #[serde(default)]
+    pub env: BTreeMap<String, String>,
+    /// Names of parchin's own environment variables to pass on to it.
+    #[serde(default)]
+    pub pass_env: Vec<String>,
+    /// A bundled set of tool declarations, or "none". Default: chosen by the command.
+    pub pack: Option<String>,
+    /// Whether its tools' names start with the server's. Default: true.
+    pub prefix: Option<bool>,
+}
+
+/// A tool's declaration. Each key overrides the same key of a pack.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct ToolEntry {
+    /// What the tool does.
+    pub effect: Option<Effect>,
+    /// When a person is asked. Default: by the effect.
+    pub approval: Option<Approval>,
+    /// The scope that a caller needs. Default: the tool's name.
+    pub scope: Option<String>,
+    /// This tool's share of the session's output, in tokens.
+    pub observation_tokens: Option<u64>,
+    /// Tokens in one of this tool's results. Default: the session's setting.
+    pub result_tokens: Option<u64>,
+    /// What happens to a planted instruction in a result. Default: "drop".
+    pub on_injection: Option<OnInjection>,
+    /// Whether arguments must fit the tool's own input schema. Default: true.
+    pub check_schema: Option<bool>,
+    /// Rules by argument name. A dot reaches into an object, as in "edits.path".
+    #[serde(default)]
+    pub args: BTreeMap<String, ArgEntry>,
+}
+
+/// What a tool does to the world.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Effect {
+    /// It only reads.
+    Read,
+    /// It reads, and its arguments reach an outsider.
+    Fetch,
+    /// It changes something.
+    Write,
+    /// It changes something for good. Denied unless `approval = "always"`.
+    Destructive,
+}
+
+/// When a person is asked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Approval {
+    /// Before every call.
+    Always,
+    /// When the call reaches a destination that nothing vouches for.
+    Unvouched,
+    /// Never.
+    Never,
+}
+
+/// What happens to a planted instruction.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum OnInjection {
+    /// The passage is replaced by a notice.
+    #[default]
+    Drop,
+    /// The passage stays, under a warning.
+    Flag,
+}
+
+/// A rule for one argument, or for each item if it is a list.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct ArgEntry {
+    /// "text", "path", "url", "uri", "email", "revision", or a kind of your own. Default: by the
+    /// argument's name.
+    pub kind: Option<String>,
+    /// The value must match one of these patterns.
+    pub allow: Option<Vec<String>>,
+    /// The value must match none of these patterns.
+    pub deny: Option<Vec<String>>,
+    /// The value must be one of these, exactly.
+    #[serde(rename = "enum")]
+    pub one_of: Option<Vec<serde_json::Value>>,
+    /// The fewest characters.
+    pub min_length: Option<usize>,
+    /// The most characters.
+    pub max_length: Option<usize>,
+    /// The most items.
+    pub max_items: Option<usize>,
+    /// Whether a call without the argument is refused. Default: false.
+    pub required: Option<bool>,
+    /// For a path: the argument that holds the folder it is relative to.
+    pub base: Option<String>,
+    /// For a path: whether the tool reads or writes the file's content. Default: true.
+    pub tracked: Option<bool>,
+}
+
+/// A pattern that no argument may contain.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct DenyEntry {
+    /// What the log and the model are told.
+    pub name: String,
+    /// A regular expression, tried on every string in the arguments.
+    pub pattern: String,
+    /// The tools that it applies to; `*` is a wildcard. Default: all.
+    pub tools: Option<Vec<String>>,
+}
+
+impl ToolEntry {
+    /// This entry, with whatever it leaves out taken from `base`.
+    pub fn over(&self, base: &Self) -> Self {
+        let mut args = base.args.clone();
+        for (name, arg) in &self.args {
+            let merged = args.get(name).map_or_else(|| arg.clone(), |base| arg.over(base));
+            args.insert(name.clone(), merged);
+        }
+        // An approval setting only makes sense with the effect that it was written for.
+        let keeps_effect = self.effect.is_none() || self.effect == base.effect;
+        Self {
+            effect: self.effect.or(base.effect),
+            approval: self.approval.or(base.approval.filter(|_| keeps_effect)),
+            scope: either(&self.scope, &base.scope),
+            observation_tokens: self.observation_tokens.or(base.observation_tokens),
+            result_tokens: self.result_tokens.or(base.result_tokens),
+            on_injection: self.on_injection.or(base.on_injection),
+            check_schema: self.check_schema.or(base.check_schema),
+            args,
+        }
+    }
+}
+
+impl ArgEntry {
+    fn over(&self, base: &Self) -> Self {
+        Self {
+            kind: either(&self.kind, &base.kind),
+            allow: either(&self.allow, &base.allow),
+            deny: either(&self.deny, &base.deny),
+            one_of: either(&self.one_of, &base.one_of),
+            min_length: self.min_length.or(base.min_length),
+            max_length: self.max_length.or(base.max_length),
+            max_items: self.max_items.or(base.max_items),
+            required: self.required.or(base.required),
+            base: either(&self.base, &base.base),
+            tracked: self.tracked.or(base.tracked),
+        }
+    }
+}
+
+fn either<T: Clone>(first: &Option<T>, second: &Option<T>) -> Option<T> {
+    first.as_ref().or(second.as_ref()).cloned()
+}

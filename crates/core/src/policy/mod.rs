@@ -1,0 +1,204 @@
+//! The policy: which tools exist, what each may be given, and how much a session may read.
+//!
+//! [`Policy::parse`] does all the checking, so a policy that loads cannot fail while it is judging
+//! a call. Whatever it does not declare is denied.
+
+mod arg;
+mod deny;
+mod error;
+mod file;
+mod pack;
+mod pattern;
+mod server;
+mod tool;
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::PathBuf;
+
+pub(crate) use arg::List;
+pub use arg::{ArgRule, Kind};
+use deny::DenyPatterns;
+use error::Mistake;
+pub use error::PolicyError;
+pub use file::{Approval, Approvals, Effect, OnInjection, Session};
+use file::{PolicyFile, ServerEntry, ToolEntry};
+pub use pattern::normalise;
+pub use server::Server;
+pub use tool::Tool;
+
+use crate::Wildcard;
+
+/// The policy in force when there is no other. It declares no tool of its own.
+pub const BUILT_IN: &str = "version = 1\n";
+
+/// The built-in tool that pages a cut result. It needs no declaration and no scope, because it shows
+/// only what an allowed call has already returned.
+pub const PAGER: &str = "parchin.more";
+
+/// MCP requests that are declared like tools, and that no wildcard covers.
+pub const REQUESTS: [&str; 4] =
+    ["resources/read", "prompts/get", "sampling/createMessage", "elicitation/create"];
+
+/// A checked policy, ready to judge calls.
+#[derive(Debug)]
+pub struct Policy {
+    /// Limits on one session.
+    pub session: Session,
+    /// How long approvals take.
+    pub approvals: Approvals,
+    /// The MCP servers behind the gateway.
+    pub servers: Vec<Server>,
+    /// Where its relative paths start.
+    pub folders: Folders,
+    /// Destinations known in advance, by kind.
+    pub allow: BTreeMap<String, Vec<String>>,
+    pub(crate) scopes: Option<Vec<Wildcard>>,
+    pub(crate) deny: DenyPatterns,
+    named: HashMap<String, Tool>,
+    /// The most specific first.
+    wildcards: Vec<(Wildcard, Tool)>,
+}
+
+/// The folders that paths in a policy start from, with their links resolved.
+#[derive(Clone, Debug, Default)]
+pub struct Folders {
+    /// For relative paths.
+    pub policy: PathBuf,
+    /// For paths that start with `~`.
+    pub home: Option<PathBuf>,
+}
+
+/// A server that is named on the command line. Its tools keep their bare names.
+#[derive(Clone, Debug, Default)]
+pub struct ExtraServer {
+    /// The program and its arguments.
+    pub command: Vec<String>,
+    /// Names of environment variables to pass on to it.
+    pub pass_env: Vec<String>,
+}
+
+impl Policy {
+    /// Reads and checks a policy.
+    pub fn parse(
+        text: &str,
+        folders: Folders,
+        extra: Option<&ExtraServer>,
+    ) -> Result<Self, PolicyError> {
+        let file = toml::from_str(text).map_err(|error| PolicyError::from_toml(text, &error))?;
+        Self::compile(file, folders, extra).map_err(|mistake| mistake.locate(text))
+    }
+
+    /// The JSON Schema of a policy file, for editors.
+    pub fn json_schema() -> serde_json::Value {
+        schemars::schema_for!(PolicyFile).to_value()
+    }
+
+    /// The declaration that covers the tool `name`.
+    pub fn tool(&self, name: &str) -> Option<&Tool> {
+        if let Some(tool) = self.named.get(name) {
+            return Some(tool);
+        }
+        match request_in(name) {
+            Some(request) => self.named.get(request),
+            None => self.wildcards.iter().find(|(names, _)| names.matches(name)).map(|w| &w.1),
+        }
+    }
+
+    /// Every declaration, by name.
+    pub fn tools(&self) -> Vec<&Tool> {
+        let mut tools: Vec<_> = self.named.values().filter(|tool| tool.name != PAGER).collect();
+        tools.sort_by_key(|tool| &tool.name);
+        tools.extend(self.wildcards.iter().map(|(_, tool)| tool));
+        tools
+    }
+
+    fn compile(
+        mut file: PolicyFile,
+        folders: Folders,
+        extra: Option<&ExtraServer>,
+    ) -> Result<Self, Mistake> {
+        if file.version != 1 {
+            let cause = format!("this parchin reads version 1, not {}", file.version);
+            return Err(
+                Mistake::new(cause, "upgrade parchin, or write `version = 1`").under(&["version"])
+            );
+        }
+        let (servers, mut packed) = servers(std::mem::take(&mut file.servers), extra)?;
+        packed.insert(PAGER.into(), ToolEntry { effect: Some(Effect::Read), ..Default::default() });
+        let (mut named, mut wildcards) = (HashMap::new(), Vec::new());
+        for (name, entry) in merge(file.tools, packed) {
+            let tool =
+                Tool::new(&name, &entry, &folders).map_err(|m| m.under(&["tools", &name]))?;
+            match name.contains('*') {
+                true => wildcards.push((Wildcard::new(name), tool)),
+                false => drop(named.insert(name, tool)),
+            }
+        }
+        wildcards.sort_by_key(|(_, tool)| std::cmp::Reverse(tool.name.len()));
+        Ok(Self {
+            scopes: file.session.scopes.as_ref().map(|all| all.iter().map(Wildcard::new).collect()),
+            session: file.session,
+            approvals: file.approvals,
+            allow: file.allow,
+            deny: DenyPatterns::new(file.deny)?,
+            servers,
+            folders,
+            named,
+            wildcards,
+        })
+    }
+}
+
+/// The request that `name` declares, alone or for one server as in `fs.resources/read`.
+fn request_in(name: &str) -> Option<&'static str> {
+    let bare = name.split_once('.').map_or(name, |(_, bare)| bare);
+    REQUESTS.into_iter().find(|request| *request == bare)
+}
+
+type Entries = BTreeMap<String, ToolEntry>;
+
+/// The servers, and the tools that their packs declare.
+fn servers(
+    entries: BTreeMap<String, ServerEntry>,
+    extra: Option<&ExtraServer>,
+) -> Result<(Vec<Server>, Entries), Mistake> {
+    let mut servers = Vec::new();
+    for (name, entry) in entries {
+        servers.push(Server::new(&name, entry).map_err(|m| m.under(&["servers", &name]))?);
+    }
+    if let Some(ExtraServer { command, pass_env }) = extra.cloned() {
+        let entry = ServerEntry { command, pass_env, prefix: Some(false), ..Default::default() };
+        let (server, pack) = Server::new("server", entry)?;
+        servers.push((Server { from_command_line: true, ..server }, pack));
+    }
+    let mut packed = Entries::new();
+    for (server, pack) in &servers {
+        packed.extend(pack.tools.iter().map(|(name, t)| (server.policy_name(name), t.clone())));
+    }
+    Ok((servers.into_iter().map(|(server, _)| server).collect(), packed))
+}
+
+/// Lays the user's entries over the packs': first a wildcard, then the tool's own name. `"*"` is
+/// only for tools that nothing else names.
+fn merge(mut written: Entries, packed: Entries) -> Entries {
+    let mut wildcards: Vec<_> = written
+        .iter()
+        .filter(|(name, _)| name.contains('*') && *name != "*")
+        .map(|(name, entry)| (Wildcard::new(name), entry.clone()))
+        .collect();
+    wildcards.sort_by_key(|(names, _)| names.as_str().len());
+    for (name, mut entry) in packed {
+        for (names, wider) in &wildcards {
+            if names.matches(&name) && request_in(&name).is_none() {
+                entry = wider.over(&entry);
+                // With no effect of its own, it adjusts the pack's tools and declares no others.
+                if wider.effect.is_none() {
+                    written.remove(names.as_str());
+                }
+            }
+        }
+        let entry = written.get(&name).map_or_else(|| entry.clone(), |own| own.over(&entry));
+        written.insert(name, entry);
+    }
+    written
+}

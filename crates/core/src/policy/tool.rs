@@ -1,0 +1,98 @@
+//! A tool's declaration, with its defaults filled in.
+
+use super::Folders;
+use super::arg::ArgRule;
+use super::error::Mistake;
+use super::file::{Approval, Effect, OnInjection, ToolEntry};
+
+/// What the policy says about one tool, or about every tool that matches a wildcard.
+#[derive(Debug)]
+pub struct Tool {
+    /// The name or wildcard that it is declared under.
+    pub name: String,
+    /// What it does.
+    pub effect: Effect,
+    /// When a person is asked. `None` for a destructive tool that is always denied.
+    pub approval: Option<Approval>,
+    /// The scope that it needs, if that is not its name.
+    pub scope: Option<String>,
+    /// Its share of the session's output.
+    pub observation_tokens: Option<u64>,
+    /// Its limit on one result, if that is not the session's.
+    pub result_tokens: Option<u64>,
+    /// What happens to a planted instruction in its results.
+    pub on_injection: OnInjection,
+    /// Whether its arguments must fit its own input schema.
+    pub check_schema: bool,
+    pub(crate) args: Vec<ArgRule>,
+}
+
+impl Tool {
+    pub(super) fn new(name: &str, entry: &ToolEntry, folders: &Folders) -> Result<Self, Mistake> {
+        let Some(effect) = entry.effect else {
+            return Err(Mistake::new(
+                format!("`{name}` has no effect, and no pack declares it"),
+                r#"add `effect = "read"`, "fetch", "write" or "destructive""#,
+            ));
+        };
+        let approval = approval_for(effect, entry.approval).map_err(|m| m.under(&["approval"]))?;
+        let key = key_of(name);
+        let args = entry.args.iter().map(|(arg, rule)| {
+            ArgRule::new(&key, arg, rule, folders).map_err(|mistake| mistake.under(&["args", arg]))
+        });
+        Ok(Self {
+            name: name.into(),
+            effect,
+            approval,
+            scope: entry.scope.clone(),
+            observation_tokens: entry.observation_tokens,
+            result_tokens: entry.result_tokens,
+            on_injection: entry.on_injection.unwrap_or_default(),
+            check_schema: entry.check_schema.unwrap_or(true),
+            args: args.collect::<Result<_, _>>()?,
+        })
+    }
+
+    /// Its key in the policy, as in `tools."fs.write_file"`.
+    pub fn key(&self) -> String {
+        key_of(&self.name)
+    }
+
+    /// Whether it changes anything.
+    pub fn writes(&self) -> bool {
+        matches!(self.effect, Effect::Write | Effect::Destructive)
+    }
+
+    /// The declared rule for the argument `name`, in any letter case.
+    pub(crate) fn arg(&self, name: &str) -> Option<&ArgRule> {
+        // Through upper case and back, as Go's JSON reader folds `ſ` and the Kelvin sign.
+        fn fold(text: &str) -> impl Iterator<Item = char> {
+            text.chars().flat_map(char::to_uppercase).flat_map(char::to_lowercase)
+        }
+        let exact = self.args.iter().find(|rule| rule.name == name);
+        exact.or_else(|| self.args.iter().find(|rule| fold(&rule.name).eq(fold(name))))
+    }
+}
+
+fn key_of(name: &str) -> String {
+    format!("tools.{name:?}")
+}
+
+fn approval_for(effect: Effect, written: Option<Approval>) -> Result<Option<Approval>, Mistake> {
+    use Approval::{Always, Never, Unvouched};
+    match (effect, written) {
+        (Effect::Read, None) => Ok(Some(Never)),
+        (Effect::Fetch, None) => Ok(Some(Unvouched)),
+        (Effect::Write, None) => Ok(Some(Always)),
+        (Effect::Destructive, None) => Ok(None),
+        (Effect::Read, Some(Unvouched)) => Err(Mistake::new(
+            "a read has no destination to vouch for",
+            r#"if its arguments reach an outsider, use `effect = "fetch"`"#,
+        )),
+        (Effect::Destructive, Some(Unvouched | Never)) => Err(Mistake::new(
+            "a destructive tool never runs without a person",
+            r#"use `approval = "always"`, or declare it as `effect = "write"`"#,
+        )),
+        (_, written) => Ok(written),
+    }
+}

@@ -1,0 +1,141 @@
+//! Which files hold credentials, judged by their path alone.
+//!
+//! A secret under an ordinary name, or behind a hard link, is not seen here. Redacting results is
+//! the second line of defence.
+
+use std::path::Path;
+
+const NAMES: &[&str] = &[
+    ".envrc",
+    ".git-credentials",
+    ".htpasswd",
+    ".my.cnf",
+    ".netrc",
+    "_netrc",
+    ".npmrc",
+    ".pgpass",
+    ".pypirc",
+    ".s3cfg",
+    ".vault-token",
+    ".dev.vars",
+    ".claude.json",
+    ".credentials.json",
+    "credentials.json",
+    "credentials.toml",
+    "application_default_credentials.json",
+    "kubeconfig",
+    "master.key",
+    "secrets.json",
+    "secrets.toml",
+    "secrets.yaml",
+    "secrets.yml",
+    ".bash_history",
+    ".zsh_history",
+];
+const ENDINGS: &[&str] = &[
+    ".env",
+    ".jks",
+    ".kdbx",
+    ".key",
+    ".keystore",
+    ".p12",
+    ".p8",
+    ".pem",
+    ".pfx",
+    ".ppk",
+    ".tfstate",
+    ".tfstate.backup",
+];
+const KEY_PREFIXES: &[&str] = &["id_dsa", "id_ecdsa", "id_ed25519", "id_rsa", "ssh_host_"];
+/// Endings of `.env` files that are committed as a blank form.
+const TEMPLATES: &[&str] = &[".dist", ".example", ".sample", ".template"];
+/// Runs of path components under which everything is secret.
+const PLACES: &[&[&str]] = &[
+    &[".aws"],
+    &[".azure"],
+    &[".gnupg"],
+    &[".kube"],
+    &[".password-store"],
+    &[".ssh"],
+    &[".cargo", "credentials"],
+    &[".codex", "auth.json"],
+    &[".config", "gcloud"],
+    &[".config", "gh"],
+    &[".docker", "config.json"],
+    &[".gem", "credentials"],
+    &["huggingface", "token"],
+    &["library", "keychains"],
+    &["share", "keyrings"],
+    &["etc", "gshadow"],
+    &["etc", "shadow"],
+    &["run", "secrets"],
+];
+
+/// Whether `path` is a secret file, or a folder of them.
+pub fn is_secret(path: &Path) -> bool {
+    // Common file systems ignore letter case, and Windows ignores trailing dots and stream names.
+    let text = path.to_string_lossy().to_lowercase();
+    let parts: Vec<&str> = text
+        .split(['/', '\\'])
+        .map(|part| part.split(':').next().unwrap_or(part).trim_end_matches([' ', '.']))
+        .collect();
+    parts.last().is_some_and(|name| is_secret_name(name))
+        || PLACES.iter().any(|place| parts.windows(place.len()).any(|run| run == *place))
+        || is_process(&parts)
+}
+
+fn is_secret_name(name: &str) -> bool {
+    let ends_with_any = |endings: &[&str]| endings.iter().any(|ending| name.ends_with(ending));
+    let is_env = [".env.", ".env-", ".env_", ".env~"].iter().any(|start| name.starts_with(start));
+    let is_key = KEY_PREFIXES.iter().any(|start| name.starts_with(start));
+    NAMES.contains(&name)
+        || ends_with_any(ENDINGS)
+        || (is_env && !ends_with_any(TEMPLATES))
+        || (is_key && !name.ends_with(".pub"))
+}
+
+/// A process's folder shows its environment and memory, and its links lead somewhere else for the
+/// tool than they do for us.
+fn is_process(parts: &[&str]) -> bool {
+    matches!(parts, ["", "proc", id, ..] if id.ends_with("self") || id.parse::<u32>().is_ok())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn credentials_are_secret() {
+        for path in [
+            "/p/.env",
+            "/p/.ENV",
+            "/p/.env.production",
+            "/p/deploy/prod.env",
+            "/p/.env::$DATA",
+            "/p/tls/server.key",
+            "/p/id_ed25519",
+            "/home/u/.ssh",
+            "/home/u/.aws/credentials",
+            "/home/u/.config/gh/hosts.yml",
+            "/proc/self/environ",
+            "/proc/41/mem",
+        ] {
+            assert!(is_secret(Path::new(path)), "{path}");
+        }
+    }
+
+    #[test]
+    fn near_misses_are_not() {
+        for path in [
+            "/p/.env.example",
+            "/p/environment.md",
+            "/p/src/key.rs",
+            "/p/id_rsa.pub",
+            "/p/.config/app.toml",
+            "/p/proc/1/notes",
+            "/proc/cpuinfo",
+        ] {
+            assert!(!is_secret(Path::new(path)), "{path}");
+        }
+    }
+}

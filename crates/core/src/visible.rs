@@ -1,0 +1,67 @@
+//! Showing untrusted text to a person, so that what they see is what is there.
+//!
+//! Control characters can rewrite a terminal, and bidirectional controls can reorder a line. Both
+//! are spelled out, as is anything else that has no glyph.
+
+use std::borrow::Cow;
+use std::sync::LazyLock;
+
+use regex::{Captures, Regex};
+
+const EXCERPT_BYTES: usize = 300;
+
+static INVISIBLE: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"[\p{Cc}\p{Cf}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}]")
+        .expect("the pattern is valid")
+});
+
+/// `text` on one line, with every invisible character spelled out, as in `\u{202e}`.
+pub fn line(text: &str) -> Cow<'_, str> {
+    spell_out(text, &[])
+}
+
+/// Like [`line`], but line feeds and tabs stay as they are.
+pub fn block(text: &str) -> Cow<'_, str> {
+    spell_out(text, &["\n", "\t"])
+}
+
+/// Like [`line`], and short enough to quote in a message.
+pub fn excerpt(text: &str) -> String {
+    let end = text.floor_char_boundary(EXCERPT_BYTES);
+    format!("{}{}", line(&text[..end]), if end < text.len() { "…" } else { "" })
+}
+
+fn spell_out<'a>(text: &'a str, kept: &[&str]) -> Cow<'a, str> {
+    if text.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
+        return text.into();
+    }
+    INVISIBLE.replace_all(text, |found: &Captures| {
+        let found = found.get_match();
+        let is_arabic = |c: Option<char>| c.is_some_and(|c| ('\u{620}'..='\u{6ff}').contains(&c));
+        // Between two letters, the half-space is ordinary Persian spelling.
+        let is_half_space = found.as_str() == "\u{200c}"
+            && is_arabic(text[..found.start()].chars().next_back())
+            && is_arabic(text[found.end()..].chars().next());
+        match is_half_space || kept.contains(&found.as_str()) {
+            true => found.as_str().to_owned(),
+            false => found.as_str().escape_default().to_string(),
+        }
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn controls_are_spelled_out() {
+        assert_eq!(line("a\u{1b}[2K\r\u{202e}b\u{e0041}\n"), r"a\u{1b}[2K\r\u{202e}b\u{e0041}\n");
+        assert_eq!(block("a\n\tb\r"), "a\n\tb\\r");
+    }
+
+    #[test]
+    fn persian_spelling_is_left_alone() {
+        assert_eq!(line("می\u{200c}روم"), "می\u{200c}روم");
+        assert_eq!(line("a\u{200c}b"), r"a\u{200c}b");
+    }
+}

@@ -1,0 +1,136 @@
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use parchin_core::Schema;
+use parchin_core::observation::{Cut, Form, cost, cut, full_text};
+use parchin_text::tokens;
+use proptest::prelude::*;
+use serde_json::{Value, json};
+
+fn cut_to(value: &Value, form: Form, schema: Option<&Value>, limit: u64) -> Cut {
+    let schema = schema.cloned().map(Schema::new);
+    cut(value, form, schema.as_ref(), limit, |shown, _| format!("[cut at {shown}]"))
+}
+
+fn text(text: &str) -> Value {
+    json!({"type": "text", "text": text})
+}
+
+fn lines(count: usize) -> String {
+    (0..count).map(|n| format!("line number {n}\n")).collect()
+}
+
+fn png(width: u32, height: u32) -> Value {
+    let header =
+        [&b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"[..], &width.to_be_bytes(), &height.to_be_bytes()];
+    json!({"type": "image", "mimeType": "image/png", "data": STANDARD.encode(header.concat())})
+}
+
+#[test]
+fn a_repeated_copy_is_counted_once_and_anything_else_in_full() {
+    let body = lines(100);
+    let once = tokens::count(&body);
+    let with = |key: &str, extra: Value| {
+        cost(&json!({"content": [text(&body)], key: extra}), Form::Tool, u64::MAX).unwrap()
+    };
+    assert_eq!(with("structuredContent", json!({"content": body})), once);
+    assert!(with("structuredContent", json!({"a": body, "b": body})) > 2 * once - 10);
+    assert!(with("_meta", json!({"hidden": body})) > 2 * once - 10);
+    assert!(with("unknown", json!(body)) > 2 * once - 10);
+}
+
+#[test]
+fn images_and_audio_count() {
+    let price = |block| cost(&json!({"content": [block]}), Form::Tool, u64::MAX).unwrap();
+    assert_eq!(price(png(1500, 1000)), 2000);
+    let sound = STANDARD.encode(vec![0; 375_000]);
+    assert_eq!(price(json!({"type": "audio", "mimeType": "audio/mpeg", "data": sound})), 3000);
+    let disguised = json!({"type": "image", "mimeType": "image/png", "data": lines(500)});
+    assert!(price(disguised) > tokens::count(&lines(500)));
+}
+
+#[test]
+fn an_image_that_does_not_fit_is_left_out_whole() {
+    let result = json!({"content": [png(1500, 1000), text("a caption")]});
+    let blocks = &cut_to(&result, Form::Tool, None, 500).value["content"];
+    assert_eq!(*blocks, json!([text("a caption"), text("[cut at 9]")]));
+}
+
+#[test]
+fn both_copies_of_a_text_are_cut_alike_and_say_so() {
+    let body = lines(5000);
+    let schema =
+        json!({"properties": {"content": {"type": "string"}}, "additionalProperties": false});
+    let result = json!({"content": [text(&body)], "structuredContent": {"content": body}});
+    let Cut { value, note, tokens } = cut_to(&result, Form::Tool, Some(&schema), 200);
+    let kept = value["content"][0]["text"].as_str().unwrap();
+    assert!(body.starts_with(kept) && kept.ends_with('\n') && (150..=200).contains(&tokens));
+    assert_eq!(note, format!("[cut at {}]", kept.len()));
+    assert_eq!(value["content"][1], text(&note));
+    assert_eq!(value["structuredContent"], json!({"content": format!("{kept}\n{note}")}));
+}
+
+#[test]
+fn a_list_loses_whole_items_and_both_copies_stay_valid() {
+    let rows: Vec<_> = (0..2000).map(|id| json!({"id": id, "name": "row"})).collect();
+    let data = json!({"rows": rows, "next": "page-2"});
+    let row = json!({"type": "object", "required": ["id", "name"]});
+    let schema = json!({"properties": {"rows": {"items": row}}, "required": ["rows", "next"]});
+    let pretty = serde_json::to_string_pretty(&data).unwrap();
+    let result = json!({"content": [text(&pretty)], "structuredContent": data});
+    let value = cut_to(&result, Form::Tool, Some(&schema), 300).value;
+    let copy: Value = serde_json::from_str(value["content"][0]["text"].as_str().unwrap()).unwrap();
+    assert_eq!(copy, value["structuredContent"]);
+    assert!(jsonschema::is_valid(&schema, &copy) && copy["rows"][10] == rows[10], "{copy}");
+}
+
+#[test]
+fn a_schema_that_no_cut_can_meet_gives_an_error_result() {
+    let data = json!({"rows": (0..5000).collect::<Vec<_>>()});
+    let schema = json!({"properties": {"rows": {"minItems": 5000}}});
+    let result = json!({"content": [text(&data.to_string())], "structuredContent": data});
+    let value = cut_to(&result, Form::Tool, Some(&schema), 100).value;
+    assert_eq!((value.get("structuredContent"), &value["isError"]), (None, &json!(true)));
+    assert!(value["content"][0]["text"].as_str().unwrap().starts_with(r#"{"rows":[0,1,2"#));
+}
+
+#[test]
+fn resources_and_prompts_keep_their_shape() {
+    let resource = json!({"contents": [{"uri": "memo://a", "text": lines(999)}]});
+    let value = cut_to(&resource, Form::Resource, None, 100).value;
+    assert_eq!(value["contents"][1]["uri"], "memo://a");
+    let prompt = json!({"messages": [{"role": "user", "content": text(&lines(999))}]});
+    let value = cut_to(&prompt, Form::Prompt, None, 100).value;
+    assert!(value["messages"][0]["content"]["text"].as_str().unwrap().starts_with("line number 0"));
+    assert!(cost(&value, Form::Prompt, 100).is_some());
+}
+
+fn any_json() -> impl Strategy<Value = Value> {
+    let leaf = prop_oneof![
+        any::<i32>().prop_map(Value::from),
+        "[a-e \nسل\"]{0,400}".prop_map(Value::from)
+    ];
+    leaf.prop_recursive(3, 60, 12, |inner| {
+        prop_oneof![
+            prop::collection::vec(inner.clone(), 0..12).prop_map(Value::from),
+            prop::collection::btree_map("[a-z]{1,9}", inner, 0..12).prop_map(|map| json!(map)),
+        ]
+    })
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig::with_cases(128))]
+
+    #[test]
+    fn a_cut_fits_and_its_offset_loses_nothing(data in any_json(), limit in 60u64..400) {
+        let copy = json!({"content": [text(&data.to_string())], "structuredContent": data});
+        let apart = json!({"content": [text(&lines(30))], "structuredContent": data});
+        for (value, form) in [(data, Form::Plain), (copy, Form::Tool), (apart, Form::Tool)] {
+            if cost(&value, form, limit).is_none() {
+                let cut = cut_to(&value, form, None, limit);
+                prop_assert!(cost(&cut.value, form, limit).is_some(), "{}", cut.value);
+                let shown: usize = cut.note[8..cut.note.len() - 1].parse().unwrap();
+                prop_assert!(full_text(&value, form).is_char_boundary(shown));
+            }
+        }
+    }
+}
