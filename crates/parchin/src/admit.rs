@@ -1,0 +1,283 @@
+//! The first half of the pipeline: deciding whether a call may run.
+//!
+//! Whatever is slow (resolving paths, hashing, building a diff) happens first. Then one transaction
+//! reads the session's state, runs the gates, uses up any approval and records the decision.
+
+use std::path::PathBuf;
+
+use parchin_core::argument::{self, Argument};
+use parchin_core::policy::{Approval, PAGER, Tool};
+use parchin_core::state::State;
+use parchin_core::{Call, CallId, Chain, Context, Decision, Schema, Verdict, json};
+use parchin_text::secrets;
+use serde::Serialize;
+use serde_json::{Map, Value};
+
+use crate::digest::{Digest, hex};
+use crate::guard::session_key;
+use crate::permit::Ticket;
+use crate::store::{Durability, Event, Subject, Txn};
+use crate::{
+    Admission, Error, Guard, Pending, Permit, Refusal, Request, Result, page, paths, preview,
+};
+
+const MAX_TOOL_BYTES: usize = 512;
+/// More questions than this from one session would only wear the person down.
+const MAX_PENDING: u64 = 100;
+
+/// What a door knows about where a call will run.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Venue<'a> {
+    /// The tool's own input schema.
+    pub schema: Option<&'a Schema>,
+    /// The folder that the tool reads relative paths from, then any others that it might use
+    /// instead. Empty for this process's working folder.
+    pub folders: &'a [PathBuf],
+}
+
+/// A call, with everything worked out that does not need the store's lock.
+struct Case<'a> {
+    call: &'a Call,
+    session: &'a str,
+    tool: Option<&'a Tool>,
+    arguments: &'a [Argument<'a>],
+    schema: Option<&'a Schema>,
+    /// Of the tool and the arguments.
+    digest: Digest,
+    /// Of those, and of the files that they lead to: what an approval is bound to.
+    binding: Digest,
+    guarded: Map<String, Value>,
+    carries_secret: bool,
+}
+
+/// How the transaction ended.
+enum Ruling {
+    Permit(Box<Ticket>, Decision),
+    Pending(Pending),
+    Refusal(Refusal),
+    /// A person must be asked, and nothing has been written, because their view is not built yet.
+    NeedsRequest(Decision),
+}
+
+#[derive(Serialize)]
+struct Decided<'a> {
+    #[serde(flatten)]
+    decision: &'a Decision,
+    caller: &'a str,
+    policy: &'a str,
+    turn: u64,
+    args: &'a Map<String, Value>,
+    digest: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    approver: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    traceparent: Option<&'a str>,
+}
+
+impl Event for Decided<'_> {
+    const KIND: &'static str = "decision";
+}
+
+impl Guard {
+    /// Judges a call to a tool that runs in this process's working folder.
+    ///
+    /// An error means that there is no decision, so the call must not run.
+    pub fn admit(&self, call: Call) -> Result<Admission> {
+        self.admit_at(call, Venue::default())
+    }
+
+    /// Judges a call to a tool that runs at `venue`.
+    pub fn admit_at(&self, call: Call, venue: Venue) -> Result<Admission> {
+        if call.tool.len() > MAX_TOOL_BYTES {
+            return Err(Error::TooLong { what: "the tool's name", limit: MAX_TOOL_BYTES });
+        }
+        let session = session_key(&call.caller, &call.session)?;
+        let tool = self.policy.tool(&call.tool);
+        let arguments = self.arguments(&call, tool, venue);
+        let digest = self.store.key.hasher().bytes(&call.tool).json(&call.args).finish();
+        let case = Case {
+            call: &call,
+            session: &session,
+            tool,
+            arguments: &arguments,
+            schema: venue.schema,
+            digest,
+            binding: self.binding(&digest, &arguments),
+            guarded: preview::guarded(&arguments),
+            carries_secret: self.carries_secret(&session, call.args.value())?,
+        };
+        // The record of a write, and the use of an approval, must outlive a power cut.
+        let matters = tool.is_some_and(|t| t.writes() || t.approval != Some(Approval::Never));
+        let durability = if matters { Durability::Synced } else { Durability::Written };
+        let mut request = None;
+        loop {
+            match self.store.write(durability, |txn| self.rule(txn, &case, request.as_ref()))? {
+                Ruling::NeedsRequest(ask) => request = Some(Request::new(&call, &arguments, ask)),
+                Ruling::Pending(pending) => return Ok(Admission::Pending(pending)),
+                Ruling::Refusal(refusal) => return Ok(Admission::Refusal(refusal)),
+                Ruling::Permit(ticket, decision) => {
+                    return Ok(Admission::Permit(Permit { ticket, args: call.args, decision }));
+                }
+            }
+        }
+    }
+
+    /// Whether a listing should show `call.tool` to `call.caller`. If `call.args` is not null,
+    /// they are judged too, as the URI of a listed resource must be. Nothing is recorded.
+    pub fn offers(&self, call: &Call, venue: Venue) -> bool {
+        let (tool, state) = (self.policy.tool(&call.tool), State::default());
+        let arguments = self.arguments(call, tool, venue);
+        let context = self.context(tool, &arguments, None, &state);
+        match call.args.value() {
+            Value::Null => Chain::offers(call, &context),
+            _ => Chain::offers_with_arguments(call, &context),
+        }
+    }
+
+    fn rule(&self, txn: &Txn, case: &Case, request: Option<&Request>) -> Result<Ruling> {
+        let Case { call, session, .. } = *case;
+        let visit = self.visit(&call.caller, session, call.turn);
+        let approval = txn.matching_approval(session, &case.binding)?;
+        let mut state = txn.session_state(&visit, &case.digest)?;
+        state.answer = approval.as_ref().and_then(|approval| approval.answer.clone());
+        self.complete(txn, case, &mut state)?;
+
+        let context = self.context(case.tool, case.arguments, case.schema, &state);
+        let mut decision = self.chain.decide(call, &context);
+        decision.reason = secrets::redact(&decision.reason).into_owned().into();
+
+        if decision.verdict == Verdict::Ask {
+            if let Some(waiting) = &approval {
+                return Ok(Ruling::Pending(Pending { call: waiting.call, decision }));
+            } else if txn.count_pending(session)? >= MAX_PENDING {
+                let reason =
+                    format!("{MAX_PENDING} calls already wait for the user. Wait for them");
+                decision = Decision::deny(reason).at_gate("approval");
+            } else if request.is_none() {
+                return Ok(Ruling::NeedsRequest(decision));
+            }
+        }
+        // An approval outlives a denial by another gate, such as a budget that is then extended.
+        let acts_on = |_: &_| decision.gate.as_deref().is_none_or(|gate| gate == "approval");
+        let approval = approval.filter(acts_on);
+        let id = match &approval {
+            Some(approval) => txn.remove_approval(approval.call).map(|()| approval.call)?,
+            None => txn.next_call_id()?,
+        };
+        let subject = Subject { session: Some(session), call: Some(id), tool: Some(&call.tool) };
+        let event = Decided {
+            decision: &decision,
+            caller: &call.caller.name,
+            policy: &self.version,
+            turn: state.turn,
+            args: &case.guarded,
+            digest: hex(&case.digest),
+            traceparent: call.traceparent.as_deref().filter(|text| is_traceparent(text)),
+            approver: approval.as_ref().and_then(|approval| approval.approver.as_deref()),
+        };
+        txn.record(subject, &event)?;
+        let runs = decision.verdict == Verdict::Allow;
+        txn.visit(&visit, runs.then_some((&case.digest, state.turn)))?;
+        match (decision.verdict, request) {
+            (Verdict::Allow, _) => {
+                let ticket = Box::new(ticket(id, case, state));
+                txn.open_call(&ticket)?;
+                Ok(Ruling::Permit(ticket, decision))
+            }
+            (Verdict::Ask, Some(request)) => {
+                let lifetime = self.policy.approvals.expire_seconds;
+                txn.add_approval(subject, &case.binding, lifetime, request)?;
+                Ok(Ruling::Pending(Pending { call: id, decision }))
+            }
+            (Verdict::Ask | Verdict::Deny, _) => {
+                Ok(Ruling::Refusal(Refusal { call: id, decision }))
+            }
+        }
+    }
+
+    /// Adds to `state` the parts that only some calls need.
+    fn complete(&self, txn: &Txn, case: &Case, state: &mut State) -> Result<()> {
+        state.carries_secret = case.carries_secret;
+        if case.call.tool == PAGER
+            && let Some(cut) = page::target(case.call.args.value())
+        {
+            state.paged = txn.paged(case.session, cut)?;
+        }
+        let charged = state.paged.as_ref().map_or(&case.call.tool, |paged| &paged.tool);
+        if self.policy.tool(charged).is_some_and(|tool| tool.observation_tokens.is_some()) {
+            state.observed_by_tool = txn.tool_meter(case.session, charged)?;
+        }
+        if case.tool.is_some_and(Tool::writes) {
+            for place in case.arguments.iter().filter_map(Argument::resolved) {
+                state.sightings.extend(txn.sighting(case.session, &place.path)?);
+            }
+        }
+        Ok(())
+    }
+
+    fn arguments<'a>(
+        &self,
+        call: &'a Call,
+        tool: Option<&'a Tool>,
+        venue: Venue,
+    ) -> Vec<Argument<'a>> {
+        let here = std::slice::from_ref(&self.working_folder);
+        let folders = if venue.folders.is_empty() { here } else { venue.folders };
+        let home = self.policy.folders.home.as_deref();
+        tool.map_or_else(Vec::new, |tool| {
+            argument::collect(tool, call.args.value(), |path| paths::resolve(&path, folders, home))
+        })
+    }
+
+    fn context<'a>(
+        &'a self,
+        tool: Option<&'a Tool>,
+        arguments: &'a [Argument<'a>],
+        schema: Option<&'a Schema>,
+        state: &'a State,
+    ) -> Context<'a> {
+        Context { policy: &self.policy, tool, arguments, schema, protected: &self.protected, state }
+    }
+
+    /// The person approved a change to the file that they saw, not to whatever has its name later.
+    fn binding(&self, digest: &Digest, arguments: &[Argument]) -> Digest {
+        let mut hasher = self.store.key.hasher();
+        hasher.bytes(digest);
+        for place in arguments.iter().filter_map(Argument::resolved) {
+            place.targets().for_each(|path| _ = hasher.bytes(path.as_os_str().as_encoded_bytes()));
+            hasher.bytes(place.stamp.unwrap_or_default());
+        }
+        hasher.finish()
+    }
+
+    fn carries_secret(&self, session: &str, args: &Value) -> Result<bool> {
+        let known = self.store.read(|txn| txn.secrets(session))?;
+        let is_known = |candidate: &String| known.contains(&self.store.key.digest(candidate));
+        let mut found = false;
+        if !known.is_empty() {
+            json::each_string(args, &mut |text| {
+                found = found || secrets::candidates(text).iter().any(is_known);
+            });
+        }
+        Ok(found)
+    }
+}
+
+/// The log keeps no content, so it keeps nothing else under this name.
+fn is_traceparent(text: &str) -> bool {
+    text.len() == 55 && text.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-')
+}
+
+fn ticket(call: CallId, case: &Case, state: State) -> Ticket {
+    let tracked = case.arguments.iter().filter(|argument| argument.rule.tracked);
+    let places = tracked.filter_map(Argument::resolved);
+    Ticket {
+        call,
+        session: case.session.into(),
+        tool: case.call.tool.clone(),
+        turn: state.turn,
+        files: places.map(|place| (place.path.to_string_lossy().into(), place.stamp)).collect(),
+        source: case.guarded.clone(),
+        paged_tool: state.paged.map(|paged| paged.tool),
+    }
+}

@@ -1,0 +1,56 @@
+//! The ways in which parchin can fail to decide. A refusal is not one of them.
+
+use std::path::PathBuf;
+
+use parchin_core::CallId;
+use parchin_core::policy::PolicyError;
+
+/// A result whose error means that parchin could not decide, so the call must not run.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why parchin could not do something.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "each message documents its variant and fields")]
+pub enum Error {
+    #[error("{file}, {problem}")]
+    Policy { file: String, problem: PolicyError },
+    #[error("cannot use {}: {cause}", path.display())]
+    File { path: PathBuf, cause: std::io::Error },
+    #[error("{} is not UTF-8 text; save it as UTF-8", path.display())]
+    NotText { path: PathBuf },
+    #[error("there is no folder for parchin's state; set PARCHIN_HOME to one")]
+    NoHome,
+    #[error("parchin's store failed: {0}. Check its disk and permissions (see PARCHIN_HOME)")]
+    Store(rusqlite::Error),
+    #[error("the store has format {found}, and this parchin reads up to {known}; upgrade parchin")]
+    NewerStore { found: usize, known: usize },
+    #[error("the system has no random numbers to give: {0}")]
+    Random(getrandom::Error),
+    #[error("{what} has more than {limit} bytes; use a shorter one")]
+    TooLong { what: &'static str, limit: usize },
+    #[error("{0} is not an open call of this session; send one result for each allowed call")]
+    NotOpen(CallId),
+    #[error("{0} is not waiting for an answer; `parchin approvals` lists the calls that are")]
+    NotPending(CallId),
+    #[error("there is no session `{0}`; `parchin session list` shows them")]
+    NoSession(String),
+}
+
+impl Error {
+    pub(crate) fn file(path: impl Into<PathBuf>) -> impl FnOnce(std::io::Error) -> Self {
+        |cause| Self::File { path: path.into(), cause }
+    }
+}
+
+impl From<rusqlite::Error> for Error {
+    fn from(error: rusqlite::Error) -> Self {
+        Self::Store(error)
+    }
+}
+
+impl From<getrandom::Error> for Error {
+    fn from(error: getrandom::Error) -> Self {
+        Self::Random(error)
+    }
+}

@@ -1,0 +1,212 @@
+//! The values that a call passes through.
+//!
+//! Only this crate can make a [`Permit`] or open an [`Unscreened`], so a door that forgets a step
+//! does not compile.
+
+use std::sync::Arc;
+
+use parchin_core::observation::Form;
+use parchin_core::state::Stamp;
+use parchin_core::{CallId, Decision, Json, Schema};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::Finding;
+
+/// What [`Guard::admit`](crate::Guard::admit) says about a call.
+#[derive(Debug)]
+#[must_use]
+pub enum Admission {
+    /// It may run.
+    Permit(Permit),
+    /// It waits for a person. Send it again once they have answered.
+    Pending(Pending),
+    /// It may not run.
+    Refusal(Refusal),
+}
+
+impl Admission {
+    /// The call's id.
+    pub fn call(&self) -> CallId {
+        match self {
+            Self::Permit(permit) => permit.call(),
+            Self::Pending(Pending { call, .. }) | Self::Refusal(Refusal { call, .. }) => *call,
+        }
+    }
+
+    /// The verdict and its grounds.
+    pub fn decision(&self) -> &Decision {
+        match self {
+            Self::Permit(Permit { decision, .. })
+            | Self::Pending(Pending { decision, .. })
+            | Self::Refusal(Refusal { decision, .. }) => decision,
+        }
+    }
+}
+
+/// The right to run one call, with exactly the arguments that were judged.
+#[derive(Debug)]
+pub struct Permit {
+    pub(crate) ticket: Box<Ticket>,
+    pub(crate) args: Json,
+    pub(crate) decision: Decision,
+}
+
+impl Permit {
+    /// The call's id.
+    pub fn call(&self) -> CallId {
+        self.ticket.call
+    }
+
+    /// The arguments to give the tool.
+    pub fn args(&self) -> &Json {
+        &self.args
+    }
+
+    /// Spends the permit on what the tool returned.
+    pub fn finish(self, output: Output) -> Unscreened {
+        Unscreened { ticket: self.ticket, output }
+    }
+}
+
+/// A call that waits for a person.
+#[derive(Clone, Debug)]
+pub struct Pending {
+    /// The id that the person approves or rejects.
+    pub call: CallId,
+    /// Why they are asked.
+    pub decision: Decision,
+}
+
+impl Pending {
+    /// What to tell the model.
+    pub fn message(&self) -> String {
+        let Self { call, decision } = self;
+        format!(
+            "parchin: approval pending, retry. The call has not run, because {}. Ask the user to \
+             run `parchin approve {call}`, then send the same call again, unchanged.",
+            decision.reason
+        )
+    }
+}
+
+/// A call that may not run.
+#[derive(Clone, Debug)]
+pub struct Refusal {
+    /// The id under which the log has it.
+    pub call: CallId,
+    /// Why.
+    pub decision: Decision,
+}
+
+impl Refusal {
+    /// What to tell the model.
+    pub fn message(&self) -> String {
+        let gate = self.decision.gate.as_deref().unwrap_or_default();
+        format!(
+            "parchin denied this call ({gate}): {}.",
+            self.decision.reason.trim_end_matches('.')
+        )
+    }
+}
+
+/// What a tool returned.
+#[derive(Debug)]
+pub struct Output {
+    /// The result, or the error.
+    pub content: Json,
+    /// Its shape.
+    pub form: Form,
+    /// The tool's output schema, which a changed result must still fit.
+    pub schema: Option<Arc<Schema>>,
+    /// Whether the tool reported a failure.
+    pub failed: bool,
+    /// How the model can get the rest, if it is cut.
+    pub paging: Paging,
+}
+
+impl Output {
+    /// Any JSON. An MCP tool result is recognised, and its `isError` counts as a failure.
+    pub fn new(content: impl Into<Json>) -> Self {
+        let content = content.into();
+        let form = Form::of(content.value());
+        let failed = form == Form::Tool && content.value()["isError"] == true;
+        Self { content, form, schema: None, failed, paging: Paging::Host }
+    }
+}
+
+/// How the rest of a cut result can be reached.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Paging {
+    /// The model has a paging tool of this name.
+    Tool(&'static str),
+    /// The host can call [`Guard::page`](crate::Guard::page), and may or may not offer that.
+    Host,
+    /// It cannot, and is not kept.
+    None,
+}
+
+/// A tool's output that the model must not see yet. Give it to
+/// [`Guard::settle`](crate::Guard::settle).
+#[must_use]
+pub struct Unscreened {
+    pub(crate) ticket: Box<Ticket>,
+    pub(crate) output: Output,
+}
+
+/// A result that is ready for the model.
+#[derive(Debug, Serialize)]
+pub struct Screened {
+    /// The result. If nothing was found and nothing cut, it is exactly what the tool returned.
+    pub content: Json,
+    /// What it was charged.
+    pub tokens: u64,
+    /// The session's running total.
+    pub total: u64,
+    /// Whether it was cut.
+    pub truncated: bool,
+    /// What screening found in it.
+    pub findings: Vec<Finding>,
+}
+
+/// How a permitted call ended, as far as parchin could see.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Outcome {
+    /// The tool returned a result.
+    Succeeded,
+    /// The tool returned an error, or never got the call.
+    Failed,
+    /// The caller gave up on it.
+    Interrupted,
+    /// The tool got the call and never answered, so it may or may not have had its effect.
+    Unknown,
+}
+
+/// What settling needs to know about a permitted call. The store keeps a copy, so that another
+/// process can settle it.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Ticket {
+    pub call: CallId,
+    pub session: String,
+    pub tool: String,
+    pub turn: u64,
+    /// The tracked files, as they were before the call.
+    pub files: Vec<(String, Option<Stamp>)>,
+    /// The guarded arguments, which name the source of whatever the result holds.
+    pub source: Map<String, Value>,
+    /// For a page of a cut result: the tool that returned it.
+    pub paged_tool: Option<String>,
+}
+
+impl Ticket {
+    /// The tool whose budget and settings apply to the result.
+    pub fn charged_tool(&self) -> &str {
+        self.paged_tool.as_deref().unwrap_or(&self.tool)
+    }
+
+    pub fn subject(&self) -> crate::store::Subject<'_> {
+        let (session, tool) = (Some(self.session.as_str()), Some(self.tool.as_str()));
+        crate::store::Subject { session, call: Some(self.call), tool }
+    }
+}

@@ -1,0 +1,138 @@
+//! What people are shown of a call: all of it when they are asked, and its guarded arguments in
+//! the log. Secrets are redacted in both.
+
+use std::fmt::Write;
+use std::path::Path;
+use std::time::Duration;
+
+use parchin_core::argument::Argument;
+use parchin_core::{Call, Decision, visible};
+use parchin_text::secrets;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use similar::TextDiff;
+
+use crate::screen::redact_json;
+
+const MAX_DIFFED_BYTES: usize = 8 * 1024 * 1024;
+/// After this long the diff is still right, but no longer the shortest.
+const DIFF_TIME: Duration = Duration::from_millis(300);
+const MAX_LOGGED_VALUES: usize = 64;
+const MAX_LOGGED_BYTES: usize = 1_024;
+/// What tools call a file's new content, and the two halves of an edit.
+const CONTENT: &[&str] = &["content", "contents", "file_text", "text"];
+const EDITS: &[(&str, &str)] =
+    &[("oldText", "newText"), ("old_string", "new_string"), ("old_str", "new_str")];
+
+/// What a call would do, for the person who is asked about it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Request {
+    /// The gate that asks.
+    pub gate: Option<String>,
+    /// Why it asks.
+    pub reason: String,
+    /// The files and addresses that the call is aimed at, resolved.
+    pub targets: Vec<String>,
+    /// All the arguments.
+    pub args: Value,
+    /// For a file write, what would change.
+    pub diff: Option<String>,
+}
+
+impl Request {
+    pub(crate) fn new(call: &Call, arguments: &[Argument], ask: Decision) -> Self {
+        let guarded = arguments.iter().filter(|argument| argument.rule.guards_value());
+        let mut files = arguments.iter().filter(|a| a.rule.tracked).filter_map(Argument::resolved);
+        let diff = match (files.next(), files.next()) {
+            (Some(file), None) => diff(&file.path, call.args.value()),
+            _ => None,
+        };
+        Self {
+            gate: ask.gate,
+            reason: ask.reason.into_owned(),
+            targets: guarded.map(|argument| secrets::redact(&target(argument)).into()).collect(),
+            args: redact_json(call.args.value()),
+            diff,
+        }
+    }
+
+    /// The request as text that is safe to show: invisible characters are spelled out, and nothing
+    /// in the call can pose as one of the headings.
+    pub fn describe(&self) -> String {
+        let mut text = format!("why:    {}\n", visible::line(&self.reason));
+        for target in &self.targets {
+            let _ = writeln!(text, "target: {}", visible::line(target));
+        }
+        for (heading, body) in
+            [("args", Some(&format!("{:#}", self.args))), ("diff", self.diff.as_ref())]
+        {
+            let Some(body) = body else { continue };
+            let _ = writeln!(text, "{heading}:");
+            visible::block(body).lines().for_each(|line| _ = writeln!(text, "  {line}"));
+        }
+        text
+    }
+}
+
+/// The arguments that the log keeps: those that a rule guards, with paths resolved.
+pub(crate) fn guarded(arguments: &[Argument]) -> Map<String, Value> {
+    let mut kept = Map::new();
+    for argument in arguments.iter().filter(|a| a.rule.guards_value()).take(MAX_LOGGED_VALUES) {
+        let text = target(argument);
+        let text = secrets::redact(&text);
+        let value = Value::from(&text[..text.floor_char_boundary(MAX_LOGGED_BYTES)]);
+        match kept.entry(&argument.name).or_insert(Value::Null) {
+            first @ Value::Null => *first = value,
+            Value::Array(items) => items.push(value),
+            first => *first = vec![first.take(), value].into(),
+        }
+    }
+    kept
+}
+
+fn target(argument: &Argument) -> String {
+    match (argument.resolved(), argument.value) {
+        (Some(place), _) => place.path.to_string_lossy().into_owned(),
+        (None, Value::String(text)) => text.clone(),
+        (None, other) => other.to_string(),
+    }
+}
+
+fn diff(path: &Path, args: &Value) -> Option<String> {
+    let old = match path.metadata() {
+        Ok(metadata) if metadata.is_file() => crate::read_text(path, MAX_DIFFED_BYTES).ok(),
+        Ok(_) => return None,
+        Err(_) => Some(String::new()),
+    };
+    let Some(old) = old else {
+        return Some("The file exists, and is too large or not text, so it is not shown.".into());
+    };
+    let (old, new) = match CONTENT.iter().find_map(|name| args[name].as_str()) {
+        Some(new) => (old, new.to_owned()),
+        None => edited(old, args)?,
+    };
+    let (old, new) = (secrets::redact(&old), secrets::redact(&new));
+    let diff = TextDiff::configure().timeout(DIFF_TIME).diff_lines(&old, &new);
+    Some(diff.unified_diff().to_string()).filter(|diff| !diff.is_empty())
+}
+
+/// The file before and after the edits in `args`. If one does not match exactly, the tool may still
+/// apply it loosely, so the edits themselves stand in for the file.
+fn edited(old: String, args: &Value) -> Option<(String, String)> {
+    let edits = args["edits"].as_array().map_or(std::slice::from_ref(args), Vec::as_slice);
+    let edits = edits.iter().map(|edit| {
+        EDITS.iter().find_map(|(from, to)| Some((edit[from].as_str()?, edit[to].as_str()?)))
+    });
+    let edits = edits.collect::<Option<Vec<_>>>()?;
+    let times = if args["replace_all"] == true { 1_000 } else { 1 };
+    let applied = (edits.len() <= 100).then(|| {
+        edits.iter().try_fold(old.clone(), |text, (from, to)| {
+            let fits = text.len() + to.len() * times <= 2 * MAX_DIFFED_BYTES;
+            (fits && text.contains(from)).then(|| text.replacen(from, to, times))
+        })
+    });
+    Some(match applied.flatten() {
+        Some(new) => (old, new),
+        None => edits.iter().map(|(from, to)| (format!("{from}\n"), format!("{to}\n"))).collect(),
+    })
+}

@@ -1,0 +1,224 @@
+//! Screening content on its way to the model: secrets are redacted, and planted instructions are
+//! dropped or flagged.
+//!
+//! Every string is screened, wherever it is in the value, and so is any key long enough to say
+//! something. They are scanned together, so an attack that is split across blocks is still seen.
+
+use std::borrow::Cow;
+use std::collections::{HashMap, HashSet};
+use std::ops::Range;
+
+use parchin_core::Json;
+use parchin_core::observation::{Form, is_media_payload};
+use parchin_core::policy::OnInjection;
+use parchin_text::detect::{Action, Family, neutralise};
+use parchin_text::secrets::{self, Placeholder};
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::digest::Digest;
+use crate::store::{Event, Subject};
+use crate::{Guard, Result};
+
+const MAX_LISTED_FINDINGS: usize = 100;
+const SHORTEST_SCREENED_KEY: usize = 16;
+/// A string this long that comes twice, as in a structured copy, is scanned once.
+const SHORTEST_SHARED: usize = 256;
+
+/// Something that screening found. It holds none of the text.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(tag = "kind", rename_all = "lowercase")]
+pub enum Finding {
+    /// A planted instruction.
+    Injection {
+        /// The kind of attack.
+        family: &'static str,
+        /// The rule or model that found it.
+        rule: String,
+        /// From 0.5 to 1.
+        score: f32,
+        /// Its bytes, within the string that held it.
+        span: Range<usize>,
+        /// Whether it was dropped or flagged.
+        action: OnInjection,
+    },
+    /// A key, token or password, which was redacted.
+    Secret {
+        /// What it looked like, such as `github-token`.
+        rule: &'static str,
+    },
+}
+
+/// What screening made of a value.
+#[derive(Default)]
+pub(crate) struct Screening {
+    /// `None` if nothing had to change.
+    pub changed: Option<Value>,
+    pub findings: Vec<Finding>,
+    /// Digests by which the redacted secrets can be recognised.
+    pub secrets: Vec<Digest>,
+}
+
+/// What content is for, which decides what counts as a planted instruction in it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    /// To be read. Anything that addresses the model is out of place.
+    Data,
+    /// To instruct the model, as a tool's description or a prompt does. Only what no honest
+    /// instruction needs is out of place, such as an override or a demand for secrecy.
+    Guidance,
+}
+
+impl Purpose {
+    fn rules_out(self, family: Family) -> bool {
+        use Family::{Exfiltration, FakeSystem, Hidden, Override, Secrecy};
+        self == Self::Data
+            || matches!(family, Override | FakeSystem | Exfiltration | Secrecy | Hidden)
+    }
+}
+
+#[derive(Serialize)]
+struct Found<'a> {
+    source: &'a str,
+    findings: &'a [Finding],
+}
+
+impl Event for Found<'_> {
+    const KIND: &'static str = "finding";
+}
+
+impl Guard {
+    /// Screens content that is not a call's result, such as a tool's description or a progress
+    /// message. It is not charged. `source` tells the log where a finding came from.
+    pub fn screen_aside(
+        &self,
+        subject: Subject,
+        source: &str,
+        purpose: Purpose,
+        content: Json,
+    ) -> Result<Json> {
+        let screening = self.screen(content.value(), Form::Plain, purpose, OnInjection::Drop);
+        let Some(changed) = screening.changed else { return Ok(content) };
+        self.store.record(subject, &Found { source, findings: &screening.findings })?;
+        Ok(changed.into())
+    }
+
+    pub(crate) fn screen(
+        &self,
+        value: &Value,
+        form: Form,
+        purpose: Purpose,
+        action: OnInjection,
+    ) -> Screening {
+        let parts = parts(value, form);
+        let mut screening = Screening::default();
+        let mut texts: Vec<Cow<str>> = Vec::with_capacity(parts.len());
+        for (key, text) in &parts {
+            texts.push(redact(key, text, |kind, remembered| {
+                screening.findings.push(Finding::Secret { rule: kind });
+                screening.secrets.extend(remembered.iter().map(|part| self.store.key.digest(part)));
+            }));
+        }
+        // However many secrets there are, the list must have room for the injections.
+        screening.findings.truncate(MAX_LISTED_FINDINGS / 2);
+        let scans = self.detector.scan_parts(&texts.iter().map(AsRef::as_ref).collect::<Vec<_>>());
+        for (text, mut scan) in texts.iter_mut().zip(scans) {
+            let is_judged = scan.failure.is_none();
+            scan.findings.retain(|finding| !is_judged || purpose.rules_out(finding.family));
+            if !scan.flagged() {
+                continue;
+            }
+            // Text that a scorer could not judge is never passed on.
+            let action = if is_judged { action } else { OnInjection::Drop };
+            let treatment = if action == OnInjection::Flag { Action::Flag } else { Action::Drop };
+            *text = neutralise(text, &scan.findings, treatment).into();
+            screening.findings.extend(scan.findings.into_iter().map(|found| Finding::Injection {
+                family: found.family.as_str(),
+                rule: found.rule,
+                score: found.score,
+                span: found.span,
+                action,
+            }));
+        }
+        screening.findings.truncate(MAX_LISTED_FINDINGS);
+        screening.changed = rewrite(value, &parts, texts);
+        screening
+    }
+}
+
+/// `value` with its secrets redacted, and nothing else changed.
+pub(crate) fn redact_json(value: &Value) -> Value {
+    let parts = parts(value, Form::Plain);
+    let texts = parts.iter().map(|(key, text)| redact(key, text, |_, _| ())).collect();
+    rewrite(value, &parts, texts).unwrap_or_else(|| value.clone())
+}
+
+/// Redacts the string under `key`, and reports each secret's kind and the strings to remember.
+fn redact<'a>(
+    key: &str,
+    text: &'a str,
+    mut report: impl FnMut(&'static str, Vec<String>),
+) -> Cow<'a, str> {
+    if let Some(kind) = secrets::field_kind(key, text) {
+        report(kind, secrets::remembered(text));
+        return Placeholder(kind).to_string().into();
+    }
+    let found = secrets::find(text);
+    found.iter().for_each(|secret| report(secret.kind, secret.remembered(text)));
+    secrets::replace(text, &found)
+}
+
+/// The strings that a model would read, in order, each with the key that it is under.
+fn parts(value: &Value, form: Form) -> Vec<(&str, &str)> {
+    fn walk<'a>(key: &'a str, value: &'a Value, visit: &mut impl FnMut(&'a str, &'a str)) {
+        match value {
+            Value::String(text) => visit(key, text),
+            Value::Array(items) => items.iter().for_each(|item| walk(key, item, visit)),
+            Value::Object(members) => {
+                for (key, member) in members {
+                    if key.len() >= SHORTEST_SCREENED_KEY {
+                        visit("", key);
+                    }
+                    walk(key, member, visit);
+                }
+            }
+            _ => {}
+        }
+    }
+    let (mut parts, mut seen) = (Vec::new(), HashSet::new());
+    walk("", value, &mut |key, text| {
+        // Left in, a block's type would stand between the two halves of a split sentence.
+        let is_label = matches!(key, "type" | "resultType") && text.len() <= 16;
+        let is_long = text.len() >= SHORTEST_SHARED;
+        let is_media = is_long && form != Form::Plain && is_media_payload(key, text);
+        if !is_label && !is_media && (!is_long || seen.insert(text)) {
+            parts.push((key, text));
+        }
+    });
+    parts
+}
+
+/// `value` with each of `parts` replaced by its entry in `texts`, if any of them differs.
+fn rewrite(value: &Value, parts: &[(&str, &str)], texts: Vec<Cow<str>>) -> Option<Value> {
+    fn walk(value: &Value, changes: &HashMap<&str, String>) -> Value {
+        let text = |text: &String| changes.get(text.as_str()).unwrap_or(text).clone();
+        match value {
+            Value::String(old) => text(old).into(),
+            Value::Array(items) => items.iter().map(|item| walk(item, changes)).collect(),
+            Value::Object(members) => {
+                let key = |key: &String| match key.len() >= SHORTEST_SCREENED_KEY {
+                    true => text(key),
+                    false => key.clone(),
+                };
+                Value::Object(members.iter().map(|(k, v)| (key(k), walk(v, changes))).collect())
+            }
+            other => other.clone(),
+        }
+    }
+    let changes = parts.iter().zip(texts).filter_map(|((_, old), new)| match new {
+        Cow::Owned(new) => Some((*old, new)),
+        Cow::Borrowed(_) => None,
+    });
+    let changes: HashMap<_, _> = changes.collect();
+    (!changes.is_empty()).then(|| walk(value, &changes))
+}

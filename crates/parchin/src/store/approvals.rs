@@ -1,0 +1,185 @@
+//! The approval queue.
+//!
+//! A pending approval is a row, so it survives a restart and any process can answer it. The answer
+//! is deleted in the transaction that acts on it, which is what makes it single-use.
+
+use jiff::Timestamp;
+use parchin_core::state::Answer;
+use parchin_core::{CallId, json};
+use rusqlite::{Row, params};
+use serde::Serialize;
+
+use super::{Durability, Event, Store, Subject, Txn, json_at, time_at};
+use crate::digest::Digest;
+use crate::{Error, Request, Result};
+
+const COLUMNS: &str = "call, session, tool, asked, expires, request";
+
+/// A call that waits for a person.
+#[derive(Clone, Debug, Serialize)]
+pub struct Approval {
+    /// The id to approve or reject.
+    pub call: CallId,
+    /// The session that made the call.
+    pub session: String,
+    /// The tool.
+    pub tool: String,
+    /// When it was first made.
+    pub asked: Timestamp,
+    /// When it can no longer be approved.
+    pub expires: Timestamp,
+    /// What the call would do.
+    #[serde(flatten)]
+    pub request: Request,
+}
+
+/// How far an approval has got.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ApprovalState {
+    /// Nobody has answered.
+    Pending,
+    /// It is answered, and sending the call again acts on the answer.
+    Answered,
+    /// It has expired, or its answer has been acted on.
+    Gone,
+}
+
+/// The approval that a call matches.
+pub(crate) struct Match {
+    pub call: CallId,
+    pub answer: Option<Answer>,
+    pub approver: Option<String>,
+}
+
+#[derive(Serialize)]
+struct Answered<'a> {
+    answer: &'a str,
+    approver: &'a str,
+}
+
+impl Event for Answered<'_> {
+    const KIND: &'static str = "approval";
+}
+
+impl Txn<'_> {
+    pub fn matching_approval(&self, session: &str, digest: &Digest) -> Result<Option<Match>> {
+        let sql = "SELECT call, state, approver, message FROM approvals
+                   WHERE session = ?1 AND digest = ?2 AND expires > ?3";
+        self.one(sql, params![session, digest, self.millis()], |row| {
+            let answer = match row.get_ref(1)?.as_str()? {
+                "approved" => Some(Answer::Approved),
+                "rejected" => Some(Answer::Rejected(row.get(3)?)),
+                _ => None,
+            };
+            Ok(Match { call: CallId::from_number(row.get(0)?), answer, approver: row.get(2)? })
+        })
+    }
+
+    /// Deletes every expired approval, and counts those of `session` that still wait.
+    pub fn count_pending(&self, session: &str) -> Result<u64> {
+        self.execute("DELETE FROM approvals WHERE expires <= ?1", [self.millis()])?;
+        let sql = "SELECT count(*) FROM approvals WHERE session = ?1 AND state = 'pending'";
+        Ok(self.one(sql, [session], |row| row.get(0))?.unwrap_or(0))
+    }
+
+    pub fn add_approval(
+        &self,
+        subject: Subject,
+        digest: &Digest,
+        lifetime_seconds: u32,
+        request: &Request,
+    ) -> Result<()> {
+        let Subject { session, call, tool } = subject;
+        let (now, request) = (self.millis(), json::to_raw(request));
+        let expires = now + i64::from(lifetime_seconds) * 1_000;
+        self.execute(
+            "INSERT INTO approvals VALUES (?1, ?2, ?3, ?4, 'pending', ?5, ?6, ?7, NULL, NULL)",
+            params![call.map(CallId::number), session, tool, digest, now, expires, request.get()],
+        )?;
+        Ok(())
+    }
+
+    pub fn remove_approval(&self, call: CallId) -> Result<()> {
+        self.execute("DELETE FROM approvals WHERE call = ?1", [call.number()]).map(drop)
+    }
+}
+
+impl Store {
+    /// The calls that wait for a person, oldest first.
+    pub fn approvals(&self) -> Result<Vec<Approval>> {
+        let sql = format!(
+            "SELECT {COLUMNS} FROM approvals WHERE state = 'pending' AND expires > ?1 ORDER BY call"
+        );
+        self.read(|txn| txn.all(&sql, [txn.millis()], read_approval))
+    }
+
+    /// One call that waits for a person.
+    pub fn approval(&self, call: CallId) -> Result<Approval> {
+        self.read(|txn| pending(txn, call))
+    }
+
+    /// How far the approval of `call` has got.
+    pub fn approval_state(&self, call: CallId) -> Result<ApprovalState> {
+        let sql = "SELECT state = 'pending' FROM approvals WHERE call = ?1 AND expires > ?2";
+        Ok(
+            match self.read(|txn| txn.one(sql, [call.number(), txn.millis()], |row| row.get(0)))? {
+                Some(true) => ApprovalState::Pending,
+                Some(false) => ApprovalState::Answered,
+                None => ApprovalState::Gone,
+            },
+        )
+    }
+
+    /// Lets `call` through once, when it is sent again with the same arguments.
+    pub fn approve(&self, call: CallId, approver: &str) -> Result<Approval> {
+        self.answer(call, "approved", approver, None)
+    }
+
+    /// Refuses `call`, with a message for the model.
+    pub fn reject(&self, call: CallId, approver: &str, message: Option<&str>) -> Result<Approval> {
+        self.answer(call, "rejected", approver, message.filter(|text| !text.trim().is_empty()))
+    }
+
+    fn answer(
+        &self,
+        call: CallId,
+        answer: &str,
+        approver: &str,
+        message: Option<&str>,
+    ) -> Result<Approval> {
+        self.write(Durability::Synced, |txn| {
+            let approval = pending(txn, call)?;
+            // The answer gets as long as the question had, so that a late one can still be used.
+            txn.execute(
+                "UPDATE approvals SET state = ?2, approver = ?3, message = ?4, request = '',
+                   expires = ?5 + expires - asked
+                 WHERE call = ?1",
+                params![call.number(), answer, approver, message, txn.millis()],
+            )?;
+            let (session, tool) = (Some(approval.session.as_str()), Some(approval.tool.as_str()));
+            txn.record(
+                Subject { session, call: Some(call), tool },
+                &Answered { answer, approver },
+            )?;
+            Ok(approval)
+        })
+    }
+}
+
+fn pending(txn: &Txn, call: CallId) -> Result<Approval> {
+    let sql = format!(
+        "SELECT {COLUMNS} FROM approvals WHERE call = ?1 AND state = 'pending' AND expires > ?2"
+    );
+    txn.one(&sql, [call.number(), txn.millis()], read_approval)?.ok_or(Error::NotPending(call))
+}
+
+fn read_approval(row: &Row) -> rusqlite::Result<Approval> {
+    Ok(Approval {
+        call: CallId::from_number(row.get(0)?),
+        session: row.get(1)?,
+        tool: row.get(2)?,
+        asked: time_at(row, 3)?,
+        expires: time_at(row, 4)?,
+        request: json_at(row, 5)?,
+    })
+}

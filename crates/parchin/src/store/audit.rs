@@ -1,0 +1,272 @@
+//! The audit log: append-only records, each hashed together with the one before it.
+//!
+//! A record is appended inside the transaction that does what it records. The chain shows an edit,
+//! a removal or a reordering. Someone who can write to the store can also rebuild the whole chain,
+//! or cut its tail; a [`Head`] kept elsewhere shows both.
+
+use std::fmt;
+use std::str::FromStr;
+
+use jiff::Timestamp;
+use parchin_core::{CallId, json};
+use rusqlite::{Row, params};
+use serde::Serialize;
+use serde_json::{Map, Value};
+
+use super::{Durability, Store, Txn, json_at, time_at};
+use crate::Result;
+
+const COLUMNS: &str = "seq, at, kind, session, call, tool, details, hash";
+/// Records checked in one read transaction, so that a long check does not hold up checkpoints.
+const BATCH: i64 = 10_000;
+
+/// Something that the log records. It serialises to a JSON object, and holds no content.
+pub trait Event: Serialize {
+    /// What the log calls this kind of record.
+    const KIND: &'static str;
+}
+
+/// What a record is about.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Subject<'a> {
+    /// The session's key in the store.
+    pub session: Option<&'a str>,
+    /// The call.
+    pub call: Option<CallId>,
+    /// The tool.
+    pub tool: Option<&'a str>,
+}
+
+/// One record of the log.
+#[derive(Clone, Debug, Serialize)]
+pub struct Record {
+    /// Its place in the log, from 1.
+    pub seq: i64,
+    /// When it was written.
+    pub at: Timestamp,
+    /// Its [`Event::KIND`].
+    pub kind: String,
+    /// The session.
+    pub session: Option<String>,
+    /// The call.
+    pub call: Option<CallId>,
+    /// The tool.
+    pub tool: Option<String>,
+    /// The event's own fields.
+    #[serde(flatten)]
+    pub details: Map<String, Value>,
+}
+
+/// Which records to read. Every field that is set must match.
+#[derive(Clone, Debug, Default)]
+pub struct Filter {
+    /// Only this session.
+    pub session: Option<String>,
+    /// Only this call.
+    pub call: Option<CallId>,
+    /// Only tools that match this pattern, in which `*` is a wildcard.
+    pub tool: Option<String>,
+    /// Only this kind.
+    pub kind: Option<String>,
+    /// Only decisions with this verdict.
+    pub verdict: Option<String>,
+    /// Only records written at or after this time.
+    pub since: Option<Timestamp>,
+    /// Only records after this one.
+    pub after: i64,
+    /// Only the last so many.
+    pub last: Option<u32>,
+}
+
+/// A record's number and hash, which vouch for the whole log up to there. Written `SEQ:HASH`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Head {
+    /// The record's number; 0 for an empty log.
+    pub seq: i64,
+    hash: [u8; 32],
+}
+
+/// What checking the log found.
+#[derive(Debug, Serialize)]
+pub struct Verification {
+    /// Whether the whole log is intact.
+    pub ok: bool,
+    /// How many records are known to be good.
+    pub records: i64,
+    /// The last of them.
+    pub head: String,
+    /// The first thing that is wrong.
+    pub problem: Option<String>,
+}
+
+impl Txn<'_> {
+    pub fn head(&self) -> Result<Head> {
+        let sql = "SELECT seq, hash FROM records ORDER BY seq DESC LIMIT 1";
+        let head = self.one(sql, [], |row| Ok(Head { seq: row.get(0)?, hash: row.get(1)? }))?;
+        Ok(head.unwrap_or_default())
+    }
+
+    /// The id for a call whose first record is appended next.
+    pub fn next_call_id(&self) -> Result<CallId> {
+        Ok(CallId::new(self.head()?.seq + 1, getrandom::u32()?))
+    }
+
+    pub fn record<E: Event>(&self, subject: Subject, event: &E) -> Result<()> {
+        let Subject { session, call, tool } = subject;
+        let (call, details) = (call.map(CallId::number), json::to_raw(event));
+        let head = self.head()?.next(self.millis(), E::KIND, session, call, tool, details.get());
+        self.execute(
+            "INSERT INTO records VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)",
+            params![
+                head.seq,
+                self.millis(),
+                E::KIND,
+                session,
+                call,
+                tool,
+                details.get(),
+                head.hash
+            ],
+        )?;
+        Ok(())
+    }
+}
+
+impl Store {
+    /// Appends a record of something that happened outside the pipeline.
+    pub fn record(&self, subject: Subject, event: &impl Event) -> Result<()> {
+        self.write(Durability::Written, |txn| txn.record(subject, event))
+    }
+
+    /// The records that match, oldest first.
+    pub fn records(&self, filter: &Filter) -> Result<Vec<Record>> {
+        // Written in two ways, so that SQLite uses the index when a session is named.
+        let session = if filter.session.is_some() { "session = ?1" } else { "?1 IS NULL" };
+        let sql = format!(
+            "SELECT {COLUMNS} FROM records WHERE {session} AND seq > ?2
+               AND (?3 IS NULL OR call = ?3) AND (?4 IS NULL OR tool GLOB ?4)
+               AND (?5 IS NULL OR kind = ?5) AND (?6 IS NULL OR details ->> 'verdict' = ?6)
+               AND (?7 IS NULL OR at >= ?7)
+             ORDER BY seq DESC LIMIT ?8"
+        );
+        let params = params![
+            filter.session,
+            filter.after.max(filter.call.map_or(0, |call| call.first_record() - 1)),
+            filter.call.map(CallId::number),
+            filter.tool,
+            filter.kind,
+            filter.verdict,
+            filter.since.map(Timestamp::as_millisecond),
+            filter.last.map_or(i64::MAX, i64::from),
+        ];
+        let mut records = self.read(|txn| txn.all(&sql, params, read_record))?;
+        records.reverse();
+        Ok(records)
+    }
+
+    /// The last record's number and hash.
+    pub fn head(&self) -> Result<Head> {
+        self.read(|txn| txn.head())
+    }
+
+    /// Checks every hash, and that the log still holds an `earlier` head. `progress` is told how
+    /// many records have been checked.
+    pub fn verify(
+        &self,
+        earlier: Option<Head>,
+        mut progress: impl FnMut(i64),
+    ) -> Result<Verification> {
+        let sql = format!("SELECT {COLUMNS} FROM records WHERE seq > ?1 ORDER BY seq LIMIT ?2");
+        let (mut good, mut problem) = (Head::default(), None);
+        loop {
+            let batch = self.read(|txn| {
+                txn.all(&sql, [good.seq, BATCH], |row| {
+                    if problem.is_none() {
+                        match check(good, earlier, row)? {
+                            Ok(next) => good = next,
+                            Err(found) => problem = Some(found),
+                        }
+                    }
+                    Ok(())
+                })
+            })?;
+            if problem.is_some() || batch.is_empty() {
+                break;
+            }
+            progress(good.seq);
+        }
+        let cut = earlier.filter(|earlier| earlier.seq > good.seq);
+        let cut = cut.map(|head| format!("records {} to {} are gone", good.seq + 1, head.seq));
+        let problem = problem.or(cut);
+        Ok(Verification {
+            ok: problem.is_none(),
+            records: good.seq,
+            head: good.to_string(),
+            problem,
+        })
+    }
+}
+
+/// The head after `row`, or what is wrong with it.
+fn check(before: Head, earlier: Option<Head>, row: &Row) -> rusqlite::Result<Result<Head, String>> {
+    let text = |index| Ok::<_, rusqlite::Error>(row.get_ref(index)?.as_str_or_null()?);
+    let (kind, details) = (text(2)?.unwrap_or_default(), text(6)?.unwrap_or_default());
+    let next = before.next(row.get(1)?, kind, text(3)?, row.get(4)?, text(5)?, details);
+    Ok(if row.get::<_, i64>(0)? != next.seq {
+        Err(format!("record {} is missing", next.seq))
+    } else if row.get_ref(7)?.as_blob()? != next.hash {
+        Err(format!("record {} was changed or moved", next.seq))
+    } else if earlier.is_some_and(|earlier| earlier.seq == next.seq && earlier != next) {
+        Err(format!("the log up to record {} was rewritten since the given head", next.seq))
+    } else {
+        Ok(next)
+    })
+}
+
+fn read_record(row: &Row) -> rusqlite::Result<Record> {
+    Ok(Record {
+        seq: row.get(0)?,
+        at: time_at(row, 1)?,
+        kind: row.get(2)?,
+        session: row.get(3)?,
+        call: row.get::<_, Option<i64>>(4)?.map(CallId::from_number),
+        tool: row.get(5)?,
+        details: json_at(row, 6)?,
+    })
+}
+
+impl Head {
+    /// BLAKE3 of this hash, the next record's other columns as a JSON array, and its details.
+    fn next(
+        self,
+        at: i64,
+        kind: &str,
+        session: Option<&str>,
+        call: Option<i64>,
+        tool: Option<&str>,
+        details: &str,
+    ) -> Self {
+        let seq = self.seq + 1;
+        let columns = json::to_raw(&(seq, at, kind, session, call, tool));
+        let mut hasher = blake3::Hasher::new();
+        hasher.update(&self.hash).update(columns.get().as_bytes()).update(details.as_bytes());
+        Self { seq, hash: hasher.finalize().into() }
+    }
+}
+
+impl fmt::Display for Head {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}:{}", self.seq, blake3::Hash::from(self.hash))
+    }
+}
+
+impl FromStr for Head {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let head = text.trim().split_once(':').and_then(|(seq, hash)| {
+            Some(Self { seq: seq.parse().ok()?, hash: blake3::Hash::from_hex(hash).ok()?.into() })
+        });
+        head.ok_or("a head looks like `12:9f3a…`; copy it from `parchin log verify`")
+    }
+}

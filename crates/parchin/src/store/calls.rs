@@ -1,0 +1,66 @@
+//! What a session's calls leave behind: open calls, sightings of files, and digests of secrets.
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use parchin_core::state::{Sighting, Stamp};
+use parchin_core::{CallId, json};
+use rusqlite::params;
+
+use super::{Txn, json_at};
+use crate::digest::Digest;
+use crate::permit::Ticket;
+use crate::{Error, Result};
+
+impl Txn<'_> {
+    pub fn open_call(&self, ticket: &Ticket) -> Result<()> {
+        let text = json::to_raw(ticket);
+        let params = params![ticket.call.number(), ticket.session, text.get()];
+        self.execute("INSERT INTO open_calls VALUES (?1, ?2, ?3)", params).map(drop)
+    }
+
+    pub fn ticket(&self, session: &str, call: CallId) -> Result<Ticket> {
+        let sql = "SELECT ticket FROM open_calls WHERE id = ?1 AND session = ?2";
+        self.one(sql, params![call.number(), session], |row| json_at(row, 0))?
+            .ok_or(Error::NotOpen(call))
+    }
+
+    /// Fails if the call is not open, so that each call is settled once.
+    pub fn close_call(&self, call: CallId) -> Result<()> {
+        match self.execute("DELETE FROM open_calls WHERE id = ?1", [call.number()])? {
+            0 => Err(Error::NotOpen(call)),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn sighting(&self, session: &str, path: &Path) -> Result<Option<Sighting>> {
+        let sql = "SELECT turn, stamp FROM sightings WHERE session = ?1 AND path = ?2";
+        self.one(sql, params![session, path.to_string_lossy()], |row| {
+            Ok(Sighting { path: path.to_owned(), turn: row.get(0)?, stamp: row.get(1)? })
+        })
+    }
+
+    /// Notes that the agent knows the file's content, or that the file is gone.
+    pub fn sight(&self, session: &str, path: &str, turn: u64, stamp: Option<Stamp>) -> Result<()> {
+        match stamp {
+            Some(stamp) => self.execute(
+                "INSERT INTO sightings VALUES (?1, ?2, ?3, ?4)
+                 ON CONFLICT (session, path) DO UPDATE SET turn = ?3, stamp = ?4",
+                params![session, path, turn, stamp],
+            ),
+            None => self
+                .execute("DELETE FROM sightings WHERE session = ?1 AND path = ?2", [session, path]),
+        }
+        .map(drop)
+    }
+
+    pub fn secrets(&self, session: &str) -> Result<HashSet<Digest>> {
+        let sql = "SELECT digest FROM secrets WHERE session = ?1";
+        Ok(self.all(sql, [session], |row| row.get(0))?.into_iter().collect())
+    }
+
+    pub fn remember_secrets(&self, session: &str, digests: &[Digest]) -> Result<()> {
+        let sql = "INSERT INTO secrets VALUES (?1, ?2) ON CONFLICT DO NOTHING";
+        digests.iter().try_for_each(|digest| self.execute(sql, params![session, digest]).map(drop))
+    }
+}
