@@ -1,0 +1,89 @@
+//! One request from a client, from its arrival to its answer.
+
+use std::sync::{Arc, Mutex};
+
+use parchin::{Call, Json};
+use tokio_util::sync::CancellationToken;
+
+use super::{Client, Outbox};
+use crate::era::{self, Hello};
+use crate::lock;
+use crate::wire::{Message, Object, Raw, Reply};
+
+pub(crate) struct Exchange {
+    pub client: Arc<Client>,
+    pub hello: Arc<Hello>,
+    pub method: String,
+    pub session: String,
+    pub meta: Object,
+    /// What the request is for, which a modern client's later rounds must repeat.
+    pub subject: Option<[u8; 32]>,
+    pub cancelled: CancellationToken,
+    /// `None` between rounds, and once the request is answered.
+    round: Mutex<Option<Round>>,
+}
+
+/// The message that an answer is owed to. A modern client sends a new one after each question.
+#[derive(Clone)]
+pub(crate) struct Round {
+    pub id: Raw,
+    pub outbox: Outbox,
+    pub progress_token: Option<Raw>,
+}
+
+impl Exchange {
+    /// An exchange with no round yet.
+    pub fn new(client: &Arc<Client>, hello: Arc<Hello>, method: &str, meta: Object) -> Self {
+        Self {
+            client: Arc::clone(client),
+            hello,
+            method: method.into(),
+            session: client.session_of(&meta),
+            meta,
+            subject: None,
+            cancelled: client.gone.child_token(),
+            round: Mutex::default(),
+        }
+    }
+
+    pub fn begin(&self, round: Round) {
+        lock(&self.client.running).insert(round.id.get().into(), self.cancelled.clone());
+        *lock(&self.round) = Some(round);
+    }
+
+    pub fn round(&self) -> Option<Round> {
+        lock(&self.round).clone()
+    }
+
+    /// A call to `tool` by this client, in this session.
+    pub fn call(&self, tool: String, args: Json) -> Call {
+        Call {
+            caller: self.client.caller.clone(),
+            traceparent: self.meta.get("traceparent"),
+            ..Call::new(&self.session, tool, args)
+        }
+    }
+
+    /// Answers the current round, unless the client has cancelled it.
+    pub fn answer(&self, reply: Reply) {
+        let Some(Round { id, outbox, .. }) = lock(&self.round).take() else { return };
+        if lock(&self.client.running).remove(id.get()).is_none() && self.cancelled.is_cancelled() {
+            return;
+        }
+        let reply = match self.hello.is_modern() {
+            true => reply.map(|result| era::modernise(&self.method, result)),
+            false => reply,
+        };
+        outbox(Message::Response { id, reply });
+    }
+
+    /// Sends a notification about this request.
+    pub fn notify(&self, method: &str, mut params: Object) {
+        let Some(round) = self.round() else { return };
+        if method == "notifications/progress" {
+            let Some(token) = &round.progress_token else { return };
+            params.set("progressToken", token);
+        }
+        (round.outbox)(Message::notification(method, params));
+    }
+}

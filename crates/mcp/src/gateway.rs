@@ -1,0 +1,284 @@
+//! The gateway: taking a client's messages, and passing each to the code for its method.
+
+use std::collections::HashSet;
+use std::future::Future;
+use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::time::Duration;
+
+use parchin::store::Subject;
+use parchin::{CallId, Guard, Json, Purpose};
+use parchin_core::json::to_raw;
+use serde_json::{Value, json};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, timeout_at};
+use tokio_util::task::TaskTracker;
+
+use crate::client::{Client, Exchange, Outbox, Round, Rounds};
+use crate::era::{self, Hello};
+use crate::lock;
+use crate::server::{Connection, Inbox, Upstream};
+use crate::subscriptions::Subscriptions;
+use crate::wire::{Failure, Message, Object, Raw, Reply};
+
+/// How long healthy servers are kept waiting for a slow one.
+const STRAGGLER_WAIT: Duration = Duration::from_secs(3);
+
+/// The MCP servers of a policy, offered as one, behind a guard.
+pub struct Gateway {
+    pub(crate) guard: Arc<Guard>,
+    pub(crate) upstreams: Vec<Arc<Upstream>>,
+    pub(crate) rounds: Rounds,
+    pub(crate) subscriptions: Subscriptions,
+    /// The approvals for which a client is showing a form.
+    pub(crate) forms: Mutex<HashSet<CallId>>,
+    /// The client, if there can only ever be one. What a server says unprompted is meant for it.
+    pub(crate) sole_client: OnceLock<Arc<Client>>,
+    /// The clients' requests in progress.
+    pub(crate) requests: TaskTracker,
+    processes: TaskTracker,
+}
+
+impl Gateway {
+    /// A gateway to the servers of the guard's policy. It needs a multi-threaded Tokio runtime.
+    pub fn new(guard: Arc<Guard>) -> Arc<Self> {
+        let (policy, processes) = (guard.policy(), TaskTracker::new());
+        Arc::new_cyclic(|gateway: &Weak<Self>| {
+            let upstreams = policy.servers.iter().enumerate().map(|(index, server)| {
+                let gateway = gateway.clone();
+                let inbox: Inbox = Arc::new(move |link, message| {
+                    if let Some(gateway) = gateway.upgrade() {
+                        gateway.hear(&gateway.upstreams[index], link, message);
+                    }
+                });
+                Arc::new(Upstream::new(server, &policy, inbox, &processes))
+            });
+            Self {
+                upstreams: upstreams.collect(),
+                guard,
+                rounds: Rounds::default(),
+                subscriptions: Subscriptions::default(),
+                forms: Mutex::default(),
+                sole_client: OnceLock::new(),
+                requests: TaskTracker::new(),
+                processes,
+            }
+        })
+    }
+
+    /// Starts the servers' processes now, so that they load while the client does.
+    pub fn start_servers(&self) {
+        // One that cannot start is tried again, and reported, when it is first needed.
+        self.upstreams.iter().for_each(|upstream| drop(upstream.start()));
+    }
+
+    /// Stops the servers, and waits until they have ended.
+    pub async fn stop_servers(&self) {
+        self.upstreams.iter().for_each(|upstream| upstream.stop());
+        self.processes.close();
+        self.processes.wait().await;
+    }
+
+    /// Takes one message from `client`. Anything said about it goes to `outbox`.
+    pub(crate) fn receive(
+        self: &Arc<Self>,
+        client: &Arc<Client>,
+        message: Message,
+        outbox: Outbox,
+    ) {
+        match message {
+            Message::Request { id, method, params } => {
+                if let Err(failure) =
+                    self.begin(client, id.clone(), &method, params, outbox.clone())
+                {
+                    outbox(Message::Response { id, reply: Err(failure) });
+                }
+            }
+            Message::Response { id, reply } => client.answered(&id, reply),
+            Message::Notification { method, params } => match method.as_str() {
+                "notifications/cancelled" => {
+                    params.raw("requestId").into_iter().for_each(|id| client.cancel(id))
+                }
+                "notifications/roots/list_changed" => {
+                    for connection in self.connections().filter(|connection| !connection.is_modern)
+                    {
+                        connection.link.send(Message::notification(&method, Object::default()));
+                    }
+                }
+                _ => {}
+            },
+        }
+    }
+
+    fn begin(
+        self: &Arc<Self>,
+        client: &Arc<Client>,
+        id: Raw,
+        method: &str,
+        params: Object,
+        outbox: Outbox,
+    ) -> Result<(), Failure> {
+        let meta: Object = params.get("_meta").unwrap_or_default();
+        let hello = if method == "initialize" {
+            self.subscriptions.add_legacy(client);
+            Arc::clone(lock(&client.hello).insert(Arc::new(Hello::from_initialize(&params))))
+        } else if let Some(hello) = Hello::from_meta(&meta)? {
+            Arc::new(hello)
+        } else if method == "ping" {
+            Arc::new(Hello::from_initialize(&params))
+        } else {
+            let unknown = "send `initialize` first, or the protocol version in `_meta`";
+            lock(&client.hello).clone().ok_or_else(|| Failure::bad_params(unknown))?
+        };
+        let round = Round { id, outbox, progress_token: meta.get("progressToken") };
+        let mut exchange = Exchange::new(client, hello, method, meta);
+        if exchange.hello.is_modern() {
+            exchange.subject = Some(Rounds::subject(method, &params));
+            if params.raw("requestState").is_some() {
+                return self.rounds.resume(&exchange, round, &params);
+            }
+        }
+        exchange.begin(round);
+        let (gateway, exchange) = (Arc::clone(self), Arc::new(exchange));
+        self.requests.spawn(async move {
+            let reply = gateway.serve(&exchange, params).await;
+            exchange.answer(reply);
+        });
+        Ok(())
+    }
+
+    async fn serve(self: &Arc<Self>, exchange: &Arc<Exchange>, params: Object) -> Reply {
+        match (exchange.method.as_str(), exchange.hello.is_modern()) {
+            ("tools/call", _) => self.call_tool(exchange, params).await,
+            ("resources/read", _) => self.read_resource(exchange, params).await,
+            ("prompts/get", _) => self.get_prompt(exchange, params).await,
+            ("tools/list", _) => self.list_tools(exchange).await,
+            ("resources/list", _) => self.list(exchange, "resources").await,
+            ("resources/templates/list", _) => self.list(exchange, "resourceTemplates").await,
+            ("prompts/list", _) => self.list(exchange, "prompts").await,
+            ("completion/complete", _) => self.complete(exchange, params).await,
+            ("initialize", false) | ("server/discover", true) => self.describe(exchange).await,
+            ("subscriptions/listen", true) => self.listen(exchange, &params).await,
+            ("resources/subscribe", false) => self.subscribe(exchange, &params).await,
+            ("resources/unsubscribe", false) => self.unsubscribe(exchange, &params).await,
+            ("logging/setLevel", false) => self.set_log_level(exchange, &params).await,
+            ("ping", false) => Ok(to_raw(&json!({}))),
+            (method, _) => Err(Failure::unknown_method(method)),
+        }
+    }
+
+    /// Answers a client's greeting with what the servers can do between them.
+    async fn describe(self: &Arc<Self>, exchange: &Arc<Exchange>) -> Reply {
+        let greetings = self.gather(exchange, |_, _, connection| async { Ok(connection) }).await?;
+        let mut capabilities = json!({"tools": {"listChanged": true}});
+        let mut instructions = Vec::new();
+        for (upstream, connection) in &greetings {
+            for name in ["resources", "prompts", "logging", "completions"] {
+                if connection.capability(name).is_object() && capabilities.get(name).is_none() {
+                    let changes = matches!(name, "resources" | "prompts");
+                    capabilities[name] =
+                        if changes { json!({"listChanged": true}) } else { json!({}) };
+                }
+            }
+            if connection.capability("resources")["subscribe"] == true {
+                capabilities["resources"]["subscribe"] = true.into();
+            }
+            if let text @ Value::String(_) = &connection.greeting["instructions"] {
+                let text =
+                    self.screen(upstream, "instructions", Purpose::Guidance, text.clone())?;
+                instructions.extend(text.value().as_str().map(String::from));
+            }
+        }
+        let mut result = json!({"capabilities": capabilities});
+        if exchange.hello.is_modern() {
+            result["supportedVersions"] = json!([era::MODERN]);
+            result["_meta"] = json!({era::SERVER_INFO: era::own_info()});
+        } else {
+            result["protocolVersion"] = exchange.hello.version.into();
+            result["serverInfo"] = era::own_info();
+        }
+        if !instructions.is_empty() {
+            result["instructions"] = instructions.join("\n\n").into();
+        }
+        Ok(to_raw(&result))
+    }
+
+    /// The connection to `upstream`, made now if need be. Fails with a message for the model.
+    pub(crate) async fn connect(
+        &self,
+        upstream: &Upstream,
+        hello: &Hello,
+    ) -> Result<Arc<Connection>, String> {
+        upstream.connect(hello, |connection| self.subscriptions.renew(upstream, connection)).await
+    }
+
+    pub(crate) fn connections(&self) -> impl Iterator<Item = Arc<Connection>> {
+        self.upstreams.iter().filter_map(|upstream| upstream.connected())
+    }
+
+    /// Runs `work` on every server at once, and returns what the healthy ones gave, in the policy's
+    /// order. A slow one is left behind, and clients are told to list again when it is ready. Fails
+    /// only if there are servers and all of them do.
+    pub(crate) async fn gather<T: Send + 'static, F: Future<Output = Result<T, String>> + Send>(
+        self: &Arc<Self>,
+        exchange: &Exchange,
+        work: impl Fn(Arc<Self>, Arc<Upstream>, Arc<Connection>) -> F + Copy + Send + 'static,
+    ) -> Result<Vec<(Arc<Upstream>, T)>, Failure> {
+        let mut tasks = JoinSet::new();
+        for (index, upstream) in self.upstreams.iter().cloned().enumerate() {
+            let (gateway, hello) = (Arc::clone(self), Arc::clone(&exchange.hello));
+            tasks.spawn(async move {
+                let connection = gateway.connect(&upstream, &hello).await?;
+                let result = work(gateway, Arc::clone(&upstream), connection).await;
+                let result = result.map_err(|reason| upstream.unavailable(&reason));
+                Ok::<_, String>((index, upstream, result.inspect_err(|why| crate::notice(why))?))
+            });
+        }
+        let (mut results, mut problems) = (Vec::new(), Vec::new());
+        let deadline = Instant::now() + STRAGGLER_WAIT;
+        while let Some(Ok(result)) = match results.is_empty() {
+            true => tasks.join_next().await,
+            false => timeout_at(deadline, tasks.join_next()).await.unwrap_or_default(),
+        } {
+            result.map(|result| results.push(result)).unwrap_or_else(|why| problems.push(why));
+        }
+        if results.is_empty() && !problems.is_empty() {
+            return Err(Failure::internal(&format!("parchin: {}", problems.join("; "))));
+        }
+        if !tasks.is_empty() {
+            let gateway = Arc::clone(self);
+            tokio::spawn(async move {
+                if tasks.join_all().await.iter().any(Result::is_ok) {
+                    gateway.subscriptions.announce_all();
+                }
+            });
+        }
+        results.sort_by_key(|(index, ..)| *index);
+        Ok(results.into_iter().map(|(_, upstream, result)| (upstream, result)).collect())
+    }
+
+    /// Screens something that `upstream` said outside a result. `what` names it for the log.
+    pub(crate) fn screen(
+        &self,
+        upstream: &Upstream,
+        what: &str,
+        purpose: Purpose,
+        content: impl Into<Json>,
+    ) -> parchin::Result<Json> {
+        let source = format!("{what} of the server `{}`", upstream.name());
+        self.guard.screen_aside(Subject::default(), &source, purpose, content.into())
+    }
+
+    /// Like [`Self::screen`], for a whole object.
+    pub(crate) fn screen_object(
+        &self,
+        upstream: &Upstream,
+        what: &str,
+        purpose: Purpose,
+        raw: Raw,
+    ) -> Result<Object, Failure> {
+        let unreadable = |problem: String| Failure::internal(&format!("{what}: {problem}"));
+        let content = Json::from_raw(raw).map_err(|error| unreadable(error.to_string()))?;
+        let screened = self.screen(upstream, what, purpose, content)?.into_raw();
+        Object::parse(&screened).ok_or_else(|| unreadable("not an object".into()))
+    }
+}

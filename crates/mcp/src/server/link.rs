@@ -1,0 +1,157 @@
+//! One life of a connection to a server: requests out, and answers back to whoever asked.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+
+use parchin_core::json::to_raw;
+use serde_json::json;
+use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
+use tokio_util::sync::CancellationToken;
+
+use crate::client::Exchange;
+use crate::lock;
+use crate::wire::{Message, Object, Reply};
+
+/// Takes a server's requests, and its notifications other than progress.
+pub(crate) type Inbox = Arc<dyn Fn(&Arc<Link>, Message) + Send + Sync>;
+
+pub(crate) struct Link {
+    outgoing: UnboundedSender<Message>,
+    /// Our requests that are still open, or why the link has closed.
+    open: Mutex<Result<BTreeMap<u64, Entry>, String>>,
+    last_id: AtomicU64,
+    inbox: Inbox,
+    /// Cancelled to make the transport hang up.
+    pub hang_up: CancellationToken,
+}
+
+struct Entry {
+    events: UnboundedSender<Event>,
+    exchange: Option<Arc<Exchange>>,
+}
+
+/// What can happen to an open request.
+pub(crate) enum Event {
+    Answer(Reply),
+    Progress(Object),
+    /// The link closed, for this reason, and no answer will come.
+    Lost(String),
+}
+
+/// A request that has been sent. Dropping it before its answer cancels it.
+pub(crate) struct Sent {
+    link: Arc<Link>,
+    id: u64,
+    events: UnboundedReceiver<Event>,
+}
+
+impl Link {
+    /// A link, and the messages that its transport must deliver.
+    pub fn new(inbox: Inbox) -> (Arc<Self>, UnboundedReceiver<Message>) {
+        let (outgoing, to_deliver) = mpsc::unbounded_channel();
+        let open = Mutex::new(Ok(BTreeMap::new()));
+        let (last_id, hang_up) = (AtomicU64::default(), CancellationToken::new());
+        (Arc::new(Self { outgoing, open, last_id, inbox, hang_up }), to_deliver)
+    }
+
+    pub fn is_open(&self) -> bool {
+        lock(&self.open).is_ok()
+    }
+
+    pub fn send(&self, message: Message) {
+        // If the transport has gone, `close` tells everyone who is waiting.
+        let _ = self.outgoing.send(message);
+    }
+
+    /// Sends a request, on behalf of `exchange` if a client's request led to it. Fails, with the
+    /// reason, if the link had closed and nothing was sent.
+    pub fn request(
+        self: &Arc<Self>,
+        method: &str,
+        mut params: Object,
+        exchange: Option<&Arc<Exchange>>,
+    ) -> Result<Sent, String> {
+        let id = self.last_id.fetch_add(1, Ordering::Relaxed) + 1;
+        // Clients choose their own tokens, so two might choose the same.
+        if exchange.and_then(|exchange| exchange.round()?.progress_token).is_some() {
+            params.edit_meta(|meta| meta.set("progressToken", &id));
+        }
+        let (sender, events) = mpsc::unbounded_channel();
+        let entry = Entry { events: sender, exchange: exchange.cloned() };
+        lock(&self.open).as_mut().map_err(|reason| reason.clone())?.insert(id, entry);
+        self.send(Message::Request { id: to_raw(&id), method: method.into(), params });
+        Ok(Sent { link: Arc::clone(self), id, events })
+    }
+
+    /// The clients' requests that the server is working on, the latest first.
+    pub fn exchanges(&self) -> Vec<Arc<Exchange>> {
+        let open = lock(&self.open);
+        open.iter()
+            .flat_map(|open| open.values().rev())
+            .filter_map(|e| e.exchange.clone())
+            .collect()
+    }
+
+    /// Takes a message from the transport.
+    pub fn receive(self: &Arc<Self>, message: Message) {
+        match message {
+            Message::Response { id, reply } => {
+                if let Some(entry) = id.get().parse().ok().and_then(|id| self.forget(id)) {
+                    let _ = entry.events.send(Event::Answer(reply));
+                }
+            }
+            Message::Notification { method, params } if method == "notifications/progress" => {
+                let (open, id) = (lock(&self.open), params.get::<u64>("progressToken"));
+                if let Some(entry) = open.as_ref().ok().zip(id).and_then(|(open, id)| open.get(&id))
+                {
+                    let _ = entry.events.send(Event::Progress(params));
+                }
+            }
+            other => (self.inbox)(self, other),
+        }
+    }
+
+    /// Fails every open request, and all later ones, with `reason`.
+    pub fn close(&self, reason: &str) {
+        let open = std::mem::replace(&mut *lock(&self.open), Err(reason.into()));
+        for entry in open.into_iter().flat_map(BTreeMap::into_values) {
+            let _ = entry.events.send(Event::Lost(reason.into()));
+        }
+    }
+
+    fn forget(&self, id: u64) -> Option<Entry> {
+        lock(&self.open).as_mut().ok()?.remove(&id)
+    }
+}
+
+impl Sent {
+    pub async fn next(&mut self) -> Event {
+        self.events.recv().await.unwrap_or_else(|| Event::Lost("it has been stopped".into()))
+    }
+
+    /// Waits for the answer, ignoring progress. Fails with the reason if the link closes first.
+    pub async fn answer(&mut self) -> Result<Reply, String> {
+        loop {
+            match self.next().await {
+                Event::Answer(reply) => return Ok(reply),
+                Event::Lost(reason) => return Err(reason),
+                Event::Progress(_) => {}
+            }
+        }
+    }
+
+    /// Stops waiting without telling the server, which may not be ready for notifications.
+    pub fn abandon(self) {
+        self.link.forget(self.id);
+    }
+}
+
+impl Drop for Sent {
+    fn drop(&mut self) {
+        if self.link.forget(self.id).is_some() {
+            let params = Object::of(&json!({"requestId": self.id}));
+            self.link.send(Message::notification("notifications/cancelled", params));
+        }
+    }
+}

@@ -1,0 +1,248 @@
+//! JSON-RPC messages, opened only as far as routing needs.
+
+use std::fmt;
+
+use parchin_core::json::{self, to_raw};
+use serde::de::{self, DeserializeOwned, IgnoredAny, MapAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+/// JSON text that has been checked for syntax and nothing more.
+pub(crate) type Raw = Box<RawValue>;
+/// The answer to a request.
+pub(crate) type Reply = Result<Raw, Failure>;
+
+/// More members than any protocol object has. Looking for duplicates is quadratic in this.
+const MAX_MEMBERS: usize = 256;
+
+/// One message, from either side.
+pub(crate) enum Message {
+    Request { id: Raw, method: String, params: Object },
+    Notification { method: String, params: Object },
+    Response { id: Raw, reply: Reply },
+}
+
+/// A JSON-RPC error object.
+#[derive(Clone, Debug, Serialize)]
+#[serde(transparent)]
+pub(crate) struct Failure(pub Value);
+
+/// A JSON object whose members stay as they came unless they are replaced.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Object(Vec<(String, Raw)>);
+
+#[derive(Deserialize)]
+struct Envelope {
+    id: Option<Raw>,
+    method: Option<String>,
+    params: Option<Object>,
+    result: Option<Raw>,
+    error: Option<Raw>,
+}
+
+#[derive(Serialize)]
+struct Outgoing<'a> {
+    jsonrpc: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    id: Option<&'a RawValue>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    method: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    params: Option<&'a Object>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    result: Option<&'a RawValue>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<&'a Failure>,
+}
+
+impl Message {
+    pub fn parse(bytes: &[u8]) -> Result<Self, Failure> {
+        let Envelope { id, method, params, result, error } = serde_json::from_slice(bytes)
+            .map_err(|error| match error.is_data() {
+                true => Failure::invalid(&format!("not a JSON-RPC message: {error}")),
+                false => Failure::new(Failure::PARSE, &format!("not JSON: {error}")),
+            })?;
+        let params = params.unwrap_or_default();
+        match (id, method, result, error) {
+            (Some(id), Some(method), ..) => Ok(Self::Request { id, method, params }),
+            (None, Some(method), ..) => Ok(Self::Notification { method, params }),
+            (Some(id), None, _, Some(error)) => {
+                let error = json::parse(error.get()).map(Failure);
+                let error = error.unwrap_or_else(|error| Failure::internal(&error.to_string()));
+                Ok(Self::Response { id, reply: Err(error) })
+            }
+            (Some(id), None, Some(result), None) => Ok(Self::Response { id, reply: Ok(result) }),
+            _ => Err(Failure::invalid("the message has no method, result or error")),
+        }
+    }
+
+    /// The message on one line, with no line end.
+    pub fn encode(&self) -> Vec<u8> {
+        let empty = Outgoing {
+            jsonrpc: "2.0",
+            id: None,
+            method: None,
+            params: None,
+            result: None,
+            error: None,
+        };
+        let outgoing = match self {
+            Self::Request { id, method, params } => {
+                Outgoing { id: Some(id), method: Some(method), params: Some(params), ..empty }
+            }
+            Self::Notification { method, params } => {
+                let params = Some(params).filter(|params| !params.0.is_empty());
+                Outgoing { method: Some(method), params, ..empty }
+            }
+            Self::Response { id, reply } => {
+                let (result, error) = (reply.as_deref().ok(), reply.as_ref().err());
+                Outgoing { id: Some(id), result, error, ..empty }
+            }
+        };
+        let mut bytes = String::from(Box::<str>::from(to_raw(&outgoing))).into_bytes();
+        // Raw JSON may have line breaks between its tokens, where the peer would split it.
+        bytes.iter_mut().filter(|byte| matches!(byte, b'\n' | b'\r')).for_each(|byte| *byte = b' ');
+        bytes
+    }
+
+    pub fn notification(method: &str, params: Object) -> Self {
+        Self::Notification { method: method.into(), params }
+    }
+}
+
+/// The id of a message that cannot be read whole, if it comes before the trouble does.
+pub(crate) fn salvage_id(bytes: &[u8]) -> Option<Raw> {
+    struct Finder<'a>(&'a mut Option<Raw>);
+    impl<'de> Visitor<'de> for Finder<'_> {
+        type Value = ();
+
+        fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+            f.write_str("a message")
+        }
+
+        fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
+            while map.next_key::<String>()?.is_some_and(|key| key != "id") {
+                map.next_value::<IgnoredAny>()?;
+            }
+            map.next_value().map(|id| *self.0 = Some(id))
+        }
+    }
+    let mut id = None;
+    // The rest of the message is known to be unreadable.
+    let _ = serde_json::Deserializer::from_slice(bytes).deserialize_map(Finder(&mut id));
+    id
+}
+
+impl Failure {
+    pub const PARSE: i64 = -32700;
+    pub const UNKNOWN_METHOD: i64 = -32601;
+    /// parchin did not let the request through. Our own codes lie outside JSON-RPC's range.
+    pub const REFUSED: i64 = -31403;
+
+    pub fn new(code: i64, message: &str) -> Self {
+        Self(json!({"code": code, "message": message}))
+    }
+
+    pub fn invalid(message: &str) -> Self {
+        Self::new(-32600, message)
+    }
+
+    pub fn bad_params(message: &str) -> Self {
+        Self::new(-32602, message)
+    }
+
+    pub fn internal(message: &str) -> Self {
+        Self::new(-32603, message)
+    }
+
+    pub fn unknown_method(method: &str) -> Self {
+        let method = parchin_core::visible::excerpt(method);
+        Self::new(Self::UNKNOWN_METHOD, &format!("parchin does not relay `{method}`"))
+    }
+
+    pub fn message(&self) -> &str {
+        self.0["message"].as_str().unwrap_or_default()
+    }
+}
+
+impl From<parchin::Error> for Failure {
+    fn from(error: parchin::Error) -> Self {
+        Self::internal(&error.to_string())
+    }
+}
+
+impl Object {
+    /// The members of `value`, or none if it is not an object.
+    pub fn of(value: &impl Serialize) -> Self {
+        Self::parse(&to_raw(value)).unwrap_or_default()
+    }
+
+    pub fn parse(raw: &RawValue) -> Option<Self> {
+        serde_json::from_str(raw.get()).ok()
+    }
+
+    pub fn raw(&self, key: &str) -> Option<&RawValue> {
+        self.0.iter().find(|(name, _)| name == key).map(|(_, raw)| &**raw)
+    }
+
+    /// The member `key`, if there is one of this type.
+    pub fn get<T: DeserializeOwned>(&self, key: &str) -> Option<T> {
+        serde_json::from_str(self.raw(key)?.get()).ok()
+    }
+
+    pub fn set(&mut self, key: &str, value: &impl Serialize) {
+        match self.0.iter_mut().find(|(name, _)| name == key) {
+            Some((_, raw)) => *raw = to_raw(value),
+            None => self.0.push((key.into(), to_raw(value))),
+        }
+    }
+
+    pub fn remove(&mut self, key: &str) -> Option<Raw> {
+        let index = self.0.iter().position(|(name, _)| name == key)?;
+        Some(self.0.remove(index).1)
+    }
+
+    /// Changes `_meta`, and leaves it out if nothing is left in it.
+    pub fn edit_meta(&mut self, edit: impl FnOnce(&mut Self)) {
+        let mut meta: Self = self.get("_meta").unwrap_or_default();
+        edit(&mut meta);
+        match meta.0.is_empty() {
+            true => drop(self.remove("_meta")),
+            false => self.set("_meta", &meta),
+        }
+    }
+}
+
+impl Serialize for Object {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.0.iter().map(|(key, raw)| (key, raw)))
+    }
+}
+
+impl<'de> Deserialize<'de> for Object {
+    fn deserialize<D: Deserializer<'de>>(reader: D) -> Result<Self, D::Error> {
+        reader.deserialize_map(Self::default())
+    }
+}
+
+impl<'de> Visitor<'de> for Object {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some(key) = map.next_key::<String>()? {
+            // Some servers ignore the case of keys, and would read the one that we did not judge.
+            if self.0.iter().any(|(seen, _)| seen.eq_ignore_ascii_case(&key)) {
+                return Err(de::Error::custom("an object has the same key twice"));
+            } else if self.0.len() == MAX_MEMBERS {
+                return Err(de::Error::custom(format!("an object has over {MAX_MEMBERS} members")));
+            }
+            self.0.push((key, map.next_value()?));
+        }
+        Ok(self)
+    }
+}
