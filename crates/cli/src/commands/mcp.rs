@@ -1,0 +1,48 @@
+//! `parchin mcp`: the stdio gateway.
+
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use parchin::{Caller, Store};
+use parchin_core::policy::ExtraServer;
+use parchin_mcp::stdio::{self, Session};
+
+use crate::setup::{self, PolicyOption};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    policy: PolicyOption,
+    /// Pass this environment variable on to the server after `--`; may be repeated
+    #[arg(long = "env", value_name = "NAME", requires = "server")]
+    pass_env: Vec<String>,
+    /// A server's command line. Its tools keep their bare names
+    #[arg(last = true, value_name = "SERVER")]
+    server: Vec<String>,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    ensure!(
+        !args.pass_env.iter().any(|name| name.contains('=')),
+        "--env takes a variable's name; set its value in parchin's own environment"
+    );
+    let store = Store::open_default()?;
+    let mut source = args.policy.source(&store)?;
+    if !args.server.is_empty() {
+        source.extra_server = Some(ExtraServer { command: args.server, pass_env: args.pass_env });
+    }
+    let guard = Arc::new(setup::guard(store, &source)?);
+    ensure!(
+        !guard.policy().servers.is_empty(),
+        "there is no server to guard. Give one after `--`, or add [servers.NAME] to the policy"
+    );
+    if let Some(session) = setup::named_session() {
+        stdio::serve(guard, Session::Named(session))?;
+    } else {
+        let session = setup::new_session("mcp")?;
+        stdio::serve(Arc::clone(&guard), Session::Implicit(session.clone()))?;
+        guard.store().end_session(&Caller::local().session_key(&session))?;
+    }
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,69 @@
+//! The `parchin` command. It reads arguments and prints results; the `parchin` crate decides.
+
+mod commands;
+mod output;
+mod setup;
+
+use std::io::{ErrorKind, Write};
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use commands::{approvals, check, demo, log, mcp, policy, session};
+
+/// One guard around everything an AI agent does.
+#[derive(Parser)]
+#[command(
+    name = "parchin",
+    version,
+    after_help = "Exit status: 0 fine, 1 a finding, 2 could not do it."
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Watch a hijacked agent meet the guard
+    Demo(demo::Args),
+    /// Guard MCP servers, over stdio
+    Mcp(mcp::Args),
+    /// Judge calls and screen results, as JSON lines
+    Check(check::Args),
+    /// Show the calls that wait for a person
+    Approvals(approvals::ListArgs),
+    /// Let a waiting call through, once
+    Approve(approvals::ApproveArgs),
+    /// Refuse a waiting call
+    Reject(approvals::RejectArgs),
+    /// List sessions, or give one more room
+    Session(session::Args),
+    /// Check or apply a policy
+    Policy(policy::Args),
+    /// Show or verify the audit log
+    Log(log::Args),
+}
+
+fn main() -> ExitCode {
+    let result = match Cli::parse().command {
+        Command::Demo(args) => demo::run(&args),
+        Command::Mcp(args) => mcp::run(args),
+        Command::Check(args) => check::run(&args),
+        Command::Approvals(args) => approvals::list(&args),
+        Command::Approve(args) => approvals::approve(&args),
+        Command::Reject(args) => approvals::reject(&args),
+        Command::Session(args) => session::run(args),
+        Command::Policy(args) => policy::run(args),
+        Command::Log(args) => log::run(args),
+    };
+    result.unwrap_or_else(|error| {
+        // Whoever read our output, such as `head`, has seen enough.
+        if error.downcast_ref::<std::io::Error>().is_some_and(|e| e.kind() == ErrorKind::BrokenPipe)
+        {
+            return ExitCode::SUCCESS;
+        }
+        let message = format!("{error:#}");
+        let _ = writeln!(std::io::stderr(), "parchin: {}", parchin_core::visible::block(&message));
+        ExitCode::from(2)
+    })
+}

@@ -1,0 +1,67 @@
+//! Printing. Everything goes through here, so that nothing a tool or a model wrote can act on the
+//! terminal, and a closed pipe is an error and not a panic.
+
+use std::io::{self, Write};
+
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use parchin_core::visible;
+use serde::Serialize;
+
+/// The `--json` option.
+#[derive(clap::Args, Clone, Copy)]
+pub struct Format {
+    /// Print JSON
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+impl Format {
+    /// Prints `value` as JSON if that was asked for, and `text` if not.
+    pub fn print(self, value: &impl Serialize, text: impl FnOnce() -> String) -> io::Result<()> {
+        if self.json { json_line(value) } else { line(&text()) }
+    }
+}
+
+/// Prints text, with its invisible characters spelled out.
+pub fn line(text: &str) -> io::Result<()> {
+    writeln!(io::stdout().lock(), "{}", visible::block(text))
+}
+
+/// Prints one line of JSON, at once.
+pub fn json_line(value: &impl Serialize) -> io::Result<()> {
+    let mut line = serde_json::to_vec(value)?;
+    // Relayed JSON may have line breaks between its tokens.
+    line.iter_mut().filter(|byte| matches!(byte, b'\n' | b'\r')).for_each(|byte| *byte = b' ');
+    line.push(b'\n');
+    io::stdout().lock().write_all(&line)
+}
+
+/// Rows under a heading, in columns, with each cell on one line.
+pub fn table<const N: usize>(
+    heading: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> String {
+    let rows = rows.into_iter().map(|row| row.map(|cell| visible::line(&cell).into_owned()));
+    let rows: Vec<_> = std::iter::once(heading.map(String::from)).chain(rows).collect();
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
+    let widths: [usize; N] = std::array::from_fn(|column| width(column).unwrap_or(0).min(200));
+    let lines = rows.iter().map(|row| {
+        let cells = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  "));
+        cells.collect::<String>().trim_end().to_owned()
+    });
+    lines.collect::<Vec<_>>().join("\n")
+}
+
+/// A time on the user's clock.
+pub fn time(at: Timestamp) -> String {
+    at.to_zoned(TimeZone::system()).strftime("%Y-%m-%d %H:%M:%S").to_string()
+}
+
+/// A count with commas between its thousands.
+pub fn count(number: u64) -> String {
+    match number {
+        0..1_000 => number.to_string(),
+        _ => format!("{},{:03}", count(number / 1_000), number % 1_000),
+    }
+}

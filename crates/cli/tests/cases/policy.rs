@@ -1,0 +1,54 @@
+use serde_json::json;
+
+use super::support::{Check, Project, outcome};
+
+#[test]
+fn a_file_has_no_effect_until_a_person_applies_it() {
+    let project = Project::new("tools.read = { effect = 'read', args.path.allow = ['src'] }");
+    project.write("src/a", "");
+    let verdict = |tool| {
+        let mut command = project.command(&["check"]);
+        command.current_dir(project.path.join("src"));
+        outcome(&Check::start(command).call(tool, json!({"path": "a"})))
+    };
+    assert_eq!(verdict("read"), "deny tool");
+    assert!(project.run(&["check"]).stderr.contains("has not been applied"));
+
+    project.json(&["policy", "apply"]);
+    assert_eq!(verdict("read"), "allow");
+    assert_eq!(project.run(&["check"]).stderr, "");
+
+    project.write("parchin.toml", "version = 1\ntools.'*'.effect = 'read'");
+    assert_eq!(verdict("other"), "deny tool");
+    assert!(project.run(&["check"]).stderr.contains("has changed since"));
+}
+
+#[test]
+fn a_broken_policy_is_explained_and_not_applied() {
+    let project = Project::new("[tools.read]\nefect = 'read'");
+    let run = project.run(&["policy", "check"]);
+    assert!(run.status == 1 && run.stdout.contains("parchin.toml, line 3: unknown key `efect`"));
+    assert!(run.stdout.contains("did you mean `effect`?"), "{}", run.stdout);
+    assert_eq!(project.run(&["policy", "apply"]).status, 2);
+    assert_eq!(project.run(&["check", "--policy", "parchin.toml"]).status, 2);
+    assert_eq!(project.json(&["log"]), json!([]));
+}
+
+#[test]
+fn a_policy_saved_on_windows_is_the_same_policy() {
+    let project = Project::new("[tools.'خواندن']\neffect = 'read'\n");
+    let clean = project.json(&["policy", "check"]);
+    let text = "\u{feff}version = 1\r\n[tools.'خواندن']\r\neffect = 'read'\r\n";
+    let utf16: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for bytes in [text.as_bytes(), &utf16] {
+        project.write("parchin.toml", bytes);
+        assert_eq!(project.json(&["policy", "check"]), clean);
+    }
+}
+
+#[test]
+fn the_committed_schema_is_the_current_one() {
+    let committed = include_str!("../../../../docs/policy.schema.json");
+    let current = Project::new("").run(&["policy", "schema"]).stdout;
+    assert!(committed == current, "run: parchin policy schema > docs/policy.schema.json");
+}

@@ -1,0 +1,13 @@
+//! The real binary, needing nothing but Rust. Tests with real clients are in the root's `tests/`.
+
+#![allow(clippy::unwrap_used, reason = "a failed step should fail the test")]
+
+mod cases {
+    mod approvals;
+    mod check;
+    mod demo;
+    mod log;
+    mod policy;
+    mod races;
+    pub mod support;
+}
