@@ -1,0 +1,8 @@
+//! What only Linux has: bubblewrap, seccomp, control groups and namespaces.
+
+pub(crate) mod bubblewrap;
+mod cgroup;
+pub(crate) mod identity;
+mod sampler;
+mod seccomp;
+pub(crate) mod sys;
