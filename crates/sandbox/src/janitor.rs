@@ -4,14 +4,15 @@
 //! ended, it runs its script.
 
 use std::ffi::OsStr;
-use std::io::Write;
-use std::process::{Child, Command, Stdio};
+use std::io::{self, PipeWriter, Write};
+use std::process::{Command, Stdio};
+use std::thread;
 
 use crate::error::Doing;
 use crate::{Error, platform};
 
 /// Dropping it dismisses it: on an orderly end the owner cleans up, which is quicker.
-pub(crate) struct Janitor(Option<Child>);
+pub(crate) struct Janitor(Option<PipeWriter>);
 
 impl Janitor {
     /// `script` finds `paths` in `"$@"`. Windows has no shell to run it.
@@ -32,17 +33,18 @@ impl Janitor {
             .env_clear()
             .env("PATH", "/usr/bin:/bin:/run/current-system/sw/bin")
             .current_dir("/");
-        command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
-        platform::detach(&mut command).spawn().map(|child| Self(Some(child))).doing("start /bin/sh")
+        let (lifeline, ours) = io::pipe().doing("make a pipe")?;
+        platform::detach(&mut command).stdin(lifeline).stdout(Stdio::null()).stderr(Stdio::null());
+        // On a thread, so that neither its start nor its end delays the command.
+        thread::Builder::new().spawn(move || command.status()).doing("start a thread")?;
+        Ok(Self(Some(ours)))
     }
 }
 
 impl Drop for Janitor {
     fn drop(&mut self) {
-        let Some(child) = &mut self.0 else { return };
-        if let Some(mut pipe) = child.stdin.take() {
+        if let Some(pipe) = &mut self.0 {
             let _ = pipe.write_all(b"\n");
         }
-        let _ = child.wait();
     }
 }

@@ -102,7 +102,7 @@ pub(super) fn scan(
         rules: before.map_or_else(|| outer_rules(place), |it| it.rules.clone()),
         ..Snapshot::default()
     };
-    let mut tracked = None;
+    let (mut tracked, mut linked_secrets) = (None, Vec::new());
     let (settled, mut bytes) = (SystemTime::now() - SETTLED, 0_u64);
     let above: Vec<_> =
         place.ancestors().skip(1).filter_map(|folder| matcher(&snapshot, folder)).collect();
@@ -138,7 +138,12 @@ pub(super) fn scan(
                 _ if name == ".git" || history.hidden.contains(&absolute) => false,
                 // A new file with a secret's name was written by the command, which knows no secret.
                 Some(_) => !ignored,
-                None if (history.workspace.secret)(&absolute) => false,
+                None if (history.workspace.secret)(&absolute) => {
+                    linked_secrets.extend(
+                        metadata.is_symlink().then(|| absolute.canonicalize().ok()).flatten(),
+                    );
+                    false
+                }
                 None => {
                     !ignored || tracked.get_or_insert_with(|| tracked_paths(place)).contains(&path)
                 }
@@ -177,6 +182,13 @@ pub(super) fn scan(
                 ),
                 None => drop(snapshot.left_out.insert(path.into())),
             }
+        }
+    }
+    // What a secret's name links to is as secret, and a copy of the workspace would not have the link to say so.
+    for target in linked_secrets.iter().filter_map(|target| target.strip_prefix(place).ok()) {
+        if snapshot.entries.contains_key(target.as_os_str()) {
+            snapshot.entries.retain(|path, _| !Path::new(path).starts_with(target));
+            snapshot.left_out.insert(target.into());
         }
     }
     Ok(snapshot)

@@ -330,9 +330,11 @@ fn a_prepared_command_changes_only_its_copy(rig: &Rig) {
     files.iter().for_each(|(name, text)| rig.write(name, text));
     rig.write("node_modules/dep", "dep");
     rig.write("node_modules/.env", "SECRET");
+    rig.write("conf/real", "SECRET");
+    symlink("real", rig.workspace.join("conf/.env")).unwrap();
     let history = History::open(&rig.path("history"), &rig.named(), &[]).unwrap();
     let recording = history.prepare("edit").unwrap();
-    let script = "cat .git/HEAD node_modules/dep node_modules/.env .env; echo >node_modules/dep; echo new >a";
+    let script = "cat .git/HEAD node_modules/dep node_modules/.env .env conf/real; echo >node_modules/dep; echo new >a";
     assert_eq!(
         run(Spec { workspace: Some(recording.workspace()), ..rig.spec(script) }).succeeded(),
         "head dep"
