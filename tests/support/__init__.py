@@ -1,4 +1,4 @@
-"""What the end-to-end tests share: the programs under test, and a scratch project to run them in."""
+"""What the end-to-end tests share: the programs under test, and a scratch project."""
 
 import json
 import os
