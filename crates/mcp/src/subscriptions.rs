@@ -27,10 +27,12 @@ const URIS: &str = "resourceSubscriptions";
 #[derive(Default)]
 pub(crate) struct Subscriptions {
     listeners: Mutex<Vec<Listener>>,
-    /// What each server has been asked to report, by its name and a URI, or `None` for its lists.
-    /// For a modern server, the request that keeps it reporting.
-    watches: Mutex<HashMap<(String, Option<String>), Option<Sent>>>,
+    /// What servers have been asked to report, each with the request that keeps it reporting.
+    watches: Mutex<HashMap<Watch, Option<Sent>>>,
 }
+
+/// A server's name, and a URI or `None` for its lists.
+type Watch = (String, Option<String>);
 
 struct Listener {
     client: Arc<Client>,
