@@ -8,7 +8,7 @@ use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use commands::{approvals, check, demo, log, mcp, policy, session};
+use commands::{approvals, check, demo, grants, log, mcp, pins, policy, session};
 
 /// One guard around everything an AI agent does.
 #[derive(Parser)]
@@ -36,6 +36,10 @@ enum Command {
     Approve(approvals::ApproveArgs),
     /// Refuse a waiting call
     Reject(approvals::RejectArgs),
+    /// List or withdraw what approvals have granted
+    Grants(grants::Args),
+    /// Review tools whose definitions have changed
+    Pins(pins::Args),
     /// List sessions, or give one more room
     Session(session::Args),
     /// Check or apply a policy
@@ -52,6 +56,8 @@ fn main() -> ExitCode {
         Command::Approvals(args) => approvals::list(&args),
         Command::Approve(args) => approvals::approve(&args),
         Command::Reject(args) => approvals::reject(&args),
+        Command::Grants(args) => grants::run(args),
+        Command::Pins(args) => pins::run(args),
         Command::Session(args) => session::run(args),
         Command::Policy(args) => policy::run(args),
         Command::Log(args) => log::run(args),

@@ -102,7 +102,7 @@ impl<'a> Argument<'a> {
                 let url = address::parse_url(text).ok().filter(|url| url.scheme() == "file")?;
                 Some(url.to_file_path().ok()?.to_string_lossy().into_owned().into())
             }
-            Kind::Text | Kind::Url | Kind::Email | Kind::Other(_) => None,
+            Kind::Text | Kind::Url | Kind::Host | Kind::Email | Kind::Other(_) => None,
         }
     }
 }

@@ -4,6 +4,8 @@ use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize};
 
+use crate::flow::Destination;
+
 /// The three answers, from the most lenient to the strictest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -28,6 +30,9 @@ pub struct Decision {
     /// The policy key or built-in rule behind the verdict, for the person who maintains the policy.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rule: Option<String>,
+    /// For an ask: what a person could grant, so that the same question does not come again.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub grants: Vec<Destination>,
 }
 
 impl Decision {
@@ -59,6 +64,6 @@ impl Decision {
     }
 
     pub(crate) fn new(verdict: Verdict, reason: impl Into<Cow<'static, str>>) -> Self {
-        Self { verdict, gate: None, reason: reason.into(), rule: None }
+        Self { verdict, gate: None, reason: reason.into(), rule: None, grants: Vec::new() }
     }
 }

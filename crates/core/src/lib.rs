@@ -9,7 +9,7 @@ pub mod address;
 pub mod argument;
 mod call;
 mod decision;
-pub mod destination;
+pub mod flow;
 pub mod gate;
 pub mod json;
 pub mod observation;

@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use crate::flow::Exposure;
+
 /// Everything remembered that a gate may need, read in the transaction that records the decision.
 #[derive(Clone, Debug, Default)]
 pub struct State {
@@ -19,6 +21,10 @@ pub struct State {
     pub paged: Option<Paged>,
     /// Whether the arguments hold a secret that was redacted earlier in the session.
     pub carries_secret: bool,
+    /// Whether the tool's definition has changed since a person reviewed it.
+    pub withheld: bool,
+    /// For a call that the flow gate judges: where it reaches, and what vouches for that.
+    pub exposure: Option<Exposure>,
     /// A person's unused answer to this very call.
     pub answer: Option<Answer>,
 }

@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use parchin::{Purpose, Schema, Venue};
-use parchin_core::json::to_raw;
+use parchin_core::json::{self, to_raw};
 use parchin_core::policy::{PAGER, REQUESTS};
 use parchin_core::visible;
 use serde_json::{Value, json};
@@ -219,6 +219,7 @@ impl Gateway {
                 Schemas { input: schema("inputSchema"), output: schema("outputSchema") },
             );
         }
+        self.pin(upstream, &source).map_err(|error| error.to_string())?;
         let policy = self.guard.policy();
         let names = definitions.iter().map(|(name, _)| upstream.server.policy_name(name));
         let undeclared: Vec<_> = names.filter(|name| policy.tool(name).is_none()).collect();
@@ -232,6 +233,14 @@ impl Gateway {
         }
         let catalogue = Arc::new(Catalogue { source, definitions, schemas });
         Ok(Arc::clone(lock(&connection.catalogue).insert(catalogue)))
+    }
+
+    fn pin(&self, upstream: &Upstream, tools: &[Raw]) -> parchin::Result<()> {
+        let tools: Vec<_> = tools.iter().filter_map(|raw| json::parse(raw.get()).ok()).collect();
+        for tool in self.guard.note_definitions(&upstream.server, &tools, None)? {
+            notice(&format!("`{tool}` has changed, and is withheld until you run `parchin pins`"));
+        }
+        Ok(())
     }
 
     /// Whether a tool of this name would be judged by a declaration that is meant for another.

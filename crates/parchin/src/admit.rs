@@ -6,6 +6,7 @@
 use std::path::PathBuf;
 
 use parchin_core::argument::{self, Argument};
+use parchin_core::flow::Reach;
 use parchin_core::policy::{Approval, PAGER, Tool};
 use parchin_core::state::State;
 use parchin_core::{Call, CallId, Chain, Context, Decision, Schema, Verdict, json};
@@ -48,6 +49,8 @@ struct Case<'a> {
     binding: Digest,
     guarded: Map<String, Value>,
     carries_secret: bool,
+    /// `None` if the flow gate has no say in the call.
+    reach: Option<Reach>,
 }
 
 /// How the transaction ended.
@@ -55,7 +58,7 @@ enum Ruling {
     Permit(Box<Ticket>, Decision),
     Pending(Pending),
     Refusal(Refusal),
-    /// A person must be asked, and nothing has been written, because their view is not built yet.
+    /// A person must be asked, and nothing has been decided, because their view is not built yet.
     NeedsRequest(Decision),
 }
 
@@ -105,6 +108,9 @@ impl Guard {
             binding: self.binding(&digest, &arguments),
             guarded: preview::guarded(&arguments),
             carries_secret: self.carries_secret(&session, call.args.value())?,
+            reach: tool
+                .filter(|tool| tool.is_flow_controlled())
+                .map(|tool| Reach::of(call.args.value(), &arguments, tool, &self.policy)),
         };
         // The record of a write, and the use of an approval, must outlive a power cut.
         let matters = tool.is_some_and(|t| t.writes() || t.approval != Some(Approval::Never));
@@ -125,7 +131,9 @@ impl Guard {
     /// Whether a listing should show `call.tool` to `call.caller`. If `call.args` is not null,
     /// they are judged too, as the URI of a listed resource must be. Nothing is recorded.
     pub fn offers(&self, call: &Call, venue: Venue) -> bool {
-        let (tool, state) = (self.policy.tool(&call.tool), State::default());
+        let withheld = self.store.read(|txn| txn.is_withheld(&self.project, &call.tool));
+        let state = State { withheld: withheld.unwrap_or(true), ..State::default() };
+        let tool = self.policy.tool(&call.tool);
         let arguments = self.arguments(call, tool, venue);
         let context = self.context(tool, &arguments, None, &state);
         match call.args.value() {
@@ -145,6 +153,7 @@ impl Guard {
         let context = self.context(case.tool, case.arguments, case.schema, &state);
         let mut decision = self.chain.decide(call, &context);
         decision.reason = secrets::redact(&decision.reason).into_owned().into();
+        decision.grants.retain(|grant| secrets::find(&grant.value).is_empty());
 
         if decision.verdict == Verdict::Ask {
             if let Some(waiting) = &approval {
@@ -180,6 +189,10 @@ impl Guard {
         txn.visit(&visit, runs.then_some((&case.digest, state.turn)))?;
         match (decision.verdict, request) {
             (Verdict::Allow, _) => {
+                let spends = case.reach.as_ref().and_then(|reach| reach.spends.clone()?.ok());
+                if let Some(amount) = spends.filter(|_| state.answer.is_none()) {
+                    txn.add_spending(&txn.root_of(session)?, amount)?;
+                }
                 let ticket = Box::new(ticket(id, case, state));
                 txn.open_call(&ticket)?;
                 Ok(Ruling::Permit(ticket, decision))
@@ -198,6 +211,12 @@ impl Guard {
     /// Adds to `state` the parts that only some calls need.
     fn complete(&self, txn: &Txn, case: &Case, state: &mut State) -> Result<()> {
         state.carries_secret = case.carries_secret;
+        state.withheld = txn.is_withheld(&self.project, &case.call.tool)?;
+        if let Some(reach) = &case.reach {
+            // A project's grants are found through the session, so its first call must start it.
+            txn.visit(&self.visit(&case.call.caller, case.session, None), None)?;
+            state.exposure = Some(self.exposure(txn, case.session, reach.clone())?);
+        }
         if case.call.tool == PAGER
             && let Some(cut) = page::target(case.call.args.value())
         {

@@ -35,6 +35,12 @@ pub enum Error {
     NotPending(CallId),
     #[error("there is no session `{0}`; `parchin session list` shows them")]
     NoSession(String),
+    #[error("there is no grant {0}; `parchin grants` shows them")]
+    NoGrant(i64),
+    #[error("no change has the id `{0}`, or not any more; `parchin pins` shows the current ones")]
+    NoPinChange(String),
+    #[error("{0} has nothing to remember: it asks every time. Approve it without --remember")]
+    NothingToRemember(CallId),
 }
 
 impl Error {

@@ -71,13 +71,6 @@ impl Guard {
         parchin_text::tokens::warm_up();
     }
 
-    /// Notes what the user asked for.
-    pub fn prompt(&self, caller: &Caller, session: &str, _text: &str) -> Result<()> {
-        let session = session_key(caller, session)?;
-        let visit = self.visit(caller, &session, None);
-        self.store.write(crate::store::Durability::Written, |txn| txn.visit(&visit, None))
-    }
-
     pub(crate) fn visit<'a>(
         &'a self,
         caller: &'a Caller,

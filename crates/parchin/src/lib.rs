@@ -27,10 +27,12 @@
 mod admit;
 mod digest;
 mod error;
+mod flow;
 mod guard;
 mod page;
 mod paths;
 mod permit;
+mod pins;
 mod preview;
 mod screen;
 mod settle;
@@ -48,6 +50,7 @@ pub use parchin_core::{
 pub use permit::{
     Admission, Outcome, Output, Paging, Pending, Permit, Refusal, Screened, Unscreened,
 };
+pub use pins::PinChange;
 pub use preview::Request;
 pub use screen::{Finding, Purpose};
 pub use source::{Origin, Source, read_text};

@@ -6,6 +6,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use parchin_core::argument::Argument;
+use parchin_core::flow::Destination;
 use parchin_core::{Call, Decision, visible};
 use parchin_text::secrets;
 use serde::{Deserialize, Serialize};
@@ -37,6 +38,8 @@ pub struct Request {
     pub args: Value,
     /// For a file write, what would change.
     pub diff: Option<String>,
+    /// Exactly what remembering the approval would grant.
+    pub grants: Vec<Destination>,
 }
 
 impl Request {
@@ -50,6 +53,7 @@ impl Request {
         Self {
             gate: ask.gate,
             reason: ask.reason.into_owned(),
+            grants: ask.grants,
             targets: guarded.map(|argument| secrets::redact(&target(argument)).into()).collect(),
             args: redact_json(call.args.value()),
             diff,
@@ -62,6 +66,9 @@ impl Request {
         let mut text = format!("why:    {}\n", visible::line(&self.reason));
         for target in &self.targets {
             let _ = writeln!(text, "target: {}", visible::line(target));
+        }
+        for grant in &self.grants {
+            let _ = writeln!(text, "grants: {grant}");
         }
         for (heading, body) in
             [("args", Some(&format!("{:#}", self.args))), ("diff", self.diff.as_ref())]

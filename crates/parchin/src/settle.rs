@@ -104,6 +104,8 @@ impl Guard {
     ) -> Result<Screened> {
         let Output { mut content, form, schema, failed, paging } = output;
         let digest = self.store.key.hasher().json(&content).finish();
+        let learned =
+            ticket.paged_tool.is_none().then(|| self.learn(ticket, content.value(), failed));
         if let Some(mut changed) = screening.changed {
             schema.iter().for_each(|schema| observation::conform(&mut changed, schema));
             content = changed.into();
@@ -145,6 +147,7 @@ impl Guard {
             for (path, stamp) in files.iter().filter(|_| writes || tokens > 0 || claim == 0) {
                 txn.sight(&ticket.session, path, ticket.turn, *stamp)?;
             }
+            learned.iter().try_for_each(|learned| learned.remember(txn, &ticket.session))?;
             txn.remember_secrets(&ticket.session, &screening.secrets)?;
             let event = Settled {
                 outcome: if failed { Outcome::Failed } else { Outcome::Succeeded },

@@ -7,7 +7,7 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::Duration;
 
 use anyhow::Result;
-use parchin::store::{Approval, ApprovalState};
+use parchin::store::{Approval, ApprovalState, Scope};
 use parchin::{CallId, Store};
 use parchin_core::visible;
 use serde_json::json;
@@ -30,6 +30,10 @@ pub struct ListArgs {
 pub struct ApproveArgs {
     /// The call's id, from `parchin approvals`
     id: CallId,
+    /// Also grant what the approval shows under `grants`, for the project or the session
+    #[arg(long, value_name = "FOR", num_args = 0..=1, require_equals = true)]
+    #[arg(default_missing_value = "project", value_parser = ["project", "session"])]
+    remember: Option<String>,
     #[command(flatten)]
     format: Format,
 }
@@ -62,9 +66,21 @@ pub fn list(args: &ListArgs) -> Result<ExitCode> {
 }
 
 pub fn approve(args: &ApproveArgs) -> Result<ExitCode> {
-    let approval = Store::open_default()?.approve(args.id, &operator())?;
-    args.format.print(&json!({"call": args.id, "approved": true}), || {
-        format!("Approved {}. It runs once, when the agent sends it again.", summary(&approval))
+    let store = Store::open_default()?;
+    let approval = match args.remember.as_deref() {
+        None => store.approve(args.id, &operator())?,
+        Some("session") => store.approve_and_remember(args.id, &operator(), Scope::Session)?,
+        Some(_) => store.approve_and_remember(args.id, &operator(), Scope::Project)?,
+    };
+    let vouched = (approval.request.gate.as_deref() == Some("flow")).then_some("session");
+    let scope = args.remember.as_deref().or(vouched);
+    let grants = scope.map_or(&[][..], |_| &approval.request.grants);
+    args.format.print(&json!({"call": args.id, "approved": true, "grants": grants}), || {
+        let granted = grants
+            .iter()
+            .map(|grant| format!("\nGranted for the {}: {grant}", scope.unwrap_or_default()));
+        let (call, granted) = (summary(&approval), granted.collect::<String>());
+        format!("Approved {call}. It runs once, when the agent sends it again.{granted}")
     })?;
     Ok(ExitCode::SUCCESS)
 }

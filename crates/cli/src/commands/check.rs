@@ -25,11 +25,16 @@ pub struct Args {
 struct Header {
     op: String,
     session: Option<String>,
+    /// The session that started this one, if it is a sub-agent.
+    parent: Option<String>,
 }
 
 #[derive(Deserialize)]
 struct PromptOp {
     text: String,
+    /// Whether a model wrote it, as it does a summary.
+    #[serde(default)]
+    generated: bool,
 }
 
 #[derive(Deserialize)]
@@ -77,6 +82,9 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 pub fn answer(guard: &Guard, caller: &Caller, session: &str, line: &[u8]) -> Result<Box<RawValue>> {
     let header: Header = parse(line)?;
     let session = header.session.as_deref().unwrap_or(session);
+    if let Some(parent) = &header.parent {
+        guard.adopt(caller, session, parent)?;
+    }
     let call = |tool, args: Json, turn| Call {
         caller: caller.clone(),
         turn,
@@ -84,7 +92,8 @@ pub fn answer(guard: &Guard, caller: &Caller, session: &str, line: &[u8]) -> Res
     };
     Ok(match header.op.as_str() {
         "prompt" => {
-            guard.prompt(caller, session, &parse::<PromptOp>(line)?.text)?;
+            let PromptOp { text, generated } = parse(line)?;
+            guard.prompt(caller, session, if generated { "" } else { &text })?;
             to_raw(&json!({"ok": true}))
         }
         "call" => {

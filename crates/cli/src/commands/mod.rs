@@ -3,7 +3,9 @@
 pub mod approvals;
 pub mod check;
 pub mod demo;
+pub mod grants;
 pub mod log;
 pub mod mcp;
+pub mod pins;
 pub mod policy;
 pub mod session;

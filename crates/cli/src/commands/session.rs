@@ -33,6 +33,11 @@ enum Action {
         #[arg(long)]
         tokens: Option<u64>,
     },
+    /// Clear a session's flow labels, when you trust all that it has read so far
+    Release {
+        /// The session
+        session: String,
+    },
     /// Start a session's budgets afresh
     Reset {
         /// The session [default: the only one with a spent budget]
@@ -46,6 +51,12 @@ pub fn run(Args { action, format }: Args) -> Result<ExitCode> {
         Action::List { last } => {
             let sessions = store.sessions(last)?;
             format.print(&sessions, || table(&sessions))?;
+            return Ok(ExitCode::SUCCESS);
+        }
+        Action::Release { session } => {
+            let was = store.release_labels(&session, &operator())?;
+            let text = || "Released. The next untrusted result taints the session again.".into();
+            format.print(&was, text)?;
             return Ok(ExitCode::SUCCESS);
         }
         Action::Extend { session, tokens } => {

@@ -25,6 +25,12 @@ impl Gate for ToolGate {
                 name()
             ))
             .by_rule(format!("{}.effect", tool.key())),
+            Some(tool) if tool.pinned && context.state.withheld => Decision::deny(format!(
+                "the definition of `{}` has changed since it was reviewed. Ask the user to look \
+                 at `parchin pins`",
+                name()
+            ))
+            .by_rule("pins"),
             Some(_) => Decision::pass(),
         }
     }

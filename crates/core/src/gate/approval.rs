@@ -12,7 +12,7 @@ impl Gate for ApprovalGate {
     }
 
     fn evaluate(&self, _call: &Call, context: &Context) -> Decision {
-        let Some(tool) = context.tool.filter(|tool| tool.approval != Some(Approval::Never)) else {
+        let Some(tool) = context.tool.filter(|tool| tool.approval == Some(Approval::Always)) else {
             return Decision::pass();
         };
         let reason = match tool.effect {

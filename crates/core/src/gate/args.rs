@@ -9,7 +9,7 @@ use super::{Context, Gate};
 use crate::argument::{Argument, Place};
 use crate::policy::{ArgRule, Kind, List, Tool};
 use crate::schema::Mismatch;
-use crate::{Call, Decision, address, destination, secret_files, visible};
+use crate::{Call, Decision, address, flow, secret_files, visible};
 
 /// Denies arguments that the tool's schema or the policy's rules do not allow.
 pub(super) struct ArgsGate;
@@ -94,9 +94,9 @@ fn check_value(argument: &Argument, tool: &Tool, context: &Context) -> Check {
                 |deny| place.names().any(|path| on(deny, path)),
             )
         }
-        (Kind::Url | Kind::Uri, _) => check_url(argument, &text),
+        (Kind::Url | Kind::Uri | Kind::Host, _) => check_url(argument, &text),
         (Kind::Email, _) if rule.allow.is_some() || rule.deny.is_some() => {
-            match destination::mailbox(&text) {
+            match flow::mailbox(&text) {
                 Some(mailbox) => check_text(argument, &mailbox),
                 None => Err(refuse(argument, "kind", "must be exactly one mail address")),
             }

@@ -7,6 +7,7 @@ mod access;
 mod approval;
 mod args;
 mod budget;
+mod flow;
 mod pattern;
 mod recency;
 
@@ -60,6 +61,7 @@ impl Default for Chain {
             Box::new(args::ArgsGate),
             Box::new(pattern::PatternGate),
             Box::new(recency::RecencyGate),
+            Box::new(flow::FlowGate),
             Box::new(budget::BudgetGate),
             Box::new(approval::ApprovalGate),
         ];

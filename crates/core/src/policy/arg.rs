@@ -22,6 +22,8 @@ pub enum Kind {
     Url,
     /// As a URI of any scheme. A `file:` URI is judged as a path.
     Uri,
+    /// As the name of a host, with or without a port.
+    Host,
     /// As one mail address.
     Email,
     /// As a git revision, in which `REVISION:PATH` names a file.
@@ -37,6 +39,12 @@ pub struct ArgRule {
     pub kind: Kind,
     /// Whether the tool reads or writes the content of the file that it names.
     pub tracked: bool,
+    /// Whether the flow gate takes it for a place that the call reaches.
+    pub is_destination: bool,
+    /// Whether it is money that the call spends.
+    pub(crate) is_amount: bool,
+    /// Whether an `unvouched` call asks whenever it is given.
+    pub(crate) asks: bool,
     /// Its key in the policy. Empty for a rule that the argument's name implies.
     pub(crate) key: String,
     pub(crate) name: String,
@@ -85,6 +93,10 @@ impl ArgRule {
             max_items: entry.max_items,
             required: entry.required.unwrap_or(false),
             base: entry.base.clone(),
+            is_destination: entry.destination.unwrap_or(true)
+                && !matches!(kind, Kind::Text | Kind::Revision),
+            is_amount: false,
+            asks: entry.ask.unwrap_or(false),
             tracked: entry.tracked.unwrap_or(kind == Kind::Path),
             kind,
         })
@@ -92,10 +104,17 @@ impl ArgRule {
 
     /// The rule for an argument that the policy does not mention, if its name gives away its kind.
     pub(crate) fn implied(name: &str) -> Option<&'static Self> {
-        static PATH: LazyLock<ArgRule> =
-            LazyLock::new(|| ArgRule { kind: Kind::Path, tracked: true, ..ArgRule::default() });
-        static URI: LazyLock<ArgRule> =
-            LazyLock::new(|| ArgRule { kind: Kind::Uri, ..ArgRule::default() });
+        static PATH: LazyLock<ArgRule> = LazyLock::new(|| ArgRule {
+            kind: Kind::Path,
+            tracked: true,
+            is_destination: true,
+            ..ArgRule::default()
+        });
+        static URI: LazyLock<ArgRule> = LazyLock::new(|| ArgRule {
+            kind: Kind::Uri,
+            is_destination: true,
+            ..ArgRule::default()
+        });
         match Kind::implied(name) {
             Kind::Path => Some(&PATH),
             Kind::Uri => Some(&URI),
@@ -110,16 +129,17 @@ impl ArgRule {
 
     /// Whether the rule is about what the value is, and not just its size. The log keeps those.
     pub fn guards_value(&self) -> bool {
-        self.kind != Kind::Text || self.allow.is_some() || self.one_of.is_some()
+        self.kind != Kind::Text || self.is_amount || self.allow.is_some() || self.one_of.is_some()
     }
 }
 
 impl Kind {
-    const BUILT_IN: [(&str, Self); 6] = [
+    const BUILT_IN: [(&str, Self); 7] = [
         ("text", Self::Text),
         ("path", Self::Path),
         ("url", Self::Url),
         ("uri", Self::Uri),
+        ("host", Self::Host),
         ("email", Self::Email),
         ("revision", Self::Revision),
     ];
@@ -131,13 +151,26 @@ impl Kind {
         }
         // Taking a misspelt `path` for a kind of the user's own would switch its checks off.
         let known = Self::BUILT_IN.map(|(name, _)| name);
-        if known.iter().any(|known| strsim::damerau_levenshtein(known, &name) <= 1)
+        if ["path", "url", "email"]
+            .iter()
+            .any(|known| strsim::damerau_levenshtein(known, &name) <= 1)
             || Self::implied(&name) != Self::Text
         {
             let cause = format!("the kind `{name}` is too like a built-in one");
             return Err(Mistake::new(cause, suggest(&name, &known)));
         }
         Ok(Self::Other(name))
+    }
+
+    /// The name under which its values are compared. URLs, URIs and hosts share one.
+    pub fn family(&self) -> &str {
+        match self {
+            Self::Text | Self::Revision => "text",
+            Self::Path => "path",
+            Self::Url | Self::Uri | Self::Host => "url",
+            Self::Email => "email",
+            Self::Other(name) => name,
+        }
     }
 
     fn implied(name: &str) -> Self {
@@ -164,7 +197,7 @@ impl Kind {
 }
 
 impl List {
-    fn new(
+    pub(super) fn new(
         patterns: &[String],
         kind: &Kind,
         side: Side,
@@ -177,7 +210,9 @@ impl List {
                 Kind::Uri if pattern.starts_with("file://") => {
                     list.paths.push(PathPattern::new(pattern, side, folders)?);
                 }
-                Kind::Url | Kind::Uri => list.urls.push(UrlPattern::new(pattern, side)),
+                Kind::Url | Kind::Uri | Kind::Host => {
+                    list.urls.push(UrlPattern::new(pattern, side))
+                }
                 Kind::Email => list.texts.push(Wildcard::new(pattern.to_lowercase())),
                 Kind::Text | Kind::Revision | Kind::Other(_) => list.texts.push(match side {
                     Side::Allow => Wildcard::new(pattern),

@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::flow::{Fields, FlowSettings, ObjectEntry, Patterns};
+
 /// A parchin policy.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -17,7 +19,15 @@ pub(super) struct PolicyFile {
     pub approvals: Approvals,
     /// Destinations known in advance, by kind.
     #[serde(default)]
-    pub allow: BTreeMap<String, Vec<String>>,
+    pub allow: Patterns,
+    /// Destinations that anyone can read, by kind. Writing to one always asks.
+    #[serde(default)]
+    pub public: Patterns,
+    #[serde(default)]
+    pub flow: FlowSettings,
+    /// Kinds of object that have an audience.
+    #[serde(default)]
+    pub objects: BTreeMap<String, ObjectEntry>,
     /// MCP servers. Their tools are `SERVER.TOOL` here and `SERVER__TOOL` on the wire.
     #[serde(default)]
     pub servers: BTreeMap<String, ServerEntry>,
@@ -111,6 +121,22 @@ pub(super) struct ToolEntry {
     pub on_injection: Option<OnInjection>,
     /// Whether arguments must fit the tool's own input schema. Default: true.
     pub check_schema: Option<bool>,
+    /// Whether it is withheld when its definition changes. Default: true.
+    pub pinned: Option<bool>,
+    /// Whether no outsider can put text into its result. Default: false.
+    pub trusted: Option<bool>,
+    /// The fields of its result that vouch for destinations, by kind.
+    pub vouches: Option<Fields>,
+    /// Where its result describes objects, by the name in `[objects]`.
+    pub returns: Option<Fields>,
+    /// Whether its result is secret. Default: false.
+    pub secret: Option<bool>,
+    /// The argument that holds the money that it spends.
+    pub spends: Option<String>,
+    /// Whether anyone can read what it writes, so that it always asks. Default: false.
+    pub public: Option<bool>,
+    /// Whether it gives someone access, so that it always asks. Default: false.
+    pub grants_access: Option<bool>,
     /// Rules by argument name. A dot reaches into an object, as in "edits.path".
     #[serde(default)]
     pub args: BTreeMap<String, ArgEntry>,
@@ -157,7 +183,7 @@ pub enum OnInjection {
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct ArgEntry {
-    /// "text", "path", "url", "uri", "email", "revision", or a kind of your own. Default: by the
+    /// "text", "path", "url", "uri", "host", "email", "revision", or a kind of your own. Default: by the
     /// argument's name.
     pub kind: Option<String>,
     /// The value must match one of these patterns.
@@ -179,6 +205,10 @@ pub(super) struct ArgEntry {
     pub base: Option<String>,
     /// For a path: whether the tool reads or writes the file's content. Default: true.
     pub tracked: Option<bool>,
+    /// Whether the flow gate takes it for a destination. Default: true, unless it is text.
+    pub destination: Option<bool>,
+    /// Whether an `unvouched` call asks whenever it is given, as for attachments. Default: false.
+    pub ask: Option<bool>,
 }
 
 /// A pattern that no argument may contain.
@@ -211,6 +241,14 @@ impl ToolEntry {
             result_tokens: self.result_tokens.or(base.result_tokens),
             on_injection: self.on_injection.or(base.on_injection),
             check_schema: self.check_schema.or(base.check_schema),
+            pinned: self.pinned.or(base.pinned),
+            trusted: self.trusted.or(base.trusted),
+            vouches: either(&self.vouches, &base.vouches),
+            returns: either(&self.returns, &base.returns),
+            secret: self.secret.or(base.secret),
+            spends: either(&self.spends, &base.spends),
+            public: self.public.or(base.public),
+            grants_access: self.grants_access.or(base.grants_access),
             args,
         }
     }
@@ -229,6 +267,8 @@ impl ArgEntry {
             required: self.required.or(base.required),
             base: either(&self.base, &base.base),
             tracked: self.tracked.or(base.tracked),
+            destination: self.destination.or(base.destination),
+            ask: self.ask.or(base.ask),
         }
     }
 }

@@ -7,6 +7,7 @@ mod arg;
 mod deny;
 mod error;
 mod file;
+mod flow;
 mod pack;
 mod pattern;
 mod server;
@@ -22,6 +23,7 @@ use error::Mistake;
 pub use error::PolicyError;
 pub use file::{Approval, Approvals, Effect, OnInjection, Session};
 use file::{PolicyFile, ServerEntry, ToolEntry};
+pub use flow::{Flow, FlowSettings, ToolFlow};
 pub use pattern::normalise;
 pub use server::Server;
 pub use tool::Tool;
@@ -50,8 +52,8 @@ pub struct Policy {
     pub servers: Vec<Server>,
     /// Where its relative paths start.
     pub folders: Folders,
-    /// Destinations known in advance, by kind.
-    pub allow: BTreeMap<String, Vec<String>>,
+    /// Its part in flow control.
+    pub flow: Flow,
     pub(crate) scopes: Option<Vec<Wildcard>>,
     pub(crate) deny: DenyPatterns,
     named: HashMap<String, Tool>,
@@ -135,11 +137,14 @@ impl Policy {
             }
         }
         wildcards.sort_by_key(|(_, tool)| std::cmp::Reverse(tool.name.len()));
+        let tools = named.values().chain(wildcards.iter().map(|(_, tool)| tool));
+        let flow =
+            Flow::new(file.flow, file.objects, [&file.allow, &file.public], tools, &folders)?;
         Ok(Self {
             scopes: file.session.scopes.as_ref().map(|all| all.iter().map(Wildcard::new).collect()),
             session: file.session,
             approvals: file.approvals,
-            allow: file.allow,
+            flow,
             deny: DenyPatterns::new(file.deny)?,
             servers,
             folders,

@@ -4,6 +4,7 @@ use super::Folders;
 use super::arg::ArgRule;
 use super::error::Mistake;
 use super::file::{Approval, Effect, OnInjection, ToolEntry};
+use super::flow::ToolFlow;
 
 /// What the policy says about one tool, or about every tool that matches a wildcard.
 #[derive(Debug)]
@@ -24,6 +25,10 @@ pub struct Tool {
     pub on_injection: OnInjection,
     /// Whether its arguments must fit its own input schema.
     pub check_schema: bool,
+    /// Whether it is withheld when its definition changes.
+    pub pinned: bool,
+    /// Its part in flow control.
+    pub flow: ToolFlow,
     pub(crate) args: Vec<ArgRule>,
 }
 
@@ -37,8 +42,17 @@ impl Tool {
         };
         let approval = approval_for(effect, entry.approval).map_err(|m| m.under(&["approval"]))?;
         let key = key_of(name);
-        let args = entry.args.iter().map(|(arg, rule)| {
-            ArgRule::new(&key, arg, rule, folders).map_err(|mistake| mistake.under(&["args", arg]))
+        let mut args = entry.args.clone();
+        args.extend(
+            entry
+                .spends
+                .iter()
+                .map(|name| (name.clone(), entry.args.get(name).cloned().unwrap_or_default())),
+        );
+        let args = args.iter().map(|(arg, rule)| {
+            let rule = ArgRule::new(&key, arg, rule, folders)
+                .map_err(|mistake| mistake.under(&["args", arg]))?;
+            Ok(ArgRule { is_amount: entry.spends.as_ref() == Some(arg), ..rule })
         });
         Ok(Self {
             name: name.into(),
@@ -49,6 +63,8 @@ impl Tool {
             result_tokens: entry.result_tokens,
             on_injection: entry.on_injection.unwrap_or_default(),
             check_schema: entry.check_schema.unwrap_or(true),
+            pinned: entry.pinned.unwrap_or(true),
+            flow: ToolFlow::new(entry)?,
             args: args.collect::<Result<_, _>>()?,
         })
     }
@@ -61,6 +77,11 @@ impl Tool {
     /// Whether it changes anything.
     pub fn writes(&self) -> bool {
         matches!(self.effect, Effect::Write | Effect::Destructive)
+    }
+
+    /// Whether the flow gate has a say in its calls.
+    pub fn is_flow_controlled(&self) -> bool {
+        self.effect != Effect::Read && self.approval != Some(Approval::Never)
     }
 
     /// The declared rule for the argument `name`, in any letter case.

@@ -9,7 +9,7 @@ use parchin_core::{CallId, json};
 use rusqlite::{Row, params};
 use serde::Serialize;
 
-use super::{Durability, Event, Store, Subject, Txn, json_at, time_at};
+use super::{Durability, Event, Scope, Store, Subject, Txn, json_at, time_at};
 use crate::digest::Digest;
 use crate::{Error, Request, Result};
 
@@ -49,6 +49,11 @@ pub(crate) struct Match {
     pub call: CallId,
     pub answer: Option<Answer>,
     pub approver: Option<String>,
+}
+
+enum Reply<'a> {
+    Approve(Option<Scope>),
+    Reject(Option<&'a str>),
 }
 
 #[derive(Serialize)]
@@ -130,25 +135,39 @@ impl Store {
         )
     }
 
-    /// Lets `call` through once, when it is sent again with the same arguments.
+    /// Lets `call` through once, when it is sent again with the same arguments. If it asked about
+    /// new destinations, they are vouched for in the rest of its session.
     pub fn approve(&self, call: CallId, approver: &str) -> Result<Approval> {
-        self.answer(call, "approved", approver, None)
+        self.answer(call, Reply::Approve(None), approver)
+    }
+
+    /// Approves `call`, and grants what its [`Request::grants`] shows throughout `scope`.
+    pub fn approve_and_remember(
+        &self,
+        call: CallId,
+        approver: &str,
+        scope: Scope,
+    ) -> Result<Approval> {
+        self.answer(call, Reply::Approve(Some(scope)), approver)
     }
 
     /// Refuses `call`, with a message for the model.
     pub fn reject(&self, call: CallId, approver: &str, message: Option<&str>) -> Result<Approval> {
-        self.answer(call, "rejected", approver, message.filter(|text| !text.trim().is_empty()))
+        self.answer(call, Reply::Reject(message.filter(|text| !text.trim().is_empty())), approver)
     }
 
-    fn answer(
-        &self,
-        call: CallId,
-        answer: &str,
-        approver: &str,
-        message: Option<&str>,
-    ) -> Result<Approval> {
+    fn answer(&self, call: CallId, reply: Reply, approver: &str) -> Result<Approval> {
         self.write(Durability::Synced, |txn| {
             let approval = pending(txn, call)?;
+            let Request { gate, grants, .. } = &approval.request;
+            let vouches = (gate.as_deref() == Some("flow")).then_some(Scope::Session);
+            let (answer, message, scope) = match reply {
+                Reply::Approve(Some(_)) if grants.is_empty() => {
+                    return Err(Error::NothingToRemember(call));
+                }
+                Reply::Approve(scope) => ("approved", None, scope.or(vouches)),
+                Reply::Reject(message) => ("rejected", message, None),
+            };
             // The answer gets as long as the question had, so that a late one can still be used.
             txn.execute(
                 "UPDATE approvals SET state = ?2, approver = ?3, message = ?4, request = '',
@@ -157,10 +176,13 @@ impl Store {
                 params![call.number(), answer, approver, message, txn.millis()],
             )?;
             let (session, tool) = (Some(approval.session.as_str()), Some(approval.tool.as_str()));
-            txn.record(
-                Subject { session, call: Some(call), tool },
-                &Answered { answer, approver },
-            )?;
+            let subject = Subject { session, call: Some(call), tool };
+            txn.record(subject, &Answered { answer, approver })?;
+            if let Some(scope) = scope {
+                grants
+                    .iter()
+                    .try_for_each(|granted| txn.grant(subject, scope, granted, approver))?;
+            }
             Ok(approval)
         })
     }

@@ -6,6 +6,8 @@
 mod approvals;
 mod audit;
 mod calls;
+mod grants;
+mod labels;
 mod pages;
 mod policies;
 mod sessions;
@@ -17,6 +19,7 @@ use std::time::Duration;
 
 pub use approvals::{Approval, ApprovalState};
 pub use audit::{Event, Filter, Head, Record, Subject, Verification};
+pub use grants::{Grant, Scope};
 use jiff::Timestamp;
 pub use policies::AppliedPolicy;
 use rusqlite::{Connection, OptionalExtension, Params, Row};
@@ -27,7 +30,10 @@ use crate::digest::Key;
 use crate::{Error, Result};
 
 /// Each entry takes the store one format further. A released entry never changes.
-const MIGRATIONS: &[&str] = &[include_str!("../../migrations/001_pipeline.sql")];
+const MIGRATIONS: &[&str] = &[
+    include_str!("../../migrations/001_pipeline.sql"),
+    include_str!("../../migrations/002_flow.sql"),
+];
 /// Less than the shortest time that a known client waits for a call.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(4);
 

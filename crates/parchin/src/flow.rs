@@ -1,0 +1,114 @@
+//! The pipeline's part in flow control: gathering evidence from prompts and results, and looking
+//! it up for the flow gate. Destinations are kept as keyed digests, so no prompt reaches the disk.
+
+use std::path::Path;
+
+use parchin_core::flow::{self, Destination, Evidence, Exposure, Reach, Reader, Sight};
+use parchin_core::policy::Tool;
+use parchin_core::{Caller, json, secret_files};
+use serde_json::Value;
+
+use crate::digest::Digest;
+use crate::guard::session_key;
+use crate::permit::Ticket;
+use crate::store::{Durability, Txn};
+use crate::{Guard, Result};
+
+/// Where a destination was first seen only explains an ask, so one result need not give them all.
+const MAX_SEEN: usize = 200;
+
+/// What a result tells flow control, worked out before the store is locked.
+pub(crate) struct Learned {
+    sight: Sight,
+    taints: bool,
+    is_secret: bool,
+    vouched: Vec<Digest>,
+    seen: Vec<Digest>,
+    audiences: Vec<(Digest, Vec<Reader>)>,
+}
+
+impl Guard {
+    /// Notes what a person typed, which vouches for the destinations that it names.
+    ///
+    /// Never pass text that a model wrote, such as a summary or a background result. The prompt of
+    /// a sub-agent is a model's too, and is ignored.
+    pub fn prompt(&self, caller: &Caller, session: &str, text: &str) -> Result<()> {
+        let session = session_key(caller, session)?;
+        let named = flow::vouched_by_prompt(text, &self.policy, &self.working_folder);
+        self.store.write(Durability::Written, |txn| {
+            txn.visit(&self.visit(caller, &session, None), None)?;
+            if txn.root_of(&session)? == session {
+                named.iter().try_for_each(|named| txn.vouch(&session, &self.digest(named)))?;
+            }
+            Ok(())
+        })
+    }
+
+    /// Makes `session` a sub-agent of `parent`. From then on they share their labels, and what is
+    /// vouched for in the root session.
+    pub fn adopt(&self, caller: &Caller, session: &str, parent: &str) -> Result<()> {
+        let (session, parent) = (session_key(caller, session)?, session_key(caller, parent)?);
+        self.store.write(Durability::Written, |txn| txn.adopt(&session, &parent))
+    }
+
+    /// Fills in what the store knows about where a call reaches.
+    pub(crate) fn exposure(&self, txn: &Txn, session: &str, mut reach: Reach) -> Result<Exposure> {
+        let root = txn.root_of(session)?;
+        for object in std::mem::take(&mut reach.objects) {
+            let readers = txn.readers(&root, &self.digest(&object))?;
+            reach.add_audience(object, readers);
+        }
+        for target in &mut reach.targets {
+            let Ok(destination) = &target.destination else { continue };
+            target.vouched = txn.is_granted(session, destination)?;
+            for wider in destination.covered_by() {
+                let (vouched, first_seen) = txn.standing(&root, &self.digest(&wider))?;
+                target.vouched |= vouched;
+                target.first_seen = target.first_seen.take().or(first_seen);
+            }
+        }
+        Ok(Exposure { labels: txn.labels(&root)?, reach })
+    }
+
+    /// Reads a result, as the tool returned it.
+    pub(crate) fn learn(&self, ticket: &Ticket, result: &Value, failed: bool) -> Learned {
+        let tool = self.policy.tool(&ticket.tool);
+        let declares = |flag: fn(&Tool) -> bool| tool.is_some_and(flag);
+        // An error may repeat its arguments, which the model chose.
+        let evidence =
+            tool.filter(|_| !failed).map(|tool| Evidence::in_result(result, tool, &self.policy));
+        let Evidence { vouched, audiences } = evidence.unwrap_or_default();
+        let (taints, mut seen) = (failed || !declares(|tool| tool.flow.trusted), Vec::new());
+        if taints && self.policy.flow.is_used {
+            json::each_string(result, &mut |text| {
+                let room = MAX_SEEN - seen.len();
+                seen.extend(flow::mentioned(text).take(room).map(|seen| self.digest(&seen)));
+            });
+        }
+        let is_secret_file = |(path, _): &(String, _)| secret_files::is_secret(Path::new(path));
+        Learned {
+            sight: Sight { tool: ticket.tool.clone(), turn: ticket.turn },
+            taints,
+            is_secret: declares(|tool| tool.flow.secret) || ticket.files.iter().any(is_secret_file),
+            vouched: vouched.iter().map(|vouched| self.digest(vouched)).collect(),
+            seen,
+            audiences: audiences.into_iter().map(|(id, all)| (self.digest(&id), all)).collect(),
+        }
+    }
+
+    fn digest(&self, Destination { kind, value }: &Destination) -> Digest {
+        self.store.key.hasher().bytes(kind).bytes(value).finish()
+    }
+}
+
+impl Learned {
+    pub fn remember(&self, txn: &Txn, session: &str) -> Result<()> {
+        let (root, sight) = (txn.root_of(session)?, &self.sight);
+        txn.tighten(&root, self.taints.then_some(sight), self.is_secret.then_some(sight))?;
+        self.vouched.iter().try_for_each(|vouched| txn.vouch(&root, vouched))?;
+        self.seen.iter().try_for_each(|seen| txn.see(&root, seen, sight))?;
+        self.audiences
+            .iter()
+            .try_for_each(|(object, readers)| txn.add_readers(&root, object, readers))
+    }
+}
