@@ -1,0 +1,17 @@
+//! What model requests cost, and what may be spent on them.
+//!
+//! All sums are whole numbers of picodollars, so they are exact and independent of their order.
+//! No price is ever guessed: what the table lacks is [`Unpriced`], and a figure that rests on an
+//! assumption carries that assumption as a note.
+
+pub mod cache;
+pub mod masking;
+mod prices;
+pub mod prompt;
+pub mod reserve;
+mod usage;
+mod usd;
+
+pub use prices::{AS_OF, Cost, Figure, Price, Prices, Rates, Tariff, Unpriced};
+pub use usage::{Bill, Lifetime, Tier, Usage};
+pub use usd::Usd;

@@ -1,0 +1,3 @@
+//! The model proxy.
+
+pub mod wire;

@@ -1,0 +1,260 @@
+//! A request's input as the blocks that a provider caches, in the provider's order.
+//!
+//! Cache markers are left out, because clients move them from turn to turn, and a string is the
+//! same block as one text part.
+
+use std::borrow::Cow;
+
+use parchin_core::money::cache::Kind;
+use parchin_core::money::prompt::Piece;
+use serde_json::Value;
+
+use super::{Api, items, kind};
+
+/// The most tokens in one image, at the highest detail of current models.
+const IMAGE_TOKENS: u64 = 12_000;
+/// The most that a provider adds to a prompt to explain tools, and to define one of its own.
+const TOOL_PREAMBLE_TOKENS: u64 = 800;
+const BUILT_IN_TOOL_TOKENS: u64 = 5_000;
+
+/// Options that are part of the cache key, or that a provider writes into the prompt.
+const SETTINGS: [&str; 8] = [
+    "prompt_cache_key",
+    "reasoning",
+    "reasoning_effort",
+    "text",
+    "response_format",
+    "thinking",
+    "output_config",
+    "speed",
+];
+
+/// The blocks of a request, each with the JSON pointer of its content if it is a tool result.
+pub(super) struct Pieces<'a> {
+    pub(super) pieces: Vec<Piece<'a>>,
+    pub(super) results: Vec<Place<'a>>,
+}
+
+/// Where a tool result is.
+pub(super) struct Place<'a> {
+    pub(super) piece: usize,
+    pub(super) pointer: String,
+    pub(super) item: &'a Value,
+    pub(super) content: &'a Value,
+    /// How many times the model had spoken before it.
+    pub(super) after_replies: u64,
+}
+
+pub(super) fn read(api: Api, body: &Value) -> Pieces<'_> {
+    let mut reader = Reader { out: Pieces { pieces: Vec::new(), results: Vec::new() }, replies: 0 };
+    let mut settings = Piece::text(Kind::Settings, "");
+    SETTINGS.iter().for_each(|key| flatten(&body[key], key, &mut settings));
+    if !body["conversation"].is_null() || !body["prompt"].is_null() {
+        settings.hidden = None;
+    }
+    let tools: Vec<_> = items(&body["tools"]).iter().chain(items(&body["functions"])).collect();
+    if api == Api::Messages && !tools.is_empty() {
+        settings.hidden = Some(TOOL_PREAMBLE_TOKENS);
+    }
+    reader.out.pieces.push(settings);
+    tools.into_iter().for_each(|tool| reader.tool(tool));
+    match api {
+        Api::Responses | Api::Compact => {
+            reader.content(Kind::Instructions, &body["instructions"]);
+            match &body["input"] {
+                Value::Array(input) => {
+                    input.iter().enumerate().for_each(|(at, item)| reader.item(at, item))
+                }
+                input => reader.content(Kind::User, input),
+            }
+        }
+        Api::Chat | Api::Messages => {
+            reader.content(Kind::Instructions, &body["system"]);
+            items(&body["messages"])
+                .iter()
+                .enumerate()
+                .for_each(|(at, message)| reader.message(at, message));
+        }
+        Api::Embeddings => reader.push(Kind::User, &body["input"]),
+    }
+    reader.out
+}
+
+struct Reader<'a> {
+    out: Pieces<'a>,
+    replies: u64,
+}
+
+impl<'a> Reader<'a> {
+    fn tool(&mut self, tool: &'a Value) {
+        let mut piece = piece(Kind::Tool, tool);
+        let name = [&tool["name"], &tool["function"]["name"], &tool["type"]]
+            .into_iter()
+            .find_map(Value::as_str);
+        piece.tool = name.map(Cow::from);
+        if !matches!(kind(tool), "" | "function" | "custom" | "namespace") {
+            piece.hidden = Some(BUILT_IN_TOOL_TOKENS);
+        }
+        self.out.pieces.push(piece);
+    }
+
+    /// An input item of the Responses API.
+    fn item(&mut self, at: usize, item: &'a Value) {
+        match kind(item) {
+            "" | "message" if item.get("role").is_some() => {
+                self.content(role(item), &item["content"])
+            }
+            "additional_tools" => items(&item["tools"]).iter().for_each(|tool| self.tool(tool)),
+            "" | "item_reference" => {
+                self.out.pieces.push(Piece { hidden: None, ..piece(Kind::Assistant, item) })
+            }
+            name if name.ends_with("_output") => match item.get("output") {
+                Some(output) => self.result(format!("/input/{at}/output"), item, output),
+                None => self.push(Kind::Result, item),
+            },
+            _ => self.push(Kind::Assistant, item),
+        }
+    }
+
+    /// A message of Chat Completions or of Messages.
+    fn message(&mut self, at: usize, message: &'a Value) {
+        let content = &message["content"];
+        if matches!(message["role"].as_str(), Some("tool" | "function")) && !content.is_null() {
+            return self.result(format!("/messages/{at}/content"), message, content);
+        }
+        match content {
+            Value::Array(blocks) => {
+                for (place, block) in blocks.iter().enumerate() {
+                    match block.get("content").filter(|_| kind(block) == "tool_result") {
+                        Some(content) => self.result(
+                            format!("/messages/{at}/content/{place}/content"),
+                            block,
+                            content,
+                        ),
+                        None => self.push(role(message), block),
+                    }
+                }
+            }
+            content => self.content(role(message), content),
+        }
+        let others = message.as_object().into_iter().flatten();
+        for (_, value) in others.filter(|(key, _)| !matches!(key.as_str(), "role" | "content")) {
+            self.content(role(message), value);
+        }
+    }
+
+    fn result(&mut self, pointer: String, item: &'a Value, content: &'a Value) {
+        let (piece, after_replies) = (self.out.pieces.len(), self.replies);
+        self.out.results.push(Place { piece, pointer, item, content, after_replies });
+        self.push(Kind::Result, content);
+    }
+
+    fn content(&mut self, kind: Kind, content: &'a Value) {
+        match content {
+            Value::Null => {}
+            Value::Array(parts) => parts.iter().for_each(|part| self.push(kind, part)),
+            other => self.push(kind, other),
+        }
+    }
+
+    fn push(&mut self, kind: Kind, value: &'a Value) {
+        let last = self.out.pieces.last().map(|piece| piece.kind);
+        self.replies += u64::from(kind == Kind::Assistant && last != Some(kind));
+        self.out.pieces.push(piece(kind, value));
+    }
+}
+
+fn role(message: &Value) -> Kind {
+    match message["role"].as_str() {
+        Some("system" | "developer") => Kind::Instructions,
+        Some("assistant") => Kind::Assistant,
+        _ => Kind::User,
+    }
+}
+
+fn piece(of: Kind, value: &Value) -> Piece<'_> {
+    let only = if let [only] = items(value) { only } else { value };
+    let is_text = matches!(kind(only), "text" | "input_text" | "output_text");
+    if let Some(text) = if is_text { only["text"].as_str() } else { value.as_str() } {
+        return Piece::text(of, text);
+    }
+    let mut piece = Piece::text(of, "");
+    flatten(value, "", &mut piece);
+    piece
+}
+
+/// Writes `value` into `piece` with no escapes, setting apart what is not text.
+fn flatten<'a>(value: &'a Value, key: &str, piece: &mut Piece<'a>) {
+    // A tool's definition and a call's arguments may use any of the words below for their own ends.
+    let may_be_media = piece.kind != Kind::Tool && piece.kind != Kind::Assistant;
+    match value {
+        Value::Null => {}
+        Value::String(text) if is_encrypted(key, text) => {
+            piece.blobs.push(text);
+            piece.hidden = piece.hidden.map(|hidden| hidden + text.len() as u64 / 3);
+        }
+        Value::String(text) => piece.text.to_mut().extend(["\"", text, "\" "]),
+        Value::Array(items) => items.iter().for_each(|item| flatten(item, key, piece)),
+        Value::Object(_) if may_be_media && media_tokens(value).is_some() => {
+            strings(value, &mut piece.blobs);
+            piece.hidden = piece.hidden.zip(media_tokens(value).flatten()).map(|(a, b)| a + b);
+        }
+        Value::Object(members) => {
+            for (key, member) in members.iter().filter(|(key, _)| !is_marker(key)) {
+                piece.text.to_mut().extend([key, ":"]);
+                flatten(member, key, piece);
+            }
+        }
+        other => piece.text.to_mut().extend([&other.to_string(), " "]),
+    }
+}
+
+fn is_marker(key: &str) -> bool {
+    matches!(key, "cache_control" | "prompt_cache_breakpoint")
+}
+
+fn is_encrypted(key: &str, text: &str) -> bool {
+    matches!(key, "encrypted_content" | "signature") && !text.contains(' ')
+}
+
+/// For a part that is an image, a file or sound: the most tokens in it, if that can be told.
+fn media_tokens(part: &Value) -> Option<Option<u64>> {
+    match kind(part) {
+        "image" | "input_image" | "image_url" | "computer_screenshot" => Some(Some(IMAGE_TOKENS)),
+        "document" if matches!(kind(&part["source"]), "text" | "content") => None,
+        "document" | "file" | "input_file" | "input_audio" | "video" | "container_upload" => {
+            Some(None)
+        }
+        _ => None,
+    }
+}
+
+fn strings<'a>(value: &'a Value, found: &mut Vec<&'a str>) {
+    match value {
+        Value::String(text) => found.push(text),
+        Value::Object(members) => {
+            members
+                .iter()
+                .filter(|(key, _)| !is_marker(key))
+                .for_each(|(_, member)| strings(member, found));
+        }
+        _ => {}
+    }
+}
+
+/// Every cache marker in `value`.
+pub(super) fn markers<'a>(value: &'a Value, found: &mut Vec<&'a Value>) {
+    match value {
+        Value::Array(items) => items.iter().for_each(|item| markers(item, found)),
+        Value::Object(members) => {
+            for (key, member) in members {
+                if is_marker(key) && !member.is_null() {
+                    found.push(member)
+                } else {
+                    markers(member, found)
+                }
+            }
+        }
+        _ => {}
+    }
+}

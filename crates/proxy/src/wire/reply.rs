@@ -1,0 +1,110 @@
+//! What a finished reply says about itself, without its text.
+
+use jiff::Timestamp;
+use parchin_core::money::{Bill, Lifetime, Tier};
+use serde_json::Value;
+
+use super::{Api, items, kind, usage};
+
+/// What a reply's price depends on that only its request says. `None` is not known.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Context {
+    /// The tier that was asked for.
+    pub tier: Option<Tier>,
+    /// The lifetime of cache writes that the usage does not split.
+    pub writes: Option<Lifetime>,
+}
+
+/// A reply's metadata.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Reply {
+    /// The provider's id for it.
+    pub id: Option<String>,
+    /// The model that answered.
+    pub model: Option<String>,
+    /// When the provider made it.
+    pub created: Option<Timestamp>,
+    /// Why it ended, or the status of a response.
+    pub finish: Option<String>,
+    /// The calls that it asks the client to make.
+    pub calls: Vec<ToolCall>,
+    /// Its usage, or what is wrong with that.
+    pub bill: Result<Bill, &'static str>,
+}
+
+/// A call that the model asks the client to make.
+#[derive(Debug, Clone, PartialEq)]
+pub struct ToolCall {
+    /// The id that its result will name.
+    pub id: String,
+    /// The tool, after its namespace and `__` if it has one.
+    pub name: String,
+    /// Its arguments. Text that is not JSON stays a string.
+    pub arguments: Value,
+}
+
+impl Reply {
+    /// Reads the body of an unstreamed reply, or the equivalent gathered from a stream.
+    pub fn read(api: Api, reply: &Value, context: &Context) -> Self {
+        let finishes =
+            [&reply["stop_reason"], &reply["choices"][0]["finish_reason"], &reply["status"]];
+        let created = reply["created_at"].as_f64().or(reply["created"].as_f64());
+        let messages = items(&reply["choices"]).iter().map(|choice| &choice["message"]);
+        Self {
+            id: reply["id"].as_str().map(label),
+            model: reply["model"].as_str().filter(|model| !model.is_empty()).map(label),
+            created: created.and_then(|second| Timestamp::from_second(second as i64).ok()),
+            finish: finishes.into_iter().find_map(Value::as_str).map(label),
+            calls: items(&reply["output"])
+                .iter()
+                .chain(messages)
+                .chain([reply])
+                .flat_map(ToolCall::all_in)
+                .collect(),
+            bill: usage::bill(api, reply, context),
+        }
+    }
+
+    /// Whether it is a background response that is still to run.
+    pub fn is_pending(&self) -> bool {
+        matches!(self.finish.as_deref(), Some("queued" | "in_progress"))
+    }
+}
+
+impl ToolCall {
+    /// The calls in a Responses item, a chat message or an Anthropic message.
+    pub(super) fn all_in(item: &Value) -> impl Iterator<Item = Self> {
+        let own = (kind(item).ends_with("_call") && item["call_id"].is_string()).then_some(item);
+        let blocks = items(&item["content"]).iter().filter(|block| kind(block) == "tool_use");
+        own.into_iter().chain(items(&item["tool_calls"])).chain(blocks).map(Self::read)
+    }
+
+    fn read(call: &Value) -> Self {
+        let inner = ["function", "custom"].iter().find_map(|key| call.get(key)).unwrap_or(call);
+        let name = inner["name"].as_str().unwrap_or(kind(call).trim_end_matches("_call"));
+        let name = match call["namespace"].as_str() {
+            Some(namespace) if !namespace.is_empty() => {
+                format!("{}__{name}", namespace.trim_end_matches('_'))
+            }
+            _ => name.to_owned(),
+        };
+        let arguments = match &inner["arguments"] {
+            Value::String(text) => {
+                serde_json::from_str(text).unwrap_or_else(|_| text.as_str().into())
+            }
+            _ => ["arguments", "input", "action", "operation"]
+                .iter()
+                .find_map(|key| inner.get(key))
+                .cloned()
+                .unwrap_or_default(),
+        };
+        let id = call["call_id"].as_str().or(call["id"].as_str()).unwrap_or_default();
+        Self { id: id.to_owned(), name: label(&name), arguments }
+    }
+}
+
+/// A name or id from the other side, cut to a length and an alphabet that cannot carry prose.
+pub(crate) fn label(text: &str) -> String {
+    let plain = |c: char| if c.is_ascii_alphanumeric() || "_-.:/@+=".contains(c) { c } else { '_' };
+    text.chars().take(256).map(plain).collect()
+}

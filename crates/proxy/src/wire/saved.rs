@@ -1,0 +1,149 @@
+//! Replies as people save them: one JSON value, an array, JSON lines, batch output or a raw stream.
+
+use parchin_core::money::Tier;
+use serde_json::Value;
+
+use super::{Api, Context, Frames, Meter, Next, Reply, items, kind};
+
+/// One record of a file.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Saved {
+    /// A reply, whose usage may be missing.
+    Reply(Box<Reply>),
+    /// An error, which costs nothing.
+    Failed,
+}
+
+/// Calls `each` with the line and content of every record in `text`.
+///
+/// Fails at the first that is not JSON or not a reply, since a total without it would mislead.
+pub fn read(text: &str, mut each: impl FnMut(usize, Saved)) -> Result<(), String> {
+    let text = text.trim_start_matches('\u{feff}');
+    if ["event:", "data:", ":"].iter().any(|start| text.trim_start().starts_with(start)) {
+        return streams(text, each);
+    }
+    let mut values = serde_json::Deserializer::from_str(text).into_iter::<Value>();
+    let (mut line, mut counted) = (1, 0);
+    loop {
+        let start = text.len() - text[values.byte_offset()..].trim_start().len();
+        line += text[counted..start].matches('\n').count();
+        counted = start;
+        let Some(value) = values.next() else { return Ok(()) };
+        let value = value.map_err(|error| format!("not JSON: {error}"))?;
+        for record in if value.is_array() { items(&value) } else { std::slice::from_ref(&value) } {
+            let unknown = || {
+                format!(
+                    "line {line} is not a reply of Responses, Chat Completions, Messages or a batch"
+                )
+            };
+            each(line, record_in(record).ok_or_else(unknown)?);
+        }
+    }
+}
+
+fn record_in(record: &Value) -> Option<Saved> {
+    let batch = Context { tier: Some(Tier::BATCH), writes: None };
+    let (reply, context) = match record {
+        _ if record["response"].get("body").is_some() => (&record["response"]["body"], batch),
+        _ if record["result"].get("message").is_some() => (&record["result"]["message"], batch),
+        _ if record.get("custom_id").is_some() && record.get("body").is_none() => {
+            return Some(Saved::Failed);
+        }
+        _ if record["response"].is_object() => (&record["response"], Context::default()),
+        _ => (record, Context::default()),
+    };
+    if reply["error"].is_object() && reply["usage"].is_null() {
+        return Some(Saved::Failed);
+    }
+    Some(Saved::Reply(Box::new(Reply::read(api_of(reply)?, reply, &context))))
+}
+
+fn api_of(reply: &Value) -> Option<Api> {
+    let has = |key| reply["usage"].get(key).is_some();
+    let object = reply["object"].as_str().unwrap_or_default();
+    if kind(reply) == "message"
+        || has("cache_read_input_tokens")
+        || has("cache_creation_input_tokens")
+    {
+        Some(Api::Messages)
+    } else if object == "list" && has("prompt_tokens") {
+        Some(Api::Embeddings)
+    } else if object.starts_with("chat.completion") || has("prompt_tokens") {
+        Some(Api::Chat)
+    } else {
+        (object.starts_with("response") || (has("input_tokens") && object != "batch"))
+            .then_some(Api::Responses)
+    }
+}
+
+fn streams(text: &str, mut each: impl FnMut(usize, Saved)) -> Result<(), String> {
+    let mut frames = Frames::default();
+    frames.push(text.as_bytes());
+    let (mut open, mut line) = (None::<(usize, Meter)>, 1);
+    let mut close = |open: Option<(usize, Meter)>| {
+        open.into_iter().for_each(|(line, meter)| {
+            each(line, Saved::Reply(meter.reply(&Context::default()).into()))
+        });
+    };
+    while let Some(event) = frames.pop().or_else(|| frames.rest()) {
+        let data: Value = serde_json::from_slice(&event.data()).unwrap_or_default();
+        if matches!(kind(&data), "message_start" | "response.created") {
+            close(open.take());
+        }
+        if open.is_none() && data.is_object() {
+            let api = match kind(&data) {
+                "message_start" => Api::Messages,
+                name if name.starts_with("response.") => Api::Responses,
+                _ if data.get("choices").is_some() => Api::Chat,
+                _ => return Err(format!("line {line} does not start a reply's stream")),
+            };
+            open = Some((line, Meter::new(api)));
+        }
+        if open.as_mut().is_some_and(|(_, meter)| meter.read(&event) == Next::Last) {
+            close(open.take());
+        }
+        line += memchr::memchr_iter(b'\n', &event.0).count();
+    }
+    close(open);
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn tiers(text: &str) -> Result<Vec<(usize, String)>, String> {
+        let mut found = Vec::new();
+        read(text, |line, saved| match saved {
+            Saved::Reply(reply) => found.push((line, reply.bill.unwrap().tier.to_string())),
+            Saved::Failed => found.push((line, "failed".into())),
+        })
+        .map(|()| found)
+    }
+
+    const CHAT: &str = r#"{"service_tier":"default","choices":[],"usage":{"prompt_tokens":1,"completion_tokens":1}}"#;
+
+    #[test]
+    fn batch_lines_are_priced_as_batch_and_failed_ones_not_at_all() {
+        let text = format!(
+            "\u{feff}{CHAT}\r\n\r\n{{\"custom_id\":\"a\",\"response\":{{\"body\":{CHAT}}}}}\r\n\
+             {{\"custom_id\":\"b\",\"result\":{{\"type\":\"expired\"}}}}"
+        );
+        assert_eq!(
+            tiers(&text).unwrap(),
+            [(1, "standard".into()), (3, "batch".into()), (4, "failed".into())]
+        );
+    }
+
+    #[test]
+    fn arrays_and_streams_hold_replies_too() {
+        assert_eq!(tiers(&format!("[{CHAT},{CHAT}]")).unwrap().len(), 2);
+        assert_eq!(tiers(&format!("data: {CHAT}\n\ndata: [DONE]\n\n").repeat(2)).unwrap()[1].0, 5);
+    }
+
+    #[test]
+    fn anything_else_is_named_by_its_line() {
+        assert!(tiers(&format!("{CHAT}\n{{\"a\":1}}")).unwrap_err().starts_with("line 2 "));
+        assert!(tiers(&format!("{CHAT}\n{{")).unwrap_err().contains("line 2"));
+    }
+}

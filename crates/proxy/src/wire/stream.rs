@@ -1,0 +1,321 @@
+//! Server-sent events: split from bytes however those are chunked, and gathered into a reply.
+//!
+//! An event keeps the bytes that it came as, so that forwarding it changes nothing. A stream is
+//! gathered into the JSON of the same reply unstreamed, less its text, and priced by the same code.
+
+use std::borrow::Cow;
+
+use bytes::{Bytes, BytesMut};
+use serde_json::{Value, json};
+
+use super::{Api, Context, Reply, items, kind};
+
+/// Splits a byte stream into events.
+#[derive(Debug, Default)]
+pub struct Frames {
+    buffer: BytesMut,
+    /// Where the search for the next line end resumes.
+    searched: usize,
+    /// Where the current line starts.
+    line: usize,
+    /// The last line ended in a CR, so an LF that comes next is part of that ending.
+    after_cr: bool,
+}
+
+/// One event, with the blank line that ends it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Event(pub Bytes);
+
+impl Frames {
+    /// Takes the next bytes of the stream.
+    pub fn push(&mut self, chunk: &[u8]) {
+        self.buffer.extend_from_slice(chunk);
+    }
+
+    /// How many bytes wait for the end of their event.
+    pub fn pending(&self) -> usize {
+        self.buffer.len()
+    }
+
+    /// The next whole event.
+    pub fn pop(&mut self) -> Option<Event> {
+        while let Some(found) = memchr::memchr2(b'\n', b'\r', &self.buffer[self.searched..]) {
+            let at = self.searched + found;
+            let (byte, is_blank) = (self.buffer[at], at == self.line);
+            let ends_nothing = is_blank && byte == b'\n' && self.after_cr;
+            let is_pair = byte == b'\r' && self.buffer.get(at + 1) == Some(&b'\n');
+            self.after_cr = byte == b'\r' && !is_pair;
+            self.searched = at + 1 + usize::from(is_pair);
+            self.line = self.searched;
+            if is_blank && !ends_nothing {
+                return Some(self.take(self.searched));
+            }
+        }
+        self.searched = self.buffer.len();
+        None
+    }
+
+    /// What is left when the stream has ended.
+    pub fn rest(&mut self) -> Option<Event> {
+        (!self.buffer.is_empty()).then(|| self.take(self.buffer.len()))
+    }
+
+    fn take(&mut self, length: usize) -> Event {
+        (self.searched, self.line) = (0, 0);
+        Event(self.buffer.split_to(length).freeze())
+    }
+}
+
+impl Event {
+    /// Its `data` lines, joined.
+    pub fn data(&self) -> Cow<'_, [u8]> {
+        let bytes = self.0.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(&self.0);
+        let lines = bytes.split(|byte| matches!(byte, b'\n' | b'\r'));
+        let lines: Vec<_> =
+            lines.filter_map(|line| Some(line.strip_prefix(b"data:")?.trim_ascii())).collect();
+        if let [only] = lines[..] { only.into() } else { lines.join(&b'\n').into() }
+    }
+}
+
+/// What an event is to the relay.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Next {
+    /// Part of the reply.
+    Part,
+    /// A chat chunk with usage and nothing else.
+    OnlyUsage,
+    /// The last one that matters: the reply can be settled.
+    Last,
+}
+
+/// Gathers a stream's metadata.
+#[derive(Debug)]
+pub struct Meter {
+    api: Api,
+    reply: Value,
+    /// The usage in `reply` is final.
+    counted: bool,
+    ended: bool,
+    output_bytes: u64,
+}
+
+impl Meter {
+    /// A meter for a stream from `api`.
+    pub fn new(api: Api) -> Self {
+        Self { api, reply: json!({}), counted: false, ended: false, output_bytes: 0 }
+    }
+
+    /// Reads the next event.
+    pub fn read(&mut self, event: &Event) -> Next {
+        let data = event.data();
+        let next = match serde_json::from_slice(&data) {
+            _ if *data == *b"[DONE]" => Next::Last,
+            Ok(data @ Value::Object(_)) => match self.api {
+                Api::Messages => self.message_event(data),
+                Api::Chat => self.chat_chunk(data),
+                _ => self.response_event(data),
+            },
+            _ => Next::Part,
+        };
+        self.ended |= next == Next::Last;
+        next
+    }
+
+    /// The bytes of text, reasoning and arguments seen so far.
+    pub fn output_bytes(&self) -> u64 {
+        self.output_bytes
+    }
+
+    /// The reply so far. Its bill is an error unless the final usage has come.
+    pub fn reply(&self, context: &Context) -> Reply {
+        let mut reply = Reply::read(self.api, &self.reply, context);
+        if !self.counted {
+            reply.bill =
+                Err(if self.ended { "the stream had no usage" } else { "the stream was cut" });
+        }
+        reply
+    }
+
+    /// The usage that a stream stated before it was cut, whose input is right.
+    pub fn early_usage(&self, context: &Context) -> Option<parchin_core::money::Usage> {
+        Reply::read(self.api, &self.reply, context).bill.ok().map(|bill| bill.usage())
+    }
+
+    fn response_event(&mut self, mut event: Value) -> Next {
+        self.output_bytes += text_bytes(&event["delta"]);
+        let last = matches!(
+            kind(&event),
+            "response.completed" | "response.incomplete" | "response.failed"
+        );
+        if event["response"].is_object() {
+            let seen = self.reply["output"].take();
+            self.reply = event["response"].take();
+            if items(&self.reply["output"]).is_empty() {
+                self.reply["output"] = seen;
+            }
+            self.counted = last;
+        } else if kind(&event) == "response.output_item.done"
+            && kind(&event["item"]).ends_with("_call")
+        {
+            self.append("output", event["item"].take());
+        }
+        if last { Next::Last } else { Next::Part }
+    }
+
+    fn chat_chunk(&mut self, mut chunk: Value) -> Next {
+        for key in ["id", "model", "created", "service_tier"] {
+            if chunk[key].as_str().map_or(!chunk[key].is_null(), |text| !text.is_empty()) {
+                self.reply[key] = chunk[key].take();
+            }
+        }
+        for choice in items(&chunk["choices"]) {
+            self.output_bytes += text_bytes(&choice["delta"]);
+            if choice["finish_reason"].is_string() {
+                self.reply["stop_reason"] = choice["finish_reason"].clone();
+            }
+            for call in
+                items(&choice["delta"]["tool_calls"]).iter().filter(|call| call["id"].is_string())
+            {
+                self.append("tool_calls", call.clone());
+            }
+        }
+        if !chunk["usage"].is_object() {
+            return Next::Part;
+        }
+        // Some servers put a running count in every chunk.
+        let only_usage = items(&chunk["choices"]).is_empty();
+        self.counted = only_usage || self.reply["stop_reason"].is_string();
+        self.reply["usage"] = chunk["usage"].take();
+        if only_usage { Next::OnlyUsage } else { Next::Part }
+    }
+
+    fn message_event(&mut self, mut event: Value) -> Next {
+        match kind(&event) {
+            "message_start" if event["message"].is_object() => self.reply = event["message"].take(),
+            "content_block_start" if kind(&event["content_block"]) == "tool_use" => {
+                self.append("content", event["content_block"].take());
+            }
+            "content_block_delta" => self.output_bytes += text_bytes(&event["delta"]),
+            "message_delta" => {
+                self.reply["stop_reason"] = event["delta"]["stop_reason"].clone();
+                if !self.reply["usage"].is_object() {
+                    self.reply["usage"] = json!({});
+                }
+                // These counts are running totals, and a field that they lack keeps its first value.
+                let counts = event["usage"].as_object().into_iter().flatten();
+                for (key, count) in counts.filter(|(_, count)| !count.is_null()) {
+                    self.reply["usage"][key] = count.clone();
+                    self.counted |= key == "output_tokens";
+                }
+            }
+            "message_stop" => return Next::Last,
+            _ => {}
+        }
+        Next::Part
+    }
+
+    fn append(&mut self, key: &str, item: Value) {
+        match &mut self.reply[key] {
+            Value::Array(items) if items.len() < 4_096 => items.push(item),
+            Value::Array(_) => {}
+            other => *other = json!([item]),
+        }
+    }
+}
+
+/// The bytes of the strings in `value`, less the names of types and roles.
+fn text_bytes(value: &Value) -> u64 {
+    match value {
+        Value::String(text) => text.len() as u64,
+        Value::Array(items) => items.iter().map(text_bytes).sum(),
+        Value::Object(members) => {
+            let text = members.iter().filter(|(key, _)| !matches!(key.as_str(), "type" | "role"));
+            text.map(|(_, member)| text_bytes(member)).sum()
+        }
+        _ => 0,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use parchin_core::money::{Tier, Usage};
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn metered(api: Api, events: &[Value]) -> (Meter, Vec<Next>) {
+        let mut meter = Meter::new(api);
+        let steps = events
+            .iter()
+            .map(|data| meter.read(&Event(format!("data: {data}\n\n").into())))
+            .collect();
+        (meter, steps)
+    }
+
+    #[test]
+    fn anthropic_counts_are_totals_and_keep_what_only_the_start_says() {
+        let events = [
+            json!({"type": "message_start", "message": {"usage": {"input_tokens": 10, "output_tokens": 1,
+                "cache_creation_input_tokens": 2_000, "cache_creation": {"ephemeral_1h_input_tokens": 2_000}, "speed": "fast"}}}),
+            json!({"type": "message_delta", "delta": {}, "usage": {"output_tokens": 20}}),
+            json!({"type": "message_delta", "delta": {}, "usage": {"output_tokens": 50, "input_tokens": null}}),
+        ];
+        let bill = metered(Api::Messages, &events).0.reply(&Context::default()).bill.unwrap();
+        let usage = Usage { input: 10, cache_write_long: 2_000, output: 50, ..Usage::default() };
+        assert_eq!((bill.usage(), bill.tier), (usage, Tier::FAST));
+
+        let (cut, _) = metered(Api::Messages, &events[..1]);
+        assert_eq!(cut.reply(&Context::default()).bill, Err("the stream was cut"));
+        assert_eq!(cut.early_usage(&Context::default()).unwrap().all_input(), 2_010);
+    }
+
+    #[test]
+    fn a_running_count_in_a_cut_chat_is_not_final() {
+        let usage = json!({"prompt_tokens": 5, "completion_tokens": 1});
+        let events = [
+            json!({"choices": [{"delta": {"content": "hello"}}], "usage": usage}),
+            json!({"choices": [], "usage": usage}),
+        ];
+        let (meter, steps) = metered(Api::Chat, &events);
+        assert_eq!((meter.output_bytes(), steps), (5, vec![Next::Part, Next::OnlyUsage]));
+        assert!(meter.reply(&Context::default()).bill.is_ok());
+        assert!(metered(Api::Chat, &events[..1]).0.reply(&Context::default()).bill.is_err());
+    }
+
+    proptest! {
+        #[test]
+        fn chunking_and_line_endings_change_nothing(
+            data in proptest::collection::vec("[a-z{}:]{1,12}", 1..6),
+            ending in prop_oneof![Just("\n"), Just("\r\n"), Just("\r")],
+            size in 1usize..40,
+        ) {
+            let event = |data| format!("event: x{ending}data: {data}{ending}{ending}");
+            let stream: String = data.iter().map(event).collect();
+            let (mut frames, mut events) = (Frames::default(), Vec::new());
+            for chunk in stream.as_bytes().chunks(size) {
+                frames.push(chunk);
+                events.extend(std::iter::from_fn(|| frames.pop()));
+            }
+            let read: Vec<_> = events.iter().map(|event| String::from_utf8(event.data().into()).unwrap()).collect();
+            prop_assert_eq!(read, data);
+            let bytes: Vec<u8> = events.into_iter().chain(frames.rest()).flat_map(|event| event.0).collect();
+            prop_assert_eq!(bytes, stream.into_bytes());
+        }
+
+        #[test]
+        fn no_event_panics(
+            api in prop_oneof![Just(Api::Responses), Just(Api::Chat), Just(Api::Messages)],
+            events in proptest::collection::vec((
+                prop_oneof![Just("message_start"), Just("message_delta"), Just("content_block_start"),
+                    Just("response.completed"), Just("response.output_item.done")],
+                prop_oneof![Just(json!(1)), Just(json!([1])), Just(json!({"usage": 1, "output": 1, "content": 1})),
+                    Just(json!({"type": "tool_use", "output_tokens": 1})), Just(json!({"type": "x_call"}))],
+            ), 0..6),
+        ) {
+            let event = |(kind, odd): &(&str, Value)| json!({"type": kind, "message": odd, "response": odd,
+                "usage": odd, "delta": odd, "item": odd, "content_block": odd, "choices": odd});
+            let (meter, _) = metered(api, &events.iter().map(event).collect::<Vec<_>>());
+            prop_assert!(meter.reply(&Context::default()).bill.is_err());
+        }
+    }
+}
