@@ -1,3 +1,97 @@
-//! The model proxy.
+//! The model proxy: a door between an SDK and a model provider.
+//!
+//! It translates. A request is read into the pipeline's terms, changed only as the pipeline says,
+//! and sent on; the reply comes back as it came, and what it used goes to the pipeline's books.
+//! The same server takes an agent's OTLP logs, serves Prometheus metrics and exports spans.
+//!
+//! It needs tokio's multi-threaded runtime.
 
+mod access;
+mod body;
+mod clerk;
+mod door;
+mod exchange;
+mod metrics;
+pub mod otlp;
+mod passage;
+mod probe;
+mod problem;
+mod prompt;
+mod relay;
+mod upstream;
 pub mod wire;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+pub use access::Access;
+use axum::Router;
+use axum::routing::{any, get, post};
+use parchin::Guard;
+pub use probe::{Probe, ProbeError, Probed};
+
+/// The proxy for the providers of one policy.
+pub struct Proxy {
+    guard: Arc<Guard>,
+    access: Arc<Access>,
+    session: Option<String>,
+    upstreams: HashMap<String, Arc<upstream::Upstream>>,
+    clerk: clerk::Clerk,
+    metrics: Mutex<metrics::Metrics>,
+}
+
+/// Why the proxy or an exporter cannot start.
+#[derive(Debug, thiserror::Error)]
+#[expect(missing_docs, reason = "each message documents its variant and fields")]
+pub enum SetupError {
+    #[error("the policy's `{key}` names the variable {variable}, which is not set; set it")]
+    Unset { key: String, variable: String },
+    #[error(
+        "{0} cannot be sent as an HTTP header; check it for line breaks and other stray characters"
+    )]
+    NotAHeader(String),
+    #[error("that is not a web address; write it in full, from `http://` or `https://`")]
+    Address,
+    #[error("cannot make an HTTP client: {0}")]
+    Client(#[from] reqwest::Error),
+    #[error("cannot start a thread: {0}")]
+    Thread(#[from] std::io::Error),
+    #[error(transparent)]
+    Store(#[from] parchin::Error),
+}
+
+impl Proxy {
+    /// A proxy that reads the providers' keys from the environment. `session` is that of the local
+    /// user's requests that do not carry `x-parchin-session`.
+    pub fn new(
+        guard: Arc<Guard>,
+        access: Arc<Access>,
+        session: Option<String>,
+    ) -> Result<Arc<Self>, SetupError> {
+        let mut upstreams = HashMap::new();
+        for (name, provider) in &guard.policy().providers {
+            upstreams.insert(name.clone(), Arc::new(upstream::Upstream::new(name, provider)?));
+        }
+        let metrics = Mutex::new(metrics::Metrics::new(guard.store().head()?.seq));
+        let clerk = clerk::Clerk::start(Arc::clone(&guard))?;
+        Ok(Arc::new(Self { guard, access, session, upstreams, clerk, metrics }))
+    }
+
+    /// Its routes: `/v1/…`, `/providers/NAME/v1/…` and `/metrics`. They do their own
+    /// authentication. Pass the server's whole router through [`Access::screen`].
+    pub fn router(self: &Arc<Self>) -> Router {
+        Router::new()
+            .route("/metrics", get(metrics::serve))
+            .route("/v1/logs", post(otlp::receive))
+            .route("/v1/{*path}", any(door::enter))
+            .route("/providers/{*path}", any(door::enter))
+            .with_state(Arc::clone(self))
+    }
+}
+
+/// The value of the `variable` that the policy's `key` names.
+fn variable(key: &str, variable: &str) -> Result<String, SetupError> {
+    let value = std::env::var(variable).ok().map(|value| value.trim().to_owned());
+    let unset = || SetupError::Unset { key: key.into(), variable: variable.into() };
+    value.filter(|value| !value.is_empty()).ok_or_else(unset)
+}

@@ -30,6 +30,18 @@ pub struct Amount {
     pub requests: u64,
 }
 
+impl std::ops::Add for Amount {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            usd: self.usd + other.usd,
+            tokens: self.tokens.saturating_add(other.tokens),
+            requests: self.requests.saturating_add(other.requests),
+        }
+    }
+}
+
 /// Limits on dollars, tokens and requests. `None` is no limit.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
 #[expect(missing_docs, reason = "named above")]
@@ -51,6 +63,15 @@ impl Limits {
             usd: self.usd.map(|usd| (usd - used.usd).max(Usd::ZERO)),
             tokens: self.tokens.map(|tokens| tokens.saturating_sub(used.tokens)),
             requests: self.requests.map(|requests| requests.saturating_sub(used.requests)),
+        }
+    }
+
+    /// Each limit, `times` over.
+    pub fn times(self, times: u64) -> Self {
+        Self {
+            usd: self.usd.map(|usd| usd * times),
+            tokens: self.tokens.map(|tokens| tokens.saturating_mul(times)),
+            requests: self.requests.map(|requests| requests.saturating_mul(times)),
         }
     }
 

@@ -3,6 +3,7 @@
 //! Nothing here decides anything or does I/O. Unknown fields are ignored when read and kept when
 //! forwarded: a change to a request replaces only the bytes of the value concerned.
 
+pub mod content;
 mod pieces;
 mod reply;
 mod request;
@@ -15,6 +16,7 @@ use jiff::SignedDuration;
 use parchin_core::money::Lifetime;
 use serde_json::{Value, json};
 
+pub(crate) use reply::label;
 pub use reply::{Context, Reply, ToolCall};
 pub use request::{Request, ToolResult};
 pub use stream::{Event, Frames, Meter, Next};

@@ -33,6 +33,8 @@ const SETTINGS: [&str; 8] = [
 pub(super) struct Pieces<'a> {
     pub(super) pieces: Vec<Piece<'a>>,
     pub(super) results: Vec<Place<'a>>,
+    /// How many times the model has spoken.
+    pub(super) replies: u64,
 }
 
 /// Where a tool result is.
@@ -46,7 +48,7 @@ pub(super) struct Place<'a> {
 }
 
 pub(super) fn read(api: Api, body: &Value) -> Pieces<'_> {
-    let mut reader = Reader { out: Pieces { pieces: Vec::new(), results: Vec::new() }, replies: 0 };
+    let mut reader = Reader { out: Pieces { pieces: Vec::new(), results: Vec::new(), replies: 0 } };
     let mut settings = Piece::text(Kind::Settings, "");
     SETTINGS.iter().for_each(|key| flatten(&body[key], key, &mut settings));
     if !body["conversation"].is_null() || !body["prompt"].is_null() {
@@ -82,7 +84,6 @@ pub(super) fn read(api: Api, body: &Value) -> Pieces<'_> {
 
 struct Reader<'a> {
     out: Pieces<'a>,
-    replies: u64,
 }
 
 impl<'a> Reader<'a> {
@@ -109,8 +110,10 @@ impl<'a> Reader<'a> {
                 self.out.pieces.push(Piece { hidden: None, ..piece(Kind::Assistant, item) })
             }
             name if name.ends_with("_output") => match item.get("output") {
-                Some(output) => self.result(format!("/input/{at}/output"), item, output),
-                None => self.push(Kind::Result, item),
+                Some(output) if !output.is_object() => {
+                    self.result(format!("/input/{at}/output"), item, output)
+                }
+                _ => self.push(Kind::Result, item),
             },
             _ => self.push(Kind::Assistant, item),
         }
@@ -144,7 +147,7 @@ impl<'a> Reader<'a> {
     }
 
     fn result(&mut self, pointer: String, item: &'a Value, content: &'a Value) {
-        let (piece, after_replies) = (self.out.pieces.len(), self.replies);
+        let (piece, after_replies) = (self.out.pieces.len(), self.out.replies);
         self.out.results.push(Place { piece, pointer, item, content, after_replies });
         self.push(Kind::Result, content);
     }
@@ -159,7 +162,7 @@ impl<'a> Reader<'a> {
 
     fn push(&mut self, kind: Kind, value: &'a Value) {
         let last = self.out.pieces.last().map(|piece| piece.kind);
-        self.replies += u64::from(kind == Kind::Assistant && last != Some(kind));
+        self.out.replies += u64::from(kind == Kind::Assistant && last != Some(kind));
         self.out.pieces.push(piece(kind, value));
     }
 }
@@ -209,7 +212,7 @@ fn flatten<'a>(value: &'a Value, key: &str, piece: &mut Piece<'a>) {
     }
 }
 
-fn is_marker(key: &str) -> bool {
+pub(super) fn is_marker(key: &str) -> bool {
     matches!(key, "cache_control" | "prompt_cache_breakpoint")
 }
 

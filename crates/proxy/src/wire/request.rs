@@ -36,8 +36,8 @@ pub struct ToolResult<'a> {
     pub pointer: String,
     /// Its index among the prompt's pieces.
     pub piece: usize,
-    /// How many replies of the model precede it in the request.
-    pub after_replies: u64,
+    /// How many replies of the model follow it in the request.
+    pub age: u64,
 }
 
 impl Request {
@@ -97,7 +97,7 @@ impl Request {
 
     /// Its blocks, and the tool results among them.
     pub fn prompt(&self) -> (Vec<Piece<'_>>, Vec<ToolResult<'_>>) {
-        let pieces::Pieces { pieces, results } = pieces::read(self.api, &self.body);
+        let pieces::Pieces { pieces, results, replies } = pieces::read(self.api, &self.body);
         let history = items(&self.body["input"]).iter().chain(items(&self.body["messages"]));
         let calls = history.filter(|_| !results.is_empty()).flat_map(ToolCall::all_in);
         let calls: HashMap<String, ToolCall> = calls.map(|call| (call.id.clone(), call)).collect();
@@ -111,7 +111,7 @@ impl Request {
                 content,
                 pointer,
                 piece,
-                after_replies,
+                age: replies - after_replies,
             }
         });
         (pieces, results.collect())
@@ -457,7 +457,7 @@ mod tests {
             let [result] = &results[..] else { panic!("{results:?}") };
             let origin = result.origin.as_ref().unwrap();
             assert_eq!((result.call, &*origin.name, &origin.arguments), ("c1", "read", &json!({})));
-            assert_eq!((pieces[result.piece].kind, result.after_replies), (Kind::Result, 1));
+            assert_eq!((pieces[result.piece].kind, result.age), (Kind::Result, 0));
             request.replace(&result.pointer.clone(), json!("new"));
             assert_eq!(sent(&request).to_string(), before.replace("old", "new"));
         }

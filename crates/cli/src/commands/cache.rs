@@ -1,0 +1,294 @@
+//! `parchin cache`: why a session missed the provider's cache, and whether caching pays.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use parchin::Guard;
+use parchin::model::{RequestId, Spent};
+use parchin_core::money::cache::{self, Cause, Kind};
+use parchin_core::money::{Lifetime, Prices, Tier, Usage, Usd};
+use parchin_proxy::wire::{Api, Vendor};
+use parchin_proxy::{Access, Probe, Proxy};
+use serde::Serialize;
+
+use crate::output::{self, Format, count};
+use crate::setup::{self, PolicyOption};
+
+/// The most requests of one session that are looked at.
+const MOST_REQUESTS: u32 = 5_000;
+const MAX_PREFIX_BYTES: usize = 8 << 20;
+
+#[derive(clap::Args)]
+#[command(args_conflicts_with_subcommands = true)]
+pub struct Args {
+    #[command(subcommand)]
+    action: Option<Action>,
+    /// The session [default: the one with the latest model request]
+    #[arg(long)]
+    session: Option<String>,
+    #[command(flatten)]
+    policy: PolicyOption,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Show how many uses of a prefix repay each cache lifetime
+    Lifetimes {
+        /// The models
+        #[arg(required = true, value_name = "MODEL")]
+        models: Vec<String>,
+        #[command(flatten)]
+        policy: PolicyOption,
+    },
+    /// Send a prefix twice, at a small cost, and show both usages
+    Probe(ProbeArgs),
+}
+
+#[derive(clap::Args)]
+struct ProbeArgs {
+    /// The model
+    #[arg(long)]
+    model: String,
+    /// The prefix [default: about 5,000 tokens that no cache has seen]
+    file: Option<PathBuf>,
+    /// The provider [default: anthropic for a Claude model, else openai]
+    #[arg(long)]
+    provider: Option<String>,
+    /// Use Chat Completions
+    #[arg(long)]
+    chat: bool,
+    /// Ask for the long lifetime
+    #[arg(long, conflicts_with = "chat")]
+    long: bool,
+    #[command(flatten)]
+    policy: PolicyOption,
+}
+
+#[derive(Serialize)]
+struct Diagnosis {
+    session: String,
+    requests: usize,
+    cache_hit_rate: Option<f64>,
+    /// What the findings cost together.
+    usd: Usd,
+    findings: Vec<Found>,
+    lifetimes: Vec<Repayment>,
+}
+
+#[derive(Serialize)]
+struct Found {
+    request: RequestId,
+    turn: u64,
+    earlier_turn: Option<u64>,
+    cause: Cause,
+    what: &'static str,
+    block: Option<Place>,
+    tokens: u64,
+    usd: Option<Usd>,
+    remedy: &'static str,
+}
+
+#[derive(Serialize)]
+struct Place {
+    kind: Kind,
+    number: usize,
+}
+
+#[derive(Serialize)]
+struct Repayment {
+    model: String,
+    lifetime: String,
+    /// The use that writes the prefix is one of them.
+    uses_to_repay: Option<u64>,
+}
+
+pub fn run(Args { action, session, policy, format }: Args) -> Result<ExitCode> {
+    match action {
+        Some(Action::Probe(args)) => probe(&args, format),
+        Some(Action::Lifetimes { models, policy }) => {
+            let prices = &policy.guard()?.policy().prices;
+            let rows =
+                models.iter().map(|model| lifetimes(prices, model)).collect::<Result<Vec<_>>>()?;
+            let rows: Vec<_> = rows.into_iter().flatten().collect();
+            format.print(&rows, || lifetimes_table(&rows))?;
+            Ok(ExitCode::SUCCESS)
+        }
+        None => {
+            let diagnosis = diagnose(&policy.guard()?, session)?;
+            format.print(&diagnosis, || as_text(&diagnosis))?;
+            Ok(if diagnosis.findings.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+        }
+    }
+}
+
+fn diagnose(guard: &Guard, session: Option<String>) -> Result<Diagnosis> {
+    let session = session.or_else(setup::named_session).or(guard.store().latest_model_session()?);
+    let session = session.context("no model request has gone through `parchin serve` yet")?;
+    guard.store().session(&session)?;
+    let (requests, samples): (Vec<Spent>, Vec<_>) =
+        guard.cache_samples(&session, MOST_REQUESTS)?.into_iter().unzip();
+    let found = |finding: cache::Finding| {
+        let (what, remedy) = finding.cause.explain();
+        Found {
+            request: requests[finding.request].request,
+            turn: requests[finding.request].turn,
+            earlier_turn: finding.earlier.map(|earlier| requests[earlier].turn),
+            cause: finding.cause,
+            block: finding.block.map(|(kind, number)| Place { kind, number }),
+            tokens: finding.tokens,
+            usd: finding.usd,
+            what,
+            remedy,
+        }
+    };
+    let findings: Vec<_> = cache::diagnose(&samples).into_iter().map(found).collect();
+    let mut usage = Usage::default();
+    requests.iter().for_each(|spent| usage += spent.usage);
+    let models: BTreeSet<_> = requests.iter().map(|spent| &spent.model).collect();
+    let prices = &guard.policy().prices;
+    Ok(Diagnosis {
+        session,
+        requests: requests.len(),
+        cache_hit_rate: (usage.all_input() > 0)
+            .then(|| usage.cache_read as f64 / usage.all_input() as f64),
+        usd: findings.iter().filter_map(|found| found.usd).sum(),
+        findings,
+        lifetimes: models
+            .into_iter()
+            .filter_map(|model| lifetimes(prices, model).ok())
+            .flatten()
+            .collect(),
+    })
+}
+
+fn as_text(diagnosis: &Diagnosis) -> String {
+    let Diagnosis { session, requests, findings, lifetimes, .. } = diagnosis;
+    let hits = diagnosis.cache_hit_rate.unwrap_or(0.0) * 100.0;
+    let mut parts = vec![format!(
+        "Session {session}: {requests} requests, {hits:.0}% of input read from the cache."
+    )];
+    if findings.is_empty() {
+        parts.push("No miss and no wasted write.".into());
+    } else {
+        let row = |found: &Found| {
+            let block = found
+                .block
+                .as_ref()
+                .map(|Place { kind, number }| format!("{kind:?} {number}").to_lowercase());
+            let usd = found.usd.map_or("unpriced".into(), Usd::pretty);
+            [
+                found.turn.to_string(),
+                count(found.tokens),
+                usd,
+                block.unwrap_or("-".into()),
+                found.what.into(),
+            ]
+        };
+        parts.push(output::table(
+            ["TURN", "TOKENS", "COST", "FIRST CHANGE", "WHY"],
+            findings.iter().map(row),
+        ));
+        let remedies: BTreeSet<_> =
+            findings.iter().map(|found| format!("- {}: {}.", found.what, found.remedy)).collect();
+        let remedies = remedies.into_iter().collect::<Vec<_>>().join("\n");
+        parts.push(format!("These cost {} in all. Remedies:\n{remedies}", diagnosis.usd.pretty()));
+    }
+    parts.extend((!lifetimes.is_empty()).then(|| lifetimes_table(lifetimes)));
+    parts.join("\n\n")
+}
+
+fn vendor_of(model: &str) -> Vendor {
+    if model.contains("claude") { Vendor::Anthropic } else { Vendor::OpenAi }
+}
+
+fn lifetimes(prices: &Prices, model: &str) -> Result<[Repayment; 2]> {
+    let today = TimeZone::UTC.to_datetime(Timestamp::now()).date();
+    let rates = prices.tariff(model, today)?.rates(&Tier::STANDARD, 0)?;
+    Ok([Lifetime::Short, Lifetime::Long].map(|lifetime| Repayment {
+        model: model.into(),
+        lifetime: format!("{:#}", vendor_of(model).keeps(lifetime)),
+        uses_to_repay: rates.uses_to_repay(lifetime),
+    }))
+}
+
+fn lifetimes_table(rows: &[Repayment]) -> String {
+    let uses = |row: &Repayment| row.uses_to_repay.map_or("no discount is known".into(), count);
+    let rows = rows.iter().map(|row| [row.model.clone(), row.lifetime.clone(), uses(row)]);
+    output::table(["MODEL", "LIFETIME", "USES TO REPAY IT"], rows)
+}
+
+fn probe(args: &ProbeArgs, format: Format) -> Result<ExitCode> {
+    let session = setup::new_session("probe")?;
+    let prefix = match &args.file {
+        Some(file) => parchin::read_text(file, MAX_PREFIX_BYTES)?,
+        None => (1..=400).fold(format!("{session}\n"), |text, line| {
+            format!("{text}This is line {line} of a test of the prompt cache.\n")
+        }),
+    };
+    let vendor = if args.provider.as_deref() == Some("anthropic") {
+        Vendor::Anthropic
+    } else {
+        vendor_of(&args.model)
+    };
+    let api = match vendor {
+        _ if args.chat => Api::Chat,
+        Vendor::Anthropic => Api::Messages,
+        Vendor::OpenAi => Api::Responses,
+    };
+    let provider = args.provider.as_deref().unwrap_or(vendor.name());
+    // An SDK would send this key to this provider. No other provider gets it.
+    let key = matches!(provider, "openai" | "anthropic")
+        .then(|| format!("{}_API_KEY", provider.to_uppercase()));
+    let key = key.and_then(|variable| std::env::var(variable).ok());
+    let probe = Probe {
+        provider,
+        api,
+        model: &args.model,
+        prefix: &prefix,
+        long: args.long,
+        key: key.as_deref(),
+    };
+
+    let guard = Arc::new(args.policy.guard()?);
+    let store = guard.store().clone();
+    let access =
+        Access { store, exposed: false, no_auth: true, hosts: Vec::new(), origins: Vec::new() };
+    let probed = super::serve::runtime()?.block_on(async {
+        let proxy = Proxy::new(guard, Arc::new(access), Some(session))?;
+        anyhow::Ok([proxy.probe(&probe).await?, proxy.probe(&probe).await?])
+    })?;
+    let hit = probed[1].usage.cache_read > 0;
+    format.print(&serde_json::json!({"hit": hit, "requests": probed}), || {
+        let rows = ["first", "second"].into_iter().zip(&probed).map(|(name, probed)| {
+            let usage = probed.usage;
+            let [input, read, written, output] =
+                [usage.input, usage.cache_read, usage.written(), usage.output].map(count);
+            [
+                name.into(),
+                input,
+                read,
+                written,
+                output,
+                probed.usd.map_or("unpriced".into(), Usd::pretty),
+            ]
+        });
+        let verdict = match hit {
+            true => "The second request read the cache.".into(),
+            false if probed[1].usage.all_input() < cache::LEAST_PREFIX => {
+                format!("No hit: {}.", Cause::TooShort.explain().0)
+            }
+            false => "No hit: the provider did not cache this prefix, or does not say so.".into(),
+        };
+        output::table(["REQUEST", "PLAIN INPUT", "READ", "WRITTEN", "OUTPUT", "COST"], rows)
+            + "\n\n"
+            + &verdict
+    })?;
+    Ok(if hit { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}

@@ -1,0 +1,216 @@
+//! `parchin cost`: what model requests cost, from the store or from saved replies.
+
+mod estimate;
+mod files;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use jiff::Timestamp;
+use jiff::civil::Date;
+use parchin::Store;
+use parchin::model::{Basis, Grouping, Report, Scope, Spent, Totals};
+use parchin::store::Record;
+use parchin_core::money::{AS_OF, Usd};
+use parchin_core::visible;
+use serde::Serialize;
+
+use super::log::parse_since;
+use crate::output::{self, Format, count};
+use crate::setup::PolicyOption;
+
+#[derive(clap::Args)]
+#[command(args_conflicts_with_subcommands = true)]
+pub struct Args {
+    #[command(subcommand)]
+    action: Option<Action>,
+    /// Saved replies to price, or `-` for standard input. Each file is one run [default: the store]
+    #[arg(value_name = "FILE", conflicts_with_all = ["session", "since"])]
+    files: Vec<PathBuf>,
+    /// What the rows are [default: session, or model for files]
+    #[arg(long)]
+    by: Option<By>,
+    /// Only this session
+    #[arg(long)]
+    session: Option<String>,
+    /// Only since this time, or this long ago: 2026-12-31, 7d
+    #[arg(long, value_parser = parse_since)]
+    since: Option<Timestamp>,
+    /// Price the files at this day's prices [default: each reply's own day, or today]
+    #[arg(long, requires = "files")]
+    date: Option<Date>,
+    /// Price the files in this tier, such as `batch` or `background_8h` [default: as they say]
+    #[arg(long, requires = "files")]
+    tier: Option<String>,
+    #[command(flatten)]
+    policy: PolicyOption,
+    /// Print CSV
+    #[arg(long, global = true, conflicts_with = "json")]
+    csv: bool,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Compare models and tiers for given token counts
+    Estimate(estimate::Args),
+}
+
+#[derive(Clone, Copy, clap::ValueEnum, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum By {
+    Session,
+    Model,
+    Tool,
+    Day,
+    Caller,
+}
+
+#[derive(Serialize)]
+struct Printed<'a> {
+    #[serde(flatten)]
+    total: &'a Totals,
+    held_usd: Usd,
+    prices_as_of: Date,
+    notes: &'a std::collections::BTreeMap<String, u64>,
+    by: By,
+    rows: Vec<Row<'a>>,
+}
+
+#[derive(Serialize)]
+struct Row<'a> {
+    name: &'a str,
+    #[serde(flatten)]
+    totals: &'a Totals,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    if let Some(Action::Estimate(estimate)) = &args.action {
+        return estimate::run(estimate, args.format, args.csv);
+    }
+    let by = args.by.unwrap_or(if args.files.is_empty() { By::Session } else { By::Model });
+    let (grouping, heading) = match by {
+        By::Session => (Grouping::Session, "SESSION"),
+        By::Model => (Grouping::Model, "MODEL"),
+        By::Tool => (Grouping::Tool, "TOOL"),
+        By::Day => (Grouping::Day, "DAY (UTC)"),
+        By::Caller => (Grouping::Caller, "CALLER"),
+    };
+    let store = Store::open_default()?;
+    let report = if args.files.is_empty() {
+        args.session.iter().try_for_each(|session| store.session(session).map(drop))?;
+        store.cost_report(&Scope { session: args.session.clone(), since: args.since }, grouping)?
+    } else {
+        files::report(&args, &args.policy.source(&store)?.parse()?.prices, grouping)?
+    };
+    let mut rows: Vec<_> = report.rows.iter().map(|(name, totals)| Row { name, totals }).collect();
+    if grouping != Grouping::Day {
+        rows.sort_by_key(|row| std::cmp::Reverse(row.totals.usd));
+    }
+    let Report { total, notes, held, .. } = &report;
+    let printed = Printed { total, held_usd: *held, prices_as_of: AS_OF, notes, by, rows };
+    if args.csv {
+        output::line(&as_csv(&printed.rows))?;
+    } else {
+        args.format.print(&printed, || as_text(heading, &printed))?;
+    }
+    Ok(if total.unpriced == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// A model request's record, for a line of the log.
+pub fn summary(record: &Record) -> String {
+    let spent: Spent = serde_json::from_value(record.details.clone().into()).unwrap_or_default();
+    let what = if spent.model.is_empty() { &spent.api } else { spent.answering_model() };
+    if let Some(gate) = &spent.gate {
+        return format!("{what} ({gate}: {})", spent.rule.as_deref().unwrap_or_default())
+            .replace(": )", ")");
+    }
+    let cost = match (spent.usd, spent.basis) {
+        (None, _) => "unpriced".into(),
+        (Some(usd), Basis::Exact) => usd.pretty(),
+        (Some(usd), _) => format!("about {}", usd.pretty()),
+    };
+    let usage = spent.usage;
+    let [input, cached, output] = [usage.all_input(), usage.cache_read, usage.output].map(count);
+    let status = spent.status.filter(|status| *status >= 400).map(|status| status.to_string());
+    let failure = status.or(spent.error.clone()).map(|why| format!(" ({why})")).unwrap_or_default();
+    format!("{what} {input} in ({cached} cached), {output} out, {cost}{failure}")
+}
+
+fn as_text(heading: &str, Printed { total, held_usd, notes, rows, .. }: &Printed) -> String {
+    let cells = |name: &str, totals: &Totals| {
+        let cost = match (totals.unpriced, totals.estimated) {
+            (unpriced, _) if unpriced > 0 && unpriced == totals.requests => "unpriced".into(),
+            (0, 0) => totals.usd.pretty(),
+            (0, _) => format!("~{}", totals.usd.pretty()),
+            (unpriced, _) => format!("{} + {unpriced} unpriced", totals.usd.pretty()),
+        };
+        let hit_rate = totals.hit_rate().map_or("-".into(), |rate| format!("{:.0}%", rate * 100.0));
+        let [requests, input, output] =
+            [totals.requests, totals.usage.all_input(), totals.usage.output].map(count);
+        [name.into(), requests, input, output, hit_rate, totals.cache_saved.pretty(), cost]
+    };
+    let rows = rows.iter().map(|row| cells(row.name, row.totals)).chain([cells("total", total)]);
+    let mut lines = vec![output::table(
+        [heading, "REQUESTS", "INPUT", "OUTPUT", "CACHE HITS", "CACHE SAVED", "COST"],
+        rows,
+    )];
+    if let runs @ 1.. = total.runs() {
+        let (each, thousand) =
+            (total.usd.share(runs).pretty(), (total.usd * 1_000).share(runs).pretty());
+        let plural = if runs == 1 { "" } else { "s" };
+        lines.push(format!(
+            "\n{} run{plural}: {each} a run, {thousand} for a thousand.",
+            count(runs)
+        ));
+    }
+    if *held_usd > Usd::ZERO {
+        lines.push(format!("{} more is held for requests under way.", held_usd.pretty()));
+    }
+    lines.extend(
+        notes.iter().map(|(note, requests)| format!("Not exact ({}): {note}.", count(*requests))),
+    );
+    lines.join("\n")
+}
+
+fn as_csv(rows: &[Row]) -> String {
+    let heading = "name,requests,runs,input,cache_read,cache_write,cache_write_long,output,reasoning,\
+                   cache_hit_rate,cache_saved_usd,usd,usd_per_run,usd_per_1000_runs,estimated,unpriced";
+    let line = |Row { name, totals }: &Row| {
+        let (usage, runs) = (&totals.usage, totals.runs());
+        let counts = [
+            totals.requests,
+            runs,
+            usage.input,
+            usage.cache_read,
+            usage.cache_write,
+            usage.cache_write_long,
+            usage.output,
+            usage.reasoning,
+        ];
+        let dollars = [
+            totals.cache_saved,
+            totals.usd,
+            totals.usd.share(runs),
+            (totals.usd * 1_000).share(runs),
+        ];
+        format!(
+            "{},{},{},{},{},{}",
+            csv_text(name),
+            counts.map(|count| count.to_string()).join(","),
+            totals.hit_rate().map(|rate| format!("{rate:.4}")).unwrap_or_default(),
+            dollars.map(|usd| usd.to_string()).join(","),
+            totals.estimated,
+            totals.unpriced,
+        )
+    };
+    std::iter::once(heading.into()).chain(rows.iter().map(line)).collect::<Vec<_>>().join("\n")
+}
+
+/// A cell that a spreadsheet reads as text, and never as a formula.
+fn csv_text(text: &str) -> String {
+    let guard = if text.trim_start().starts_with(['=', '+', '-', '@']) { "'" } else { "" };
+    format!("\"{guard}{}\"", visible::line(text).replace('"', "\"\""))
+}

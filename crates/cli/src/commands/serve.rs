@@ -1,0 +1,136 @@
+//! `parchin serve`: every door that speaks HTTP, on one address.
+
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use axum::Router;
+use axum::routing::get;
+use axum::serve::ListenerExt;
+use parchin::Guard;
+use parchin_proxy::otlp::Collector;
+use parchin_proxy::{Access, Proxy};
+use tokio::net::TcpListener;
+
+use crate::setup::{self, PolicyOption};
+
+/// How long requests under way get to finish once the server is told to stop.
+const GRACE: Duration = Duration::from_secs(8);
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    policy: PolicyOption,
+    /// The address, or a port on loopback; port 0 takes a free one
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8787", value_parser = parse_address)]
+    listen: SocketAddr,
+    /// Let local agents in with no parchin token
+    #[arg(long, conflicts_with = "behind_tls_proxy")]
+    no_auth: bool,
+    /// A proxy in front ends TLS: allow any address, and require a token on every request
+    #[arg(long)]
+    behind_tls_proxy: bool,
+    /// A host name by which the server may be called; may be repeated
+    #[arg(long, value_name = "NAME")]
+    allow_host: Vec<String>,
+    /// An origin whose pages may call the server; may be repeated
+    #[arg(long, value_name = "ORIGIN")]
+    allow_origin: Vec<String>,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    ensure!(
+        args.listen.ip().is_loopback() || args.behind_tls_proxy,
+        "{} is not a loopback address, and parchin does not speak TLS, so keys and prompts would \
+         cross the network in the clear. Put a proxy that ends TLS in front and add \
+         --behind-tls-proxy, or listen on 127.0.0.1",
+        args.listen.ip()
+    );
+    let guard = Arc::new(args.policy.guard()?);
+    let access = Arc::new(Access {
+        store: guard.store().clone(),
+        exposed: args.behind_tls_proxy,
+        no_auth: args.no_auth,
+        hosts: args.allow_host,
+        origins: args.allow_origin,
+    });
+    let runtime = runtime()?;
+    let served = runtime.block_on(async {
+        let app = app(&guard, &access, setup::named_session())?;
+        let listener = TcpListener::bind(args.listen).await;
+        let listener = listener.with_context(|| format!("cannot listen on {}", args.listen))?;
+        let stop = stop_signal()?;
+        eprintln!("parchin: listening on http://{}", listener.local_addr()?);
+        serve(listener, app, stop).await
+    });
+    runtime.shutdown_background();
+    served.map(|()| ExitCode::SUCCESS)
+}
+
+/// The runtime that the doors need.
+pub fn runtime() -> Result<tokio::runtime::Runtime> {
+    Ok(tokio::runtime::Builder::new_multi_thread().enable_all().build()?)
+}
+
+/// All routes, with the export of spans started. `session` is for local requests that name none.
+///
+/// A door that lends authority joins as `.merge(access.authenticated(its_routes))`.
+pub fn app(guard: &Arc<Guard>, access: &Arc<Access>, session: Option<String>) -> Result<Router> {
+    let traces = &guard.policy().traces;
+    if let Some(endpoint) = &traces.otlp_endpoint {
+        let collector = Collector::new(endpoint, traces.headers_env.as_deref())?;
+        tokio::spawn(collector.follow(guard.store().clone())?);
+    }
+    let routes = Router::new()
+        .route("/health", get(async || "ok\n"))
+        .merge(Proxy::new(Arc::clone(guard), Arc::clone(access), session)?.router());
+    Ok(access.screen(routes))
+}
+
+/// Serves until `stop`, and then until the requests under way are over or have had their time.
+pub async fn serve(
+    listener: TcpListener,
+    app: Router,
+    stop: impl Future<Output = ()>,
+) -> Result<()> {
+    let (stopping, stopped) = tokio::sync::oneshot::channel::<()>();
+    // Without this, each small event of a stream would wait for the one before to be acknowledged.
+    let listener = listener.tap_io(|connection| _ = connection.set_nodelay(true));
+    let server = axum::serve(listener, app).with_graceful_shutdown(async { _ = stopped.await });
+    let deadline = async {
+        stop.await;
+        drop(stopping);
+        tokio::time::sleep(GRACE).await;
+    };
+    tokio::select! {
+        served = server => Ok(served?),
+        () = deadline => Ok(()),
+    }
+}
+
+#[cfg(unix)]
+fn stop_signal() -> Result<impl Future<Output = ()>> {
+    use tokio::signal::unix::{SignalKind, signal};
+    let (mut interrupt, mut terminate) =
+        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    })
+}
+
+#[cfg(not(unix))]
+fn stop_signal() -> Result<impl Future<Output = ()>> {
+    Ok(async { _ = tokio::signal::ctrl_c().await })
+}
+
+fn parse_address(text: &str) -> Result<SocketAddr, &'static str> {
+    let on_loopback =
+        text.trim_start_matches(':').parse().map(|port| SocketAddr::from(([127, 0, 0, 1], port)));
+    let resolved = || text.to_socket_addrs().ok()?.min_by_key(SocketAddr::is_ipv6);
+    on_loopback.ok().or_else(resolved).ok_or("write a port, or an address such as 127.0.0.1:8787")
+}

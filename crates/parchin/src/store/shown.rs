@@ -1,0 +1,95 @@
+//! The tool results that a model has been shown, so that each is screened and charged once.
+
+use parchin_core::CallId;
+use rusqlite::params;
+
+use super::Txn;
+use crate::Result;
+use crate::digest::{Digest, hex};
+
+/// How far back in the log a result's call is looked for.
+const RECENT_RECORDS: i64 = 5_000;
+
+/// A result that has been seen before.
+#[derive(Clone, Debug)]
+pub(crate) struct Shown {
+    pub call: CallId,
+    pub turn: u64,
+    /// `None` while it is being screened.
+    pub tokens: Option<u64>,
+    pub sealed: Option<Vec<u8>>,
+    pub masked: bool,
+}
+
+/// A row of the ledger.
+pub(crate) struct Entry {
+    pub call: CallId,
+    pub tool: String,
+    pub turn: u64,
+    pub tokens: u64,
+}
+
+impl Txn<'_> {
+    pub fn shown(&self, session: &str, digest: &Digest) -> Result<Option<Shown>> {
+        let sql = "SELECT call, turn, tokens, sealed, masked FROM shown WHERE session = ?1 AND digest = ?2";
+        self.one(sql, params![session, digest], |row| {
+            let call = CallId::from_number(row.get(0)?);
+            Ok(Shown {
+                call,
+                turn: row.get(1)?,
+                tokens: row.get(2)?,
+                sealed: row.get(3)?,
+                masked: row.get(4)?,
+            })
+        })
+    }
+
+    /// Keeps `shown`, unless the result has been screened meanwhile.
+    pub fn keep_shown(&self, session: &str, digest: &Digest, shown: &Shown) -> Result<()> {
+        let Shown { call, turn, tokens, sealed, masked } = shown;
+        let sql = "INSERT INTO shown VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) ON CONFLICT
+                   DO UPDATE SET call = ?3, tokens = ?5, sealed = ?6 WHERE tokens IS NULL";
+        self.execute(sql, params![session, digest, call.number(), turn, tokens, sealed, masked])
+            .map(drop)
+    }
+
+    pub fn mask(&self, session: &str, digest: &Digest) -> Result<()> {
+        let sql = "UPDATE shown SET masked = 1 WHERE session = ?1 AND digest = ?2";
+        self.execute(sql, params![session, digest]).map(drop)
+    }
+
+    /// A recent call with this digest of its tool and arguments that another door has settled,
+    /// and that no result in a request has been joined to yet; with the tokens that it was charged.
+    /// With `any_local`, it may be in any session of the local user.
+    pub fn settled_elsewhere(
+        &self,
+        session: &str,
+        any_local: bool,
+        digest: &Digest,
+    ) -> Result<Option<(CallId, u64)>> {
+        let sql = "SELECT decided.call, settled.details ->> 'tokens' FROM records decided
+                   JOIN records settled ON settled.session = decided.session AND settled.seq > decided.seq
+                     AND settled.call = decided.call AND settled.kind = 'result'
+                   WHERE decided.seq > ?4 AND decided.kind = 'decision' AND instr(decided.details, ?3)
+                     AND decided.details ->> 'digest' = ?3 AND settled.details ->> 'tokens' IS NOT NULL
+                     AND (decided.session = ?1 OR (?2 AND decided.details ->> 'caller' = 'local'))
+                     AND NOT EXISTS (SELECT 1 FROM shown WHERE shown.call = decided.call)
+                   ORDER BY decided.session = ?1 DESC, decided.seq DESC LIMIT 1";
+        let params = params![session, any_local, hex(digest), self.head()?.seq - RECENT_RECORDS];
+        self.one(sql, params, |row| Ok((CallId::from_number(row.get(0)?), row.get(1)?)))
+    }
+
+    /// A session's ledger, the oldest first.
+    pub fn ledger(&self, session: &str) -> Result<Vec<Entry>> {
+        let sql = "SELECT call, tool, details ->> 'turn', details ->> 'tokens' FROM records
+                   WHERE session = ?1 AND kind = 'result' AND details ->> 'tokens' IS NOT NULL ORDER BY seq";
+        self.all(sql, [session], |row| {
+            Ok(Entry {
+                call: CallId::from_number(row.get(0)?),
+                tool: row.get(1)?,
+                turn: row.get(2)?,
+                tokens: row.get(3)?,
+            })
+        })
+    }
+}

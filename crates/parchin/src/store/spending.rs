@@ -1,0 +1,236 @@
+//! Model requests: what is held for them, what was spent on them, and what later ones need to know.
+
+use parchin_core::json;
+use parchin_core::money::Usd;
+use parchin_core::money::cache::Shape;
+use parchin_core::money::reserve::Amount;
+use rusqlite::{Row, params};
+
+use super::{Subject, Txn, json_at};
+use crate::Result;
+use crate::digest::Digest;
+use crate::model::{Basis, RequestId, Spent};
+
+/// How long a hold stands without being renewed, in milliseconds.
+const LEASE: i64 = 5_000;
+/// A caller's unnamed session ends after this many idle milliseconds.
+const IDLE: i64 = 3_600_000;
+const MOST_TOKENS: u64 = 1 << 50;
+const PAST: &str =
+    "SELECT seq, session, details, shape, calls FROM model_requests JOIN records USING (seq)";
+
+/// The state of one budget.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Account {
+    pub spent: Amount,
+    pub held: Amount,
+    /// How many times over the policy's limits apply.
+    pub grants: u64,
+}
+
+/// A settled request.
+pub(crate) struct Past {
+    pub seq: i64,
+    pub session: String,
+    pub spent: Spent,
+    pub shape: Shape,
+    /// The id and the tool of each call that its reply made.
+    pub calls: Vec<(String, String)>,
+}
+
+/// What is kept of a request beside its record.
+#[derive(Default)]
+pub(crate) struct Remains<'a> {
+    pub reply: Option<Digest>,
+    pub shape: Vec<u8>,
+    pub calls: &'a [(String, String)],
+}
+
+impl Txn<'_> {
+    /// The latest session whose key starts with `prefix`, unless it has been idle too long.
+    pub fn live_session(&self, prefix: &str) -> Result<Option<String>> {
+        let sql = "SELECT id, seen FROM sessions WHERE id > ?1 AND id < ?1 || ':' ORDER BY id DESC LIMIT 1";
+        let latest = self.one(sql, [prefix], |row| Ok((row.get(0)?, row.get::<_, i64>(1)?)))?;
+        Ok(latest.filter(|(_, seen)| self.millis() - seen < IDLE).map(|(id, _)| id))
+    }
+
+    pub fn turn(&self, session: &str) -> Result<u64> {
+        Ok(self
+            .one("SELECT turn FROM sessions WHERE id = ?1", [session], |row| row.get(0))?
+            .unwrap_or(0))
+    }
+
+    /// The account of a session if `day` is empty, and else of a caller on that day.
+    pub fn account(&self, owner: &str, day: &str) -> Result<Account> {
+        let sql =
+            "SELECT usd, tokens, requests, grants FROM spending WHERE owner = ?1 AND day = ?2";
+        let row = self.one(sql, [owner, day], |row| Ok((amount(row)?, row.get(3)?)))?;
+        let (spent, grants) = row.unwrap_or((Amount::default(), 1));
+        let sql = match day {
+            "" => "SELECT usd, tokens, 1 FROM holds WHERE session = ?1",
+            _ => "SELECT usd, tokens, 1 FROM holds WHERE caller = ?1",
+        };
+        let held =
+            self.all(sql, [owner], amount)?.into_iter().fold(Amount::default(), |a, b| a + b);
+        Ok(Account { spent, held, grants })
+    }
+
+    /// The dollars held for one session's requests, or for all.
+    pub fn held(&self, session: Option<&str>) -> Result<Usd> {
+        let sql = "SELECT usd FROM holds WHERE ?1 IS NULL OR session = ?1";
+        Ok(self.all(sql, [session], |row| row.get(0))?.into_iter().map(Usd::from_picos).sum())
+    }
+
+    pub fn latest_model_session(&self) -> Result<Option<String>> {
+        let sql = "SELECT session FROM records WHERE seq = (SELECT max(seq) FROM model_requests)";
+        self.one(sql, [], |row| row.get(0))
+    }
+
+    /// Notes that a session's own limits refused a request, so that extending it raises them.
+    pub fn note_refusal(&self, session: &str) -> Result<()> {
+        let sql = "INSERT INTO spending (owner, day, refused) VALUES (?1, '', 1)
+                   ON CONFLICT DO UPDATE SET refused = 1";
+        self.execute(sql, [session]).map(drop)
+    }
+
+    /// Grants a session its limits once more, if they have refused a request.
+    pub fn extend_spending(&self, session: &str) -> Result<bool> {
+        let sql = "UPDATE spending SET grants = grants + 1, refused = 0
+                   WHERE owner = ?1 AND day = '' AND refused";
+        Ok(self.execute(sql, [session])? > 0)
+    }
+
+    /// Starts a session's spending afresh. Its caller's day is not touched.
+    pub fn reset_spending(&self, session: &str) -> Result<()> {
+        self.execute("DELETE FROM spending WHERE owner = ?1 AND day = ''", [session]).map(drop)
+    }
+
+    pub fn add_hold(&self, session: &str, draft: &Spent) -> Result<()> {
+        let (usd, tokens) = (draft.charged.picos(), draft.usage.tokens().min(MOST_TOKENS));
+        let (lease, text) = (self.millis() + LEASE, json::to_raw(draft));
+        let params =
+            params![draft.request.0, session, draft.caller, usd, tokens, lease, text.get()];
+        self.execute("INSERT INTO holds VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)", params).map(drop)
+    }
+
+    pub fn renew_hold(&self, request: RequestId) -> Result<()> {
+        let sql = "UPDATE holds SET lease = ?2 WHERE request = ?1";
+        self.execute(sql, [request.0, self.millis() + LEASE]).map(drop)
+    }
+
+    /// False if there is no such hold any more.
+    pub fn remove_hold(&self, request: RequestId) -> Result<bool> {
+        Ok(self.execute("DELETE FROM holds WHERE request = ?1", [request.0])? > 0)
+    }
+
+    /// Charges each hold that nobody has renewed: its request may well have been billed.
+    pub fn settle_lapsed_holds(&self) -> Result<()> {
+        let sql = "SELECT session, draft FROM holds WHERE lease < ?1";
+        let lapsed = self.all(sql, [self.millis()], |row| {
+            Ok((row.get::<_, String>(0)?, json_at::<Spent>(row, 1)?))
+        })?;
+        for (session, draft) in lapsed {
+            self.remove_hold(draft.request)?;
+            self.spend(&session, &draft, &Remains::default())?;
+        }
+        Ok(())
+    }
+
+    /// Records a request and charges it to its session and its caller's day.
+    pub fn spend(&self, session: &str, spent: &Spent, remains: &Remains) -> Result<()> {
+        self.record(Subject { session: Some(session), ..Subject::default() }, spent)?;
+        let seq = self.connection.last_insert_rowid();
+        let (input, output) =
+            (spent.usage.all_input().min(MOST_TOKENS), spent.usage.output.min(MOST_TOKENS));
+        self.execute(
+            "INSERT INTO model_requests VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)",
+            params![
+                seq,
+                remains.reply,
+                input,
+                output,
+                remains.shape,
+                json::to_raw(&remains.calls).get(),
+                spent.reported
+            ],
+        )?;
+        if spent.basis == Basis::Held {
+            self.execute("INSERT INTO provisional VALUES (?1, ?2)", [spent.request.0, seq])?;
+        }
+        self.add_spending(session, spent, 1)
+    }
+
+    /// Takes back the charge of a request that was charged its whole hold, and returns it.
+    pub fn withdraw(&self, request: RequestId) -> Result<Option<Past>> {
+        let sql = format!("{PAST} WHERE seq = (SELECT seq FROM provisional WHERE request = ?1)");
+        let Some(past) = self.one(&sql, [request.0], past)? else { return Ok(None) };
+        self.execute("DELETE FROM provisional WHERE request = ?1", [request.0])?;
+        self.execute("DELETE FROM model_requests WHERE seq = ?1", [past.seq])?;
+        self.add_spending(&past.session, &past.spent, -1)?;
+        Ok(Some(past))
+    }
+
+    fn add_spending(&self, session: &str, spent: &Spent, sign: i64) -> Result<()> {
+        // An integer that overflows becomes a float, which the cast brings back as the largest one.
+        let sql = "INSERT INTO spending (owner, day, usd, tokens, requests)
+                   VALUES (?1, ?2, max(?3, 0), max(?4, 0), max(?5, 0))
+                   ON CONFLICT DO UPDATE SET usd = CAST(max(usd + ?3, 0) AS INTEGER),
+                     tokens = CAST(max(tokens + ?4, 0) AS INTEGER), requests = max(requests + ?5, 0)";
+        let (usd, tokens) =
+            (spent.charged.picos() * sign, spent.usage.tokens().min(MOST_TOKENS) as i64 * sign);
+        self.execute(sql, params![session, "", usd, tokens, sign])?;
+        self.execute(sql, params![spent.caller, spent.day().to_string(), usd, tokens, sign])
+            .map(drop)
+    }
+
+    /// The request whose reply has this digest.
+    pub fn answered(&self, reply: &Digest) -> Result<Option<Past>> {
+        self.one(&format!("{PAST} WHERE reply = ?1 ORDER BY seq DESC LIMIT 1"), [reply], past)
+    }
+
+    /// A session's `most` latest requests, the latest first.
+    pub fn latest_requests(&self, session: &str, most: u32) -> Result<Vec<Past>> {
+        self.all(
+            &format!("{PAST} WHERE session = ?1 ORDER BY records.seq DESC LIMIT ?2"),
+            params![session, most],
+            past,
+        )
+    }
+
+    /// The `most` requests after the record `after`, without their shapes.
+    pub fn requests(&self, session: Option<&str>, after: i64, most: u32) -> Result<Vec<Past>> {
+        let only = if session.is_some() { "session = ?1" } else { "?1 IS NULL" };
+        let sql = format!(
+            "SELECT seq, session, details, x'', '[]' FROM model_requests JOIN records USING (seq)
+             WHERE {only} AND seq > ?2 ORDER BY seq LIMIT ?3"
+        );
+        self.all(&sql, params![session, after, most], past)
+    }
+
+    /// Marks a recent request with this usage as the one that an agent's telemetry tells of.
+    pub fn match_report(&self, input: u64, output: u64) -> Result<bool> {
+        let sql = "UPDATE model_requests SET reported = 1 WHERE seq = (
+                     SELECT seq FROM (SELECT * FROM model_requests ORDER BY seq DESC LIMIT 10000)
+                     WHERE input = ?1 AND output = ?2 AND NOT reported LIMIT 1)";
+        Ok(self.execute(sql, [input.min(MOST_TOKENS), output.min(MOST_TOKENS)])? > 0)
+    }
+
+    /// False if the telemetry event with this digest has come before.
+    pub fn is_first_report(&self, digest: &Digest) -> Result<bool> {
+        Ok(self.execute("INSERT INTO reported VALUES (?1) ON CONFLICT DO NOTHING", [digest])? > 0)
+    }
+}
+
+fn amount(row: &Row) -> rusqlite::Result<Amount> {
+    Ok(Amount { usd: Usd::from_picos(row.get(0)?), tokens: row.get(1)?, requests: row.get(2)? })
+}
+
+fn past(row: &Row) -> rusqlite::Result<Past> {
+    Ok(Past {
+        seq: row.get(0)?,
+        session: row.get(1)?,
+        spent: json_at(row, 2)?,
+        shape: Shape::from_bytes(row.get_ref(3)?.as_blob()?),
+        calls: json_at(row, 4)?,
+    })
+}

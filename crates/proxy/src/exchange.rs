@@ -1,0 +1,318 @@
+//! One metered request, from its body to its settlement.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use axum::body::Body;
+use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
+use axum::response::Response;
+use bytes::Bytes;
+use parchin::model::{Claim, Ending, Hold, Reservation, Spent, Used};
+use parchin_core::money::{Tier, Usage};
+use parchin_core::trace::TraceParent;
+use serde_json::Value;
+
+use crate::access::text;
+use crate::door::{Answer, Arrival};
+use crate::problem::Problem;
+use crate::upstream::{Failure, SILENCE, end_to_end};
+use crate::wire::{Api, Context, Reply, Request};
+use crate::{body, prompt, relay};
+
+const FLEX_TIMEOUT: Duration = Duration::from_secs(15 * 60);
+/// The pauses after each time that flex has no capacity, unless the provider names another.
+const FLEX_PAUSES: [Duration; 3] =
+    [Duration::from_secs(1), Duration::from_secs(2), Duration::from_secs(4)];
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+
+/// A request that holds its budget. It must end in [`Exchange::settle`].
+pub(crate) struct Exchange {
+    pub arrival: Arrival,
+    pub request: Request,
+    pub context: Context,
+    /// The client did not ask for a chat stream's usage, so it must not get that chunk.
+    pub hides_usage: bool,
+    claim: Arc<Claim>,
+    hold: Box<Hold>,
+    started: Instant,
+    first: Option<Duration>,
+}
+
+/// The start of a reply, with its body if that has been read.
+type Answered = (reqwest::Response, Option<Bytes>);
+
+pub(crate) async fn run(arrival: Arrival, api: Api, body: Body, mut answer: Answer) {
+    let vendor = arrival.vendor;
+    let mut exchange = match Exchange::open(arrival, api, body, &mut answer).await {
+        Ok(exchange) => exchange,
+        Err(problem) => return drop(answer.send(problem.answer(vendor))),
+    };
+    let sent = exchange.send(&mut answer).await;
+    exchange.first = Some(exchange.started.elapsed());
+    let is_stream = |reply: &reqwest::Response| {
+        let kind = text(reply.headers(), "content-type");
+        reply.status().is_success()
+            && kind
+                .map_or(exchange.request.streamed(), |kind| kind.starts_with("text/event-stream"))
+    };
+    let response = match sent {
+        Ok((reply, None)) if is_stream(&reply) => {
+            return relay::stream(exchange, reply, answer).await;
+        }
+        Ok(answered) => exchange.finish(answered).await,
+        Err(failure) => exchange.fail(failure).await,
+    };
+    let _ = answer.send(response);
+}
+
+impl Exchange {
+    async fn open(
+        mut arrival: Arrival,
+        api: Api,
+        body: Body,
+        answer: &mut Answer,
+    ) -> Result<Self, Problem> {
+        let body = body::read(&arrival.headers, body).await?;
+        arrival.headers.remove(header::CONTENT_ENCODING);
+        arrival.headers.remove(header::CONTENT_LENGTH);
+        let (mut request, claim) =
+            body::crunch(body.len(), || prompt::prepare(&arrival, api, body))?;
+        let mut claim = Arc::new(claim);
+        let hold = loop {
+            let reservation = tokio::select! {
+                biased;
+                reservation = arrival.proxy.clerk.reserve(&claim) => reservation?,
+                () = answer.closed() => return Err(hung_up().problem),
+            };
+            match reservation {
+                Reservation::Held(hold) => break hold,
+                Reservation::Refused(decision) => return Err(Problem::refused(&decision)),
+                Reservation::Wait => {}
+                Reservation::Measure => {
+                    let claim = Arc::make_mut(&mut claim);
+                    if !prompt::measure(&arrival.proxy.guard, &request, claim)?
+                        && let Some(tokens) = prompt::count(&arrival, &request).await
+                    {
+                        claim.counted(tokens);
+                    }
+                }
+            }
+        };
+        request.keep_to(hold.grant());
+        if let Some(trace) = arrival.trace {
+            set(
+                &mut arrival.headers,
+                "traceparent",
+                TraceParent { span: hold.id().span(), ..trace },
+            );
+        }
+        let (context, hides_usage) = (request.context(), request.ask_for_usage());
+        Ok(Self {
+            arrival,
+            request,
+            context,
+            hides_usage,
+            claim,
+            hold,
+            started: Instant::now(),
+            first: None,
+        })
+    }
+
+    /// Sends the request: as flex while that is on and has capacity, and then as it is.
+    async fn send(&mut self, answer: &mut Answer) -> Result<Answered, Failure> {
+        let pauses = FLEX_PAUSES.into_iter().chain([Duration::ZERO]).filter(|_| self.goes_flex());
+        for pause in pauses.collect::<Vec<_>>() {
+            let mut reply = self.attempt(Some("flex"), answer).await?;
+            let mut body = None;
+            if reply.status() == StatusCode::TOO_MANY_REQUESTS {
+                let unbilled = |failure| Failure { was_sent: false, ..failure };
+                body = Some(self.arrival.upstream.whole(&mut reply).await.map_err(unbilled)?);
+            }
+            if !body.as_deref().is_some_and(lacks_capacity) {
+                self.context.tier = Some(Tier::FLEX);
+                return Ok((reply, body));
+            }
+            let asked =
+                text(reply.headers(), "retry-after").and_then(|seconds| seconds.parse().ok());
+            let asked = asked.map(Duration::from_secs).filter(|_| !pause.is_zero());
+            tokio::time::sleep(asked.unwrap_or(pause).min(LONGEST_PAUSE)).await;
+        }
+        Ok((self.attempt(None, answer).await?, None))
+    }
+
+    /// Flex is used unless the price table knows the model and knows of no flex for it.
+    fn goes_flex(&self) -> bool {
+        self.arrival.upstream.flex && self.request.may_be_flex() && {
+            let (policy, day) = (self.arrival.proxy.guard.policy(), self.hold.day());
+            policy
+                .prices
+                .tariff(self.request.model(), day)
+                .ok()
+                .is_none_or(|tariff| tariff.rates(&Tier::FLEX, 0).is_ok())
+        }
+    }
+
+    async fn attempt(
+        &self,
+        tier: Option<&str>,
+        answer: &mut Answer,
+    ) -> Result<reqwest::Response, Failure> {
+        if answer.is_closed() {
+            return Err(hung_up());
+        }
+        let unsent =
+            |why| Failure { kind: "invalid", was_sent: false, problem: Problem::invalid(why) };
+        let body = self.request.to_bytes(tier).map_err(unsent)?;
+        let Arrival { upstream, path, query, headers, .. } = &self.arrival;
+        let patience = if tier.is_some() { FLEX_TIMEOUT } else { SILENCE };
+        let sending = upstream.send(
+            Method::POST,
+            (path, query.as_deref()),
+            headers.clone(),
+            Some(body.into()),
+            patience,
+        );
+        // Hanging up stops a stream. A plain request runs on and is billed, so it is seen out.
+        tokio::select! {
+            biased;
+            reply = sending => reply,
+            () = answer.closed(), if self.request.streamed() => Err(Failure { was_sent: true, ..hung_up() }),
+        }
+    }
+
+    /// Settles an unstreamed reply, and passes it on as it came.
+    async fn finish(self, (mut reply, body): Answered) -> Response {
+        let status = reply.status();
+        let body = match body {
+            Some(body) => body,
+            None => match self.arrival.upstream.whole(&mut reply).await {
+                Ok(body) => body,
+                Err(failure) => {
+                    return self.fail(Failure { was_sent: status.is_success(), ..failure }).await;
+                }
+            },
+        };
+        let mut ending = Ending::default();
+        if status.is_success() {
+            let read = body::crunch(body.len(), || {
+                Reply::read(
+                    self.request.api(),
+                    &serde_json::from_slice(&body).unwrap_or_default(),
+                    &self.context,
+                )
+            });
+            ending = self.ending(read, None, body.len() as u64 / 2);
+        }
+        ending.status = Some(status.as_u16());
+        let mut response = self.response(&mut reply, body.into());
+        if let Some(spent) = self.settle(ending).await.filter(|_| status.is_success()) {
+            label(response.headers_mut(), &spent);
+        }
+        response
+    }
+
+    async fn fail(self, failure: Failure) -> Response {
+        let used = match failure.was_sent {
+            false => Used::Nothing,
+            true if self.request.streamed() && !self.request.background() => {
+                self.unknown("the stream was cut", None, 0)
+            }
+            true => Used::Open("the provider did not answer, and may have billed the request"),
+        };
+        let vendor = self.arrival.vendor;
+        self.settle(Ending { used, error: Some(failure.kind), ..Ending::default() }).await;
+        failure.problem.answer(vendor)
+    }
+
+    /// How the request ended, given what was read of its reply.
+    pub fn ending(&self, reply: Reply, early: Option<Usage>, output_bytes: u64) -> Ending {
+        let used = match &reply.bill {
+            _ if self.request.background() && (reply.is_pending() || reply.finish.is_none()) => {
+                Used::Open("a background response is charged its hold until it is fetched")
+            }
+            Ok(bill) => Used::Billed(bill.clone()),
+            Err(why) => self.unknown(why, early, output_bytes),
+        };
+        Ending {
+            continuable: matches!(self.request.api(), Api::Responses | Api::Messages),
+            ..ending(reply, used)
+        }
+    }
+
+    fn unknown(&self, why: &'static str, early: Option<Usage>, output_bytes: u64) -> Used {
+        let mut claim = Box::new(Claim::clone(&self.claim));
+        // If this fails, the estimate goes by the prompt's size.
+        let _ = prompt::measure(&self.arrival.proxy.guard, &self.request, &mut claim);
+        Used::Unknown { why, early, output_bytes, claim }
+    }
+
+    /// The provider's status and headers on `body`, with word of any change to the request.
+    pub fn response(&self, reply: &mut reqwest::Response, body: Body) -> Response {
+        let mut response = mirror(reply, body);
+        set(response.headers_mut(), "x-parchin-session", self.hold.session());
+        if let Some(cap) = self.hold.grant().output {
+            set(response.headers_mut(), "x-parchin-output-cap", cap);
+        }
+        response
+    }
+
+    pub async fn settle(self, ending: Ending) -> Option<Spent> {
+        let ending = Ending { first: self.first, took: self.started.elapsed(), ..ending };
+        self.arrival.proxy.clerk.settle(*self.hold, ending).await
+    }
+}
+
+pub(crate) fn ending(reply: Reply, used: Used) -> Ending {
+    Ending {
+        used,
+        error: (reply.finish.as_deref() == Some("failed")).then_some("failed"),
+        reply: reply.id,
+        model: reply.model,
+        finish: reply.finish,
+        calls: reply
+            .calls
+            .into_iter()
+            .map(|call| (call.id.chars().take(256).collect(), call.name))
+            .collect(),
+        ..Ending::default()
+    }
+}
+
+/// A response with the status and headers of `reply`.
+pub(crate) fn mirror(reply: &mut reqwest::Response, body: Body) -> Response {
+    let mut response = Response::new(body);
+    (*response.status_mut(), *response.headers_mut()) =
+        (reply.status(), std::mem::take(reply.headers_mut()));
+    end_to_end(response.headers_mut());
+    response.headers_mut().remove(header::CONTENT_LENGTH);
+    response
+}
+
+/// Says in headers what a reply cost.
+pub(crate) fn label(headers: &mut HeaderMap, spent: &Spent) {
+    headers.insert("x-parchin-cost-basis", HeaderValue::from_static(spent.basis.as_str()));
+    spent.usd.into_iter().for_each(|usd| set(headers, "x-parchin-cost-usd", usd));
+}
+
+fn set(headers: &mut HeaderMap, name: &'static str, value: impl ToString) {
+    if let Ok(value) = HeaderValue::try_from(value.to_string()) {
+        headers.insert(name, value);
+    }
+}
+
+fn hung_up() -> Failure {
+    Failure {
+        kind: "client_gone",
+        was_sent: false,
+        problem: Problem::invalid("the client hung up"),
+    }
+}
+
+/// Whether a 429 is flex's lack of capacity, and not the caller's own rate limit or quota.
+fn lacks_capacity(body: &[u8]) -> bool {
+    let error =
+        serde_json::from_slice::<Value>(body).unwrap_or_default().to_string().to_lowercase();
+    let says = |words: &[&str]| words.iter().any(|word| error.contains(word));
+    says(&["unavailable", "capacity"]) || !says(&["rate_limit", "quota"])
+}

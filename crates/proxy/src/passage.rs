@@ -1,0 +1,138 @@
+//! The endpoints that are not metered.
+//!
+//! Those known to cost nothing pass untouched. Any other counts as a request with no price, and
+//! the pipeline refuses it under a dollar cap. Fetching a background response settles its cost.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use axum::body::{Body, HttpBody};
+use axum::http::{Method, StatusCode};
+use axum::response::Response;
+use jiff::SignedDuration;
+use parchin::model::{Ending, ModelRequest, Reservation, Used};
+use parchin_core::money::reserve::Demand;
+
+use crate::access::text;
+use crate::door::{Answer, Arrival};
+use crate::exchange::{ending, label, mirror};
+use crate::problem::Problem;
+use crate::upstream::{Failure, SILENCE};
+use crate::wire::{Api, Context, Reply};
+
+pub(crate) async fn run(arrival: Arrival, body: Body, answer: Answer) {
+    let response =
+        pass(&arrival, body).await.unwrap_or_else(|problem| problem.answer(arrival.vendor));
+    let _ = answer.send(response);
+}
+
+async fn pass(arrival: &Arrival, body: Body) -> Result<Response, Problem> {
+    let Arrival { proxy, upstream, payer, method, .. } = arrival;
+    if let Some(decision) = proxy.guard.provider_refusal(&payer.caller, &upstream.name) {
+        return Err(Problem::refused(&decision));
+    }
+    let path = arrival.path.to_ascii_lowercase();
+    let parts: Vec<_> = path.split('/').collect();
+    if upstream.holds_key() && parts[0].starts_with("organization") {
+        let message = "the key that parchin holds is not lent for administering an organisation";
+        return Err(Problem::new(StatusCode::FORBIDDEN, "scope", message));
+    }
+    let is_free = matches!(*method, Method::GET | Method::HEAD | Method::DELETE | Method::OPTIONS)
+        || matches!(
+            parts[..],
+            ["responses", "input_tokens"]
+                | ["messages", "count_tokens"]
+                | ["moderations" | "files" | "uploads" | "conversations" | "analytics", ..]
+                | ["responses" | "batches", _, "cancel"]
+                | ["messages", "batches", _, "cancel"]
+        );
+    let mut reply = if is_free {
+        send(arrival, body).await.map_err(|failure| failure.problem)?
+    } else {
+        count(arrival, body).await?
+    };
+
+    let is_json = text(reply.headers(), "content-type")
+        .is_some_and(|kind| kind.starts_with("application/json"));
+    if is_json
+        && reply.status().is_success()
+        && matches!(parts[..], ["responses", _] | ["responses", _, "cancel"])
+    {
+        return fetched(arrival, reply).await;
+    }
+    let head = mirror(&mut reply, Body::empty());
+    Ok(head.map(|_| Body::from_stream(reply.bytes_stream())))
+}
+
+/// The body is streamed and never held, so it needs no limit.
+async fn send(arrival: &Arrival, body: Body) -> Result<reqwest::Response, Failure> {
+    let body = (!body.is_end_stream()).then(|| reqwest::Body::wrap_stream(body.into_data_stream()));
+    let target = (arrival.path.as_str(), arrival.query.as_deref());
+    arrival
+        .upstream
+        .send(arrival.method.clone(), target, arrival.headers.clone(), body, SILENCE)
+        .await
+}
+
+/// Sends a request that may cost money, if the budgets allow one that cannot be metered.
+async fn count(arrival: &Arrival, body: Body) -> Result<reqwest::Response, Problem> {
+    let proxy = &arrival.proxy;
+    let api: String = arrival.path.chars().take(128).collect();
+    let request = ModelRequest {
+        payer: arrival.payer.clone(),
+        provider: arrival.upstream.name.clone(),
+        unmeterable: Some(format!("`{} /v1/{api}`", arrival.method)),
+        api,
+        model: String::new(),
+        streamed: false,
+        previous: None,
+        demand: Demand { output: Some(0), ..Demand::default() },
+        keeps: SignedDuration::ZERO,
+        trace: arrival.trace,
+    };
+    let mut claim = proxy.guard.claim(request, &[])?;
+    claim.counted(0);
+    let (claim, started) = (Arc::new(claim), Instant::now());
+    let hold = match proxy.clerk.reserve(&claim).await? {
+        Reservation::Held(hold) => hold,
+        Reservation::Refused(decision) => return Err(Problem::refused(&decision)),
+        Reservation::Measure | Reservation::Wait => {
+            return Err(Problem::unavailable("the budget gave no answer"));
+        }
+    };
+    let sent = send(arrival, body).await;
+    let may_be_billed =
+        sent.as_ref().map_or_else(|failure| failure.was_sent, |reply| reply.status().is_success());
+    let ending = Ending {
+        used: if may_be_billed { Used::Unmetered } else { Used::Nothing },
+        status: sent.as_ref().ok().map(|reply| reply.status().as_u16()),
+        error: sent.as_ref().err().map(|failure| failure.kind),
+        took: started.elapsed(),
+        ..Ending::default()
+    };
+    proxy.clerk.settle(*hold, ending).await;
+    sent.map_err(|failure| failure.problem)
+}
+
+async fn fetched(arrival: &Arrival, mut reply: reqwest::Response) -> Result<Response, Problem> {
+    let body = arrival.upstream.whole(&mut reply).await.map_err(|failure| failure.problem)?;
+    let spent = tokio::task::block_in_place(|| {
+        let json: serde_json::Value = serde_json::from_slice(&body).unwrap_or_default();
+        let read = |tier, writes| {
+            let reply = Reply::read(Api::Responses, &json, &Context { tier: Some(tier), writes });
+            let used = reply
+                .bill
+                .clone()
+                .ok()
+                .filter(|_| !reply.is_pending())
+                .map_or(Used::Nothing, Used::Billed);
+            Ending { status: Some(200), continuable: true, ..ending(reply, used) }
+        };
+        let id = crate::wire::label(json["id"].as_str().unwrap_or_default());
+        arrival.proxy.guard.books(|books| books.complete(&arrival.payer.caller, &id, read))
+    });
+    let mut response = mirror(&mut reply, body.into());
+    // If the store failed, the hold stands, and the next fetch tries again.
+    spent.iter().flatten().for_each(|spent| label(response.headers_mut(), spent));
+    Ok(response)
+}

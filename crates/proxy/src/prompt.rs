@@ -1,0 +1,108 @@
+//! From a request's body to a claim on the budget, by way of its tool results.
+
+use axum::http::Method;
+use bytes::Bytes;
+use parchin::Guard;
+use parchin::model::{Claim, ModelRequest, ToolOutput};
+use parchin_core::json;
+use parchin_core::money::Lifetime;
+use parchin_core::money::cache::Kind;
+use serde_json::Value;
+use tokio::task::block_in_place;
+
+use crate::door::Arrival;
+use crate::problem::Problem;
+use crate::wire::{self, Api, Request};
+
+const COUNT_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(20);
+
+/// Reads a request, has its tool results screened, and makes its claim.
+pub(crate) fn prepare(
+    arrival: &Arrival,
+    api: Api,
+    body: Bytes,
+) -> Result<(Request, Claim), Problem> {
+    let text = str::from_utf8(&body).map_err(|_| Problem::invalid("the body is not UTF-8"))?;
+    let value = json::parse(text).map_err(|error| Problem::invalid(error.to_string()))?;
+    let mut request = Request::new(api, body, value).map_err(Problem::invalid)?;
+    let demand = request.demand();
+    let described = ModelRequest {
+        payer: arrival.payer.clone(),
+        provider: arrival.upstream.name.clone(),
+        api: api.path().into(),
+        model: wire::label(request.model()),
+        streamed: request.streamed(),
+        previous: request.previous().map(wire::label),
+        keeps: api.vendor().keeps(demand.writes.unwrap_or(Lifetime::Short)),
+        unmeterable: request.unmeterable().map(|feature| format!("`{}`", wire::label(feature))),
+        trace: arrival.trace,
+        demand,
+    };
+    let guard = &arrival.proxy.guard;
+    if let (pieces, results) = request.prompt()
+        && results.is_empty()
+    {
+        let claim = guard.claim(described, &pieces)?;
+        drop((pieces, results));
+        return Ok((request, claim));
+    }
+    let claim = block_in_place(|| with_results(guard, &mut request, described))?;
+    Ok((request, claim))
+}
+
+fn with_results(
+    guard: &Guard,
+    request: &mut Request,
+    described: ModelRequest,
+) -> Result<Claim, Problem> {
+    let (pieces, results) = request.prompt();
+    let ends = results.iter().skip(1).map(|next| next.piece).chain([pieces.len()]);
+    let outputs = results.iter().zip(ends).map(|(result, end)| ToolOutput {
+        call: result.call.into(),
+        origin: result.origin.clone().map(|call| (call.name, call.arguments)),
+        content: wire::content::neutral(result.content),
+        age: result.age,
+        tokens_after: pieces[result.piece + 1..end].iter().map(|piece| piece.weight() / 4).sum(),
+    });
+    let showings = guard.show(&described, &outputs.collect::<Vec<_>>())?;
+    let mut changes = Vec::new();
+    for (result, showing) in results.iter().zip(&showings) {
+        let restored = showing
+            .changed
+            .as_ref()
+            .map(|changed| wire::content::restore(request.api(), result.content, changed));
+        changes.extend(restored.map(|content| (result.pointer.clone(), content)));
+    }
+    changes.into_iter().for_each(|(pointer, content)| request.replace(&pointer, content));
+
+    let (mut pieces, results) = request.prompt();
+    for (result, showing) in results.iter().zip(showings) {
+        let piece = &mut pieces[result.piece];
+        piece.tool = Some(showing.tool.into());
+        piece.kind = if showing.masked { Kind::Masked } else { Kind::Result };
+    }
+    Ok(guard.claim(described, &pieces)?)
+}
+
+/// Bounds a claim's input with the tokenizer. False if only the provider can count it.
+pub(crate) fn measure(
+    guard: &Guard,
+    request: &Request,
+    claim: &mut Claim,
+) -> Result<bool, Problem> {
+    Ok(block_in_place(|| guard.measure(claim, &request.prompt().0))?)
+}
+
+/// The provider's count of a request's input, if it gives one.
+pub(crate) async fn count(arrival: &Arrival, request: &Request) -> Option<u64> {
+    let (path, body) = request.count_request()?;
+    let (target, body) = ((path, arrival.query.as_deref()), Some(body.to_string().into()));
+    let mut reply = arrival
+        .upstream
+        .send(Method::POST, target, arrival.headers.clone(), body, COUNT_TIMEOUT)
+        .await
+        .ok()?;
+    let counted: Value =
+        serde_json::from_slice(&arrival.upstream.whole(&mut reply).await.ok()?).ok()?;
+    counted["input_tokens"].as_u64().filter(|_| reply.status().is_success())
+}
