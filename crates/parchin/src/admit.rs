@@ -112,8 +112,8 @@ impl Guard {
                 .filter(|tool| tool.is_flow_controlled())
                 .map(|tool| Reach::of(call.args.value(), &arguments, tool, &self.policy)),
         };
-        // The record of a write, and the use of an approval, must outlive a power cut.
-        let matters = tool.is_some_and(|t| t.writes() || t.approval != Some(Approval::Never));
+        // The record of a write must outlive a power cut, and so must the use of its approval.
+        let matters = tool.is_some_and(|t| t.writes() || t.approval == Some(Approval::Always));
         let durability = if matters { Durability::Synced } else { Durability::Written };
         let mut request = None;
         loop {
@@ -191,7 +191,7 @@ impl Guard {
             (Verdict::Allow, _) => {
                 let spends = case.reach.as_ref().and_then(|reach| reach.spends.clone()?.ok());
                 if let Some(amount) = spends.filter(|_| state.answer.is_none()) {
-                    txn.add_spending(&txn.root_of(session)?, amount)?;
+                    txn.use_allowance(&txn.root_of(session)?, amount)?;
                 }
                 let ticket = Box::new(ticket(id, case, state));
                 txn.open_call(&ticket)?;

@@ -41,6 +41,12 @@ pub enum Error {
     NoPinChange(String),
     #[error("{0} has nothing to remember: it asks every time. Approve it without --remember")]
     NothingToRemember(CallId),
+    #[error(
+        "a caller's name has up to 64 letters, digits and `-_.@`, and is not `local` or `key-…`"
+    )]
+    CallerName,
+    #[error("a tool result in parchin's store is damaged; go on in a new session")]
+    Damaged,
 }
 
 impl Error {

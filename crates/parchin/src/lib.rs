@@ -29,6 +29,7 @@ mod digest;
 mod error;
 mod flow;
 mod guard;
+pub mod model;
 mod page;
 mod paths;
 mod permit;

@@ -8,6 +8,7 @@ mod deny;
 mod error;
 mod file;
 mod flow;
+mod models;
 mod pack;
 mod pattern;
 mod server;
@@ -24,6 +25,7 @@ pub use error::PolicyError;
 pub use file::{Approval, Approvals, Effect, OnInjection, Session};
 use file::{PolicyFile, ServerEntry, ToolEntry};
 pub use flow::{Flow, FlowSettings, ToolFlow};
+pub use models::{Daily, Provider, ToolCalls, Traces};
 pub use pattern::normalise;
 pub use server::Server;
 pub use tool::Tool;
@@ -48,6 +50,14 @@ pub struct Policy {
     pub session: Session,
     /// How long approvals take.
     pub approvals: Approvals,
+    /// Limits on one caller's model requests in a day.
+    pub daily: Daily,
+    /// The model APIs behind the proxy, by name.
+    pub providers: BTreeMap<String, Provider>,
+    /// What models cost.
+    pub prices: crate::money::Prices,
+    /// Where spans go.
+    pub traces: Traces,
     /// The MCP servers behind the gateway.
     pub servers: Vec<Server>,
     /// Where its relative paths start.
@@ -145,6 +155,10 @@ impl Policy {
             session: file.session,
             approvals: file.approvals,
             flow,
+            daily: file.daily,
+            providers: models::providers(file.providers)?,
+            prices: file.prices,
+            traces: file.traces.checked()?,
             deny: DenyPatterns::new(file.deny)?,
             servers,
             folders,

@@ -16,7 +16,7 @@ use serde_json::{Map, Value};
 use super::{Durability, Store, Txn, json_at, time_at};
 use crate::Result;
 
-const COLUMNS: &str = "seq, at, kind, session, call, tool, details, hash";
+pub(super) const COLUMNS: &str = "seq, at, kind, session, call, tool, details, hash";
 /// Records checked in one read transaction, so that a long check does not hold up checkpoints.
 const BATCH: i64 = 10_000;
 
@@ -223,7 +223,7 @@ fn check(before: Head, earlier: Option<Head>, row: &Row) -> rusqlite::Result<Res
     })
 }
 
-fn read_record(row: &Row) -> rusqlite::Result<Record> {
+pub(super) fn read_record(row: &Row) -> rusqlite::Result<Record> {
     Ok(Record {
         seq: row.get(0)?,
         at: time_at(row, 1)?,

@@ -11,6 +11,10 @@ mod labels;
 mod pages;
 mod policies;
 mod sessions;
+mod shown;
+mod spending;
+mod tokens;
+mod tracing;
 
 use std::fs::{DirBuilder, OpenOptions};
 use std::path::{Path, PathBuf};
@@ -25,6 +29,9 @@ pub use policies::AppliedPolicy;
 use rusqlite::{Connection, OptionalExtension, Params, Row};
 pub use sessions::{Budget, SessionSummary};
 pub(crate) use sessions::{Charge, Visit};
+pub(crate) use shown::Shown;
+pub(crate) use spending::{Account, Past, Remains};
+pub use tokens::{TOKEN_PREFIX, Token};
 
 use crate::digest::Key;
 use crate::{Error, Result};
@@ -33,6 +40,7 @@ use crate::{Error, Result};
 const MIGRATIONS: &[&str] = &[
     include_str!("../../migrations/001_pipeline.sql"),
     include_str!("../../migrations/002_flow.sql"),
+    include_str!("../../migrations/002_models.sql"),
 ];
 /// Less than the shortest time that a known client waits for a call.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(4);
