@@ -211,7 +211,8 @@ fn bare(text: &str, name: usize, start: usize, tight: bool) -> Option<Range<usiz
 fn credentials(text: &str, start: usize) -> Option<Secret> {
     let scheme = run_end(text, start, 12, |b| b.is_ascii_alphabetic());
     let from = if text[scheme..].starts_with(' ') { scheme + 1 } else { start };
-    let end = run_end(text, from, LONGEST_VALUE, |b| is_token(b) && b != b':');
+    let end = run_end(text, from, LONGEST_VALUE, |b| is_token(b) && b != b':' && b != b'=');
+    let end = run_end(text, end, 2, |b| b == b'=');
     let value = text[from..end].trim_end_matches('.');
     let real = if text[start..scheme].eq_ignore_ascii_case("basic") {
         let pair = String::from_utf8(STANDARD.decode(value).ok()?).ok()?;
@@ -219,7 +220,9 @@ fn credentials(text: &str, start: usize) -> Option<Secret> {
     } else if from == start {
         is_generated(value) && !is_code(value) && !is_stand_in(value)
     } else {
-        value.len() >= 12 && is_password_like(value) && !is_stand_in(value)
+        // `OAuth oauth2_token=…` starts a list of parameters, which are judged by their names.
+        let is_parameter = value.ends_with('=') && !is_random(value);
+        value.len() >= 12 && is_password_like(value) && !is_stand_in(value) && !is_parameter
     };
     let span = from..from + value.len();
     real.then(|| issued(text, span.clone()).unwrap_or(Secret { span, kind: "authorization" }))

@@ -117,6 +117,7 @@ fn code_hashes_and_stand_ins_pass_untouched() {
         "DB_PASSWORD=changeme",
         "API_KEY=<your key>",
         "PWD=/srv/app2",
+        " * @BAG_SECRET: PKCS-12 bag",
         "token: ${{ secrets.GITHUB_TOKEN }}",
         r#""password": "Enter a password of 8 letters""#,
         r#"PASSWORD = "password""#,

@@ -116,6 +116,7 @@ pub(super) fn is_code(value: &str) -> bool {
     let compound = name.contains(['.', ':']) || (name.contains('_') && digits < 3);
     value.contains(['(', '[', '<', '{', '`'])
         || value.contains("->")
+        || value.split_once('-').is_some_and(|(name, n)| is_constant_name(name) && n.len() <= 3)
         || (is_name
             && !is_random(value)
             && (digits == 0 || compound || name.len() < 7 || (digits < 2 && mentions_secret(name))))
