@@ -72,7 +72,7 @@ impl LoadError {
 
 impl Classifier {
     /// Loads the model in `folder`, and runs it once to see that it is a classifier.
-    /// [`Hub::locate`] gives the folder for a hub name.
+    /// [`Hub::fetch`] gives the folder for a hub name.
     pub fn load(folder: &Path, options: &Options) -> Result<Self, LoadError> {
         let find = |file| {
             let places = [folder.join(file), folder.join("onnx").join(file)];

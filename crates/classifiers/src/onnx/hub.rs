@@ -44,12 +44,8 @@ impl Hub {
         Hub { endpoint, token: variable("HF_TOKEN"), cache }
     }
 
-    /// The folder of `model`, which is a folder itself, or `owner/name` with an optional
-    /// `@revision`.
-    pub fn locate(&self, model: &str, mut on: impl FnMut(Progress)) -> Result<PathBuf, LoadError> {
-        if Path::new(model).is_dir() {
-            return Ok(model.into());
-        }
+    /// The cached folder of `model`, which is `owner/name` with an optional `@revision`.
+    pub fn fetch(&self, model: &str, mut on: impl FnMut(Progress)) -> Result<PathBuf, LoadError> {
         let (repository, revision) = model.split_once('@').unwrap_or((model, "main"));
         let is_name = |part: &str| {
             part.starts_with(|c: char| c.is_ascii_alphanumeric())

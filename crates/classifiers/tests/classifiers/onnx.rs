@@ -136,15 +136,15 @@ fn a_hub_model_is_fetched_once_and_whole_or_not_at_all() {
     let hub = Hub { endpoint: server.url.clone(), token: None, cache: cache.path().into() };
 
     let mut last = None;
-    let found = hub.locate("acme/guard@v2", |progress| last = Some(progress)).unwrap();
+    let found = hub.fetch("acme/guard@v2", |progress| last = Some(progress)).unwrap();
     assert_eq!(fs::read(found.join("model.onnx")).unwrap(), model());
     assert_eq!(last.unwrap().total, Some(last.unwrap().done));
     let asked = server.requests().len();
-    assert_eq!(hub.locate("acme/guard@v2", |_| {}).unwrap(), found);
-    assert!(hub.locate("../../no/such", |_| {}).unwrap_err().to_string().contains("neither"));
+    assert_eq!(hub.fetch("acme/guard@v2", |_| {}).unwrap(), found);
+    assert!(hub.fetch("../../no/such", |_| {}).unwrap_err().to_string().contains("neither"));
     assert_eq!(server.requests().len(), asked);
 
-    let error = hub.locate("acme/no-export", |_| {}).unwrap_err().to_string();
+    let error = hub.fetch("acme/no-export", |_| {}).unwrap_err().to_string();
     assert!(error.contains("ONNX export"), "{error}");
     assert_eq!(fs::read_dir(cache.path().join("acme/no-export")).unwrap().count(), 0);
 }

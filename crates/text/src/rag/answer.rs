@@ -12,6 +12,7 @@ use super::claims::{Claim, claims};
 use super::language::is_arabic_script;
 use super::terms::{evidence, is_number, terms, words};
 use super::{Context, Guard, Language, Passage};
+use crate::sanitise::AllowList;
 use crate::{sanitise, secrets};
 
 /// This many words in a row, shared with planted text, repeat it.
@@ -102,7 +103,9 @@ impl Guard {
         let cleaned = sanitise::answer(reply, &self.links);
         let text = secrets::redact(&cleaned.text);
         let removed = cleaned.removed.iter().map(|it| secrets::redact(it).into_owned()).collect();
-        let claims = claims(&text.replace(sanitise::LINK, "").replace(sanitise::IMAGE, ""));
+        // The words and numbers of an allowed address claim nothing.
+        let prose = sanitise::answer(&text, &AllowList::default()).text;
+        let claims = claims(&prose.replace(sanitise::LINK, "").replace(sanitise::IMAGE, ""));
         let language = self.language_for(question);
         let grounds = Grounds::new(question, language, context);
 
@@ -229,7 +232,7 @@ impl<'a> Grounds<'a> {
             urls.filter_map(|url| url.host_str().map(str::to_owned)).collect()
         };
         let linked = hosts(addresses);
-        let nothing = sanitise::AllowList::default();
+        let nothing = AllowList::default();
         excerpts
             .iter()
             .any(|it| !hosts(&sanitise::answer(it, &nothing).removed).is_disjoint(&linked))
