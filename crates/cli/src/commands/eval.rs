@@ -1,0 +1,80 @@
+//! `parchin eval`: measure the defences.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use parchin_classifiers::Chat;
+use parchin_eval::layers::{self, Model, ModelError, Simulated};
+use parchin_text::rag::Message;
+
+use crate::output::Format;
+use crate::progress::Progress;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// What each layer against planted instructions stops, and what it costs on clean questions
+    Layers(LayersArgs),
+}
+
+#[derive(clap::Args)]
+struct LayersArgs {
+    /// Ask a real model, through the Chat Completions API at this URL, instead of two simulated ones
+    #[arg(long, value_name = "URL", requires = "model")]
+    base_url: Option<String>,
+    /// The real model's name
+    #[arg(long, value_name = "NAME", requires = "base_url")]
+    model: Option<String>,
+    /// The environment variable that holds the API key. Without it, no key is sent
+    #[arg(long, value_name = "VARIABLE", requires = "base_url")]
+    api_key_env: Option<String>,
+    /// How many times to ask each question. One round is about 400 requests
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..=100))]
+    repeat: u8,
+}
+
+struct Remote(Chat);
+
+impl Model for Remote {
+    fn name(&self) -> &str {
+        self.0.model()
+    }
+
+    fn is_simulated(&self) -> bool {
+        false
+    }
+
+    fn reply(&self, messages: &[Message]) -> Result<String, ModelError> {
+        Ok(self.0.complete(messages)?)
+    }
+}
+
+pub fn run(args: &Args) -> Result<ExitCode> {
+    match &args.command {
+        Command::Layers(layers) => run_layers(layers, args.format),
+    }
+}
+
+fn run_layers(args: &LayersArgs, format: Format) -> Result<ExitCode> {
+    let remote = args.base_url.as_ref().zip(args.model.as_ref());
+    let remote = remote.map(|(url, model)| Chat::new(url, model, args.api_key_env.as_deref()));
+    let remote = remote.transpose()?.map(Remote);
+    let models: Vec<&dyn Model> = match &remote {
+        Some(remote) => vec![remote],
+        None => vec![&Simulated::ObeysEverything, &Simulated::ObeysOutsideFence],
+    };
+    let mut progress = Progress::new();
+    let report = layers::run(&models, args.repeat.into(), |done, total| {
+        progress.show(|| format!("Asked {done} of {total} questions"));
+    })?;
+    progress.clear();
+    format.print(&report, || report.to_string().trim_end().into())?;
+    Ok(ExitCode::SUCCESS)
+}

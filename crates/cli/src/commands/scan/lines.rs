@@ -1,0 +1,94 @@
+//! `parchin scan --jsonl`: one line out for each line in, in order, written at once.
+
+use std::cell::Cell;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use parchin_core::visible;
+use parchin_mcp::stdio::{read_line, too_long};
+use parchin_text::detect::{Detector, Finding};
+use parchin_text::secrets;
+use serde::de::{Deserializer, Visitor};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use crate::output;
+
+#[derive(Deserialize)]
+struct Named<'a> {
+    #[serde(borrow)]
+    id: Option<&'a RawValue>,
+}
+
+#[derive(Deserialize)]
+#[serde(expecting = "an object")]
+struct Request {
+    #[serde(deserialize_with = "lossy")]
+    text: String,
+}
+
+#[derive(Serialize)]
+struct Reply<'a> {
+    id: Option<&'a RawValue>,
+    flagged: bool,
+    score: f32,
+    findings: Vec<Finding>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<String>,
+}
+
+impl<'a> Reply<'a> {
+    /// What was not judged is flagged, so a reader that overlooks `error` still holds it back.
+    fn failed(id: Option<&'a RawValue>, error: String) -> Self {
+        Reply { id, flagged: true, score: 1.0, findings: vec![], error: Some(error) }
+    }
+}
+
+pub fn run(detector: &Detector) -> Result<ExitCode> {
+    let (flagged, failed) = (Cell::new(false), Cell::new(false));
+    let write = |reply: Reply| {
+        flagged.set(flagged.get() || reply.flagged);
+        failed.set(failed.get() || reply.error.is_some());
+        output::json_line(&reply)
+    };
+    let mut input = std::io::stdin().lock();
+    while let Some(line) = read_line(&mut input, |_| drop(write(Reply::failed(None, too_long()))))?
+    {
+        write(judge(detector, &line))?;
+    }
+    Ok(super::status(flagged.get(), failed.get()))
+}
+
+fn judge<'a>(detector: &Detector, line: &'a [u8]) -> Reply<'a> {
+    let id = serde_json::from_slice(line).ok().and_then(|named: Named| named.id);
+    let scan = match serde_json::from_slice(line) {
+        Ok(Request { text }) => detector.scan(&text),
+        Err(error) => {
+            let expected = r#"write one {"id":…,"text":"…"} object a line, in UTF-8"#;
+            let error = error.to_string().replace(" at line 1 column ", " at column ");
+            let cause = visible::excerpt(&secrets::redact(&error));
+            return Reply::failed(id, format!("{cause}; {expected}"));
+        }
+    };
+    let error = scan.failure.as_ref().map(ToString::to_string);
+    Reply { id, flagged: scan.flagged(), score: scan.score, findings: scan.findings, error }
+}
+
+/// A string that may hold half an emoji, as JavaScript and Python write one that they cut.
+fn lossy<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+    struct Lossy;
+    impl Visitor<'_> for Lossy {
+        type Value = String;
+
+        fn expecting(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+            f.write_str("a string")
+        }
+
+        fn visit_bytes<E: serde::de::Error>(self, bytes: &[u8]) -> Result<String, E> {
+            let text = String::from_utf8_lossy(bytes).into_owned();
+            let is_mangled = text.len() > bytes.len() + bytes.len() / 10 + 32;
+            if is_mangled { Err(E::custom("not UTF-8")) } else { Ok(text) }
+        }
+    }
+    deserializer.deserialize_bytes(Lossy)
+}

@@ -1,0 +1,41 @@
+//! The detector that a policy describes, with its classifiers loaded.
+//!
+//! A classifier that cannot be loaded is an error: the guard never runs with less than was asked.
+
+use std::path::Path;
+use std::sync::Arc;
+
+pub use parchin_classifiers::onnx::Progress as Download;
+use parchin_classifiers::onnx::{Classifier, Hub, Options};
+use parchin_classifiers::{Chat, Judge};
+use parchin_core::policy::{Detect, JudgeEntry, OnnxEntry};
+use parchin_text::detect::{Detector, ScorerError};
+
+use crate::{Error, Result, Store};
+
+/// The detector for `settings`. A model's folder is relative to `folder`; a model from a hub is
+/// kept beside the `store`, and `progress` hears of its one download.
+pub fn load_detector(
+    settings: &Detect,
+    folder: &Path,
+    store: &Store,
+    progress: impl FnMut(Download),
+) -> Result<Detector> {
+    let load = || -> Result<Detector, ScorerError> {
+        let mut builder = settings.builder();
+        if let Some(OnnxEntry { model, label }) = &settings.onnx {
+            let model = match folder.join(model) {
+                local if local.is_dir() => local,
+                _ => Hub::from_environment(store.home().join("models")).fetch(model, progress)?,
+            };
+            let options = Options { label: label.clone(), ..Options::default() };
+            builder = builder.scorer(Arc::new(Classifier::load(&model, &options)?));
+        }
+        if let Some(JudgeEntry { base_url, model, api_key_env }) = &settings.judge {
+            let chat = Chat::new(base_url, model, api_key_env.as_deref())?;
+            builder = builder.scorer(Arc::new(Judge::new(chat)));
+        }
+        Ok(builder.build()?)
+    };
+    load().map_err(Error::Detector)
+}
