@@ -7,6 +7,7 @@ mod cases {
     mod check;
     mod demo;
     mod flow;
+    mod injection;
     mod log;
     mod policy;
     mod races;

@@ -19,6 +19,8 @@ pub enum Error {
     File { path: PathBuf, cause: std::io::Error },
     #[error("{} is not UTF-8 text; save it as UTF-8", path.display())]
     NotText { path: PathBuf },
+    #[error("{0}")]
+    Detector(Box<dyn std::error::Error + Send + Sync>),
     #[error("there is no folder for parchin's state; set PARCHIN_HOME to one")]
     NoHome,
     #[error("parchin's store failed: {0}. Check its disk and permissions (see PARCHIN_HOME)")]

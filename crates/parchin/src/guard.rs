@@ -33,7 +33,7 @@ impl Guard {
         let protected = [Some(store.home().to_owned()), source.file.clone(), linked];
         Ok(Self {
             chain: Chain::default(),
-            detector: Detector::builtin(),
+            detector: crate::load_detector(&policy.detect, &policy.folders.policy, &store, drop)?,
             version: source.version(),
             project: source.project.to_string_lossy().into_owned(),
             working_folder: std::env::current_dir().map_err(Error::file("the working folder"))?,
@@ -53,6 +53,11 @@ impl Guard {
     /// The policy in force.
     pub fn policy(&self) -> Arc<Policy> {
         Arc::clone(&self.policy)
+    }
+
+    /// The detector of planted instructions, as the policy sets it.
+    pub fn detector(&self) -> &Detector {
+        &self.detector
     }
 
     /// The store, for approvals, sessions and the log.

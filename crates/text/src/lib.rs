@@ -2,5 +2,7 @@
 
 pub mod detect;
 pub mod normalise;
+pub mod rag;
+pub mod sanitise;
 pub mod secrets;
 pub mod tokens;

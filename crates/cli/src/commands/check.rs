@@ -127,7 +127,8 @@ pub fn answer(guard: &Guard, caller: &Caller, session: &str, line: &[u8]) -> Res
             to_raw(&json!({"masked": guard.mask(caller, session, turn, cold)?}))
         }
         "ledger" => to_raw(&guard.ledger(caller, session)?),
-        _ => bail!("unknown `op`; use prompt, call, result, page, mask or ledger"),
+        op if op.starts_with("rag.") => super::rag::answer(guard, caller, session, op, line)?,
+        _ => bail!("unknown `op`; use prompt, call, result, page, mask, ledger or one of rag.*"),
     })
 }
 

@@ -19,6 +19,8 @@ pub(super) struct PolicyFile {
     pub session: Session,
     #[serde(default)]
     pub approvals: Approvals,
+    #[serde(default)]
+    pub detect: super::Detect,
     /// Destinations known in advance, by kind.
     #[serde(default)]
     pub allow: Patterns,

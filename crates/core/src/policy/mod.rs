@@ -5,6 +5,7 @@
 
 mod arg;
 mod deny;
+mod detect;
 mod error;
 mod file;
 mod flow;
@@ -20,6 +21,7 @@ use std::path::PathBuf;
 pub(crate) use arg::List;
 pub use arg::{ArgRule, Kind};
 use deny::DenyPatterns;
+pub use detect::{Detect, JudgeEntry, OnnxEntry};
 use error::Mistake;
 pub use error::PolicyError;
 pub use file::{Approval, Approvals, Effect, OnInjection, Session};
@@ -58,6 +60,8 @@ pub struct Policy {
     pub prices: crate::money::Prices,
     /// Where spans go.
     pub traces: Traces,
+    /// What is added to the built-in detector.
+    pub detect: Detect,
     /// The MCP servers behind the gateway.
     pub servers: Vec<Server>,
     /// Where its relative paths start.
@@ -159,6 +163,7 @@ impl Policy {
             providers: models::providers(file.providers)?,
             prices: file.prices,
             traces: file.traces.checked()?,
+            detect: file.detect.checked()?,
             deny: DenyPatterns::new(file.deny)?,
             servers,
             folders,
