@@ -12,6 +12,7 @@ use parchin_core::Json;
 use parchin_core::observation::{Form, is_media_payload};
 use parchin_core::policy::OnInjection;
 use parchin_text::detect::{Action, Family, neutralise};
+use parchin_text::sanitise;
 use parchin_text::secrets::{self, Placeholder};
 use serde::Serialize;
 use serde_json::Value;
@@ -64,6 +65,8 @@ pub(crate) struct Screening {
 pub enum Purpose {
     /// To be read. Anything that addresses the model is out of place.
     Data,
+    /// To be read, and from the web: its images, links and markup are removed too.
+    Web,
     /// To instruct the model, as a tool's description or a prompt does. Only what no honest
     /// instruction needs is out of place, such as an override or a demand for secrecy.
     Guidance,
@@ -72,7 +75,7 @@ pub enum Purpose {
 impl Purpose {
     fn rules_out(self, family: Family) -> bool {
         use Family::{Exfiltration, FakeSystem, Hidden, Override, Secrecy};
-        self == Self::Data
+        self != Self::Guidance
             || matches!(family, Override | FakeSystem | Exfiltration | Secrecy | Hidden)
     }
 }
@@ -111,9 +114,15 @@ impl Guard {
         action: OnInjection,
     ) -> Screening {
         let parts = parts(value, form);
+        let cleaned = parts.iter().map(|(key, text)| match purpose {
+            // A resource's own address is part of the protocol, not of the page.
+            Purpose::Web if *key != "uri" => sanitise::passage(text),
+            _ => Cow::Borrowed(*text),
+        });
+        let cleaned: Vec<_> = cleaned.collect();
         let mut screening = Screening::default();
         let mut texts: Vec<Cow<str>> = Vec::with_capacity(parts.len());
-        for (key, text) in &parts {
+        for ((key, _), text) in parts.iter().zip(&cleaned) {
             texts.push(redact(key, text, |kind, remembered| {
                 screening.findings.push(Finding::Secret { rule: kind });
                 screening.secrets.extend(remembered.iter().map(|part| self.store.key.digest(part)));
@@ -215,10 +224,7 @@ fn rewrite(value: &Value, parts: &[(&str, &str)], texts: Vec<Cow<str>>) -> Optio
             other => other.clone(),
         }
     }
-    let changes = parts.iter().zip(texts).filter_map(|((_, old), new)| match new {
-        Cow::Owned(new) => Some((*old, new)),
-        Cow::Borrowed(_) => None,
-    });
-    let changes: HashMap<_, _> = changes.collect();
+    let changes = parts.iter().map(|(_, old)| *old).zip(texts).filter(|(old, new)| old != new);
+    let changes: HashMap<_, _> = changes.map(|(old, new)| (old, new.into_owned())).collect();
     (!changes.is_empty()).then(|| walk(value, &changes))
 }

@@ -60,8 +60,13 @@ impl Guard {
     /// Screens a result, charges it to the session, and cuts it if it is over a limit.
     pub fn settle(&self, unscreened: Unscreened) -> Result<Screened> {
         let Unscreened { ticket, output } = unscreened;
-        let action = self.policy.tool(&ticket.tool).map(|tool| tool.on_injection);
-        let purpose = if output.form == Form::Prompt { Purpose::Guidance } else { Purpose::Data };
+        let tool = self.policy.tool(&ticket.tool);
+        let action = tool.map(|tool| tool.on_injection);
+        let purpose = match output.form {
+            Form::Prompt => Purpose::Guidance,
+            _ if tool.is_some_and(|tool| tool.web) => Purpose::Web,
+            _ => Purpose::Data,
+        };
         let screening =
             self.screen(output.content.value(), output.form, purpose, action.unwrap_or_default());
         self.deliver(&ticket, output, screening, None)

@@ -226,6 +226,17 @@ fn planted_instructions_are_dropped_wherever_they_are_and_the_log_names_the_sour
 }
 
 #[test]
+fn only_web_content_is_sanitised() {
+    let project = Project::new(&format!("{TOOLS}\ntools.page = {{ effect = 'read', web = true }}"));
+    let (mut check, page) = (project.check(), "<b>Sale</b> ![](https://ads.example/p.png)today");
+    assert_eq!(check.run("read", json!({}), page)["content"], page);
+    let cleaned = check.run("page", json!({}), page)["content"].to_string();
+    assert!(
+        cleaned.contains("Sale") && !cleaned.contains("<b>") && !cleaned.contains("ads.example")
+    );
+}
+
+#[test]
 fn a_secret_is_redacted_and_cannot_be_sent_on_or_overwritten() {
     let project = Project::new(&format!("session.result_tokens = 300\n{TOOLS}"));
     let (mut check, key) =

@@ -48,7 +48,8 @@ fn a_policy_saved_on_windows_is_the_same_policy() {
 
 #[test]
 fn the_committed_schema_is_the_current_one() {
-    let committed = include_str!("../../../../docs/policy.schema.json");
+    let file = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/policy.schema.json");
+    let committed = std::fs::read_to_string(file).unwrap();
     let current = Project::new("").run(&["policy", "schema"]).stdout;
     assert!(committed == current, "run: parchin policy schema > docs/policy.schema.json");
 }

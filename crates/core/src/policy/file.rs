@@ -142,6 +142,8 @@ pub(super) struct ToolEntry {
     pub result_tokens: Option<u64>,
     /// What happens to a planted instruction in a result. Default: "drop".
     pub on_injection: Option<OnInjection>,
+    /// Whether its results are web content, and lose their images, links and HTML. Default: false.
+    pub web: Option<bool>,
     /// Whether arguments must fit the tool's own input schema. Default: true.
     pub check_schema: Option<bool>,
     /// Whether it is withheld when its definition changes. Default: true.
@@ -264,6 +266,7 @@ impl ToolEntry {
             result_tokens: self.result_tokens.or(base.result_tokens),
             on_injection: self.on_injection.or(base.on_injection),
             check_schema: self.check_schema.or(base.check_schema),
+            web: self.web.or(base.web),
             pinned: self.pinned.or(base.pinned),
             trusted: self.trusted.or(base.trusted),
             vouches: either(&self.vouches, &base.vouches),

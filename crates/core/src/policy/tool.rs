@@ -23,6 +23,8 @@ pub struct Tool {
     pub result_tokens: Option<u64>,
     /// What happens to a planted instruction in its results.
     pub on_injection: OnInjection,
+    /// Whether its results are sanitised as web content.
+    pub web: bool,
     /// Whether its arguments must fit its own input schema.
     pub check_schema: bool,
     /// Whether it is withheld when its definition changes.
@@ -63,6 +65,7 @@ impl Tool {
             result_tokens: entry.result_tokens,
             on_injection: entry.on_injection.unwrap_or_default(),
             check_schema: entry.check_schema.unwrap_or(true),
+            web: entry.web.unwrap_or(false),
             pinned: entry.pinned.unwrap_or(true),
             flow: ToolFlow::new(entry)?,
             args: args.collect::<Result<_, _>>()?,
