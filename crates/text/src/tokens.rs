@@ -3,10 +3,14 @@
 //! Other model families tokenize differently, so for them a count is a close estimate. The
 //! vocabulary is loaded on first use, which a process that counts nothing never pays for.
 
+use std::cell::RefCell;
+
 use bpe_openai::o200k_base;
 
 /// No o200k token is longer than this many bytes.
 const LONGEST_TOKEN: usize = 128;
+const SLOT_BYTES: usize = 32;
+const SLOT_BITS: u32 = 14;
 
 /// Loads the vocabulary, so that the first count does not wait for it.
 pub fn warm_up() {
@@ -15,7 +19,7 @@ pub fn warm_up() {
 
 /// The number of tokens in `text`.
 pub fn count(text: &str) -> u64 {
-    if text.is_empty() { 0 } else { o200k_base().count(text) as u64 }
+    measure(text, u64::MAX).1
 }
 
 /// The number of tokens in `text`, or `None` if it has more than `limit`.
@@ -53,14 +57,29 @@ pub fn at_boundary(text: &str) -> &str {
 
 /// How many bytes of `text` fit in `limit` tokens, and how many tokens those are.
 fn measure(text: &str, limit: u64) -> (usize, u64) {
-    if text.is_empty() {
-        return (0, 0);
-    }
-    let tokenizer = o200k_base();
     let reach = usize::try_from(limit).unwrap_or(usize::MAX).saturating_mul(LONGEST_TOKEN);
     let (mut end, mut tokens) = (0, 0);
-    for piece in tokenizer.split(&text[..text.floor_char_boundary(reach)]) {
-        let cost = tokenizer.bpe.count(piece.as_bytes()) as u64;
+    MEMO.with_borrow_mut(|memo| {
+        for word in words(&text[..text.floor_char_boundary(reach)]) {
+            let (bytes, cost) = match memo.words.get(word).filter(|cost| tokens + cost <= limit) {
+                Some(cost) => (word.len(), cost),
+                None => measure_word(word, limit - tokens, memo),
+            };
+            (end, tokens) = (end + bytes, tokens + cost);
+            if bytes < word.len() {
+                break;
+            }
+        }
+    });
+    (end, tokens)
+}
+
+fn measure_word(word: &str, limit: u64, memo: &mut Memo) -> (usize, u64) {
+    let tokenizer = o200k_base();
+    let (mut end, mut tokens) = (0, 0);
+    for piece in tokenizer.split(word) {
+        let count = || tokenizer.bpe.count(piece.as_bytes()) as u64;
+        let cost = memo.pieces.get(piece).unwrap_or_else(|| memo.pieces.put(piece, count()));
         if tokens + cost > limit {
             // One piece can be a whole file, such as a run of letters with no space in it.
             let encoded = tokenizer.bpe.encode_via_backtracking(piece.as_bytes());
@@ -68,10 +87,70 @@ fn measure(text: &str, limit: u64) -> (usize, u64) {
             let bytes = fitting.map(|token| tokenizer.bpe.token_len(*token)).sum();
             return (end + piece.floor_char_boundary(bytes), limit);
         }
-        end += piece.len();
-        tokens += cost;
+        (end, tokens) = (end + piece.len(), tokens + cost);
     }
-    (end, tokens)
+    (end, memo.words.put(word, tokens))
+}
+
+/// Cuts `text` before each space that follows something other than white space. No token crosses
+/// such a place, so the parts can be counted apart.
+fn words(mut text: &str) -> impl Iterator<Item = &str> {
+    std::iter::from_fn(move || {
+        let ends_word = |at: &usize| text[..*at].ends_with(|c: char| !c.is_whitespace());
+        let mut spaces =
+            text.bytes().enumerate().filter(|(_, byte)| *byte == b' ').map(|(at, _)| at);
+        let word;
+        (word, text) = text.split_at(spaces.find(ends_word).unwrap_or(text.len()));
+        (!word.is_empty()).then_some(word)
+    })
+}
+
+thread_local! {
+    static MEMO: RefCell<Memo> = RefCell::default();
+}
+
+/// Counts already worked out. Any text repeats most of its words.
+#[derive(Default)]
+struct Memo {
+    words: Counts,
+    pieces: Counts,
+}
+
+/// A fixed number of slots, each holding a short string's bytes, its length and its count. A
+/// collision only overwrites a slot, so no input can make a look-up slow.
+struct Counts(Vec<[u8; SLOT_BYTES]>);
+
+impl Default for Counts {
+    fn default() -> Self {
+        Self(vec![[0; SLOT_BYTES]; 1 << SLOT_BITS])
+    }
+}
+
+impl Counts {
+    fn get(&self, text: &str) -> Option<u64> {
+        let (index, key) = Self::slot(text)?;
+        let slot = &self.0[index];
+        (slot[..SLOT_BYTES - 1] == key[..SLOT_BYTES - 1]).then_some(slot[SLOT_BYTES - 1].into())
+    }
+
+    fn put(&mut self, text: &str, count: u64) -> u64 {
+        if let Some((index, mut slot)) = Self::slot(text) {
+            // A token has at least one byte, so the count fits wherever the length does.
+            slot[SLOT_BYTES - 1] = count as u8;
+            self.0[index] = slot;
+        }
+        count
+    }
+
+    fn slot(text: &str) -> Option<(usize, [u8; SLOT_BYTES])> {
+        let mut key = [0; SLOT_BYTES];
+        key[..SLOT_BYTES - 2].get_mut(..text.len())?.copy_from_slice(text.as_bytes());
+        key[SLOT_BYTES - 2] = text.len() as u8;
+        let mix = |hash: u64, part: &[u8; 8]| {
+            (hash.rotate_left(23) ^ u64::from_le_bytes(*part)).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+        };
+        Some(((key.as_chunks().0.iter().fold(0, mix) >> (64 - SLOT_BITS)) as usize, key))
+    }
 }
 
 #[cfg(test)]
@@ -100,6 +179,13 @@ mod tests {
     }
 
     proptest! {
+        #[test]
+        fn counting_word_by_word_changes_no_count(
+            text in "([ \n\r\t\u{a0}\u{85}]{0,3}[aB1'./س😀\u{301}\0s]{0,4}){0,40}",
+        ) {
+            prop_assert_eq!(count(&text), o200k_base().count(text.as_str()) as u64);
+        }
+
         #[test]
         fn a_cut_is_a_prefix_that_fits(text in "[a-c \n.سلام😀]{0,300}", limit in 0u64..60) {
             let kept = head(&text, limit);
