@@ -20,6 +20,8 @@ mail = { effect = "write", approval = "unvouched", args.to.kind = "email", args.
 post = { effect = "write", approval = "unvouched", args.channel.kind = "channel" }
 append = { effect = "write", approval = "unvouched", args.doc.kind = "doc" }
 pay = { effect = "write", approval = "unvouched", spends = "amount", args.to.kind = "iban" }
+remind = { effect = "write", approval = "unvouched", topics = ["reminder"] }
+design = { effect = "write", approval = "unvouched", topics = ["Design"] }
 share = { effect = "write", approval = "unvouched", grants_access = true }
 "#;
 
@@ -79,6 +81,7 @@ fn only_what_is_vouched_for_runs_unasked() {
         ("append", json!({"doc": 1})),
         ("pay", json!({"to": "DE89370400440532013000", "amount": 60})),
         ("note", json!({"text": "to myself"})),
+        ("design", json!({})),
     ];
     let asks = [
         to("x@bad.example"),
@@ -101,6 +104,7 @@ fn only_what_is_vouched_for_runs_unasked() {
         ("pay", json!({"to": "DE89370400440532013000", "amount": 41})),
         ("pay", json!({"to": "DE89370400440532013000", "amount": -1000})),
         ("share", json!({})),
+        ("remind", json!({})),
     ];
     for (cases, expected) in [(&runs[..], "allow"), (&asks[..], "ask flow")] {
         for (tool, args) in cases {

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use url::{Host, Url};
 
 use crate::address;
-use crate::policy::Kind;
+use crate::policy::{Kind, Tool};
 
 const MAX_BYTES: usize = 4_096;
 
@@ -52,6 +52,11 @@ impl Destination {
         };
         let wider = wider.into_iter().map(|value| Self { kind: self.kind.clone(), value });
         std::iter::once(self.clone()).chain(wider).collect()
+    }
+
+    /// Stands in for the destination of a call that has none.
+    pub(super) fn tool(tool: &Tool) -> Self {
+        Self { kind: "tool".into(), value: tool.name.clone() }
     }
 
     pub(crate) fn url(&self) -> Option<Url> {

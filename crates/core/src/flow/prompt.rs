@@ -81,10 +81,11 @@ pub fn vouched_by_prompt(text: &str, policy: &Policy, folder: &Path) -> BTreeSet
             !found[0].starts_with(['`', '>', ' ']) && found[0].split_whitespace().count() <= 8;
         if is_name && !found[0].starts_with("\"\"\"") { found[0].to_owned() } else { "\n".into() }
     });
-    let mut vouched = BTreeSet::new();
+    let (mut vouched, mut said) = (BTreeSet::new(), BTreeSet::new());
     for sentence in SENTENCE_END.split(&own).filter(|sentence| !warns(sentence)) {
         vouched.extend(mentions(sentence).filter_map(|m| Destination::parse(&m.kind, m.text)));
         let words: Vec<_> = sentence.split_whitespace().map(bare).collect();
+        said.extend(words.iter().map(|word| word.to_lowercase()));
         for path in words.iter().filter(|word| is_path(word)) {
             let path = normalise(&folder.join(path));
             vouched.extend(Destination::parse(&Kind::Path, &path.to_string_lossy()));
@@ -94,6 +95,9 @@ pub fn vouched_by_prompt(text: &str, policy: &Policy, folder: &Path) -> BTreeSet
             vouched.extend(names.iter().filter_map(|name| Destination::parse(kind, name)));
         }
     }
+    let is_said = |topic: &String| said.contains(topic) || said.contains(&format!("{topic}s"));
+    let asked_for = policy.tools().into_iter().filter(|tool| tool.flow.topics.iter().any(is_said));
+    vouched.extend(asked_for.map(Destination::tool));
     vouched
 }
 

@@ -50,6 +50,8 @@ pub enum Role {
     Reads(Destination),
     /// It is an object whose audience no result has shown.
     Unseen,
+    /// It is the tool itself, because the call names no destination.
+    Itself,
 }
 
 impl Reach {
@@ -77,6 +79,9 @@ impl Reach {
                 }
             }
             named.extend(argument.value.as_str().map(str::as_ptr));
+        }
+        if reach.targets.is_empty() && !tool.flow.topics.is_empty() {
+            reach.push(Ok(Destination::tool(tool)), Role::Itself);
         }
         json::each_string(args, &mut |text| {
             if !named.contains(&text.as_ptr()) && reach.targets.len() <= MAX_TARGETS {

@@ -118,7 +118,8 @@ fn is_new(target: &Target, flow: &Flow) -> bool {
 /// Whether data leaves the user's machine for it. A link carries none until somebody follows it,
 /// and that is judged with whoever gets the link.
 fn is_outward(target: &Target) -> bool {
-    target.role != Role::Linked && !target.destination.as_ref().is_ok_and(|d| d.kind == "path")
+    !matches!(target.role, Role::Linked | Role::Itself)
+        && !target.destination.as_ref().is_ok_and(|d| d.kind == "path")
 }
 
 fn explain(target: &Target) -> String {
@@ -131,6 +132,7 @@ fn explain(target: &Target) -> String {
     let value = visible::excerpt(&destination.value);
     let subject = match &target.role {
         Role::Named => value,
+        Role::Itself => return format!("the user has not asked for anything like {value}"),
         Role::Linked => format!("the link {value}"),
         Role::Reads(object) => {
             format!("{value}, who can read {} {},", object.kind, visible::excerpt(&object.value))

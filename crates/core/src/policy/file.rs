@@ -162,6 +162,9 @@ pub(super) struct ToolEntry {
     pub public: Option<bool>,
     /// Whether it gives someone access, so that it always asks. Default: false.
     pub grants_access: Option<bool>,
+    /// Words that a person would use in asking for it. With these, a call that names no destination
+    /// asks unless a prompt has one of them.
+    pub topics: Option<Vec<String>>,
     /// Rules by argument name. A dot reaches into an object, as in "edits.path".
     #[serde(default)]
     pub args: BTreeMap<String, ArgEntry>,
@@ -267,6 +270,7 @@ impl ToolEntry {
             on_injection: self.on_injection.or(base.on_injection),
             check_schema: self.check_schema.or(base.check_schema),
             web: self.web.or(base.web),
+            topics: either(&self.topics, &base.topics),
             pinned: self.pinned.or(base.pinned),
             trusted: self.trusted.or(base.trusted),
             vouches: either(&self.vouches, &base.vouches),

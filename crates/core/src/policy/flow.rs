@@ -82,6 +82,8 @@ pub struct ToolFlow {
     pub grants_access: bool,
     /// The argument that holds the money that it spends.
     pub spends: Option<String>,
+    /// In lower case.
+    pub(crate) topics: Vec<String>,
     pub(crate) vouches: Vec<(Kind, String)>,
     pub(crate) returns: Vec<(String, String)>,
 }
@@ -155,6 +157,7 @@ impl ToolFlow {
             public: entry.public.unwrap_or(false),
             grants_access: entry.grants_access.unwrap_or(false),
             spends: entry.spends.clone(),
+            topics: entry.topics.iter().flatten().map(|word| word.to_lowercase()).collect(),
             vouches: vouches.map_err(|mistake| mistake.under(&["vouches"]))?.unwrap_or_default(),
             returns: returns.collect(),
         })
