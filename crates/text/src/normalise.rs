@@ -73,7 +73,9 @@ impl<'a> Normalised<'a> {
         let mut this = Self { original: text, text: Cow::Borrowed(text), passes: Vec::new() };
         this.apply(|text, editor| {
             let mut done = 0;
-            for (bracket, _) in text.match_indices("[parchin") {
+            for bracket in memchr::memchr_iter(b'[', text.as_bytes())
+                .filter(|&at| text[at..].starts_with("[parchin"))
+            {
                 let found = unread.iter().find_map(|it| {
                     let at = bracket.checked_sub(usize::from(it.starts_with(' ')))?;
                     text.get(at..)?.starts_with(it).then(|| at.max(done)..at + it.len())

@@ -111,6 +111,9 @@ impl Book {
                 ahead = words[start..].iter().take(56).fold(0, |all, word| all | word.classes);
             }
             let word = &words[start];
+            if word.id == 0 && word.classes == 0 {
+                continue;
+            }
             let by_class = bits(word.classes).flat_map(|bit| &self.by_class[bit]);
             for &index in self.by_word[usize::from(word.id)].iter().chain(by_class) {
                 let Compiled { pattern, needs, rule } = &self.patterns[index];
