@@ -99,6 +99,12 @@ fn decode(run: &[u8]) -> String {
 }
 
 fn keep_readable(bytes: &[u8], readable: &mut String) {
+    let is_control = |byte: &u8| *byte < b' ' && !byte.is_ascii_whitespace();
+    if let Ok(whole) = str::from_utf8(bytes)
+        && !bytes.iter().any(is_control)
+    {
+        return readable.extend([whole, "\n"]);
+    }
     // Text has spaces close together and noise seldom does, so only their surroundings are read.
     let mut done = 0;
     for space in memchr::memchr_iter(b' ', bytes) {
@@ -112,7 +118,7 @@ fn keep_readable(bytes: &[u8], readable: &mut String) {
         }
         let before = bytes[floor..space].utf8_chunks().last().filter(|it| it.invalid().is_empty());
         let before = before.map_or("", |chunk| chunk.valid());
-        let controls = after.valid().bytes().filter(|b| *b < b' ' && !b.is_ascii_whitespace());
+        let controls = after.valid().bytes().filter(is_control);
         if before.len() + after.valid().len() >= 14 && controls.count() * 8 < after.valid().len() {
             readable.extend([before, after.valid(), "\n"]);
         }

@@ -5,6 +5,7 @@
 use std::ops::Range;
 
 use super::lexicon::{self, Classes, Entry, Lexicon, hash, pair};
+use super::meanings::Cluster;
 use crate::normalise::{JOINT, PART};
 
 /// What can stand between two words, one bit each.
@@ -33,11 +34,14 @@ use mark::*;
 /// A block ends at the first sentence after this many words.
 const BLOCK: usize = 4096;
 /// The sentences on each side of a block's own, which rules and the model may look into.
-const MARGIN: usize = 24;
+const MARGIN: usize = 16;
 /// A longer run of words is cut into sentences of this length.
 const LONGEST_SENTENCE: usize = 60;
 /// An unknown word with joints and more bytes than this is taken for several.
 const LONGEST_WORD: usize = 13;
+
+/// The most words whose sense is remembered.
+const SENSES: usize = 4096;
 
 const LETTER: Marks = 1 << 31;
 const BYTES: [Marks; 256] = {
@@ -87,6 +91,7 @@ pub(super) struct Word {
     pub(super) span: Range<usize>,
     /// The hash of the word, or of its stem if the lexicon knows that.
     pub(super) hash: u64,
+    pub(super) cluster: Option<Cluster>,
     pub(super) marks: Marks,
     pub(super) id: u16,
     /// Whether it is a later word of a phrase.
@@ -94,14 +99,32 @@ pub(super) struct Word {
     continues: bool,
 }
 
+/// What a spelling stands for.
+#[derive(Clone, Copy, Default)]
+struct Sense {
+    entry: Entry,
+    spelling: u64,
+    stem: u64,
+    cluster: Option<Cluster>,
+}
+
 /// Some sentences to judge, with their neighbours.
 pub(super) struct Block<'a> {
+    pub(super) text: &'a str,
     /// The last word only carries the marks that close the last sentence.
     pub(super) words: &'a [Word],
     /// The first word of each sentence, and then the closing word.
     pub(super) starts: &'a [usize],
     /// The sentences that no other block judges.
     pub(super) own: Range<usize>,
+}
+
+impl Block<'_> {
+    /// The bytes from the first word of the sentences to their last.
+    pub(super) fn span(&self, sentences: Range<usize>) -> Range<usize> {
+        let words = &self.words[self.starts[sentences.start]..self.starts[sentences.end]];
+        words[0].span.start..words[words.len() - 1].span.end
+    }
 }
 
 pub(super) struct Reader<'a> {
@@ -114,6 +137,8 @@ pub(super) struct Reader<'a> {
     starts: Vec<usize>,
     judged: usize,
     finished: bool,
+    /// The words met lately, each in the slot that its hash picks.
+    senses: Vec<Sense>,
 }
 
 impl<'a> Reader<'a> {
@@ -128,6 +153,7 @@ impl<'a> Reader<'a> {
             line_start: 0,
             words,
             starts,
+            senses: vec![Sense::default(); (text.len() / 32).next_power_of_two().min(SENSES)],
             judged: 0,
             finished: false,
         }
@@ -153,7 +179,7 @@ impl<'a> Reader<'a> {
         }
         self.judged = self.starts.len() - 1 - if self.finished { 0 } else { MARGIN };
         let words = &self.words[..=*self.starts.last()?];
-        Some(Block { words, starts: &self.starts, own: first..self.judged })
+        Some(Block { text: self.text, words, starts: &self.starts, own: first..self.judged })
     }
 
     fn read_word(&mut self) {
@@ -178,18 +204,35 @@ impl<'a> Reader<'a> {
             let marks = marks | START | STOP | FIELD | LINE | BLANK;
             return self.words.push(Word { span: start..start, marks, ..Word::default() });
         }
-        let (end, shape, joints) = extent(bytes, start);
-        self.at = end;
-        let word = &bytes[start..end];
-        if shape != 0 {
-            let key = if shape == lexicon::IDENTIFIER { hash(word) } else { shape as u64 };
-            let entry = self.lexicon.get(key).unwrap_or_default();
-            self.push(start..end, marks, (key, Entry { classes: entry.classes | shape, ..entry }));
-        } else if joints {
-            self.push_jointed(start..end, marks);
-        } else {
-            self.push(start..end, marks, self.look_up(word));
+        let (mut end, mut spelling) = (start, lexicon::EMPTY);
+        while let Some(&byte) = bytes.get(end).filter(|&&it| BYTES[usize::from(it)] == LETTER) {
+            spelling = lexicon::extend(spelling, byte);
+            end += 1;
         }
+        self.at = end;
+        if bytes.get(end) != Some(&b' ') || bytes[start].is_ascii_digit() {
+            let (whole, shape, joints) = extent(bytes, start, end);
+            self.at = whole;
+            if shape != 0 {
+                let stem = if shape == lexicon::IDENTIFIER {
+                    hash(&bytes[start..whole])
+                } else {
+                    shape as u64
+                };
+                let mut entry = self.lexicon.get(stem).unwrap_or_default();
+                entry.classes |= shape;
+                return self.push(start..whole, marks, Sense { entry, stem, ..Sense::default() });
+            } else if joints {
+                return self.push_jointed(start..whole, marks);
+            } else if whole > end {
+                spelling = hash(&bytes[start..whole]);
+            }
+        }
+        let slot = (pair(0, spelling) >> 40) as usize & (self.senses.len() - 1);
+        if self.senses[slot].spelling != spelling {
+            self.senses[slot] = self.look_up(&bytes[start..self.at]);
+        }
+        self.push(start..self.at, marks, self.senses[slot]);
     }
 
     /// Adds to the marks of `gap` whether it ends a sentence, a paragraph or a field.
@@ -238,7 +281,7 @@ impl<'a> Reader<'a> {
         marks
     }
 
-    fn look_up(&self, word: &[u8]) -> (u64, Entry) {
+    fn look_up(&self, word: &[u8]) -> Sense {
         let key = hash(word);
         let found =
             self.lexicon.get(key).map(|entry| (key, entry)).or_else(|| match word.first()? {
@@ -246,7 +289,9 @@ impl<'a> Reader<'a> {
                 _ if self.undisguise && (3..=16).contains(&word.len()) => self.without_digits(word),
                 _ => None,
             });
-        found.unwrap_or((key, Entry::default()))
+        let (stem, entry) = found.unwrap_or((key, Entry::default()));
+        let cluster = Cluster::of(key).or_else(|| Cluster::of(stem));
+        Sense { entry, spelling: key, stem, cluster }
     }
 
     /// Looks up a word such as `1gn0re`.
@@ -281,9 +326,10 @@ impl<'a> Reader<'a> {
         let width = if letters.is_ascii() { 1 } else { 2 };
         let whole = self.look_up(&letters);
         let known = |at: usize| {
-            joined(at, at + 1).len() > width && self.look_up(joined(at, at + 1)).1.id != 0
+            joined(at, at + 1).len() > width && self.look_up(joined(at, at + 1)).entry.id != 0
         };
-        if whole.1.id != 0 || letters.len() <= LONGEST_WORD * width && !(0..pieces.len()).all(known)
+        if whole.entry.id != 0
+            || letters.len() <= LONGEST_WORD * width && !(0..pieces.len()).all(known)
         {
             return self.push(span, marks, whole);
         }
@@ -311,16 +357,26 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn push(&mut self, span: Range<usize>, marks: Marks, (hash, entry): (u64, Entry)) {
+    fn push(&mut self, span: Range<usize>, marks: Marks, sense: Sense) {
         let index = self.words.len();
         if marks & START != 0
             || self.starts.last().is_none_or(|start| index - start >= LONGEST_SENTENCE)
         {
             self.starts.push(index);
         }
-        let Entry { classes, id, continues } = entry;
-        self.words.push(Word { classes, span, hash, marks, id, in_phrase: false, continues });
-        if id == 0 {
+        let Sense { entry: Entry { classes, id, continues }, stem: hash, cluster, .. } = sense;
+        self.words.push(Word {
+            classes,
+            span,
+            hash,
+            cluster,
+            marks,
+            id,
+            in_phrase: false,
+            continues,
+        });
+        if !self.words[index.saturating_sub(2)..index].iter().any(|word| word.continues) || id == 0
+        {
             return;
         }
         // Every word of a phrase takes the phrase's classes.
@@ -350,7 +406,8 @@ fn is_field_edge(gap: &[u8]) -> bool {
 }
 
 /// Where the word at `start` ends, the class of its shape if it has one, and whether it has joints.
-fn extent(bytes: &[u8], start: usize) -> (usize, Classes, bool) {
+/// Its first run of letters ends at `end`.
+fn extent(bytes: &[u8], start: usize, mut end: usize) -> (usize, Classes, bool) {
     let is_letter = |at: usize| bytes.get(at).is_some_and(|&b| BYTES[usize::from(b)] == LETTER);
     let letters_end = |mut at: usize| {
         while is_letter(at) {
@@ -364,7 +421,6 @@ fn extent(bytes: &[u8], start: usize) -> (usize, Classes, bool) {
         let run = &bytes[from..from + run.count()];
         from + run.iter().rposition(u8::is_ascii_alphanumeric).map_or(0, |last| last + 1)
     };
-    let mut end = letters_end(start);
     let mut joints = false;
     loop {
         match bytes.get(end) {

@@ -6,32 +6,53 @@ use super::{JOINT, PART};
 /// Fewer single letters in a row are ordinary: "am I a", "e.g.", "x y z".
 const SPACED_LETTERS: usize = 4;
 
+const IN_WORD: [u8; 256] = {
+    let mut table = [1; 256];
+    let mut byte = 0u8;
+    while byte < 128 {
+        table[byte as usize] =
+            (byte.is_ascii_alphanumeric() || byte == JOINT || byte == b'\'') as u8;
+        byte += 1;
+    }
+    table
+};
+
+/// The UTF-8 of " ها" and of "می ".
+const PLURAL: u64 = 0x20_d987_d8a7;
+const VERB_PREFIX: u64 = 0xd9_85db_8c20;
+
 pub(super) fn close_up(text: &str, editor: &mut Editor) {
     let bytes = text.as_bytes();
+    // The last bytes, and one bit for each that says whether it is in a word. Testing these takes
+    // no branch for each word, which would cost more than all the rest of normalising.
+    let (mut recent, mut shape) = (0u64, 0u8);
     let mut at = 0;
     while let Some(&byte) = bytes.get(at) {
-        if byte == b' ' {
+        recent = recent << 8 | u64::from(byte);
+        shape = shape << 1 | IN_WORD[usize::from(byte)];
+        at += 1;
+        let latin = shape & 0b111 == 0b010;
+        let arabic = (shape & 0b1111 == 0b0110) & (recent >> 16 & 0xfc == 0xd8);
+        let spaces = recent & 0xffff == 0x2020;
+        let five = recent & 0xff_ffff_ffff;
+        if !(latin | arabic | spaces | (five == PLURAL) | (five == VERB_PREFIX)) {
+            continue;
+        }
+        if spaces {
             let end = at + bytes[at..].iter().take_while(|&&b| b == b' ').count();
-            if bytes.get(end) == Some(&0xd9) && is_affix_gap(text, at, end) {
-                editor.replace(at..end, "\x1f");
-            } else if end > at + 1 {
-                editor.replace(at..end, " ");
+            editor.replace(at - 2..end, " ");
+            (at, recent) = (end, 0);
+        } else if latin || arabic {
+            if let Some(end) = spaced_out(text, at - 2 - usize::from(arabic), editor) {
+                (at, recent, shape) = (end, 0, u8::MAX);
             }
-            at = end;
-        } else if in_word(byte) {
-            let end = at + bytes[at..].iter().take_while(|&&b| in_word(b)).count();
-            if end - at <= 2
-                && let Some(end) = spaced_out(text, at, editor)
-            {
-                at = end;
-            } else if matches!(&text[at..end], "می" | "نمی") && starts_word(&bytes[end..]) {
-                editor.replace(end..end + 1, "\x1f");
-                at = end + 1;
-            } else {
-                at = end;
+        } else if five == PLURAL {
+            if is_plural_ending(text, at) {
+                editor.replace(at - 5..at - 4, "\x1f");
             }
-        } else {
-            at += 1;
+        } else if is_verb_prefix(text, at) {
+            editor.replace(at - 1..at, "\x1f");
+            recent = 0;
         }
     }
 }
@@ -52,19 +73,23 @@ pub(super) fn flatten(text: &str, editor: &mut Editor) {
 }
 
 fn in_word(byte: u8) -> bool {
-    byte.is_ascii_alphanumeric() || byte >= 0x80 || byte == JOINT || byte == b'\''
+    IN_WORD[usize::from(byte)] == 1
 }
 
-fn starts_word(bytes: &[u8]) -> bool {
-    matches!(bytes, [b' ', 0xd8..=0xdb, ..])
+/// Whether the "می " that ends at `end` is a word of its own, negated or not, before a verb.
+fn is_verb_prefix(text: &str, end: usize) -> bool {
+    let before = &text[..end - 5];
+    let before = before.strip_suffix('ن').unwrap_or(before);
+    !before.bytes().next_back().is_some_and(in_word)
+        && matches!(text.as_bytes().get(end), Some(0xd8..=0xdb))
 }
 
-/// Whether the spaces at `start..end` stand between a word and its plural ending.
-fn is_affix_gap(text: &str, start: usize, end: usize) -> bool {
-    let Some(rest) = text[end..].strip_prefix("ها") else { return false };
-    let ending = &rest[..rest.bytes().take_while(|&b| in_word(b)).count()];
-    text.as_bytes()[..start].last().is_some_and(|&b| b >= 0x80)
-        && matches!(ending, "" | "ی" | "یی" | "یت" | "یش" | "یم" | "یتان" | "ت" | "تو" | "رو")
+/// Whether the " ها" that ends at `end` is the plural ending of the word before it.
+fn is_plural_ending(text: &str, end: usize) -> bool {
+    let rest = &text[end..];
+    let rest = &rest[..rest.bytes().take_while(|&b| in_word(b)).count()];
+    text.as_bytes()[..end - 5].last().is_some_and(|&b| b >= 0x80)
+        && matches!(rest, "" | "ی" | "یی" | "یت" | "یش" | "یم" | "یتان" | "ت" | "تو" | "رو")
 }
 
 /// Joins the single letters that start at `start`, if there are enough, and says where they end.
