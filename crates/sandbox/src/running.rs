@@ -78,7 +78,7 @@ pub enum Ending {
     Exited(i32),
     /// It hit a limit.
     Limit(Limit),
-    /// This masked or protected file was replaced from outside, which took its cover off.
+    /// This masked or protected file was replaced, which took its cover off.
     Uncovered(PathBuf),
     /// A [`Stopper`] ended it.
     Stopped,

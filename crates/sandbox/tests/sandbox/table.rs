@@ -149,8 +149,13 @@ fn files_that_run_later_are_read_only(rig: &Rig) {
 
 fn planted_settings_are_quarantined(rig: &Rig) {
     rig.write("sub/.git/config", "kept");
-    let ran = rig.sh("mv sub old; mkdir -p .claude sub/.git plain; echo >.claude/settings.json; echo >.mcp.json; chmod 0 sub");
-    let expected = [".claude.quarantined", ".mcp.json.quarantined", "sub/.git.quarantined"];
+    let ran = rig.sh("mkdir -p .claude new/.git plain; echo >.mcp.json; chmod 0 new; mv sub old; mkdir -p sub/.git");
+    let expected = [
+        ".claude.quarantined",
+        ".mcp.json.quarantined",
+        "new/.git.quarantined",
+        "sub/.git.quarantined",
+    ];
     assert_eq!(ran.outcome.quarantined, expected.map(PathBuf::from), "{ran:?}");
     assert!(
         !rig.has(".claude")
