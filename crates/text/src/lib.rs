@@ -1,3 +1,6 @@
 //! Everything that parchin does to text, with no I/O.
 
+pub mod detect;
+pub mod normalise;
+pub mod secrets;
 pub mod tokens;
