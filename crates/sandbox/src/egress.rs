@@ -20,7 +20,7 @@ const MAX_HEAD: usize = 32 << 10;
 const MAX_CONNECTIONS: usize = 128;
 const PATIENCE: Duration = Duration::from_secs(20);
 
-type AddressTest = dyn Fn(&str, IpAddr) -> Result<(), String> + Send + Sync;
+type AddressTest = dyn Fn(&str, SocketAddr) -> Result<(), String> + Send + Sync;
 
 /// The hosts that a sandbox may reach, and who judges and records each attempt.
 #[derive(Clone)]
@@ -72,7 +72,8 @@ impl FromStr for HostRule {
 }
 
 impl HostRule {
-    fn allows(&self, host: &str, port: u16) -> bool {
+    /// Whether it covers `host`, which is a name in lower case or an address.
+    pub fn allows(&self, host: &str, port: u16) -> bool {
         let named = match self.subdomains {
             true => host.strip_suffix(&self.host).is_some_and(|rest| rest.ends_with('.')),
             false => host == self.host,
@@ -113,7 +114,9 @@ impl Egress {
         let mut addresses = Vec::new();
         let refusal = if self.hosts.iter().any(|rule| rule.allows(&host, port)) {
             addresses = resolve(&host).unwrap_or_default();
-            let objection = |address: &IpAddr| (self.address)(&host, address.to_canonical()).err();
+            let objection = |address: &IpAddr| {
+                (self.address)(&host, SocketAddr::new(address.to_canonical(), port)).err()
+            };
             addresses
                 .iter()
                 .find_map(objection)
@@ -335,9 +338,9 @@ mod tests {
     fn egress(rule: &str, recorded: bool) -> Egress {
         Egress {
             hosts: vec![rule.parse().unwrap()],
-            address: Arc::new(
-                |_, address| if address.is_loopback() { Err("private".into()) } else { Ok(()) },
-            ),
+            address: Arc::new(|_, address| {
+                if address.ip().is_loopback() { Err("private".into()) } else { Ok(()) }
+            }),
             record: Arc::new(move |_| recorded),
         }
     }

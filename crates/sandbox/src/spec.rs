@@ -74,6 +74,16 @@ impl Spec {
         {
             return refuse("the command must begin with the name of a program".into());
         }
+        if self
+            .command
+            .iter()
+            .any(|word| word.len() >= 128 << 10 || word.as_encoded_bytes().contains(&0))
+        {
+            return refuse(
+                "an argument of the command holds a NUL byte, or is over the limit of 128 KiB"
+                    .into(),
+            );
+        }
         for (name, value) in &self.env {
             let plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
             if !plain || name.bytes().next().is_none_or(|first| first.is_ascii_digit()) {

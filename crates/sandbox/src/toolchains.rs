@@ -74,9 +74,9 @@ impl Spec {
             |path: &Path| workspace.as_ref().is_some_and(|workspace| path.starts_with(workspace));
         let environments =
             host_path.iter().filter_map(|folder| folder.parent().filter(is_environment));
-        self.read.extend(
-            environments.filter(|root| !in_workspace(root)).map(Path::to_owned).filter(showable),
-        );
+        let environments = environments.filter(|root| !in_workspace(root));
+        let roots = environments.flat_map(|root| [Some(root.to_owned()), base_interpreter(root)]);
+        self.read.extend(roots.flatten().filter(showable));
 
         let shown = |folder: &PathBuf| {
             let roots =
@@ -91,6 +91,41 @@ impl Spec {
             self.env.entry("PATH".into()).or_insert(path);
         }
     }
+
+    /// Shows, read-only, the program and the files that the command line names, as they are found from `folder`.
+    /// This is for a command line that a person wrote, such as a server's.
+    pub fn add_program(&mut self, folder: &Path, secret: impl Fn(&Path) -> bool) {
+        if self.backend != Backend::Bubblewrap {
+            return;
+        }
+        let workspace =
+            self.workspace.as_ref().and_then(|workspace| workspace.path.canonicalize().ok());
+        let in_workspace =
+            |path: &Path| workspace.as_ref().is_some_and(|workspace| path.starts_with(workspace));
+        for (index, word) in self.command.iter_mut().enumerate() {
+            let file = match word.to_str().filter(|name| index == 0 && !name.contains('/')) {
+                Some(name) => platform::find_program(name),
+                None => std::path::absolute(folder.join(&word)).ok().filter(|file| file.is_file()),
+            };
+            let Some((real, file)) = file.and_then(|file| Some((file.canonicalize().ok()?, file)))
+            else {
+                continue;
+            };
+            if secret(&file) || secret(&real) {
+                continue;
+            }
+            // The workspace is shown already, and a link in it may be of a command's making.
+            if !in_workspace(&file) {
+                let paths = [&file, &real].into_iter().flat_map(|file| installation(file));
+                self.read.extend(paths.filter(|path| !in_system(path) && !in_workspace(path)));
+            }
+            if index == 0 || !in_workspace(folder) {
+                *word =
+                    if file.components().any(|it| it.as_os_str() == "..") { real } else { file }
+                        .into();
+            }
+        }
+    }
 }
 
 /// Cargo needs its settings to find a mirror's downloads, but they can also hold a token, a password or variables.
@@ -100,4 +135,27 @@ fn may_hold_credentials(path: &Path) -> bool {
     };
     path.is_file()
         && std::fs::read_to_string(path).map_or(true, |text| telling(text.to_lowercase()))
+}
+
+/// The Python that a virtual environment was made from, if that is outside the system.
+fn base_interpreter(environment: &Path) -> Option<PathBuf> {
+    let settings = std::fs::read_to_string(environment.join("pyvenv.cfg")).ok()?;
+    let bin =
+        settings.lines().find_map(|line| line.strip_prefix("home")?.trim().strip_prefix('='))?;
+    let root = Path::new(bin.trim()).parent().filter(|root| !in_system(root))?;
+    // Whoever wrote that file does not get to name just any folder.
+    let mut libraries = std::fs::read_dir(root.join("lib")).ok()?.flatten();
+    libraries.any(|library| library.path().join("os.py").is_file()).then(|| root.to_owned())
+}
+
+fn in_system(path: &Path) -> bool {
+    layout::SYSTEM.iter().any(|system| path.starts_with(system))
+}
+
+/// What must be shown for `file` to run: the packages or the environment that it is part of, or else itself.
+fn installation(file: &Path) -> Vec<PathBuf> {
+    let packages = file.ancestors().filter(|folder| folder.ends_with("node_modules")).last();
+    let environment = file.ancestors().nth(2).filter(|root| root.join("pyvenv.cfg").is_file());
+    let root = packages.or(environment).unwrap_or(file).to_owned();
+    [root].into_iter().chain(environment.and_then(base_interpreter)).collect()
 }

@@ -13,7 +13,11 @@ use crate::error::Doing;
 
 const MAX_TEXT: u64 = 1 << 20;
 
-pub(super) fn render(changes: &[Change], objects: &Objects) -> Result<String, Error> {
+pub(super) fn render(
+    changes: &[Change],
+    objects: &Objects,
+    limit: usize,
+) -> Result<Option<String>, Error> {
     // Past this, diffs are still right but no longer the shortest.
     let deadline = Instant::now() + Duration::from_secs(2);
     let mut diff = String::new();
@@ -40,8 +44,11 @@ pub(super) fn render(changes: &[Change], objects: &Objects) -> Result<String, Er
             }
             _ => diff.push_str("NOT SHOWN: the content is binary, or over 1 MiB\n"),
         }
+        if diff.len() > limit {
+            return Ok(None);
+        }
     }
-    Ok(diff)
+    Ok(Some(diff))
 }
 
 fn kind(content: &Content) -> String {

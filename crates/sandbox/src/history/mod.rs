@@ -177,6 +177,11 @@ impl History {
         Ok(recording)
     }
 
+    /// The workspace's folder.
+    pub fn workspace(&self) -> &Path {
+        &self.workspace.path
+    }
+
     /// The recorded runs, newest first.
     pub fn runs(&self) -> Result<Vec<Run>, Error> {
         let _lock = self.lock()?;
@@ -196,9 +201,9 @@ impl History {
             .map_err(|_| Error::History(format!("the record {path:?} is damaged: delete it")))
     }
 
-    /// A run's changes as a unified diff. It is the command's text: escape it before showing it.
-    pub fn diff(&self, run: &Run) -> Result<String, Error> {
-        diff::render(&run.changes, &self.objects)
+    /// A run's changes as a unified diff, unless that is over `limit` bytes. It is the command's text: escape it before showing it.
+    pub fn diff(&self, run: &Run, limit: usize) -> Result<Option<String>, Error> {
+        diff::render(&run.changes, &self.objects, limit)
     }
 
     /// Writes a prepared run's changes to the workspace, unless a file that they touch has changed since.
@@ -374,6 +379,13 @@ impl Recording {
             stand_in: self.copy.as_ref().map(|(copy, _)| copy.clone()),
             ..self.history.workspace.clone()
         }
+    }
+
+    /// Drops the record, for a command that never started.
+    pub fn discard(mut self) {
+        let _lock = self.history.lock();
+        self.history.forget(self.run.id);
+        self.copy = None;
     }
 
     /// Records what the command changed. A run that changed nothing is not kept.

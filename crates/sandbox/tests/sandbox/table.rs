@@ -347,7 +347,11 @@ fn a_prepared_command_changes_only_its_copy(rig: &Rig) {
     let prepared = recording.finish().unwrap().unwrap();
     assert_eq!((rig.read("a"), rig.read("node_modules/dep")), ("old\n".into(), "dep".into()));
     assert!(
-        history.diff(&prepared).unwrap().ends_with("--- a/a\n+++ b/a\n@@ -1 +1 @@\n-old\n+new\n")
+        history
+            .diff(&prepared, 1000)
+            .unwrap()
+            .unwrap()
+            .ends_with("--- a/a\n+++ b/a\n@@ -1 +1 @@\n-old\n+new\n")
     );
     history.apply(prepared.id).unwrap();
     assert_eq!(rig.read("a"), "new\n");
