@@ -65,13 +65,14 @@ pub(crate) fn unique_name() -> String {
     format!("parchin-{}-{:016x}", std::process::id(), RandomState::new().hash_one(()))
 }
 
-pub(crate) fn find_engine(container: &Container) -> Result<PathBuf, Error> {
+fn find_engine(container: &Container, layout: &Layout) -> Result<PathBuf, Error> {
+    let find = |name: &str| platform::find_tool(name, layout.place());
     let found = match &container.engine {
         Some(path) if path.components().count() > 1 => {
             std::path::absolute(path).ok().filter(|path| path.is_file())
         }
-        Some(name) => platform::find_program(&name.to_string_lossy()),
-        None => platform::find_program("podman").or_else(|| platform::find_program("docker")),
+        Some(name) => find(&name.to_string_lossy()),
+        None => find("podman").or_else(|| find("docker")),
     };
     let wanted = container
         .engine
@@ -83,7 +84,7 @@ pub(crate) fn find_engine(container: &Container) -> Result<PathBuf, Error> {
 }
 
 pub(crate) fn set_up(container: &Container, setup: Setup<'_>) -> Result<Keeper, Error> {
-    let (engine, name) = (find_engine(container)?, unique_name());
+    let (engine, name) = (find_engine(container, setup.layout)?, unique_name());
     if container.image.is_empty() || container.image.starts_with('-') {
         return Err(Error::Spec(format!("{:?} is not the name of an image", container.image)));
     }
@@ -108,12 +109,16 @@ pub(crate) fn set_up(container: &Container, setup: Setup<'_>) -> Result<Keeper, 
     let temporary = confine(&mut run, &setup.spec.limits, setup.layout);
     mount(&mut run, setup.layout, &roots, &scratch)?;
     run.args(["--entrypoint", "sh", &container.image, "-c", KEEPER, "keeper"]).args(temporary);
+    // Podman leaves a file in its working folder when memory runs out.
+    run.current_dir(&scratch.folder);
     run.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut client = platform::detach(&mut run).spawn().at("start", &engine)?;
     let (readings, complaint) =
         (read_readings(client.stdout.take()), read_complaint(client.stderr.take()));
     let limits = setup.spec.limits;
-    let waiting = Some(exec(&engine, &name, user, setup));
+    let mut waiting = exec(&engine, &name, user, setup);
+    waiting.current_dir(&scratch.folder);
+    let waiting = Some(waiting);
     let (asked, answered, usage) = (None, Instant::now(), Usage::default());
     let mut keeper = Keeper {
         engine,

@@ -159,6 +159,11 @@ impl Layout {
         self.trees.first().filter(|_| self.named)
     }
 
+    /// The workspace's path on the host.
+    pub fn place(&self) -> Option<&Path> {
+        self.workspace().map(|tree| tree.place.as_path())
+    }
+
     /// Where the command starts, inside the sandbox.
     pub fn start(&self) -> PathBuf {
         self.directory.as_deref().map_or_else(|| TEMPORARY_WORKSPACE.into(), platform::inside)

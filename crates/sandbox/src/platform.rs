@@ -7,14 +7,28 @@ use std::time::SystemTime;
 
 pub(crate) use imp::*;
 
-/// Finds a program on the host. Relative `PATH` entries are passed over, since they would name the workspace.
+/// Finds a program as a shell would, but for relative `PATH` entries, which would name the workspace.
 pub(crate) fn find_program(name: &str) -> Option<PathBuf> {
+    candidates(name).into_iter().next()
+}
+
+/// Finds a program that we run outside the sandbox. A project's `.venv/bin` is often first on the
+/// `PATH`, and a command can write there, so the system's copy wins and the workspace's never counts.
+pub(crate) fn find_tool(name: &str, workspace: Option<&Path>) -> Option<PathBuf> {
+    let in_workspace = |path: &Path| {
+        let folder = path.parent().and_then(|folder| folder.canonicalize().ok());
+        workspace
+            .is_some_and(|it| path.starts_with(it) || folder.is_some_and(|f| f.starts_with(it)))
+    };
+    let outside = candidates(name).into_iter().filter(|path| !in_workspace(path));
+    outside.min_by_key(|path| !crate::layout::SYSTEM.iter().any(|system| path.starts_with(system)))
+}
+
+fn candidates(name: &str) -> Vec<PathBuf> {
     let file = format!("{name}{}", std::env::consts::EXE_SUFFIX);
-    let path = std::env::var_os("PATH")?;
-    std::env::split_paths(&path)
-        .filter(|dir| dir.is_absolute())
-        .map(|dir| dir.join(&file))
-        .find(|path| path.is_file())
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let folders = std::env::split_paths(&path).filter(|folder| folder.is_absolute());
+    folders.map(|folder| folder.join(&file)).filter(|path| path.is_file()).collect()
 }
 
 pub(crate) fn home() -> Option<PathBuf> {

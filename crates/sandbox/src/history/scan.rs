@@ -227,7 +227,7 @@ fn matcher(snapshot: &Snapshot, folder: &Path) -> Option<Rc<Gitignore>> {
 
 /// The files that git tracks, and their folders: no rule makes git ignore those.
 fn tracked_paths(workspace: &Path) -> HashSet<PathBuf> {
-    let git = platform::find_program("git")
+    let git = platform::find_tool("git", Some(workspace))
         .filter(|_| workspace.ancestors().any(|folder| folder.join(".git").exists()));
     // The file-system monitor is the one setting by which a repository could make this command run a program.
     let arguments =

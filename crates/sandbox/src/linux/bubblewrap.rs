@@ -53,7 +53,7 @@ pub(crate) struct Bubblewrap {
 
 pub(crate) fn set_up(setup: Setup<'_>, errors: &PipeReader) -> Result<Bubblewrap, Error> {
     let Setup { spec, layout, .. } = setup;
-    let program = platform::find_program("bwrap").ok_or_else(|| {
+    let program = platform::find_tool("bwrap", layout.place()).ok_or_else(|| {
         Error::unavailable(
             "bubblewrap (bwrap) is not on the PATH",
             "Install the package `bubblewrap`",

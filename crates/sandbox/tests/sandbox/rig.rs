@@ -94,7 +94,7 @@ impl Rig {
             .args(["system", "service", "--time", "120", &socket])
             .stdout(Stdio::null())
             .stderr(Stdio::null());
-        rig.service = Some(service.spawn().unwrap());
+        rig.service = Some(service.current_dir(rig.path("")).spawn().unwrap());
         eventually("the service listens", || rig.path("api.sock").exists());
         rig.use_engine(
             "docker",
