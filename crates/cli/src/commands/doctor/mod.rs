@@ -1,0 +1,83 @@
+//! `parchin doctor`: what works on this machine, and how to get what does not.
+//!
+//! Each section is a module with one function, which tries things and returns a [`Check`] for each.
+
+mod sandbox;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use parchin::Guard;
+use parchin_core::visible;
+use serde::Serialize;
+
+use crate::output::Format;
+use crate::setup::PolicyOption;
+
+type Section = fn(&Guard) -> Vec<Check>;
+
+const SECTIONS: &[(&str, Section)] = &[("sandbox", sandbox::checks)];
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    policy: PolicyOption,
+    #[command(flatten)]
+    format: Format,
+}
+
+/// One thing that was tried.
+#[derive(Serialize)]
+struct Check {
+    name: String,
+    status: Status,
+    /// What was found.
+    detail: String,
+    /// What to do about it.
+    fix: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Status {
+    Ok,
+    /// Missing or weaker than it could be, but the policy in force can do without it.
+    Note,
+    /// The policy in force needs it. This makes the exit status 1.
+    Problem,
+}
+
+#[derive(Serialize)]
+struct Found {
+    section: &'static str,
+    #[serde(flatten)]
+    check: Check,
+}
+
+pub fn run(args: &Args) -> Result<ExitCode> {
+    let guard = args.policy.guard()?;
+    let found = SECTIONS.iter().flat_map(|&(section, checks)| {
+        checks(&guard).into_iter().map(move |check| Found { section, check })
+    });
+    let found: Vec<_> = found.collect();
+    args.format.print(&found, || describe(&found))?;
+    let is_well = found.iter().all(|found| found.check.status != Status::Problem);
+    Ok(if is_well { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn describe(found: &[Found]) -> String {
+    let mut lines = Vec::new();
+    for section in found.chunk_by(|a, b| a.section == b.section) {
+        lines.push(section[0].section.to_owned());
+        for Found { check: Check { name, status, detail, fix }, .. } in section {
+            let status = match status {
+                Status::Ok => "ok",
+                Status::Note => "note",
+                Status::Problem => "PROBLEM",
+            };
+            lines.push(format!("  {status:7}  {name}: {}", visible::line(detail)));
+            lines.extend(fix.iter().map(|fix| format!("{:11}{}.", "", visible::line(fix))));
+        }
+    }
+    lines.join("\n")
+}

@@ -1,0 +1,308 @@
+//! Running commands and servers in the sandbox, as the policy sets it, and on the record.
+//!
+//! This is where the policy meets `parchin-sandbox`: secret files are masked, parchin's own state is
+//! hidden, private addresses are refused, and each start, end and connection goes into the log.
+
+mod review;
+mod spec;
+
+use std::ffi::OsString;
+use std::io::{Read, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use parchin_core::CallId;
+use parchin_core::policy::{Sandbox, Server};
+use parchin_sandbox::history::{History, Recording, Run};
+pub use parchin_sandbox::{Ending, Limit, Pipes, Running, Stopper};
+use parchin_sandbox::{Limits, Spec, Workspace};
+use parchin_text::secrets;
+pub use review::Review;
+use serde::Serialize;
+pub use spec::{backend, limits};
+
+use crate::store::{Event, Filter, Subject};
+use crate::{Guard, Pending, Store};
+
+/// Why something did not run in the sandbox, or its changes could not be recorded.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The sandbox or a snapshot failed.
+    #[error(transparent)]
+    Sandbox(#[from] parchin_sandbox::Error),
+    /// The store failed.
+    #[error(transparent)]
+    Guard(#[from] crate::Error),
+}
+
+type Result<T> = std::result::Result<T, Error>;
+
+/// A command to run in the sandbox.
+#[derive(Clone, Debug)]
+pub struct Job {
+    /// The program and its arguments.
+    pub command: Vec<OsString>,
+    /// How it is confined: the policy's settings, as the door adjusted them.
+    pub settings: Sandbox,
+    /// Where it starts, if that is in its workspace.
+    pub directory: Option<PathBuf>,
+    /// Whose doing it is.
+    pub author: Author,
+}
+
+/// What the log files a sandbox's records under.
+#[derive(Clone, Debug, Default)]
+pub struct Author {
+    /// The session's key in the store.
+    pub session: Option<String>,
+    /// The call that it serves.
+    pub call: Option<CallId>,
+    /// The tool, command or server.
+    pub tool: String,
+}
+
+/// A command that is running.
+pub struct Started {
+    guard: Arc<Guard>,
+    job: Job,
+    limits: Limits,
+    command: parchin_sandbox::Command,
+    recording: Option<(History, Recording)>,
+}
+
+/// How a command ended, and what became of its changes.
+pub struct Report {
+    /// Why it ended.
+    pub ending: Ending,
+    /// What its author should be told besides its output, a sentence each.
+    pub notes: Vec<String>,
+    /// For a prepared command that changed something: the approval that its changes wait for.
+    pub pending: Option<Pending>,
+}
+
+/// A line in a sandbox's life.
+#[derive(Default, Serialize)]
+struct Happened<'a> {
+    event: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    program: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    workspace: Option<String>,
+    /// The folder that parchin was started in, by which `undo` finds the workspace.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    from: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    ending: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    run: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    changed: Option<usize>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    quarantined: Vec<String>,
+}
+
+impl Event for Happened<'_> {
+    const KIND: &'static str = "sandbox";
+}
+
+impl<'a> Happened<'a> {
+    fn to(event: &'a str, run: Option<&Run>) -> Self {
+        let (run, changed) = run.map(|run| (run.id, run.changes.len())).unzip();
+        Self { event, run, changed, ..Self::default() }
+    }
+}
+
+impl Author {
+    fn subject(&self) -> Subject<'_> {
+        Subject { session: self.session.as_deref(), call: self.call, tool: Some(&self.tool) }
+    }
+}
+
+impl Guard {
+    /// Starts a command in the sandbox, after a snapshot of its workspace or on a copy of it.
+    ///
+    /// It does not judge the command: a door admits the call first, or is the user's own.
+    pub fn start_sandboxed(self: &Arc<Self>, job: Job) -> Result<Started> {
+        let mut spec = self.job_spec(&job)?;
+        let Sandbox { prepare, snapshot, read_only, .. } = job.settings;
+        let recording = match spec.workspace.as_ref().filter(|_| !read_only) {
+            Some(workspace) if prepare || snapshot != Some(false) => {
+                let history = self.store.history(workspace, &spec.hide)?;
+                let label = job.label();
+                let recording =
+                    if prepare { history.prepare(&label) } else { history.record(&label) }?;
+                spec.workspace = Some(recording.workspace());
+                Some((history, recording))
+            }
+            None if prepare => {
+                let problem = "there is nothing to prepare without a workspace that can be written";
+                return Err(parchin_sandbox::Error::Spec(problem.into()).into());
+            }
+            _ => None,
+        };
+        let limits = spec.limits;
+        let started = self.note_start(&spec, &job.author);
+        match started.and_then(|()| Ok(parchin_sandbox::start(spec)?)) {
+            Ok(command) => Ok(Started { guard: Arc::clone(self), job, limits, command, recording }),
+            Err(error) => {
+                recording.into_iter().for_each(|(_, recording)| recording.discard());
+                let _ =
+                    self.store.record(job.author.subject(), &Happened::to("did not start", None));
+                Err(error)
+            }
+        }
+    }
+
+    /// Starts a stdio server in the sandbox. `folder` is where it would start without one.
+    pub fn serve_sandboxed(
+        self: &Arc<Self>,
+        server: &Server,
+        folder: &Path,
+    ) -> Result<(Running, Pipes)> {
+        let author = Author { tool: server.name.clone(), ..Author::default() };
+        let spec = self.server_spec(server, folder, &author)?;
+        self.note_start(&spec, &author)?;
+        Ok(parchin_sandbox::serve(spec)?)
+    }
+
+    fn note_start(&self, spec: &Spec, author: &Author) -> Result<()> {
+        let program = spec.command.first().map(|word| word.to_string_lossy()).unwrap_or_default();
+        let workspace = spec.workspace.as_ref().map(|workspace| text(&workspace.path));
+        let started = Happened {
+            program: Some(parchin_core::visible::excerpt(&secrets::redact(&program))),
+            from: workspace.as_ref().map(|_| text(&self.working_folder)),
+            workspace,
+            ..Happened::to("start", None)
+        };
+        Ok(self.store.record(author.subject(), &started)?)
+    }
+}
+
+impl Job {
+    fn label(&self) -> String {
+        let words: Vec<_> = self.command.iter().map(|word| word.to_string_lossy()).collect();
+        secrets::redact(&words.join(" ")).into_owned()
+    }
+}
+
+impl Started {
+    /// A handle that ends the command.
+    pub fn stopper(&self) -> Stopper {
+        self.command.stopper()
+    }
+
+    /// Passes the command's streams on until it ends, then records what it did.
+    pub fn relay(
+        self,
+        input: impl Read + Send + 'static,
+        stdout: impl Write + Send,
+        stderr: impl Write + Send,
+    ) -> Result<Report> {
+        let Self { guard, job, limits, command, recording } = self;
+        let parchin_sandbox::Outcome { ending, quarantined } =
+            command.relay(input, stdout, stderr)?;
+        let mut notes = Vec::from_iter(explain(&ending, &limits));
+        let quarantined: Vec<_> = quarantined.iter().take(20).map(|path| text(path)).collect();
+        if !quarantined.is_empty() {
+            notes.push(format!(
+                "the command made files that programs outside the sandbox would obey, so they were \
+                 renamed: {}",
+                quarantined.join(", ")
+            ));
+        }
+        let (history, recording) = recording.unzip();
+        let run = recording.map(Recording::finish).transpose();
+        let run = run.map(Option::flatten).unwrap_or_else(|error| {
+            notes.push(format!("the command ran, but its changes could not be recorded: {error}"));
+            None
+        });
+        let how = match &ending {
+            Ending::Exited(status) => format!("exit {status}"),
+            Ending::Limit(limit) => format!("{limit} limit"),
+            Ending::Uncovered(_) => "uncovered".into(),
+            Ending::Stopped => "stopped".into(),
+        };
+        let ended =
+            Happened { ending: Some(how), quarantined, ..Happened::to("end", run.as_ref()) };
+        guard.store.record(job.author.subject(), &ended)?;
+        let mut pending = None;
+        match history.zip(run).filter(|_| job.settings.prepare) {
+            Some((history, run)) if matches!(ending, Ending::Exited(_)) => {
+                pending = Some(guard.ask_to_apply(&job, &history, &run)?);
+            }
+            Some(_) => notes.push("it worked on a copy, so nothing was changed".into()),
+            None => {}
+        }
+        Ok(Report { ending, notes, pending })
+    }
+}
+
+/// Why a sandbox was ended, and what to do about it, unless it ended by itself.
+pub fn explain(ending: &Ending, limits: &Limits) -> Option<String> {
+    match ending {
+        Ending::Exited(_) | Ending::Stopped => None,
+        Ending::Uncovered(path) => Some(format!(
+            "the sandbox was ended because {path:?} was replaced, which took its cover off; start \
+             it again"
+        )),
+        Ending::Limit(limit) => {
+            let key = match limit {
+                Limit::Time => "seconds",
+                Limit::Cpu => "cpu_seconds",
+                Limit::Memory => "memory_mb",
+                Limit::Processes => "processes",
+                Limit::Disk => "disk_mb",
+                Limit::Output => "output_mb",
+            };
+            let value = limits.describe(*limit);
+            Some(format!(
+                "the sandbox was ended at its {limit} limit ({value}); the policy's \
+                 `sandbox.{key}` sets it"
+            ))
+        }
+    }
+}
+
+impl Store {
+    fn history(&self, workspace: &Workspace, hide: &[PathBuf]) -> Result<History> {
+        Ok(History::open(&self.home().join("snapshots"), workspace, hide)?)
+    }
+
+    /// The recorded runs in the folder `workspace`.
+    pub fn runs_in(&self, workspace: &Path) -> Result<History> {
+        self.history(&Workspace::new(workspace), &[self.home().to_owned()])
+    }
+
+    /// The workspaces of recent commands that were started from `folder`, or that hold it.
+    pub fn workspaces_near(&self, folder: &Path) -> Result<Vec<PathBuf>> {
+        let filter =
+            Filter { kind: Some("sandbox".into()), last: Some(5_000), ..Filter::default() };
+        let mut found = Vec::new();
+        for record in self.records(&filter)?.iter().rev() {
+            let path = |key| record.details.get(key)?.as_str().map(PathBuf::from);
+            let Some(workspace) = path("workspace").filter(|it| !found.contains(it)) else {
+                continue;
+            };
+            let is_near = folder.starts_with(&workspace) || path("from").as_deref() == Some(folder);
+            if is_near && workspace.is_dir() {
+                found.push(workspace);
+            }
+        }
+        Ok(found)
+    }
+
+    /// Takes back a run, as [`History::undo`] does, and logs that.
+    pub fn undo(&self, history: &History, id: Option<u64>, force: bool) -> Result<(Run, Run)> {
+        let (undone, undoing) = history.undo(id, force)?;
+        let workspace = Some(text(history.workspace()));
+        self.record(
+            Subject::default(),
+            &Happened { workspace, ..Happened::to("undo", Some(&undone)) },
+        )?;
+        Ok((undone, undoing))
+    }
+}
+
+fn text(path: &Path) -> String {
+    path.to_string_lossy().into_owned()
+}
