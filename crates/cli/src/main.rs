@@ -2,13 +2,14 @@
 
 mod commands;
 mod output;
+mod progress;
 mod setup;
 
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use commands::{approvals, check, demo, grants, log, mcp, pins, policy, session};
+use commands::*;
 
 /// One guard around everything an AI agent does.
 #[derive(Parser)]
@@ -28,6 +29,8 @@ enum Command {
     Demo(demo::Args),
     /// Guard MCP servers, over stdio
     Mcp(mcp::Args),
+    /// Guard model APIs, over HTTP
+    Serve(serve::Args),
     /// Judge calls and screen results, as JSON lines
     Check(check::Args),
     /// Show the calls that wait for a person
@@ -42,10 +45,22 @@ enum Command {
     Pins(pins::Args),
     /// List sessions, or give one more room
     Session(session::Args),
+    /// Make or revoke the tokens of `serve`
+    Token(token::Args),
     /// Check or apply a policy
     Policy(policy::Args),
     /// Show or verify the audit log
     Log(log::Args),
+    /// Show what model requests cost
+    Cost(cost::Args),
+    /// Explain a session's cache misses
+    Cache(cache::Args),
+    /// Export the log as spans
+    Trace(trace::Args),
+    /// Look for planted instructions in files, folders or stdin
+    Scan(scan::Args),
+    /// Measure the defences
+    Eval(eval::Args),
 }
 
 fn main() -> ExitCode {
@@ -61,6 +76,13 @@ fn main() -> ExitCode {
         Command::Session(args) => session::run(args),
         Command::Policy(args) => policy::run(args),
         Command::Log(args) => log::run(args),
+        Command::Serve(args) => serve::run(args),
+        Command::Token(args) => token::run(args),
+        Command::Cost(args) => cost::run(args),
+        Command::Cache(args) => cache::run(args),
+        Command::Trace(args) => trace::run(&args),
+        Command::Scan(args) => scan::run(&args),
+        Command::Eval(args) => eval::run(&args),
     };
     result.unwrap_or_else(|error| {
         // Whoever read our output, such as `head`, has seen enough.

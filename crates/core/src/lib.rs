@@ -12,11 +12,13 @@ mod decision;
 pub mod flow;
 pub mod gate;
 pub mod json;
+pub mod money;
 pub mod observation;
 pub mod policy;
 mod schema;
 pub mod secret_files;
 pub mod state;
+pub mod trace;
 pub mod visible;
 mod wildcard;
 

@@ -25,10 +25,12 @@
 //! ```
 
 mod admit;
+mod detector;
 mod digest;
 mod error;
 mod flow;
 mod guard;
+pub mod model;
 mod page;
 mod paths;
 mod permit;
@@ -40,6 +42,7 @@ mod source;
 pub mod store;
 
 pub use admit::Venue;
+pub use detector::{Download, load_detector};
 pub use error::{Error, Result};
 pub use guard::Guard;
 pub use page::pager_schema;

@@ -66,6 +66,14 @@ struct PageOp {
     turn: Option<u64>,
 }
 
+#[derive(Deserialize)]
+struct MaskOp {
+    turn: Option<u64>,
+    /// Whether the provider's cache has expired, so that a rewrite costs nothing.
+    #[serde(default)]
+    cold: bool,
+}
+
 pub fn run(args: &Args) -> Result<ExitCode> {
     let guard = args.policy.guard()?;
     let session = setup::named_session().map_or_else(|| setup::new_session("check"), Ok)?;
@@ -114,7 +122,13 @@ pub fn answer(guard: &Guard, caller: &Caller, session: &str, line: &[u8]) -> Res
             let page = guard.page(call(String::new(), json!(op).into(), op.turn), Paging::Host)?;
             page.map_or_else(|admission| verdict(&admission), |page| to_raw(&page))
         }
-        _ => bail!("unknown `op`; use \"prompt\", \"call\", \"result\" or \"page\""),
+        "mask" => {
+            let MaskOp { turn, cold } = parse(line)?;
+            to_raw(&json!({"masked": guard.mask(caller, session, turn, cold)?}))
+        }
+        "ledger" => to_raw(&guard.ledger(caller, session)?),
+        op if op.starts_with("rag.") => super::rag::answer(guard, caller, session, op, line)?,
+        _ => bail!("unknown `op`; use prompt, call, result, page, mask, ledger or one of rag.*"),
     })
 }
 

@@ -147,6 +147,7 @@ fn summary(record: &Record) -> (&str, String) {
             let findings = field("findings").as_array().map_or(&[][..], Vec::as_slice);
             ("found", format!("{} in {}", found(findings), text("source")))
         }
+        "model" => (text("verdict"), super::cost::summary(record)),
         kind => (kind, pairs(&record.details.clone().into())),
     }
 }
