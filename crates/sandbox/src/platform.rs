@@ -13,15 +13,21 @@ pub(crate) fn find_program(name: &str) -> Option<PathBuf> {
 }
 
 /// Finds a program that we run outside the sandbox. A project's `.venv/bin` is often first on the
-/// `PATH`, and a command can write there, so the system's copy wins and the workspace's never counts.
+/// `PATH`, and a command can write there, so nothing in a project counts.
 pub(crate) fn find_tool(name: &str, workspace: Option<&Path>) -> Option<PathBuf> {
-    let in_workspace = |path: &Path| {
-        let folder = path.parent().and_then(|folder| folder.canonicalize().ok());
-        workspace
-            .is_some_and(|it| path.starts_with(it) || folder.is_some_and(|f| f.starts_with(it)))
+    let here = std::env::current_dir().ok().filter(|here| {
+        let is_system = crate::layout::SYSTEM.iter().any(|system| here.starts_with(system));
+        !is_system && here.parent().is_some() && !home().is_some_and(|home| home.starts_with(here))
+    });
+    let in_project = |folder: &Path| {
+        workspace.into_iter().chain(here.as_deref()).any(|project| folder.starts_with(project))
+            || folder.ends_with("node_modules/.bin")
+            || folder.with_file_name("pyvenv.cfg").exists()
     };
-    let outside = candidates(name).into_iter().filter(|path| !in_workspace(path));
-    outside.min_by_key(|path| !crate::layout::SYSTEM.iter().any(|system| path.starts_with(system)))
+    candidates(name).into_iter().find(|path| {
+        let folder = path.parent().unwrap_or(path);
+        !in_project(folder) && folder.canonicalize().is_ok_and(|real| !in_project(&real))
+    })
 }
 
 fn candidates(name: &str) -> Vec<PathBuf> {

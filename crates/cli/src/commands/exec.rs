@@ -12,7 +12,7 @@ use anyhow::{Context, Result};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use parchin::sandbox::{Author, Ending, Job, Limit, Review, Stopper};
 use parchin::store::ApprovalState;
-use parchin::{Caller, Guard};
+use parchin::{Caller, Guard, Store};
 use parchin_core::policy::{Sandbox, SandboxBackend};
 use parchin_core::visible;
 use signal_hook::consts::TERM_SIGNALS;
@@ -84,7 +84,10 @@ fn backends() -> impl TypedValueParser<Value = SandboxBackend> {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let guard = Arc::new(args.policy.guard()?);
+    let store = Store::open_default()?;
+    let source = args.policy.source(&store)?;
+    // Nothing is screened here, so the policy's classifiers are not loaded.
+    let guard = Arc::new(Guard::new(store, &source)?);
     // With no session of the host's, one name for all, so that a second run finds its approval.
     let session = setup::named_session().unwrap_or_else(|| "exec".into());
     let session = Some(Caller::local().session_key(&session));

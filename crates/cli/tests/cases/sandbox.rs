@@ -53,14 +53,14 @@ fn doctor_finds_bubblewrap_and_the_servers_outside_it() {
         "servers.bare.command = ['x']\nservers.held = { command = ['x'], sandbox = true }",
     );
     // With no container engine on the PATH, the machine's own is left alone.
-    fs::create_dir(project.path.join("bin")).unwrap();
+    fs::create_dir(project.path.with_file_name("bin")).unwrap();
     let link = Command::new("sh")
-        .args(["-c", "ln -s \"$(command -v bwrap)\" bin"])
+        .args(["-c", "ln -s \"$(command -v bwrap)\" ../bin"])
         .current_dir(&project.path)
         .status();
     assert!(link.unwrap().success());
     let mut doctor = project.command(&["doctor", "--policy", "parchin.toml"]);
-    let output = doctor.env("PATH", project.path.join("bin")).output().unwrap();
+    let output = doctor.env("PATH", project.path.with_file_name("bin")).output().unwrap();
     let text = String::from_utf8(output.stdout).unwrap();
     assert!(output.status.success(), "{text}");
     for line in [
