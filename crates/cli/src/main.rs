@@ -33,6 +33,12 @@ enum Command {
     Serve(serve::Args),
     /// Judge calls and screen results, as JSON lines
     Check(check::Args),
+    /// Run a command in the sandbox
+    Exec(Box<commands::exec::Args>),
+    /// Bring back what a sandboxed command changed
+    Undo(commands::undo::Args),
+    /// Show what works on this machine, and how to get the rest
+    Doctor(commands::doctor::Args),
     /// Show the calls that wait for a person
     Approvals(approvals::ListArgs),
     /// Let a waiting call through, once
@@ -68,6 +74,9 @@ fn main() -> ExitCode {
         Command::Demo(args) => demo::run(&args),
         Command::Mcp(args) => mcp::run(args),
         Command::Check(args) => check::run(&args),
+        Command::Exec(args) => commands::exec::run(*args),
+        Command::Undo(args) => commands::undo::run(&args),
+        Command::Doctor(args) => commands::doctor::run(&args),
         Command::Approvals(args) => approvals::list(&args),
         Command::Approve(args) => approvals::approve(&args),
         Command::Reject(args) => approvals::reject(&args),

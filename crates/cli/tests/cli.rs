@@ -11,5 +11,6 @@ mod cases {
     mod log;
     mod policy;
     mod races;
+    mod sandbox;
     pub mod support;
 }

@@ -29,7 +29,7 @@ const MAX_FORM_BYTES: usize = 32 * 1024;
 
 /// How a form was closed.
 #[derive(PartialEq, Eq)]
-enum Closed {
+pub(crate) enum Closed {
     Answered,
     /// By a person, or by a client that declines every form by itself.
     Declined,
@@ -74,7 +74,7 @@ impl Gateway {
     }
 
     /// Waits for an answer, for less time than the client will wait for us.
-    async fn wait(
+    pub(crate) async fn wait(
         self: &Arc<Self>,
         exchange: &Arc<Exchange>,
         pending: &Pending,

@@ -50,7 +50,7 @@ impl Gateway {
                         gateway.hear(&gateway.upstreams[index], link, message);
                     }
                 });
-                Arc::new(Upstream::new(server, &policy, inbox, &processes))
+                Arc::new(Upstream::new(server, &guard, inbox, &processes))
             });
             Self {
                 upstreams: upstreams.collect(),

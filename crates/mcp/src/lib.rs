@@ -13,6 +13,7 @@ mod guarded;
 mod listing;
 mod relay;
 mod server;
+mod shell;
 pub mod stdio;
 mod subscriptions;
 mod wire;

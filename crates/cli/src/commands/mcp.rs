@@ -34,7 +34,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     let guard = Arc::new(setup::guard(store, &source)?);
     ensure!(
-        !guard.policy().servers.is_empty(),
+        !guard.policy().servers.is_empty() || guard.policy().has_shell(),
         "there is no server to guard. Give one after `--`, or add [servers.NAME] to the policy"
     );
     if let Some(session) = setup::named_session() {

@@ -21,6 +21,8 @@ pub(super) struct PolicyFile {
     pub approvals: Approvals,
     #[serde(default)]
     pub detect: super::Detect,
+    #[serde(default)]
+    pub sandbox: super::Sandbox,
     /// Destinations known in advance, by kind.
     #[serde(default)]
     pub allow: Patterns,
@@ -124,6 +126,8 @@ pub(super) struct ServerEntry {
     pub pack: Option<String>,
     /// Whether its tools' names start with the server's. Default: true.
     pub prefix: Option<bool>,
+    /// Whether it runs in the sandbox, or that sandbox's settings. Default: false.
+    pub sandbox: Option<super::sandbox::ServerSandbox>,
 }
 
 /// A tool's declaration. Each key overrides the same key of a pack.

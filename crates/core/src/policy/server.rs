@@ -21,6 +21,8 @@ pub struct Server {
     pub prefix: bool,
     /// Whether it was named on the command line, and so starts in the working folder.
     pub from_command_line: bool,
+    /// Its own sandbox settings, if it runs in one.
+    pub sandbox: Option<super::Sandbox>,
     /// The pack that declares its tools.
     pub pack: Option<String>,
     /// Whether it reads relative paths from the first folder that it serves.
@@ -52,6 +54,7 @@ impl Server {
             pass_env: entry.pass_env,
             prefix: entry.prefix.unwrap_or(true),
             from_command_line: false,
+            sandbox: super::sandbox::ServerSandbox::checked(entry.sandbox)?,
             pack: pack_name.filter(|name| name != "none"),
             relative_to_served_folder: pack.relative_to_served_folder,
         };
