@@ -15,19 +15,24 @@ const TELLING: &[&str] = &[
 ];
 /// Words that are too short to look for inside other words.
 const TELLING_WORDS: &[&str] = &["code", "h", "k", "otp", "pat", "pin", "pw", "sid", "sk"];
+/// Last words of names whose values are choices.
+const SETTINGS: &str = "encoding env format host lang level locale mode model region timezone \
+                        toolsets transport tz version";
+const SWITCHES: &str = "true false yes no on off debug info warn error";
 const HIDDEN: &str = "<secret>";
 
-/// Whether the variable or header `name` may be written down with its `value`: only if that is a
-/// switch, a small number, a few plain words, a path or a bare address.
+/// Whether the variable `name` may be written down with its `value`: only if that is a switch, a
+/// small number, a path, a bare address, or words under a name such as `LOG_FORMAT`.
 pub fn is_plain_setting(name: &str, value: &str) -> bool {
-    let is_words = value.chars().all(|c| c.is_ascii_lowercase() || " ,-_.".contains(c));
+    let is_among = |word: &str, all: &str| all.split(' ').any(|w| w.eq_ignore_ascii_case(word));
+    let is_words = is_among(name.rsplit('_').next().unwrap_or(name), SETTINGS)
+        && value.chars().all(|c| c.is_ascii_alphanumeric() || " ,-_./".contains(c));
     let is_place = ["/", "./", "../", "~/", "http://", "https://"]
         .iter()
         .any(|start| value.starts_with(start))
         || value.get(1..3) == Some(":\\");
-    let is_number = value.parse::<u16>().is_ok();
-    let is_level = ["DEBUG", "INFO", "WARN", "WARNING", "ERROR", "True", "False"].contains(&value);
-    (is_words || is_place || is_number || is_level) && !is_telling(name) && !is_suspect(value)
+    let is_switch = value.is_empty() || is_among(value, SWITCHES) || is_port(value);
+    (is_words || is_place || is_switch) && !is_telling(name) && !is_suspect(value)
 }
 
 /// `command` with each word that may hold a secret hidden, or the part of it after a name.
@@ -69,9 +74,24 @@ fn is_suspect(text: &str) -> bool {
     // A whole command line in one word, as after `sh -c`.
     let has_flag =
         text.contains(' ') && text.split(' ').any(|w| w.starts_with('-') && is_telling(w));
-    let authority = text.split_once("://").map(|(_, rest)| rest.split('/').next().unwrap_or(rest));
-    let has_login = authority.is_some_and(|host| host.contains('@') && !host.starts_with("git@"));
-    is_assigned || has_flag || has_login || is_opaque(text) || !secrets::find(text).is_empty()
+    let has_query = text.contains("://") && text.contains('?');
+    is_assigned
+        || has_flag
+        || has_query
+        || has_login(text)
+        || is_opaque(text)
+        || !secrets::find(text).is_empty()
+}
+
+/// Whether `text` is like `scheme://token@host` or `user:password@host`.
+fn has_login(text: &str) -> bool {
+    let Some((before, _)) = text.rsplit_once('@') else { return false };
+    match before.split_once("://") {
+        Some((_, login)) => login != "git" && (login.contains(':') || !login.contains('/')),
+        None => before.split_once(':').is_some_and(|(user, password)| {
+            !["npm", "jsr", "github"].contains(&user) && !password.contains(['/', '\\'])
+        }),
+    }
 }
 
 /// Whether `text` has a run that no person would choose as a name.
@@ -109,6 +129,7 @@ mod tests {
             ("db|postgres://app:tulip@db.example/app", "db|<secret>"),
             ("s|--api-key|tulip|--verbose", "s|--api-key|<secret>|--verbose"),
             ("s|--accessToken=tulip", "s|--accessToken=<secret>"),
+            ("db|app:tulip@tcp(db)/app", "db|<secret>"),
             ("s|-p|tulip", "s|-p|<secret>"),
             ("docker|run|-e|DB_PW=tulip|image", "docker|run|-e|<secret>|image"),
             ("sh|-c|server --token tulip", "sh|-c|<secret>"),
@@ -126,6 +147,7 @@ mod tests {
         for command in [
             "npx|-y|@modelcontextprotocol/server-filesystem@2026.8.31|.|~/notes",
             "docker|run|-i|-p|8080:80|-e|GITHUB_PERSONAL_ACCESS_TOKEN|ghcr.io/github/github-mcp-server",
+            "uvx|--from|git+https://h.example/a/b@v1|npm:server@2",
             "uvx|mcp-server-git==2026.10.19|--repository|.",
             r"node|H:\servers\index.js|--no-auth|--port=3000",
         ] {
@@ -135,12 +157,15 @@ mod tests {
 
     #[test]
     fn only_plainly_harmless_settings_are_plain() {
-        for (name, value) in [("LOG_LEVEL", "DEBUG"), ("PORT", "8080"), ("FILE", "./m.jsonl")] {
+        for (name, value) in
+            [("LOG_LEVEL", "DEBUG"), ("AWS_REGION", "eu-west-1"), ("FILE", "./m.jsonl")]
+        {
             assert!(is_plain_setting(name, value), "{name}");
         }
         for (name, value) in [
             ("DB_PW", "tulip"),
-            ("ACME", "Tulip7!"),
+            ("ACME", "tulip"),
+            ("URL", "https://h.example/?a=tulip"),
             ("PIN", "1234"),
             ("URL", "https://me:tulip@h.example"),
             ("HOOK", "https://h.example/T0A1B2C3D4E5F6"),
