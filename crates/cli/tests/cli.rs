@@ -6,6 +6,8 @@ mod cases {
     mod approvals;
     mod check;
     mod demo;
+    mod flow;
+    mod injection;
     mod log;
     mod policy;
     mod races;

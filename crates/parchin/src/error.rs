@@ -19,6 +19,8 @@ pub enum Error {
     File { path: PathBuf, cause: std::io::Error },
     #[error("{} is not UTF-8 text; save it as UTF-8", path.display())]
     NotText { path: PathBuf },
+    #[error("{0}")]
+    Detector(Box<dyn std::error::Error + Send + Sync>),
     #[error("there is no folder for parchin's state; set PARCHIN_HOME to one")]
     NoHome,
     #[error("parchin's store failed: {0}. Check its disk and permissions (see PARCHIN_HOME)")]
@@ -41,6 +43,12 @@ pub enum Error {
     NoPinChange(String),
     #[error("{0} has nothing to remember: it asks every time. Approve it without --remember")]
     NothingToRemember(CallId),
+    #[error(
+        "a caller's name has up to 64 letters, digits and `-_.@`, and is not `local` or `key-…`"
+    )]
+    CallerName,
+    #[error("a tool result in parchin's store is damaged; go on in a new session")]
+    Damaged,
 }
 
 impl Error {

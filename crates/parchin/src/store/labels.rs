@@ -37,7 +37,7 @@ impl Txn<'_> {
         if old != new {
             let Labels { tainted, secret, spent, .. } = self.labels(&old)?;
             self.tighten(&new, tainted.as_ref(), secret.as_ref())?;
-            self.add_spending(&new, spent)?;
+            self.use_allowance(&new, spent)?;
             self.execute("UPDATE subagents SET root = ?2 WHERE root = ?1", [&old, &new])?;
             self.execute("INSERT INTO subagents VALUES (?1, ?2)", [&old, &new])?;
         }
@@ -76,7 +76,7 @@ impl Txn<'_> {
         .map(drop)
     }
 
-    pub fn add_spending(&self, root: &str, amount: Decimal) -> Result<()> {
+    pub fn use_allowance(&self, root: &str, amount: Decimal) -> Result<()> {
         let spent = self.labels(root)?.spent.saturating_add(amount).to_string();
         let sql = "INSERT INTO labels (root, spent) VALUES (?1, ?2)
                    ON CONFLICT (root) DO UPDATE SET spent = ?2";

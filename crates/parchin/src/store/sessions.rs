@@ -206,7 +206,8 @@ impl Store {
                  WHERE session = ?1 AND observed >= token_limit + extension",
                 params,
             )?;
-            if spent_tools == 0 || txn.summary(session)?.budget.is_spent() {
+            let spent_money = txn.extend_spending(session)?;
+            if (spent_tools == 0 && !spent_money) || txn.summary(session)?.budget.is_spent() {
                 txn.execute(
                     "UPDATE sessions SET extension = min(extension + coalesce(?2, token_limit), ?3)
                      WHERE id = ?1",
@@ -227,6 +228,7 @@ impl Store {
             for table in ["tool_budgets", "sightings", "secrets"] {
                 txn.execute(&format!("DELETE FROM {table} WHERE session = ?1"), [session])?;
             }
+            txn.reset_spending(session)?;
             txn.drop_pages(Some(session))
         })
     }
