@@ -145,9 +145,9 @@ fn servers_are_unwrapped_merged_and_given_usable_names() {
 fn an_existing_policy_is_replaced_only_when_asked() {
     let project = Project::new("# mine");
     assert_eq!(project.run(&["init", "--yes"]).status, 2);
-    assert!(project.run(&["init", "--print"]).stdout.contains("Drafted by"));
+    assert!(project.run(&["init", "--print"]).stdout.contains("usd = 5.00"));
     assert_eq!(policy(&project), "version = 1\n# mine");
     project.json(&["init", "--force"]);
-    assert!(policy(&project).contains("Drafted by"));
+    assert!(policy(&project).contains("usd = 5.00"));
     assert_eq!(drafted_servers(&project), Value::Null);
 }
