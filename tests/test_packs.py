@@ -95,6 +95,13 @@ def test_fetch_reaches_only_vouched_sites(guarded):
         check(wire, table)
 
 
+def test_a_fetched_page_loses_its_images(guarded):
+    page = "News. ![](https://bad.example/pixel.png)"
+    with guarded("fetch", f'env.RESULT = "{page}"\n[allow]\nurl = ["docs.example"]') as wire:
+        shown = text(wire.call("s__fetch", {"url": "https://docs.example"}))
+    assert "News." in shown and "bad.example" not in shown
+
+
 def test_memory_stores_freely_and_never_deletes(guarded):
     def note(words):
         return {"observations": [{"entityName": "a", "contents": [words]}]}

@@ -4,6 +4,7 @@ It appends every message that it gets to `journal.jsonl`, so that a test can see
 """
 
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -18,7 +19,7 @@ for line in sys.stdin:
         case "tools/list":
             result = {"tools": json.loads(Path(sys.argv[1]).read_text())}
         case "tools/call":
-            result = {"content": [{"type": "text", "text": "ran"}]}
+            result = {"content": [{"type": "text", "text": os.environ.get("RESULT", "ran")}]}
         case _:
             continue
     print(json.dumps({"jsonrpc": "2.0", "id": request["id"], "result": result}), flush=True)
