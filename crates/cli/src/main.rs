@@ -1,6 +1,8 @@
 //! The `parchin` command. It reads arguments and prints results; the `parchin` crate decides.
 
+mod clients;
 mod commands;
+mod draft;
 mod output;
 mod progress;
 mod setup;
@@ -53,6 +55,8 @@ enum Command {
     Session(session::Args),
     /// Make or revoke the tokens of `serve`
     Token(token::Args),
+    /// Draft a policy for the MCP servers that your clients have
+    Init(commands::init::Args),
     /// Check or apply a policy
     Policy(policy::Args),
     /// Show or verify the audit log
@@ -83,6 +87,7 @@ fn main() -> ExitCode {
         Command::Grants(args) => grants::run(args),
         Command::Pins(args) => pins::run(args),
         Command::Session(args) => session::run(args),
+        Command::Init(args) => commands::init::run(&args),
         Command::Policy(args) => policy::run(args),
         Command::Log(args) => log::run(args),
         Command::Serve(args) => serve::run(args),

@@ -10,6 +10,7 @@ mod client;
 mod era;
 mod gateway;
 mod guarded;
+mod inventory;
 mod listing;
 mod relay;
 mod server;
@@ -19,6 +20,7 @@ mod subscriptions;
 mod wire;
 
 pub use gateway::Gateway;
+pub use inventory::list_tools;
 
 use std::io::Write;
 use std::sync::{Mutex, MutexGuard, PoisonError};

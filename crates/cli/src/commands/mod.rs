@@ -9,6 +9,7 @@ pub mod doctor;
 pub mod eval;
 pub mod exec;
 pub mod grants;
+pub mod init;
 pub mod log;
 pub mod mcp;
 pub mod pins;

@@ -87,7 +87,8 @@ impl PolicyError {
 /// The nearest of `valid` to `given`, and then all of them, as advice.
 pub(super) fn suggest(given: &str, valid: &[&str]) -> String {
     let given = given.to_lowercase();
-    let likeness = |name: &&str| strsim::jaro_winkler(&given, name);
+    let is_one_slip = |name: &str| strsim::damerau_levenshtein(&given, name) <= 1;
+    let likeness = |name: &&str| strsim::jaro_winkler(&given, name) + f64::from(is_one_slip(name));
     let nearest = valid.iter().copied().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
     match nearest {
         Some(nearest) => format!("did you mean `{nearest}`? Valid here: {}", valid.join(", ")),

@@ -124,6 +124,8 @@ pub(super) struct ServerEntry {
     pub pass_env: Vec<String>,
     /// A bundled set of tool declarations, or "none". Default: chosen by the command.
     pub pack: Option<String>,
+    /// For the github pack: the one repository ("OWNER/REPO") or issue ("OWNER/REPO#12") to reach.
+    pub confine: Option<String>,
     /// Whether its tools' names start with the server's. Default: true.
     pub prefix: Option<bool>,
     /// Whether it runs in the sandbox, or that sandbox's settings. Default: false.

@@ -47,6 +47,7 @@ impl Server {
         let pack_name = entry.pack.or_else(|| Pack::for_command(&entry.command).map(String::from));
         let pack = Pack::named(pack_name.as_deref().unwrap_or("none"));
         let pack = pack.map_err(|mistake| mistake.under(&["pack"]))?;
+        let pack = pack.confine(entry.confine.as_deref()).map_err(|m| m.under(&["confine"]))?;
         let server = Self {
             name: name.into(),
             command: entry.command,
