@@ -4,8 +4,11 @@
 //! wins, so duplicates are refused; and a value that nothing changed is forwarded as its
 //! original text, with its key order, escapes and large numbers intact.
 
+use std::borrow::Cow;
 use std::fmt;
+use std::sync::LazyLock;
 
+use regex::{Captures, Regex};
 use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 use serde::{Serialize, Serializer};
 use serde_json::value::RawValue;
@@ -36,8 +39,14 @@ pub enum JsonError {
 
 impl Json {
     /// Reads `raw`, and keeps it for forwarding.
+    ///
+    /// JavaScript writes half a surrogate pair when it cuts a string inside an emoji. Such a half
+    /// becomes U+FFFD, in what is forwarded as well as in what is judged.
     pub fn from_raw(raw: Box<RawValue>) -> Result<Self, JsonError> {
-        Ok(Self { value: parse(raw.get())?, original: Some(raw) })
+        match parse(raw.get()) {
+            Ok(value) => Ok(Self { value, original: Some(raw) }),
+            Err(_) => parse(&without_lone_surrogates(raw.get())).map(Self::from),
+        }
     }
 
     /// The value, for judging.
@@ -83,6 +92,19 @@ pub fn parse(text: &str) -> Result<Value, JsonError> {
     value.map_err(|error| match error.to_string().starts_with("recursion limit") {
         true => JsonError::TooDeep,
         false => JsonError::Invalid(error),
+    })
+}
+
+fn without_lone_surrogates(text: &str) -> Cow<'_, str> {
+    static ESCAPE: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(
+            r"(?i)\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(?<lone>\\ud[89a-f][0-9a-f]{2})",
+        )
+        .expect("the pattern is valid")
+    });
+    ESCAPE.replace_all(text, |found: &Captures| match found.name("lone") {
+        Some(_) => "\u{fffd}".to_owned(),
+        None => found[0].to_owned(),
     })
 }
 
@@ -190,6 +212,12 @@ mod tests {
         let text = r#"{"b": 123456789012345678901234567890, "a":"\u00e9"}"#;
         let json = Json::from_raw(RawValue::from_string(text.into()).unwrap()).unwrap();
         assert_eq!(serde_json::to_string(&json).unwrap(), text);
+    }
+
+    #[test]
+    fn half_an_emoji_does_not_lose_the_whole_result() {
+        let raw = RawValue::from_string(r#""\ud83d\ude00 \\ud83d \ud83d""#.into()).unwrap();
+        assert_eq!(Json::from_raw(raw).unwrap().into_raw().get(), "\"😀 \\\\ud83d \u{fffd}\"");
     }
 
     #[test]

@@ -58,7 +58,8 @@ impl PolicyError {
         let message = error.message().trim();
         // Serde words these as: unknown field `given`, expected one of `first`, `second`.
         let mut quoted = message.split('`').skip(1).step_by(2);
-        let (given, valid) = (quoted.next().unwrap_or_default(), quoted.collect::<Vec<_>>());
+        let given = quoted.next().unwrap_or_default();
+        let valid: Vec<_> = quoted.filter(|name| !name.starts_with(char::is_uppercase)).collect();
         let (cause, fix) = if message.starts_with("unknown field") {
             (format!("unknown key `{given}`"), suggest(given, &valid))
         } else if message.starts_with("unknown variant") {

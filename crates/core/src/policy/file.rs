@@ -181,12 +181,16 @@ pub(super) struct ToolEntry {
 #[serde(rename_all = "lowercase")]
 pub enum Effect {
     /// It only reads.
+    #[serde(alias = "Read", alias = "READ")]
     Read,
     /// It reads, and its arguments reach an outsider.
+    #[serde(alias = "Fetch", alias = "FETCH")]
     Fetch,
     /// It changes something.
+    #[serde(alias = "Write", alias = "WRITE")]
     Write,
     /// It changes something for good. Denied unless `approval = "always"`.
+    #[serde(alias = "Destructive", alias = "DESTRUCTIVE")]
     Destructive,
 }
 
@@ -195,10 +199,13 @@ pub enum Effect {
 #[serde(rename_all = "lowercase")]
 pub enum Approval {
     /// Before every call.
+    #[serde(alias = "Always", alias = "ALWAYS")]
     Always,
     /// When the call reaches a destination that nothing vouches for.
+    #[serde(alias = "Unvouched", alias = "UNVOUCHED")]
     Unvouched,
     /// Never.
+    #[serde(alias = "Never", alias = "NEVER")]
     Never,
 }
 
@@ -208,8 +215,10 @@ pub enum Approval {
 pub enum OnInjection {
     /// The passage is replaced by a notice.
     #[default]
+    #[serde(alias = "Drop", alias = "DROP")]
     Drop,
     /// The passage stays, under a warning.
+    #[serde(alias = "Flag", alias = "FLAG")]
     Flag,
 }
 

@@ -10,7 +10,7 @@ fn a_broken_policy_gets_its_line_cause_and_fix() {
     for (body, line, cause, fix) in [
         ("[session]\nresult_token = 5", 3, "unknown key `result_token`", "`result_tokens`?"),
         ("[tool.a]\neffect = 'read'", 2, "unknown key `tool`", "`tools`?"),
-        ("[tools.a]\neffect = 'Read'", 3, "unknown value `Read`", "`read`?"),
+        ("[tools.a]\neffect = 'reads'", 3, "unknown value `reads`", "`read`?"),
         ("\n[tools.a]\nscope = 'x'", 3, "has no effect", "add `effect"),
         ("[tools.a]\neffect = 'destructive'\napproval = 'never'", 4, "never runs", "\"always\""),
         ("[tools.a]\neffect = 'read'\nargs.p = { kind = 'paht' }", 4, "`paht`", "`path`?"),
@@ -40,7 +40,7 @@ fn an_entry_adjusts_a_pack_and_keeps_the_rest() {
         servers.fs.command = ["npx", "@modelcontextprotocol/server-filesystem", "."]
         tools."*".effect = "read"
         tools."fs.*".observation_tokens = 7
-        tools."fs.edit_file".approval = "never"
+        tools."fs.edit_file".approval = "Never"
         "#,
     )
     .unwrap();
