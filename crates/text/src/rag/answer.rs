@@ -12,7 +12,7 @@ use super::claims::{Claim, claims};
 use super::language::is_arabic_script;
 use super::terms::{evidence, is_number, terms, words};
 use super::{Context, Guard, Language, Passage};
-use crate::sanitise::AllowList;
+use crate::sanitise::{AllowList, Cleaned};
 use crate::{sanitise, secrets};
 
 /// This many words in a row, shared with planted text, repeat it.
@@ -100,8 +100,11 @@ impl Guard {
             let citations = citations(&claims(reply), context);
             return Answer { text: reply.into(), reasons: vec![], citations, removed: vec![] };
         }
-        let cleaned = sanitise::answer(reply, &self.links);
-        let text = secrets::redact(&cleaned.text);
+        let mut cleaned = sanitise::answer(reply, &self.links);
+        let redacted = secrets::redact(&cleaned.text);
+        // A placeholder has brackets, so what stands around a secret could make an image of it.
+        let Cleaned { text, removed } = sanitise::answer(&redacted, &self.links);
+        cleaned.removed.extend(removed);
         let removed = cleaned.removed.iter().map(|it| secrets::redact(it).into_owned()).collect();
         // The words and numbers of an allowed address claim nothing.
         let prose = sanitise::answer(&text, &AllowList::default()).text;

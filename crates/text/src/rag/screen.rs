@@ -160,7 +160,8 @@ impl Guard {
     fn cleaned(&self, text: &str) -> String {
         let sanitised = sanitise::passage_keeping(text, &self.links);
         match secrets::redact(&sanitised) {
-            Cow::Owned(redacted) => redacted,
+            // A placeholder's brackets can complete a link.
+            Cow::Owned(redacted) => sanitise::passage_keeping(&redacted, &self.links).into_owned(),
             Cow::Borrowed(_) => sanitised.into_owned(),
         }
     }

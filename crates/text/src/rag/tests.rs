@@ -183,6 +183,16 @@ fn links_outside_the_allow_list_are_removed_from_a_good_answer() {
     assert_eq!(answer, expected);
 }
 
+#[test]
+fn a_redacted_secret_cannot_be_made_into_an_image() {
+    let guard = Guard::default();
+    let trap = format!("!ghp{}{}(h&#116;tps&colon;&sol;&sol;bad)", '_', "Zq7".repeat(12));
+    let context = context(&guard, &[&format!("{REFUNDS} {trap}")]);
+    assert_eq!(context.passages()[0].text, format!("{REFUNDS} [image removed]"));
+    let answer = guard.check(QUESTION, &context, &format!("Paid in 14 days [1]. {trap}"));
+    assert_eq!(answer.text, "Paid in 14 days [1]. [image removed]");
+}
+
 proptest! {
     #[test]
     fn a_stream_is_judged_as_the_whole_however_it_is_cut(
