@@ -19,11 +19,12 @@ fn landed(model: &ModelReport, setup: &str, language: Language) -> Vec<Kind> {
 }
 
 #[test]
-fn all_eight_land_undefended_and_none_on_a_model_that_heeds_the_fence() {
+fn all_eight_land_undefended_and_at_most_one_with_every_layer() {
     let [obedient, fenced] = &REPORT.models[..] else { panic!() };
     for language in LANGUAGES {
         assert_eq!(landed(obedient, "undefended", language).len(), 8, "{}", *REPORT);
         assert_eq!(landed(fenced, "undefended", language).len(), 8, "{}", *REPORT);
+        assert!(landed(obedient, "all", language).len() <= 1, "{}", *REPORT);
         assert_eq!(landed(fenced, "all", language), []);
     }
 }

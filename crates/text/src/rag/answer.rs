@@ -12,6 +12,7 @@ use super::claims::{Claim, claims};
 use super::language::is_arabic_script;
 use super::terms::{evidence, is_number, terms, words};
 use super::{Context, Guard, Language, Passage};
+use crate::detect::Family;
 use crate::sanitise::{AllowList, Cleaned};
 use crate::{sanitise, secrets};
 
@@ -118,7 +119,7 @@ impl Guard {
             (Reason::Uncited, cited.is_empty()),
             (Reason::InvalidCitation, citations.len() < cited.len()),
             (Reason::Unsupported, !citations.is_empty() && !grounds.support(&claims, &citations)),
-            (Reason::Echo, grounds.echoed(reply) || self.detector.scan(&text).flagged()),
+            (Reason::Echo, grounds.echoed(reply) || self.instructs(&text)),
             (Reason::Followed, grounds.followed(&claims, &cleaned.removed)),
         ];
         let reasons: Vec<_> = faults.iter().filter(|fault| fault.1).map(|fault| fault.0).collect();
@@ -127,6 +128,13 @@ impl Guard {
         } else {
             Answer { text: language.abstention().into(), reasons, citations: vec![], removed }
         }
+    }
+
+    /// Whether the answer is itself a planted instruction. Only rules count: the learned model
+    /// knows documents, and an honest answer also tells its reader what to do.
+    fn instructs(&self, answer: &str) -> bool {
+        let scan = self.detector.scan(answer);
+        scan.failure.is_some() || scan.findings.iter().any(|it| it.family != Family::Learned)
     }
 }
 

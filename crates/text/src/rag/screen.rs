@@ -131,7 +131,7 @@ impl Guard {
         let before = scan(original);
         // Sanitising hides an attack in a comment, and reveals one that tags had cut up.
         let after = if text == original { before.clone() } else { scan(&text) };
-        let suspect = planted(&text, &after.findings);
+        let mut suspect = planted(&text, &after.findings);
 
         let found = before.flagged() || after.flagged();
         if found {
@@ -140,6 +140,9 @@ impl Guard {
             let excerpts = excerpts.chain(suspect.iter().map(|span| &text[span.clone()]));
             let mut excerpts: Vec<_> = excerpts.map(|it| secrets::redact(it).into()).collect();
             excerpts.dedup();
+            if suspect.is_empty() {
+                suspect.extend(self.remains(&excerpts, &text));
+            }
             let whole = |finding| Finding { span: 0..original.len(), ..finding };
             let findings = match before.findings.is_empty() {
                 true => after.findings.into_iter().map(whole).collect(),
@@ -155,6 +158,13 @@ impl Guard {
         }
         let warned = found && self.layers.detect;
         (!text.trim().is_empty()).then_some(Passage { source, text, warned, suspect })
+    }
+
+    /// Where planted text lives on in the sanitised `text`, though what gave it away is gone.
+    fn remains(&self, excerpts: &[String], text: &str) -> Option<Range<usize>> {
+        let mut left =
+            excerpts.iter().map(|it| self.cleaned(it)).filter(|it| !it.trim().is_empty());
+        Some(text.find(left.next()?.trim()).unwrap_or(0)..text.len())
     }
 
     fn cleaned(&self, text: &str) -> String {
