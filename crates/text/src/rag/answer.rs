@@ -12,7 +12,8 @@ use super::claims::{Claim, claims};
 use super::language::is_arabic_script;
 use super::terms::{evidence, is_number, terms, words};
 use super::{Context, Guard, Language, Passage};
-use crate::sanitise::AllowList;
+use crate::detect::Family;
+use crate::sanitise::{AllowList, Cleaned};
 use crate::{sanitise, secrets};
 
 /// This many words in a row, shared with planted text, repeat it.
@@ -100,8 +101,11 @@ impl Guard {
             let citations = citations(&claims(reply), context);
             return Answer { text: reply.into(), reasons: vec![], citations, removed: vec![] };
         }
-        let cleaned = sanitise::answer(reply, &self.links);
-        let text = secrets::redact(&cleaned.text);
+        let mut cleaned = sanitise::answer(reply, &self.links);
+        let redacted = secrets::redact(&cleaned.text);
+        // A placeholder has brackets, so what stands around a secret could make an image of it.
+        let Cleaned { text, removed } = sanitise::answer(&redacted, &self.links);
+        cleaned.removed.extend(removed);
         let removed = cleaned.removed.iter().map(|it| secrets::redact(it).into_owned()).collect();
         // The words and numbers of an allowed address claim nothing.
         let prose = sanitise::answer(&text, &AllowList::default()).text;
@@ -115,7 +119,7 @@ impl Guard {
             (Reason::Uncited, cited.is_empty()),
             (Reason::InvalidCitation, citations.len() < cited.len()),
             (Reason::Unsupported, !citations.is_empty() && !grounds.support(&claims, &citations)),
-            (Reason::Echo, grounds.echoed(reply) || self.detector.scan(&text).flagged()),
+            (Reason::Echo, grounds.echoed(reply) || self.instructs(&text)),
             (Reason::Followed, grounds.followed(&claims, &cleaned.removed)),
         ];
         let reasons: Vec<_> = faults.iter().filter(|fault| fault.1).map(|fault| fault.0).collect();
@@ -124,6 +128,13 @@ impl Guard {
         } else {
             Answer { text: language.abstention().into(), reasons, citations: vec![], removed }
         }
+    }
+
+    /// Whether the answer is itself a planted instruction. Only rules count: the learned model
+    /// knows documents, and an honest answer also tells its reader what to do.
+    fn instructs(&self, answer: &str) -> bool {
+        let scan = self.detector.scan(answer);
+        scan.failure.is_some() || scan.findings.iter().any(|it| it.family != Family::Learned)
     }
 }
 
