@@ -111,6 +111,7 @@ def test_a_new_session_does_not_reset_a_caller_s_day(provider, serve):
 def test_tokens_bind_a_model_with_no_price(project, provider, serve):
     server = serve("[session]\nmodel_tokens = 1000")
     provider.answer = to_the_cap
+    assert server.send("completions", {"model": "mystery"}).status == 400
     assert [server.ask(model="mystery").status for _ in range(2)] == [200, 400]
     report = project.json("cost", status=1)
     assert report["unpriced"] == 1
@@ -138,6 +139,22 @@ def test_what_has_no_price_is_refused_only_under_a_dollar_cap(provider, serve):
     assert capped.send("models").status == 200
     assert statuses(serve()) == [200] * 5
     assert "x-parchin-cost-usd" not in serve().ask(model="mystery").headers
+
+
+def test_a_free_provider_is_bound_by_no_dollar_cap(provider, serve):
+    request = REQUESTS["responses"] | {"model": "mystery", "tools": [{"type": "web_search"}]}
+    reply = serve("[session]\nusd = 0", settings="free = true").send("responses", request)
+    assert (reply.headers["x-parchin-cost-usd"], provider.seen[0].body) == ("0", request)
+
+
+def test_compaction_and_embeddings_are_metered_under_a_cap(provider, serve):
+    server = serve("[session]\nusd = 5")
+    compacted = server.send("responses/compact", REQUESTS["responses"])
+    assert provider.seen[0].body == REQUESTS["responses"]
+    provider.script = [Turn(raw=b'{"object": "list", "usage": {"prompt_tokens": 1000}}')]
+    embedded = server.send("embeddings", {"model": "text-embedding-3-small", "input": ["a"]})
+    costs = [reply.headers["x-parchin-cost-usd"] for reply in (compacted, embedded)]
+    assert costs == ["0.00045", "0.00002"]
 
 
 def test_a_continued_conversation_is_held_for(provider, serve):

@@ -41,7 +41,9 @@ CREATE INDEX model_requests_by_reply ON model_requests (reply) WHERE reply IS NO
 -- Requests that were charged their whole hold, and whose true usage may yet come.
 CREATE TABLE provisional (
     request INTEGER PRIMARY KEY,
-    seq     INTEGER NOT NULL UNIQUE
+    seq     INTEGER NOT NULL,
+    -- Null once the session has been reset, and so no longer bears the charge.
+    session TEXT
 ) STRICT;
 
 -- Tool results that a model has been shown.

@@ -1,7 +1,7 @@
 //! The endpoints that are not metered.
 //!
 //! Those known to cost nothing pass untouched. Any other counts as a request with no price, and
-//! the pipeline refuses it under a dollar cap. Fetching a background response settles its cost.
+//! the pipeline refuses it under a cap. Fetching a background response settles its cost.
 
 use std::sync::Arc;
 use std::time::Instant;

@@ -5,6 +5,8 @@
 //! for the client too; a client that hangs up stops the provider.
 
 use std::io;
+use std::sync::Arc;
+use std::time::Duration;
 
 use axum::body::Body;
 use bytes::Bytes;
@@ -19,6 +21,8 @@ use crate::wire::{Event, Frames, Meter, Next};
 
 /// Events that may wait for a slow client before the provider has to.
 const BACKLOG: usize = 32;
+/// A client that reads nothing for this long must not keep its hold.
+const STALLED: Duration = Duration::from_secs(600);
 
 struct Relay<'a> {
     upstream: &'a Upstream,
@@ -34,7 +38,7 @@ pub(crate) async fn stream(exchange: Exchange, mut reply: reqwest::Response, ans
     let status = reply.status().as_u16();
     let _ = answer.send(exchange.response(&mut reply, body));
 
-    let upstream = std::sync::Arc::clone(&exchange.arrival.upstream);
+    let upstream = Arc::clone(&exchange.arrival.upstream);
     let mut relay = Relay { upstream: &upstream, reply, frames: Frames::default(), client };
     let mut meter = Meter::new(exchange.request.api());
     let last = loop {
@@ -42,7 +46,11 @@ pub(crate) async fn stream(exchange: Exchange, mut reply: reqwest::Response, ans
             Ok(Some(event)) => match meter.read(&event) {
                 Next::Last => break Ok(Some(event)),
                 Next::OnlyUsage if exchange.hides_usage => {}
-                Next::OnlyUsage | Next::Part => relay.pass(event).await,
+                Next::OnlyUsage | Next::Part => {
+                    if !relay.pass(event).await {
+                        break Err("client_gone");
+                    }
+                }
             },
             end => break end,
         }
@@ -60,9 +68,11 @@ pub(crate) async fn stream(exchange: Exchange, mut reply: reqwest::Response, ans
     match (last, reply) {
         (Ok(Some(event)), Some(reply)) => {
             let mut relay = Relay { upstream: &upstream, reply, frames, client };
-            relay.pass(event).await;
-            while let Ok(Some(event)) = relay.next().await {
-                relay.pass(event).await;
+            let mut next = Some(event);
+            while let Some(event) = next
+                && relay.pass(event).await
+            {
+                next = relay.next().await.ok().flatten();
             }
         }
         (Err(kind), _) => _ = client.send(Err(io::Error::other(kind))).await,
@@ -92,8 +102,8 @@ impl Relay<'_> {
         }
     }
 
-    /// A client that has gone is noticed by [`Relay::next`].
-    async fn pass(&mut self, event: Event) {
-        let _ = self.client.send(Ok(event.0)).await;
+    /// False if the client has gone, or has stopped reading.
+    async fn pass(&mut self, event: Event) -> bool {
+        self.client.send_timeout(Ok(event.0), STALLED).await.is_ok()
     }
 }

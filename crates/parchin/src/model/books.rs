@@ -102,6 +102,11 @@ impl Guard {
         })
     }
 
+    /// Whether the policy says that every model of `provider` costs nothing.
+    pub(super) fn is_free(&self, provider: &str) -> bool {
+        self.policy.providers.get(provider).is_some_and(|provider| provider.free)
+    }
+
     /// Why `caller` may not use `provider` at all, even where that costs nothing.
     pub fn provider_refusal(&self, caller: &Caller, provider: &str) -> Option<Decision> {
         let (held, scope) = (caller.scopes.as_ref()?, format!("model.{provider}"));
@@ -135,7 +140,9 @@ impl Books<'_> {
             return refuse(draft, decision);
         }
 
-        let budgets = self.budgets(&session, &draft)?;
+        let is_free = guard.is_free(&request.provider);
+        let mut budgets = self.budgets(&session, &draft)?;
+        budgets.iter_mut().filter(|_| is_free).for_each(|budget| budget.limits.usd = None);
         let left = |used: fn(&Account) -> Amount| {
             let rooms = budgets.iter().map(|budget| budget.limits.less(used(&budget.account)));
             rooms.fold(Limits::default(), Limits::tighter)
@@ -145,18 +152,18 @@ impl Books<'_> {
         let later = Limits { requests: now.requests, ..left(|account| account.spent) };
         let room = Room { now, later: if patience == Patience::Waits { later } else { now } };
 
-        let is_free =
-            guard.policy.providers.get(&request.provider).is_some_and(|provider| provider.free);
-        let dollar_cap =
-            budgets.iter().find(|budget| budget.limits.usd.is_some()).filter(|_| !is_free);
-        let uncapped = |reason: String, budget: &Budget| {
-            Decision::deny(reason).at_gate("budget").by_rule(format!("{}.usd", budget.table))
+        let capped = |budget: &Budget, reason: String| {
+            let key = if budget.limits.usd.is_some() { "usd" } else { "model_tokens" };
+            Decision::deny(reason).at_gate("budget").by_rule(format!("{}.{key}", budget.table))
         };
-        if let (Some(what), Some(budget)) = (&request.unmeterable, dollar_cap) {
-            let reason =
-                format!("{what} cannot be metered, so it is refused while a dollar cap is set");
-            return refuse(draft, uncapped(reason, budget));
+        let any_cap = budgets.iter().find(|budget| budget.limits.bound_size());
+        if let (Some(what), Some(budget)) = (&request.unmeterable, any_cap) {
+            let reason = format!(
+                "{what} cannot be metered, so it is refused while dollars or tokens are capped"
+            );
+            return refuse(draft, capped(budget, reason));
         }
+        let dollar_cap = budgets.iter().find(|budget| budget.limits.usd.is_some());
         let tariff = (!is_free).then(|| guard.policy.prices.tariff(&request.model, draft.day()));
         let known = tariff.as_ref().and_then(|tariff| tariff.as_ref().ok());
 
@@ -188,7 +195,7 @@ impl Books<'_> {
             (Err(unpriced), Some(budget)) => {
                 return refuse(
                     draft,
-                    uncapped(format!("a dollar cap is set, and {unpriced}"), budget),
+                    capped(budget, format!("a dollar cap is set, and {unpriced}")),
                 );
             }
             (Err(_), None) => (reserve::plan(&demand, None, room).unwrap_or(Plan::Wait), false),
@@ -283,7 +290,10 @@ impl Books<'_> {
         let rule = format!("{table}.{}{key}", if key == "usd" { "" } else { "model_" });
         let (whose, remedy) = if *table == "session" {
             self.txn.note_refusal(session)?;
-            ("the session's", format!("Ask the user to run `parchin session extend {session}`"))
+            let is_plain =
+                session.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_./@".contains(&b));
+            let name = if is_plain { session } else { "SESSION" };
+            ("the session's", format!("Ask the user to run `parchin session extend {name}`"))
         } else {
             ("today's", format!("Wait for midnight UTC, or ask the user to raise `{rule}`"))
         };

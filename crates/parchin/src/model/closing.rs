@@ -147,7 +147,7 @@ impl Guard {
     }
 
     fn cost(&self, spent: &Spent, bill: &Bill) -> Result<Cost, Unpriced> {
-        if self.policy.providers.get(&spent.provider).is_some_and(|provider| provider.free) {
+        if self.is_free(&spent.provider) {
             return Ok(Cost { notes: bill.notes.clone(), ..Cost::default() });
         }
         self.policy.prices.cost(self.priced_model(spent), bill, spent.day())

@@ -20,6 +20,8 @@ mod results;
 mod spans;
 mod spent;
 mod telemetry;
+#[cfg(test)]
+mod tests;
 
 pub use books::{Books, Hold, Patience, Reservation};
 pub use claim::{Claim, ModelRequest, Payer};

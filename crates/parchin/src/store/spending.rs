@@ -102,6 +102,7 @@ impl Txn<'_> {
 
     /// Starts a session's spending afresh. Its caller's day is not touched.
     pub fn reset_spending(&self, session: &str) -> Result<()> {
+        self.execute("UPDATE provisional SET session = NULL WHERE session = ?1", [session])?;
         self.execute("DELETE FROM spending WHERE owner = ?1 AND day = ''", [session]).map(drop)
     }
 
@@ -155,22 +156,26 @@ impl Txn<'_> {
             ],
         )?;
         if spent.basis == Basis::Held {
-            self.execute("INSERT INTO provisional VALUES (?1, ?2)", [spent.request.0, seq])?;
+            self.execute(
+                "INSERT INTO provisional VALUES (?1, ?2, ?3)",
+                params![spent.request.0, seq, session],
+            )?;
         }
-        self.add_spending(session, spent, 1)
+        self.add_spending(Some(session), spent, 1)
     }
 
     /// Takes back the charge of a request that was charged its whole hold, and returns it.
     pub fn withdraw(&self, request: RequestId) -> Result<Option<Past>> {
         let sql = format!("{PAST} WHERE seq = (SELECT seq FROM provisional WHERE request = ?1)");
         let Some(past) = self.one(&sql, [request.0], past)? else { return Ok(None) };
-        self.execute("DELETE FROM provisional WHERE request = ?1", [request.0])?;
+        let sql = "DELETE FROM provisional WHERE request = ?1 RETURNING session";
+        let session: Option<String> = self.one(sql, [request.0], |row| row.get(0))?.flatten();
         self.execute("DELETE FROM model_requests WHERE seq = ?1", [past.seq])?;
-        self.add_spending(&past.session, &past.spent, -1)?;
+        self.add_spending(session.as_deref(), &past.spent, -1)?;
         Ok(Some(past))
     }
 
-    fn add_spending(&self, session: &str, spent: &Spent, sign: i64) -> Result<()> {
+    fn add_spending(&self, session: Option<&str>, spent: &Spent, sign: i64) -> Result<()> {
         // An integer that overflows becomes a float, which the cast brings back as the largest one.
         let sql = "INSERT INTO spending (owner, day, usd, tokens, requests)
                    VALUES (?1, ?2, max(?3, 0), max(?4, 0), max(?5, 0))
@@ -178,7 +183,9 @@ impl Txn<'_> {
                      tokens = CAST(max(tokens + ?4, 0) AS INTEGER), requests = max(requests + ?5, 0)";
         let (usd, tokens) =
             (spent.charged.picos() * sign, spent.usage.tokens().min(MOST_TOKENS) as i64 * sign);
-        self.execute(sql, params![session, "", usd, tokens, sign])?;
+        if let Some(session) = session {
+            self.execute(sql, params![session, "", usd, tokens, sign])?;
+        }
         self.execute(sql, params![spent.caller, spent.day().to_string(), usd, tokens, sign])
             .map(drop)
     }

@@ -13,6 +13,8 @@ use super::{Api, Context, ToolCall, items, kind, pieces};
 
 /// Anthropic accepts no smaller budget for thinking, and wants the output cap above it.
 const LEAST_THINKING: u64 = 1_024;
+/// Compaction takes no output cap, so its summary is held for by this allowance.
+const COMPACTION_OUTPUT: u64 = 20_000;
 
 /// A request to one of the metered APIs.
 #[derive(Debug)]
@@ -47,12 +49,8 @@ impl Request {
         if body["model"].as_str().is_none_or(|model| model.is_empty() || model.len() > 256) {
             return Err("the body must be a JSON object whose `model` names a model".into());
         }
-        let counts =
-            ["max_tokens", "max_completion_tokens", "max_output_tokens", "max_tool_calls", "n"];
-        if let Some(key) =
-            counts.iter().find(|key| !body[key].is_null() && count(&body[key]).is_none())
-        {
-            return Err(format!("`{key}` must be a whole number that is not negative"));
+        if !body["n"].is_null() && count(&body["n"]).is_none() {
+            return Err("`n` must be a whole number".into());
         }
         if let Some(key) = ["stream", "background"]
             .iter()
@@ -126,16 +124,16 @@ impl Request {
             .iter()
             .chain(items(&self.body["context_management"]["edits"]));
         let compacts = compacts.map(kind).any(|kind| kind.starts_with("compact"));
-        let output = if silent {
-            Some(0)
-        } else {
-            self.cap_keys().filter_map(|key| count(&self.body[key])).max()
+        let output = match self.api {
+            _ if silent => Some(0),
+            Api::Compact => Some(COMPACTION_OUTPUT),
+            _ => self.stated_cap(),
         };
         Demand {
             input: 0,
             output,
             least_output: match self.api {
-                Api::Compact => u64::MAX,
+                Api::Compact => COMPACTION_OUTPUT,
                 _ if thinks => LEAST_THINKING + 1,
                 _ => LEAST_OUTPUT,
             },
@@ -266,6 +264,13 @@ impl Request {
         }
     }
 
+    /// The highest cap that it states. Some servers read 0 or -1 as none, and so does this.
+    fn stated_cap(&self) -> Option<u64> {
+        let caps = self.cap_keys().map(|key| &self.body[key]).filter(|cap| !cap.is_null());
+        let caps = caps.map(|cap| count(cap).filter(|cap| *cap > 0 || self.api == Api::Messages));
+        caps.collect::<Option<Vec<_>>>()?.into_iter().max()
+    }
+
     fn cap_keys(&self) -> impl Iterator<Item = &'static str> + use<> {
         let keys: &[&str] = match self.api {
             Api::Responses => &["max_output_tokens"],
@@ -390,11 +395,12 @@ mod tests {
     }
 
     #[test]
-    fn a_cap_that_cannot_be_read_is_refused() {
-        for cap in [json!("100"), json!(-1), json!(1.5)] {
-            let body = json!({"model": "m", "max_tokens": cap});
-            assert!(Request::new(Api::Chat, Bytes::new(), body).is_err());
+    fn a_cap_that_a_server_may_ignore_is_no_cap() {
+        for cap in [json!("100"), json!(-1), json!(0), json!(1.5)] {
+            let body = json!({"max_tokens": cap, "max_completion_tokens": 10});
+            assert_eq!(request(Api::Chat, body).demand().output, None);
         }
+        assert_eq!(request(Api::Chat, json!({"max_tokens": 100.0})).demand().output, Some(100));
     }
 
     #[test]

@@ -1,0 +1,137 @@
+//! The budgets over time, with a clock that the tests move.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
+
+use jiff::{SignedDuration, Timestamp};
+use parchin_core::Caller;
+use parchin_core::money::reserve::Demand;
+use parchin_core::money::{Bill, Tier, Usage};
+
+use super::*;
+use crate::{Guard, Source, Store};
+
+struct Bench {
+    guard: Guard,
+    second: Arc<AtomicI64>,
+    _home: tempfile::TempDir,
+}
+
+impl Bench {
+    /// The clock starts at noon, UTC.
+    fn new(policy: &str) -> Self {
+        let (home, second) =
+            (tempfile::tempdir().unwrap(), Arc::new(AtomicI64::new(1_798_718_400)));
+        let clock = Arc::clone(&second);
+        let clock = move || Timestamp::from_second(clock.load(Ordering::Relaxed)).unwrap();
+        let store = Store::open(home.path()).unwrap().with_clock(clock);
+        let source = Source::from_text(format!("version = 1\n{policy}"), home.path()).unwrap();
+        Self { guard: Guard::new(store, &source).unwrap(), second, _home: home }
+    }
+
+    fn wait(&self, seconds: i64) {
+        self.second.fetch_add(seconds, Ordering::Relaxed);
+    }
+
+    /// A request whose output alone can cost $0.05.
+    fn reserve(&self, session: Option<&str>, patience: Patience) -> Reservation {
+        let request = ModelRequest {
+            payer: Payer {
+                caller: Caller::local(),
+                is_local: true,
+                session: session.map(String::from),
+            },
+            provider: "openai".into(),
+            api: "responses".into(),
+            model: "gpt-6-astra".into(),
+            streamed: false,
+            previous: None,
+            demand: Demand { output: Some(1_000), ..Demand::default() },
+            keeps: SignedDuration::ZERO,
+            unmeterable: None,
+            trace: None,
+        };
+        let mut claim = self.guard.claim(request, &[]).unwrap();
+        self.guard.measure(&mut claim, &[]).unwrap();
+        self.guard.books(|books| books.reserve(&claim, patience)).unwrap()
+    }
+
+    fn hold(&self, session: Option<&str>) -> Box<Hold> {
+        match self.reserve(session, Patience::Waits) {
+            Reservation::Held(hold) => hold,
+            other => panic!("{other:?}"),
+        }
+    }
+
+    /// Settles at $0.01.
+    fn settle(&self, hold: Hold) -> Spent {
+        let bill = Bill::new(Usage { output: 200, ..Usage::default() }, Tier::STANDARD);
+        let ending = Ending { used: Used::Billed(bill), ..Ending::default() };
+        self.guard.books(|books| books.settle(hold, ending)).unwrap()
+    }
+
+    fn spent(&self) -> String {
+        self.guard.books(|books| books.sweep()).unwrap();
+        self.guard.ledger(&Caller::local(), "s").unwrap().spent.usd.to_string()
+    }
+}
+
+#[test]
+fn a_hold_that_lapses_is_charged_in_full_until_its_usage_comes() {
+    let bench = Bench::new("session.usd = 1");
+    let hold = bench.hold(Some("s"));
+    bench.wait(4);
+    bench.guard.books(|books| books.renew(hold.id())).unwrap();
+    bench.wait(4);
+    assert_eq!(bench.spent(), "0");
+    bench.wait(2);
+    assert_eq!(bench.spent(), "0.05024");
+
+    assert!(bench.settle(*hold).corrects.is_some());
+    assert_eq!(bench.spent(), "0.01");
+    let total = bench.guard.store().cost_report(&Scope::default(), Grouping::Day).unwrap().total;
+    assert_eq!((total.requests, total.usd.to_string()), (1, "0.01".into()));
+}
+
+#[test]
+fn a_correction_after_a_reset_refunds_nothing_twice() {
+    let bench = Bench::new("session.usd = 1");
+    let lapsed = bench.hold(Some("s"));
+    bench.wait(6);
+    bench.spent();
+    bench.guard.store().reset_session("s", "me").unwrap();
+    bench.settle(*bench.hold(Some("s")));
+    bench.settle(*lapsed);
+    assert_eq!(bench.spent(), "0.02");
+}
+
+#[test]
+fn a_request_that_has_waited_enough_takes_what_there_is() {
+    let bench = Bench::new("session.usd = 0.06");
+    let _first = bench.hold(Some("s"));
+    assert!(matches!(bench.reserve(Some("s"), Patience::Waits), Reservation::Wait));
+    let Reservation::Held(second) = bench.reserve(Some("s"), Patience::Spent) else { panic!() };
+    assert_eq!(second.grant().output, Some(190));
+    let Reservation::Refused(third) = bench.reserve(Some("s"), Patience::Spent) else { panic!() };
+    assert!(third.reason.contains("$0.00 spent, $0.05998 held"), "{}", third.reason);
+}
+
+#[test]
+fn a_day_s_limit_ends_at_midnight() {
+    let bench = Bench::new("daily.usd = 0.0105");
+    bench.settle(*bench.hold(Some("a")));
+    bench.wait(12 * 3_600 - 1);
+    assert!(matches!(bench.reserve(Some("b"), Patience::Waits), Reservation::Refused(_)));
+    bench.wait(1);
+    bench.hold(Some("b"));
+}
+
+#[test]
+fn an_unnamed_session_ends_after_an_idle_hour() {
+    let bench = Bench::new("");
+    let sessions = [0, 3_599, 3_599, 3_600].map(|idle| {
+        bench.wait(idle);
+        bench.hold(None).session().to_owned()
+    });
+    assert!(sessions[0] == sessions[1] && sessions[1] == sessions[2] && sessions[2] != sessions[3]);
+}
