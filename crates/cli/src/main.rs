@@ -8,7 +8,7 @@ use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use commands::{approvals, check, demo, log, mcp, policy, session};
+use commands::*;
 
 /// One guard around everything an AI agent does.
 #[derive(Parser)]
@@ -28,6 +28,8 @@ enum Command {
     Demo(demo::Args),
     /// Guard MCP servers, over stdio
     Mcp(mcp::Args),
+    /// Guard model APIs, over HTTP
+    Serve(serve::Args),
     /// Judge calls and screen results, as JSON lines
     Check(check::Args),
     /// Show the calls that wait for a person
@@ -36,12 +38,24 @@ enum Command {
     Approve(approvals::ApproveArgs),
     /// Refuse a waiting call
     Reject(approvals::RejectArgs),
+    /// List or withdraw what approvals have granted
+    Grants(grants::Args),
+    /// Review tools whose definitions have changed
+    Pins(pins::Args),
     /// List sessions, or give one more room
     Session(session::Args),
+    /// Make or revoke the tokens of `serve`
+    Token(token::Args),
     /// Check or apply a policy
     Policy(policy::Args),
     /// Show or verify the audit log
     Log(log::Args),
+    /// Show what model requests cost
+    Cost(cost::Args),
+    /// Explain a session's cache misses
+    Cache(cache::Args),
+    /// Export the log as spans
+    Trace(trace::Args),
 }
 
 fn main() -> ExitCode {
@@ -52,9 +66,16 @@ fn main() -> ExitCode {
         Command::Approvals(args) => approvals::list(&args),
         Command::Approve(args) => approvals::approve(&args),
         Command::Reject(args) => approvals::reject(&args),
+        Command::Grants(args) => grants::run(args),
+        Command::Pins(args) => pins::run(args),
         Command::Session(args) => session::run(args),
         Command::Policy(args) => policy::run(args),
         Command::Log(args) => log::run(args),
+        Command::Serve(args) => serve::run(args),
+        Command::Token(args) => token::run(args),
+        Command::Cost(args) => cost::run(args),
+        Command::Cache(args) => cache::run(args),
+        Command::Trace(args) => trace::run(&args),
     };
     result.unwrap_or_else(|error| {
         // Whoever read our output, such as `head`, has seen enough.

@@ -6,6 +6,7 @@ mod cases {
     mod approvals;
     mod check;
     mod demo;
+    mod flow;
     mod log;
     mod policy;
     mod races;

@@ -9,14 +9,16 @@ pub mod address;
 pub mod argument;
 mod call;
 mod decision;
-pub mod destination;
+pub mod flow;
 pub mod gate;
 pub mod json;
+pub mod money;
 pub mod observation;
 pub mod policy;
 mod schema;
 pub mod secret_files;
 pub mod state;
+pub mod trace;
 pub mod visible;
 mod wildcard;
 

@@ -35,6 +35,18 @@ pub enum Error {
     NotPending(CallId),
     #[error("there is no session `{0}`; `parchin session list` shows them")]
     NoSession(String),
+    #[error("there is no grant {0}; `parchin grants` shows them")]
+    NoGrant(i64),
+    #[error("no change has the id `{0}`, or not any more; `parchin pins` shows the current ones")]
+    NoPinChange(String),
+    #[error("{0} has nothing to remember: it asks every time. Approve it without --remember")]
+    NothingToRemember(CallId),
+    #[error(
+        "a caller's name has up to 64 letters, digits and `-_.@`, and is not `local` or `key-…`"
+    )]
+    CallerName,
+    #[error("a tool result in parchin's store is damaged; go on in a new session")]
+    Damaged,
 }
 
 impl Error {

@@ -25,11 +25,16 @@ pub struct Args {
 struct Header {
     op: String,
     session: Option<String>,
+    /// The session that started this one, if it is a sub-agent.
+    parent: Option<String>,
 }
 
 #[derive(Deserialize)]
 struct PromptOp {
     text: String,
+    /// Whether a model wrote it, as it does a summary.
+    #[serde(default)]
+    generated: bool,
 }
 
 #[derive(Deserialize)]
@@ -61,6 +66,14 @@ struct PageOp {
     turn: Option<u64>,
 }
 
+#[derive(Deserialize)]
+struct MaskOp {
+    turn: Option<u64>,
+    /// Whether the provider's cache has expired, so that a rewrite costs nothing.
+    #[serde(default)]
+    cold: bool,
+}
+
 pub fn run(args: &Args) -> Result<ExitCode> {
     let guard = args.policy.guard()?;
     let session = setup::named_session().map_or_else(|| setup::new_session("check"), Ok)?;
@@ -77,6 +90,9 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 pub fn answer(guard: &Guard, caller: &Caller, session: &str, line: &[u8]) -> Result<Box<RawValue>> {
     let header: Header = parse(line)?;
     let session = header.session.as_deref().unwrap_or(session);
+    if let Some(parent) = &header.parent {
+        guard.adopt(caller, session, parent)?;
+    }
     let call = |tool, args: Json, turn| Call {
         caller: caller.clone(),
         turn,
@@ -84,7 +100,8 @@ pub fn answer(guard: &Guard, caller: &Caller, session: &str, line: &[u8]) -> Res
     };
     Ok(match header.op.as_str() {
         "prompt" => {
-            guard.prompt(caller, session, &parse::<PromptOp>(line)?.text)?;
+            let PromptOp { text, generated } = parse(line)?;
+            guard.prompt(caller, session, if generated { "" } else { &text })?;
             to_raw(&json!({"ok": true}))
         }
         "call" => {
@@ -105,7 +122,12 @@ pub fn answer(guard: &Guard, caller: &Caller, session: &str, line: &[u8]) -> Res
             let page = guard.page(call(String::new(), json!(op).into(), op.turn), Paging::Host)?;
             page.map_or_else(|admission| verdict(&admission), |page| to_raw(&page))
         }
-        _ => bail!("unknown `op`; use \"prompt\", \"call\", \"result\" or \"page\""),
+        "mask" => {
+            let MaskOp { turn, cold } = parse(line)?;
+            to_raw(&json!({"masked": guard.mask(caller, session, turn, cold)?}))
+        }
+        "ledger" => to_raw(&guard.ledger(caller, session)?),
+        _ => bail!("unknown `op`; use prompt, call, result, page, mask or ledger"),
     })
 }
 

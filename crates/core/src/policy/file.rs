@@ -5,6 +5,10 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::flow::{Fields, FlowSettings, ObjectEntry, Patterns};
+use super::{Daily, Provider, Traces};
+use crate::money::{Prices, Usd};
+
 /// A parchin policy.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -17,7 +21,15 @@ pub(super) struct PolicyFile {
     pub approvals: Approvals,
     /// Destinations known in advance, by kind.
     #[serde(default)]
-    pub allow: BTreeMap<String, Vec<String>>,
+    pub allow: Patterns,
+    /// Destinations that anyone can read, by kind. Writing to one always asks.
+    #[serde(default)]
+    pub public: Patterns,
+    #[serde(default)]
+    pub flow: FlowSettings,
+    /// Kinds of object that have an audience.
+    #[serde(default)]
+    pub objects: BTreeMap<String, ObjectEntry>,
     /// MCP servers. Their tools are `SERVER.TOOL` here and `SERVER__TOOL` on the wire.
     #[serde(default)]
     pub servers: BTreeMap<String, ServerEntry>,
@@ -27,6 +39,16 @@ pub(super) struct PolicyFile {
     /// Patterns that no argument may contain.
     #[serde(default)]
     pub deny: Vec<DenyEntry>,
+    #[serde(default)]
+    pub daily: Daily,
+    /// Model APIs. Default: `openai` and `anthropic`.
+    #[serde(default)]
+    pub providers: BTreeMap<String, Provider>,
+    /// Changes to the bundled prices, by model. A name may end in `*`.
+    #[serde(default)]
+    pub prices: Prices,
+    #[serde(default)]
+    pub traces: Traces,
 }
 
 /// What one session may do and read.
@@ -43,6 +65,12 @@ pub struct Session {
     pub max_repeats: u64,
     /// For how many turns output stays current. Default: for ever.
     pub recent_turns: Option<u64>,
+    /// US dollars for model requests. Default: no cap.
+    pub usd: Option<Usd>,
+    /// Tokens of model requests, in and out. Default: no cap.
+    pub model_tokens: Option<u64>,
+    /// Model requests. Default: no cap.
+    pub model_requests: Option<u64>,
 }
 
 impl Default for Session {
@@ -53,6 +81,9 @@ impl Default for Session {
             result_tokens: 10_000,
             max_repeats: 25,
             recent_turns: None,
+            usd: None,
+            model_tokens: None,
+            model_requests: None,
         }
     }
 }
@@ -111,6 +142,22 @@ pub(super) struct ToolEntry {
     pub on_injection: Option<OnInjection>,
     /// Whether arguments must fit the tool's own input schema. Default: true.
     pub check_schema: Option<bool>,
+    /// Whether it is withheld when its definition changes. Default: true.
+    pub pinned: Option<bool>,
+    /// Whether no outsider can put text into its result. Default: false.
+    pub trusted: Option<bool>,
+    /// The fields of its result that vouch for destinations, by kind.
+    pub vouches: Option<Fields>,
+    /// Where its result describes objects, by the name in `[objects]`.
+    pub returns: Option<Fields>,
+    /// Whether its result is secret. Default: false.
+    pub secret: Option<bool>,
+    /// The argument that holds the money that it spends.
+    pub spends: Option<String>,
+    /// Whether anyone can read what it writes, so that it always asks. Default: false.
+    pub public: Option<bool>,
+    /// Whether it gives someone access, so that it always asks. Default: false.
+    pub grants_access: Option<bool>,
     /// Rules by argument name. A dot reaches into an object, as in "edits.path".
     #[serde(default)]
     pub args: BTreeMap<String, ArgEntry>,
@@ -157,7 +204,7 @@ pub enum OnInjection {
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct ArgEntry {
-    /// "text", "path", "url", "uri", "email", "revision", or a kind of your own. Default: by the
+    /// "text", "path", "url", "uri", "host", "email", "revision", or a kind of your own. Default: by the
     /// argument's name.
     pub kind: Option<String>,
     /// The value must match one of these patterns.
@@ -179,6 +226,10 @@ pub(super) struct ArgEntry {
     pub base: Option<String>,
     /// For a path: whether the tool reads or writes the file's content. Default: true.
     pub tracked: Option<bool>,
+    /// Whether the flow gate takes it for a destination. Default: true, unless it is text.
+    pub destination: Option<bool>,
+    /// Whether an `unvouched` call asks whenever it is given, as for attachments. Default: false.
+    pub ask: Option<bool>,
 }
 
 /// A pattern that no argument may contain.
@@ -211,6 +262,14 @@ impl ToolEntry {
             result_tokens: self.result_tokens.or(base.result_tokens),
             on_injection: self.on_injection.or(base.on_injection),
             check_schema: self.check_schema.or(base.check_schema),
+            pinned: self.pinned.or(base.pinned),
+            trusted: self.trusted.or(base.trusted),
+            vouches: either(&self.vouches, &base.vouches),
+            returns: either(&self.returns, &base.returns),
+            secret: self.secret.or(base.secret),
+            spends: either(&self.spends, &base.spends),
+            public: self.public.or(base.public),
+            grants_access: self.grants_access.or(base.grants_access),
             args,
         }
     }
@@ -229,6 +288,8 @@ impl ArgEntry {
             required: self.required.or(base.required),
             base: either(&self.base, &base.base),
             tracked: self.tracked.or(base.tracked),
+            destination: self.destination.or(base.destination),
+            ask: self.ask.or(base.ask),
         }
     }
 }

@@ -6,9 +6,15 @@
 mod approvals;
 mod audit;
 mod calls;
+mod grants;
+mod labels;
 mod pages;
 mod policies;
 mod sessions;
+mod shown;
+mod spending;
+mod tokens;
+mod tracing;
 
 use std::fs::{DirBuilder, OpenOptions};
 use std::path::{Path, PathBuf};
@@ -17,17 +23,25 @@ use std::time::Duration;
 
 pub use approvals::{Approval, ApprovalState};
 pub use audit::{Event, Filter, Head, Record, Subject, Verification};
+pub use grants::{Grant, Scope};
 use jiff::Timestamp;
 pub use policies::AppliedPolicy;
 use rusqlite::{Connection, OptionalExtension, Params, Row};
 pub use sessions::{Budget, SessionSummary};
 pub(crate) use sessions::{Charge, Visit};
+pub(crate) use shown::Shown;
+pub(crate) use spending::{Account, Past, Remains};
+pub use tokens::{TOKEN_PREFIX, Token};
 
 use crate::digest::Key;
 use crate::{Error, Result};
 
 /// Each entry takes the store one format further. A released entry never changes.
-const MIGRATIONS: &[&str] = &[include_str!("../../migrations/001_pipeline.sql")];
+const MIGRATIONS: &[&str] = &[
+    include_str!("../../migrations/001_pipeline.sql"),
+    include_str!("../../migrations/002_flow.sql"),
+    include_str!("../../migrations/002_models.sql"),
+];
 /// Less than the shortest time that a known client waits for a call.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(4);
 
