@@ -2,6 +2,7 @@
 
 mod commands;
 mod output;
+mod progress;
 mod setup;
 
 use std::io::{ErrorKind, Write};
@@ -56,6 +57,10 @@ enum Command {
     Cache(cache::Args),
     /// Export the log as spans
     Trace(trace::Args),
+    /// Look for planted instructions in files, folders or stdin
+    Scan(scan::Args),
+    /// Measure the defences
+    Eval(eval::Args),
 }
 
 fn main() -> ExitCode {
@@ -76,6 +81,8 @@ fn main() -> ExitCode {
         Command::Cost(args) => cost::run(args),
         Command::Cache(args) => cache::run(args),
         Command::Trace(args) => trace::run(&args),
+        Command::Scan(args) => scan::run(&args),
+        Command::Eval(args) => eval::run(&args),
     };
     result.unwrap_or_else(|error| {
         // Whoever read our output, such as `head`, has seen enough.
