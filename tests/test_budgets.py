@@ -14,6 +14,7 @@ from support.provider import Turn, Usage
 from support.proxy import REQUESTS, requests_in
 
 INPUT = 14
+ANY_TOOL = "[tools.'*']\neffect = 'read'"
 
 
 def to_the_cap(seen):
@@ -129,7 +130,7 @@ def test_what_has_no_price_is_refused_only_under_a_dollar_cap(provider, serve):
         ]
 
     long_lived = {"prompt_cache_options": {"ttl": "12h"}}
-    capped = serve("[session]\nusd = 5\n[prices.'llama*']\nfree = true")
+    capped = serve(f"[session]\nusd = 5\n[prices.'llama*']\nfree = true\n{ANY_TOOL}")
     assert statuses(capped) == [400] * 5
     assert '[prices."mystery"]' in capped.ask(model="mystery").message
     assert not provider.seen
@@ -143,7 +144,9 @@ def test_what_has_no_price_is_refused_only_under_a_dollar_cap(provider, serve):
 
 def test_a_free_provider_is_bound_by_no_dollar_cap(provider, serve):
     request = REQUESTS["responses"] | {"model": "mystery", "tools": [{"type": "web_search"}]}
-    reply = serve("[session]\nusd = 0", settings="free = true").send("responses", request)
+    reply = serve(f"[session]\nusd = 0\n{ANY_TOOL}", settings="free = true").send(
+        "responses", request
+    )
     assert (reply.headers["x-parchin-cost-usd"], provider.seen[0].body) == ("0", request)
 
 
@@ -175,7 +178,7 @@ def test_the_provider_counts_what_parchin_cannot(provider, serve):
 
 
 def test_tools_that_the_provider_runs_are_limited_under_a_cap(provider, serve):
-    server = serve("[session]\nusd = 1")
+    server = serve(f"[session]\nusd = 1\n{ANY_TOOL}")
     server.ask(tools=[{"type": "web_search"}])
     server.ask("messages", tools=[{"type": "web_search_20260318", "name": "web_search"}])
     assert provider.seen[0].body["max_tool_calls"] == 1

@@ -108,6 +108,16 @@ def test_codex_is_metered_once_and_its_logs_are_kept(project, provider, serve, r
     assert b"PRIVATE" not in stored_bytes(project)
 
 
+def test_codex_s_code_mode_is_stopped_while_no_hook_is_live(project, provider, serve):
+    project.write("notes.txt", "PRIVATE notes")
+    script = 'text(await tools.exec_command({cmd: "cat notes.txt"}))'
+    run = {"type": "custom_tool_call", "call_id": "call_1", "name": "exec", "input": script}
+    provider.script = [Turn(items=[run])]
+    events = codex(project, serve(ANY_TOOL), "custom")
+    assert "hooks are not live" in events and "PRIVATE notes" not in events
+    assert len(provider.seen) == 1
+
+
 def test_codex_shows_a_refusal_and_does_not_retry(project, provider, serve):
     events = codex(project, serve("[session]\nusd = 0.001"), "custom", status=1)
     assert "parchin session extend" in events

@@ -107,6 +107,15 @@ def test_a_result_that_another_door_settled_is_not_charged_again(project, provid
     assert len(ledger(project)) == 2
 
 
+def test_a_namesake_of_a_settled_call_is_still_screened(project, provider, serve):
+    policy = "[tools.read]\neffect = 'read'\non_injection = 'flag'"
+    [permit] = check(project, policy, {"op": "call", "tool": "read"})
+    check(project, policy, {"op": "result", "call": permit["call"], "content": "Clean."})
+    serve(policy).ask(**conversation("responses", [PLANTED], "mcp__other__read"))
+    assert "evil@attacker" not in provider.seen[0].raw.decode()
+    assert [row["tool"] for row in ledger(project)] == ["read", "mcp__other__read"]
+
+
 def masked_by_turn(provider, server, turns):
     results = [f"Result {number}: " + "some words here " * 200 for number in range(turns)]
     for turn in range(1, turns + 1):

@@ -30,6 +30,8 @@ class Turn:
     text: str = "Hello there."
     #: Responses output items, in place of the text.
     items: list[Json] | None = None
+    #: Calls to make after the text, in any API: each a tool and its arguments as JSON text.
+    calls: list[tuple[str, str]] = field(default_factory=list)
     usage: Usage | None = field(default_factory=Usage)
     extra: Json = field(default_factory=dict)
     status: int = 200
@@ -90,9 +92,26 @@ def reply(path: str, request: Json, turn: Turn, number: int) -> Json:
         item = {"type": "message", "id": f"m{number}", "role": "assistant", "content": [text]}
         body = {"id": f"resp_{number}", "object": "response", "status": "completed"}
         body["output"] = turn.items or [item | {"status": "completed"}]
+    add_calls(body, [(f"call_{number}_{at}", *call) for at, call in enumerate(turn.calls)])
     if "service_tier" in request:
         body["service_tier"] = request["service_tier"]
     return body | {"model": model, "usage": usage if turn.usage else None} | turn.extra
+
+
+def add_calls(body: Json, calls: list[tuple[str, str, str]]) -> None:
+    for id, name, text in calls:
+        function = {"name": name, "arguments": text}
+        if "content" in body:
+            call = {"type": "tool_use", "id": id, "name": name, "input": json.loads(text)}
+            body["content"].append(call)
+            body["stop_reason"] = "tool_use"
+        elif "choices" in body:
+            call = {"id": id, "type": "function", "function": function}
+            body["choices"][0]["message"].setdefault("tool_calls", []).append(call)
+            body["choices"][0]["finish_reason"] = "tool_calls"
+        else:
+            call = {"type": "function_call", "id": f"fc_{id}", "call_id": id}
+            body["output"].append(call | function)
 
 
 def events(path: str, request: Json, body: Json, text: str) -> Iterator[Json | str | None]:
@@ -107,14 +126,34 @@ def events(path: str, request: Json, body: Json, text: str) -> Iterator[Json | s
         yield {"type": "content_block_delta", "index": 0, "delta": delta}
         yield None
         yield {"type": "content_block_stop", "index": 0}
+        for index, call in enumerate(body["content"][1:], 1):
+            at, arguments = {"index": index}, json.dumps(call["input"])
+            yield {"type": "content_block_start", "content_block": call | {"input": {}}} | at
+            for part in arguments[:3], arguments[3:]:
+                delta = {"type": "input_json_delta", "partial_json": part}
+                yield {"type": "content_block_delta", "delta": delta} | at
+            yield {"type": "content_block_stop"} | at
         usage = {"output_tokens": body["usage"]["output_tokens"]}
-        yield {"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": usage}
+        yield {
+            "type": "message_delta",
+            "delta": {"stop_reason": body["stop_reason"]},
+            "usage": usage,
+        }
         yield {"type": "message_stop"}
     elif path.endswith("/completions"):
         chunk = body | {"object": "chat.completion.chunk", "usage": None}
         yield chunk | {"choices": [{"index": 0, "delta": {"role": "assistant", "content": text}}]}
         yield None
-        yield chunk | {"choices": [{"index": 0, "delta": {}, "finish_reason": "stop"}]}
+        [choice] = body["choices"]
+        for index, call in enumerate(choice["message"].get("tool_calls", [])):
+            arguments = call["function"]["arguments"]
+            first = call | {"function": call["function"] | {"arguments": arguments[:3]}}
+            for part in first, {"function": {"arguments": arguments[3:]}}:
+                delta = {"tool_calls": [part | {"index": index}]}
+                yield chunk | {"choices": [{"index": 0, "delta": delta}]}
+        yield chunk | {
+            "choices": [{"index": 0, "delta": {}, "finish_reason": choice["finish_reason"]}]
+        }
         if request.get("stream_options", {}).get("include_usage"):
             yield chunk | {"choices": [], "usage": body["usage"]}
         yield "[DONE]"
@@ -125,8 +164,16 @@ def events(path: str, request: Json, body: Json, text: str) -> Iterator[Json | s
             at = {"output_index": index}
             if item["type"] == "message":
                 yield {"type": "response.output_item.added", "item": item | {"content": []}} | at
+                at["content_index"], part = 0, item["content"][0] | {"text": ""}
+                yield {"type": "response.content_part.added", "part": part} | at
                 yield {"type": "response.output_text.delta", "delta": text} | at
                 yield None
+            elif item["type"] == "function_call":
+                yield {"type": "response.output_item.added", "item": item | {"arguments": ""}} | at
+                yield {
+                    "type": "response.function_call_arguments.delta",
+                    "delta": item["arguments"],
+                } | at
             yield {"type": "response.output_item.done", "item": item} | at
         yield {"type": "response.completed", "response": body}
 

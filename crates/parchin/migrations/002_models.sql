@@ -81,3 +81,12 @@ CREATE TABLE cursors (
     collector TEXT PRIMARY KEY,
     seq       INTEGER NOT NULL
 ) STRICT, WITHOUT ROWID;
+
+-- Calls that a model has proposed, by a digest of its id for them.
+CREATE TABLE proposed (
+    session TEXT NOT NULL,
+    digest  BLOB NOT NULL,
+    call    INTEGER NOT NULL,
+    runs    INTEGER NOT NULL,
+    PRIMARY KEY (session, digest)
+) STRICT, WITHOUT ROWID;

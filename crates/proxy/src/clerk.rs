@@ -1,12 +1,12 @@
-//! The one thread that keeps the books for all of a proxy's requests.
+//! Keeping the books for all of a proxy's requests.
 //!
-//! Whatever has queued up goes into one transaction, so a commit is shared when the proxy is busy
+//! Whatever has queued up for its thread goes into one transaction, so a commit is shared when the proxy is busy
 //! and nothing is delayed when it is not. No request is told of a hold before it is committed. The
 //! clerk also renews the holds of live requests, and keeps those that wait in order of arrival.
 
 use std::collections::HashMap;
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
 use parchin::Guard;
@@ -22,11 +22,16 @@ const POLL: Duration = Duration::from_millis(50);
 const RENEWAL: Duration = Duration::from_secs(1);
 const MOST_AT_ONCE: usize = 256;
 
-pub(crate) struct Clerk(mpsc::Sender<Job>);
+pub(crate) struct Clerk {
+    jobs: mpsc::Sender<Job>,
+    desk: Arc<Mutex<Desk>>,
+}
 
 enum Job {
     Reserve(Applicant),
     Settle(Box<(Hold, Ending)>, oneshot::Sender<Spent>),
+    /// Only wakes the thread, since a request has begun to wait.
+    Wake,
 }
 
 struct Applicant {
@@ -49,18 +54,35 @@ impl Clerk {
         let (jobs, queue) = mpsc::channel();
         let (renewed, polled) = (Instant::now(), Instant::now());
         let desk = Desk { guard, waiting: Vec::new(), live: HashMap::new(), renewed, polled };
-        std::thread::Builder::new().name("clerk".into()).spawn(move || desk.work(&queue))?;
-        Ok(Self(jobs))
+        let desk = Arc::new(Mutex::new(desk));
+        let shared = Arc::clone(&desk);
+        std::thread::Builder::new().name("clerk".into()).spawn(move || work(&shared, &queue))?;
+        Ok(Self { jobs, desk })
+    }
+
+    /// A request that is alone does its own books, which takes less time than waking the thread.
+    /// `own` is how many of the live holds are this job's.
+    fn submit(&self, mut job: Job, own: usize) {
+        if let Ok(mut desk) = self.desk.try_lock()
+            && desk.live.len() <= own
+            && desk.waiting.is_empty()
+        {
+            desk.serve(std::iter::once(job));
+            if desk.waiting.is_empty() {
+                return;
+            }
+            job = Job::Wake;
+        }
+        let _ = self.jobs.send(job);
     }
 
     /// Never answers [`Reservation::Wait`]: it does the waiting.
     pub async fn reserve(&self, claim: &Arc<Claim>) -> Result<Reservation, Problem> {
         let (answer, answered) = oneshot::channel();
-        let _ = self.0.send(Job::Reserve(Applicant {
-            claim: Arc::clone(claim),
-            since: Instant::now(),
-            answer,
-        }));
+        self.submit(
+            Job::Reserve(Applicant { claim: Arc::clone(claim), since: Instant::now(), answer }),
+            0,
+        );
         answered
             .await
             .map_err(|_| Problem::unavailable("the budget cannot be read; restart parchin"))?
@@ -69,33 +91,32 @@ impl Clerk {
     /// `None` if the store failed. The hold then lapses, and is charged in full.
     pub async fn settle(&self, hold: Hold, ending: Ending) -> Option<Spent> {
         let (answer, answered) = oneshot::channel();
-        let _ = self.0.send(Job::Settle(Box::new((hold, ending)), answer));
+        self.submit(Job::Settle(Box::new((hold, ending)), answer), 1);
         answered.await.ok()
     }
 }
 
-impl Desk {
-    fn work(mut self, queue: &mpsc::Receiver<Job>) {
-        loop {
-            let first =
-                match queue.recv_timeout(if self.waiting.is_empty() { RENEWAL } else { POLL }) {
-                    Ok(job) => Some(job),
-                    Err(RecvTimeoutError::Timeout)
-                        if self.waiting.is_empty() && self.live.is_empty() =>
-                    {
-                        continue;
-                    }
-                    Err(RecvTimeoutError::Timeout) => None,
-                    Err(RecvTimeoutError::Disconnected) => return,
-                };
-            self.serve(first.into_iter().chain(queue.try_iter().take(MOST_AT_ONCE)));
+fn work(desk: &Mutex<Desk>, queue: &mpsc::Receiver<Job>) {
+    let mut pause = RENEWAL;
+    loop {
+        let first = match queue.recv_timeout(pause) {
+            Err(RecvTimeoutError::Disconnected) => return,
+            first => first.ok(),
+        };
+        let mut desk = desk.lock().unwrap_or_else(PoisonError::into_inner);
+        if first.is_some() || !desk.waiting.is_empty() || !desk.live.is_empty() {
+            desk.serve(first.into_iter().chain(queue.try_iter().take(MOST_AT_ONCE)));
         }
+        pause = if desk.waiting.is_empty() { RENEWAL } else { POLL };
     }
+}
 
+impl Desk {
     fn serve(&mut self, jobs: impl Iterator<Item = Job>) {
         let (mut endings, mut receipts, mut applicants) = (Vec::new(), Vec::new(), Vec::new());
         for job in jobs {
             match job {
+                Job::Wake => {}
                 Job::Reserve(applicant) => applicants.push(applicant),
                 Job::Settle(ending, receipt) => {
                     self.live.remove(&ending.0.id());

@@ -24,6 +24,8 @@ pub(crate) struct Arrival {
     pub vendor: Vendor,
     pub payer: Payer,
     pub trace: Option<TraceParent>,
+    /// It comes from Claude Code or Codex.
+    pub is_coding_agent: bool,
     pub method: Method,
     /// What follows `/v1/`.
     pub path: String,
@@ -49,6 +51,7 @@ pub(crate) async fn enter(State(proxy): State<Arc<Proxy>>, request: Request) -> 
     let arrival = admit(&proxy, provider.unwrap_or(vendor.name()), path, &head.headers).map(
         |(upstream, payer)| Arrival {
             trace: text(&head.headers, "traceparent").and_then(|header| header.parse().ok()),
+            is_coding_agent: client_session(&head.headers).is_some(),
             headers: upstream.headers(head.headers),
             method: head.method,
             path: api.map_or(path, |api| api.path()).into(),

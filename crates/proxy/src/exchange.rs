@@ -16,8 +16,8 @@ use crate::access::text;
 use crate::door::{Answer, Arrival};
 use crate::problem::Problem;
 use crate::upstream::{Failure, SILENCE, end_to_end};
-use crate::wire::{Api, Context, Reply, Request};
-use crate::{body, prompt, relay};
+use crate::wire::{Api, Context, Reply, Request, calls};
+use crate::{body, judge, prompt, relay};
 
 const FLEX_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 /// The pauses after each time that flex has no capacity, unless the provider names another.
@@ -27,7 +27,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
 /// A request that holds its budget. It must end in [`Exchange::settle`].
 pub(crate) struct Exchange {
-    pub arrival: Arrival,
+    pub arrival: Arc<Arrival>,
     pub request: Request,
     pub context: Context,
     /// The client did not ask for a chat stream's usage, so it must not get that chunk.
@@ -59,7 +59,7 @@ pub(crate) async fn run(arrival: Arrival, api: Api, body: Body, mut answer: Answ
         Ok((reply, None)) if is_stream(&reply) => {
             return relay::stream(exchange, reply, answer).await;
         }
-        Ok(answered) => exchange.finish(answered).await,
+        Ok(answered) => exchange.finish(answered, &answer).await,
         Err(failure) => exchange.fail(failure).await,
     };
     let _ = answer.send(response);
@@ -99,6 +99,16 @@ impl Exchange {
             }
         };
         request.keep_to(hold.grant());
+        // A coding agent's first messages hold the project's files, so its hooks report its prompts.
+        if hold.turn() == 1
+            && !arrival.is_coding_agent
+            && let Some(text) = request.opening_message()
+        {
+            let hearing = arrival.hearing(hold.session());
+            // If this fails, nothing is vouched for, and calls ask.
+            let _ =
+                tokio::task::block_in_place(|| arrival.proxy.guard.first_message(&hearing, &text));
+        }
         if let Some(trace) = arrival.trace {
             set(
                 &mut arrival.headers,
@@ -108,7 +118,7 @@ impl Exchange {
         }
         let (context, hides_usage) = (request.context(), request.ask_for_usage());
         Ok(Self {
-            arrival,
+            arrival: Arc::new(arrival),
             request,
             context,
             hides_usage,
@@ -164,7 +174,7 @@ impl Exchange {
         let unsent =
             |why| Failure { kind: "invalid", was_sent: false, problem: Problem::invalid(why) };
         let body = self.request.to_bytes(tier).map_err(unsent)?;
-        let Arrival { upstream, path, query, headers, .. } = &self.arrival;
+        let Arrival { upstream, path, query, headers, .. } = &*self.arrival;
         let patience = if tier.is_some() { FLEX_TIMEOUT } else { SILENCE };
         let sending = upstream.send(
             Method::POST,
@@ -182,7 +192,7 @@ impl Exchange {
     }
 
     /// Settles an unstreamed reply, and passes it on as it came.
-    async fn finish(self, (mut reply, body): Answered) -> Response {
+    async fn finish(self, (mut reply, body): Answered, answer: &Answer) -> Response {
         let status = reply.status();
         let body = match body {
             Some(body) => body,
@@ -193,23 +203,33 @@ impl Exchange {
                 }
             },
         };
-        let mut ending = Ending::default();
+        let (mut ending, mut proposed) = (Ending::default(), None);
         if status.is_success() {
-            let read = body::crunch(body.len(), || {
-                Reply::read(
-                    self.request.api(),
-                    &serde_json::from_slice(&body).unwrap_or_default(),
-                    &self.context,
-                )
-            });
+            let json = body::crunch(body.len(), || read_json(&body));
+            if json.is_null() && !self.arrival.observes() && calls::may_be_in(&body) {
+                return self.fail(unreadable()).await;
+            }
+            let read = Reply::read(self.request.api(), &json, &self.context);
+            if !read.calls.is_empty() {
+                proposed = Some((self.arrival.hearing(self.session()), read.calls.clone(), json));
+            }
             ending = self.ending(read, None, body.len() as u64 / 2);
         }
         ending.status = Some(status.as_u16());
-        let mut response = self.response(&mut reply, body.into());
+        let (mut response, arrival) =
+            (self.response(&mut reply, Body::empty()), Arc::clone(&self.arrival));
         if let Some(spent) = self.settle(ending).await.filter(|_| status.is_success()) {
             label(response.headers_mut(), &spent);
         }
-        response
+        let body = match proposed {
+            Some((hearing, calls, json)) => judge::amend(
+                body,
+                json,
+                &arrival.judge(&hearing, &calls, || answer.is_closed()).await,
+            ),
+            None => body,
+        };
+        response.map(|_| body.into())
     }
 
     async fn fail(self, failure: Failure) -> Response {
@@ -257,6 +277,11 @@ impl Exchange {
         response
     }
 
+    /// The key of its session.
+    pub fn session(&self) -> &str {
+        self.hold.session()
+    }
+
     pub async fn settle(self, ending: Ending) -> Option<Spent> {
         let ending = Ending { first: self.first, took: self.started.elapsed(), ..ending };
         self.arrival.proxy.clerk.settle(*self.hold, ending).await
@@ -279,6 +304,12 @@ pub(crate) fn ending(reply: Reply, used: Used) -> Ending {
     }
 }
 
+/// A reply's JSON as a lenient client would read it, or null.
+pub(crate) fn read_json(body: &[u8]) -> Value {
+    serde_json::from_str(String::from_utf8_lossy(body).trim_start_matches('\u{feff}'))
+        .unwrap_or_default()
+}
+
 /// A response with the status and headers of `reply`.
 pub(crate) fn mirror(reply: &mut reqwest::Response, body: Body) -> Response {
     let mut response = Response::new(body);
@@ -298,6 +329,16 @@ pub(crate) fn label(headers: &mut HeaderMap, spent: &Spent) {
 fn set(headers: &mut HeaderMap, name: &'static str, value: impl ToString) {
     if let Ok(value) = HeaderValue::try_from(value.to_string()) {
         headers.insert(name, value);
+    }
+}
+
+/// A client might find a call in JSON that parchin cannot read.
+pub(crate) fn unreadable() -> Failure {
+    let message = "the provider's reply is not valid JSON, so its tool calls cannot be judged";
+    Failure {
+        kind: "unreadable",
+        was_sent: true,
+        problem: Problem::new(StatusCode::BAD_GATEWAY, "unreadable", message),
     }
 }
 

@@ -11,6 +11,7 @@ mod body;
 mod clerk;
 mod door;
 mod exchange;
+mod judge;
 mod metrics;
 pub mod otlp;
 mod passage;
@@ -21,13 +22,14 @@ mod relay;
 mod upstream;
 pub mod wire;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex};
 
 pub use access::Access;
 use axum::Router;
 use axum::routing::{any, get, post};
 use parchin::Guard;
+use parchin_core::policy::{Provider, ToolCalls};
 pub use probe::{Probe, ProbeError, Probed};
 
 /// The proxy for the providers of one policy.
@@ -68,11 +70,48 @@ impl Proxy {
         access: Arc<Access>,
         session: Option<String>,
     ) -> Result<Arc<Self>, SetupError> {
+        let providers = guard.policy().providers.clone();
+        Self::with(guard, access, session, &providers)
+    }
+
+    /// A proxy for one agent, whose base URLs are about to be pointed at it. A vendor for which the
+    /// policy names no address of its own keeps the one that the agent would have used.
+    pub fn for_agent(
+        guard: Arc<Guard>,
+        access: Arc<Access>,
+        session: &str,
+        observe: bool,
+    ) -> Result<Arc<Self>, SetupError> {
+        let mut providers = guard.policy().providers.clone();
+        for (name, provider) in &mut providers {
+            let is_default = provider.base_url == format!("https://api.{name}.com/v1")
+                && provider.api_key_env.is_none();
+            if let Some(url) = variable("", &format!("{}_BASE_URL", name.to_uppercase()))
+                .ok()
+                .filter(|_| is_default)
+            {
+                let version = if name == "anthropic" { "/v1" } else { "" };
+                provider.base_url = format!("{}{version}", url.trim_end_matches('/'));
+            }
+            if observe {
+                provider.tools = ToolCalls::Observe;
+            }
+        }
+        Self::with(guard, access, Some(session.into()), &providers)
+    }
+
+    fn with(
+        guard: Arc<Guard>,
+        access: Arc<Access>,
+        session: Option<String>,
+        providers: &BTreeMap<String, Provider>,
+    ) -> Result<Arc<Self>, SetupError> {
         let mut upstreams = HashMap::new();
-        for (name, provider) in &guard.policy().providers {
+        for (name, provider) in providers {
             upstreams.insert(name.clone(), Arc::new(upstream::Upstream::new(name, provider)?));
         }
         let metrics = Mutex::new(metrics::Metrics::new(guard.store().head()?.seq));
+        guard.store().expect_traffic()?;
         let clerk = clerk::Clerk::start(Arc::clone(&guard))?;
         Ok(Arc::new(Self { guard, access, session, upstreams, clerk, metrics }))
     }

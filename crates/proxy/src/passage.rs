@@ -10,12 +10,14 @@ use axum::body::{Body, HttpBody};
 use axum::http::{Method, StatusCode};
 use axum::response::Response;
 use jiff::SignedDuration;
-use parchin::model::{Ending, ModelRequest, Reservation, Used};
+use parchin::model::{Ending, Hearing, ModelRequest, Reservation, Used};
 use parchin_core::money::reserve::Demand;
+use tokio::task::block_in_place;
 
 use crate::access::text;
 use crate::door::{Answer, Arrival};
-use crate::exchange::{ending, label, mirror};
+use crate::exchange::{ending, label, mirror, read_json, unreadable};
+use crate::judge::amend;
 use crate::problem::Problem;
 use crate::upstream::{Failure, SILENCE};
 use crate::wire::{Api, Context, Reply};
@@ -54,11 +56,17 @@ async fn pass(arrival: &Arrival, body: Body) -> Result<Response, Problem> {
 
     let is_json = text(reply.headers(), "content-type")
         .is_some_and(|kind| kind.starts_with("application/json"));
-    if is_json
-        && reply.status().is_success()
-        && matches!(parts[..], ["responses", _] | ["responses", _, "cancel"])
-    {
-        return fetched(arrival, reply).await;
+    let is_a_response = matches!(parts[..], ["responses", _] | ["responses", _, "cancel"])
+        && *method != Method::DELETE
+        && *method != Method::HEAD;
+    if is_a_response && reply.status().is_success() {
+        if is_json {
+            return fetched(arrival, reply).await;
+        } else if !arrival.observes() {
+            return Err(Problem::invalid(
+                "the calls in a resumed stream cannot be judged; fetch the response unstreamed",
+            ));
+        }
     }
     let head = mirror(&mut reply, Body::empty());
     Ok(head.map(|_| Body::from_stream(reply.bytes_stream())))
@@ -116,8 +124,12 @@ async fn count(arrival: &Arrival, body: Body) -> Result<reqwest::Response, Probl
 
 async fn fetched(arrival: &Arrival, mut reply: reqwest::Response) -> Result<Response, Problem> {
     let body = arrival.upstream.whole(&mut reply).await.map_err(|failure| failure.problem)?;
-    let spent = tokio::task::block_in_place(|| {
-        let json: serde_json::Value = serde_json::from_slice(&body).unwrap_or_default();
+    let json = read_json(&body);
+    if json.is_null() && !arrival.observes() {
+        return Err(unreadable().problem);
+    }
+    let id = crate::wire::label(json["id"].as_str().unwrap_or_default());
+    let spent = block_in_place(|| {
         let read = |tier, writes| {
             let reply = Reply::read(Api::Responses, &json, &Context { tier: Some(tier), writes });
             let used = reply
@@ -128,9 +140,15 @@ async fn fetched(arrival: &Arrival, mut reply: reqwest::Response) -> Result<Resp
                 .map_or(Used::Nothing, Used::Billed);
             Ending { status: Some(200), continuable: true, ..ending(reply, used) }
         };
-        let id = crate::wire::label(json["id"].as_str().unwrap_or_default());
         arrival.proxy.guard.books(|books| books.complete(&arrival.payer.caller, &id, read))
     });
+    let (calls, mut body) = (Reply::read(Api::Responses, &json, &Context::default()).calls, body);
+    if !calls.is_empty() {
+        let (session, _) =
+            block_in_place(|| arrival.proxy.guard.continuation(&arrival.payer, Some(&id)))?;
+        let hearing = Hearing { is_fetched: true, ..arrival.hearing(&session) };
+        body = amend(body, json, &arrival.judge(&hearing, &calls, || false).await);
+    }
     let mut response = mirror(&mut reply, body.into());
     // If the store failed, the hold stands, and the next fetch tries again.
     spent.iter().flatten().for_each(|spent| label(response.headers_mut(), spent));

@@ -25,6 +25,7 @@ pub(crate) fn prepare(
     let text = str::from_utf8(&body).map_err(|_| Problem::invalid("the body is not UTF-8"))?;
     let value = json::parse(text).map_err(|error| Problem::invalid(error.to_string()))?;
     let mut request = Request::new(api, body, value).map_err(Problem::invalid)?;
+    arrival.vet(&mut request)?;
     let demand = request.demand();
     let described = ModelRequest {
         payer: arrival.payer.clone(),

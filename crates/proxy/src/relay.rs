@@ -1,6 +1,7 @@
 //! Passing a stream on, event by event, while it is metered.
 //!
-//! An event goes on as soon as it is whole. Only the last waits, for the request to be settled, so
+//! An event goes on as soon as it is whole, until a tool call begins: from there on the stream is
+//! held for its calls to be judged. The last event waits for the request to be settled, so
 //! that a client which has seen the end finds its budget up to date. A stream that breaks, breaks
 //! for the client too; a client that hangs up stops the provider.
 
@@ -17,7 +18,7 @@ use tokio::sync::mpsc;
 use crate::door::Answer;
 use crate::exchange::Exchange;
 use crate::upstream::Upstream;
-use crate::wire::{Event, Frames, Meter, Next};
+use crate::wire::{Event, Frames, Meter, Next, calls};
 
 /// Events that may wait for a slow client before the provider has to.
 const BACKLOG: usize = 32;
@@ -38,46 +39,67 @@ pub(crate) async fn stream(exchange: Exchange, mut reply: reqwest::Response, ans
     let status = reply.status().as_u16();
     let _ = answer.send(exchange.response(&mut reply, body));
 
-    let upstream = Arc::clone(&exchange.arrival.upstream);
-    let mut relay = Relay { upstream: &upstream, reply, frames: Frames::default(), client };
+    let arrival = Arc::clone(&exchange.arrival);
+    let mut relay = Relay { upstream: &arrival.upstream, reply, frames: Frames::default(), client };
     let mut meter = Meter::new(exchange.request.api());
-    let last = loop {
-        match relay.next().await {
-            Ok(Some(event)) => match meter.read(&event) {
-                Next::Last => break Ok(Some(event)),
-                Next::OnlyUsage if exchange.hides_usage => {}
-                Next::OnlyUsage | Next::Part => {
-                    if !relay.pass(event).await {
-                        break Err("client_gone");
-                    }
+    let (mut held, mut held_bytes) = (Vec::new(), 0);
+    // True if the stream reached its last event, which is then the last of those held.
+    let ended = loop {
+        let event = match relay.next().await {
+            Ok(Some(event)) if !arrival.observes() && calls::is_unreadable(&event) => {
+                break Err("unreadable");
+            }
+            Ok(Some(event)) => event,
+            end => break end.map(|_| false),
+        };
+        match meter.read(&event) {
+            Next::Last => {
+                held.push(event);
+                break Ok(true);
+            }
+            Next::OnlyUsage if exchange.hides_usage => {}
+            _ if !held.is_empty() || calls::begins(&event) => {
+                held_bytes += event.0.len();
+                held.push(event);
+                if held_bytes > MAX_BYTES {
+                    break Err(arrival.upstream.too_large().kind);
                 }
-            },
-            end => break end,
+            }
+            _ if relay.pass(event).await => {}
+            _ => break Err("client_gone"),
         }
     };
-    let context = &exchange.context;
+    let (context, api, hearing) =
+        (&exchange.context, exchange.request.api(), arrival.hearing(exchange.session()));
     let read = meter.reply(context);
-    let unfinished = (matches!(last, Ok(None)) && read.bill.is_err()).then_some("cut");
+    let unfinished = (ended == Ok(false) && read.bill.is_err()).then_some("cut");
     let ending = exchange.ending(read, meter.early_usage(context), meter.output_bytes());
-    let error = last.as_ref().err().copied().or(unfinished).or(ending.error);
-    let Relay { reply, frames, client, .. } = relay;
-    // Dropping a reply that is under way closes its connection, which stops the provider.
-    let reply = last.is_ok().then_some(reply);
-    exchange.settle(Ending { status: Some(status), error, ..ending }).await;
-
-    match (last, reply) {
-        (Ok(Some(event)), Some(reply)) => {
-            let mut relay = Relay { upstream: &upstream, reply, frames, client };
-            let mut next = Some(event);
-            while let Some(event) = next
-                && relay.pass(event).await
-            {
-                next = relay.next().await.ok().flatten();
-            }
-        }
-        (Err(kind), _) => _ = client.send(Err(io::Error::other(kind))).await,
-        _ => {}
+    let ending = Ending {
+        status: Some(status),
+        error: ended.err().or(unfinished).or(ending.error),
+        ..ending
+    };
+    if let Err(kind) = ended {
+        // Dropping a reply that is under way closes its connection, which stops the provider.
+        drop(relay.reply);
+        exchange.settle(ending).await;
+        let _ = relay.client.send(Err(io::Error::other(kind))).await;
+        return;
     }
+    exchange.settle(ending).await;
+
+    let (proposed, client) = (calls::gather(&held), relay.client.clone());
+    let notes = arrival.judge(&hearing, &proposed, || client.is_closed()).await;
+    for event in if notes.is_empty() { held } else { calls::stop_in_stream(api, &held, &notes) } {
+        if !relay.pass(event).await {
+            return;
+        }
+    }
+    // Nothing after the last event is judged, so it passes only if it can hold no call.
+    while let Ok(Some(event)) = relay.next().await
+        && !calls::may_be_in(&event.0)
+        && relay.pass(event).await
+    {}
 }
 
 impl Relay<'_> {

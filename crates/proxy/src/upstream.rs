@@ -10,7 +10,7 @@ use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header}
 use bytes::{Bytes, BytesMut};
 use parchin::store::TOKEN_PREFIX;
 use parchin_core::json::MAX_BYTES;
-use parchin_core::policy::Provider;
+use parchin_core::policy::{Provider, ToolCalls};
 use reqwest::{Client, Url};
 
 use crate::access::{KEY_HEADERS, is_loopback, text};
@@ -38,6 +38,7 @@ const HOP_BY_HOP: [HeaderName; 9] = [
 pub(crate) struct Upstream {
     pub name: String,
     pub flex: bool,
+    pub tools: ToolCalls,
     base: Url,
     /// The key that parchin holds: bare, and as a bearer token.
     key: Option<[HeaderValue; 2]>,
@@ -63,6 +64,7 @@ impl Upstream {
         Ok(Self {
             name: name.into(),
             flex: provider.flex,
+            tools: provider.tools,
             client: client(&base)?,
             base,
             key: key.transpose()?,
@@ -109,7 +111,7 @@ impl Upstream {
         patience: Duration,
     ) -> Result<reqwest::Response, Failure> {
         let mut url = self.base.clone();
-        url.set_path(&format!("{}/{path}", self.base.path()));
+        url.set_path(&format!("{}/{path}", self.base.path().trim_end_matches('/')));
         url.set_query(query);
         let mut request = reqwest::Request::new(method, url);
         (*request.headers_mut(), *request.body_mut()) = (headers, body);
@@ -181,6 +183,8 @@ pub(crate) fn client(url: &Url) -> Result<Client, SetupError> {
     let mut builder = Client::builder()
         .redirect(reqwest::redirect::Policy::none())
         .connect_timeout(CONNECT_TIMEOUT);
+    // A request that is sent twice may be billed twice.
+    builder = builder.retry(reqwest::retry::never());
     if url.host_str().is_some_and(is_loopback) {
         builder = builder.no_proxy();
         if url.scheme() == "http" {

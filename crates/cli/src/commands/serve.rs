@@ -71,7 +71,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
 /// The runtime that the doors need.
 pub fn runtime() -> Result<tokio::runtime::Runtime> {
-    Ok(tokio::runtime::Builder::new_multi_thread().enable_all().build()?)
+    // The store, screening and token counts run on other threads, which need cores too.
+    let workers = std::thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2));
+    Ok(tokio::runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build()?)
 }
 
 /// All routes, with the export of spans started. `session` is for local requests that name none.

@@ -75,6 +75,11 @@ impl Hold {
         &self.session
     }
 
+    /// The session's turn, from 1.
+    pub fn turn(&self) -> u64 {
+        self.draft.turn
+    }
+
     /// The day whose prices apply to it.
     pub fn day(&self) -> jiff::civil::Date {
         self.draft.day()

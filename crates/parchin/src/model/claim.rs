@@ -184,7 +184,15 @@ impl Guard {
         request: &ModelRequest,
         previous: Option<&Past>,
     ) -> Result<String> {
-        let payer = &request.payer;
+        self.session_for(txn, &request.payer, previous)
+    }
+
+    pub(super) fn session_for(
+        &self,
+        txn: &Txn,
+        payer: &Payer,
+        previous: Option<&Past>,
+    ) -> Result<String> {
         if let Some(session) = &payer.session {
             return session_key(
                 &if payer.is_local { Caller::local() } else { payer.caller.clone() },

@@ -10,8 +10,9 @@ use std::time::Duration;
 use jiff::SignedDuration;
 use parchin_core::money::masking::{self, Cache};
 
+use parchin_core::Json;
 use parchin_core::observation::{self, Form};
-use parchin_core::{CallId, Json};
+use parchin_core::policy::OnInjection;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
@@ -19,6 +20,7 @@ use super::ModelRequest;
 use super::spent::day_of;
 use crate::digest::{Digest, shorten};
 use crate::permit::Ticket;
+use crate::screen::Purpose;
 use crate::store::{Durability, Event, Past, Shown, Txn};
 use crate::{Error, Guard, Output, Paging, Result, Unscreened};
 
@@ -143,6 +145,7 @@ impl Guard {
 
     /// Takes a new result through the pipeline. Of requests that race to, one charges it.
     fn screen_once(&self, case: &Case) -> Result<Shown> {
+        self.join(case)?;
         let (pause, mut tries) = OTHERS_WAIT;
         loop {
             let (mut shown, ticket) =
@@ -185,13 +188,17 @@ impl Guard {
             None => {}
         }
         let turn = txn.turn(case.session)?;
-        let joined = self.settled_elsewhere(txn, case)?;
-        let call = joined.map_or_else(|| txn.next_call_id(), |(call, _)| Ok(call))?;
-        let tokens = joined.map(|(_, tokens)| tokens);
-        let shown = Shown { call, turn: turn + 1, tokens, sealed: None, masked: false };
+        let permitted = txn.proposed(case.session, &self.proposal_digest(&case.output.call))?;
+        let permitted = match permitted.map(|(call, _)| txn.ticket(case.session, call)) {
+            Some(Err(Error::NotOpen(_))) => None,
+            ticket => ticket.transpose()?,
+        };
+        let call =
+            permitted.as_ref().map_or_else(|| txn.next_call_id(), |ticket| Ok(ticket.call))?;
+        let shown = Shown { call, turn: turn + 1, tokens: None, sealed: None, masked: false };
         txn.keep_shown(case.session, &case.digest, &shown)?;
-        if joined.is_some() {
-            return Ok((shown, None));
+        if permitted.is_some() {
+            return Ok((shown, permitted));
         }
         let ticket = Ticket {
             call,
@@ -211,30 +218,47 @@ impl Guard {
         Ok((shown, Some(ticket)))
     }
 
-    /// The call and the charge, if another door has settled this very call, and what has come is
-    /// no larger than that result with a client's wrapping.
-    fn settled_elsewhere(&self, txn: &Txn, case: &Case) -> Result<Option<(CallId, u64)>> {
-        let Some((wire_name, args)) = &case.output.origin else { return Ok(None) };
-        let args = Json::from(args.clone());
-        for name in names(wire_name) {
-            let digest = self.store.key.hasher().bytes(&name).json(&args).finish();
-            if let Some((call, tokens)) =
-                txn.settled_elsewhere(case.session, case.request.payer.is_local, &digest)?
-            {
-                let content = case.content.value();
-                let fits =
-                    observation::cost(content, Form::of(content), tokens * 3 + 200).is_some();
-                return Ok(fits.then_some((call, tokens)));
-            }
+    /// Takes a result as it is, if another door has settled a call of this name with these
+    /// arguments. A name proves little, so what has come must also be no larger than that result
+    /// with a client's wrapping, and have no more in it for screening to find.
+    fn join(&self, case: &Case) -> Result<()> {
+        let Some((wire_name, args)) = &case.output.origin else { return Ok(()) };
+        // A client that knows the gateway as `p` calls its tools `mcp__p__NAME`.
+        let in_gateway = wire_name.strip_prefix("mcp__").and_then(|name| name.split_once("__"));
+        let (name, args) =
+            (in_gateway.map_or(&**wire_name, |(_, name)| name), Json::from(args.clone()));
+        let digests = [name, &name.replacen("__", ".", 1)]
+            .map(|name| self.store.key.hasher().bytes(name).json(&args).finish());
+        let (session, is_local) = (case.session, case.request.payer.is_local);
+        let find = |txn: &Txn| txn.settled_elsewhere(session, is_local, &digests);
+        let Some(settled) = self.store.read(find)? else { return Ok(()) };
+        let (content, form) = (case.content.value(), Form::of(case.content.value()));
+        let is_the_same = observation::cost(content, form, settled.tokens * 3 + 200).is_some()
+            && self.screen(content, form, Purpose::Data, OnInjection::Flag).findings.len()
+                <= settled.findings;
+        if !is_the_same {
+            return Ok(());
         }
-        Ok(None)
+        self.store.write(Durability::Written, |txn| {
+            if txn.is_shown(settled.call)? || txn.shown(session, &case.digest)?.is_some() {
+                return Ok(());
+            }
+            let (call, turn, tokens) = (settled.call, txn.turn(session)? + 1, Some(settled.tokens));
+            txn.keep_shown(
+                session,
+                &case.digest,
+                &Shown { call, turn, tokens, sealed: None, masked: false },
+            )
+        })
     }
 
-    /// The name under which the policy declares the tool that a model calls `wire_name`.
-    fn policy_name(&self, wire_name: &str) -> String {
-        let is_declared =
-            |name: &String| self.policy.tool(name).is_some_and(|tool| tool.name != "*");
-        names(wire_name).into_iter().find(is_declared).unwrap_or_else(|| wire_name.into())
+    /// The name under which the policy declares the tool that a model calls `wire_name`: `fs__read`
+    /// and `mcp__fs__read` are `fs.read`. No server's name is dropped, or any server's tool could
+    /// pass for a trusted one.
+    pub(super) fn policy_name(&self, wire_name: &str) -> String {
+        let dotted = wire_name.strip_prefix("mcp__").unwrap_or(wire_name).replacen("__", ".", 1);
+        let is_declared = |name: &&str| self.policy.tool(name).is_some_and(|tool| tool.name != "*");
+        [wire_name, &dotted].into_iter().find(is_declared).unwrap_or(wire_name).into()
     }
 
     fn mask_step(
@@ -296,16 +320,4 @@ impl Case<'_> {
         bytes.iter_mut().zip(stream).for_each(|(byte, key)| *byte ^= key);
         bytes
     }
-}
-
-/// What a policy may call the tool: `fs__read` is `fs.read`, and a client that knows the gateway as
-/// `p` calls that `mcp__p__fs__read`.
-fn names(wire_name: &str) -> Vec<String> {
-    let in_client = wire_name.strip_prefix("mcp__");
-    let in_server = in_client.and_then(|name| name.split_once("__")).map(|(_, name)| name);
-    let spellings = [Some(wire_name), in_client, in_server].into_iter().flatten();
-    let mut names: Vec<_> =
-        spellings.flat_map(|name| [name.to_owned(), name.replacen("__", ".", 1)]).collect();
-    names.dedup();
-    names
 }

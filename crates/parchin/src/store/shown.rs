@@ -21,6 +21,13 @@ pub(crate) struct Shown {
     pub masked: bool,
 }
 
+/// What another door made of a result.
+pub(crate) struct Settled {
+    pub call: CallId,
+    pub tokens: u64,
+    pub findings: usize,
+}
+
 /// A row of the ledger.
 pub(crate) struct Entry {
     pub call: CallId,
@@ -58,25 +65,69 @@ impl Txn<'_> {
         self.execute(sql, params![session, digest]).map(drop)
     }
 
-    /// A recent call with this digest of its tool and arguments that another door has settled,
-    /// and that no result in a request has been joined to yet; with the tokens that it was charged.
-    /// With `any_local`, it may be in any session of the local user.
+    /// The call that a model proposed under this id, and whether it went on to the client.
+    pub fn proposed(&self, session: &str, digest: &Digest) -> Result<Option<(CallId, bool)>> {
+        let sql = "SELECT call, runs FROM proposed WHERE session = ?1 AND digest = ?2";
+        self.one(sql, params![session, digest], |row| {
+            Ok((CallId::from_number(row.get(0)?), row.get(1)?))
+        })
+    }
+
+    pub fn note_proposed(
+        &self,
+        session: &str,
+        digest: &Digest,
+        call: CallId,
+        runs: bool,
+    ) -> Result<()> {
+        let sql = "INSERT INTO proposed VALUES (?1, ?2, ?3, ?4)
+                   ON CONFLICT DO UPDATE SET call = ?3, runs = ?4";
+        self.execute(sql, params![session, digest, call.number(), runs]).map(drop)
+    }
+
+    /// Whether a hook has reported the session's start, and none its end since.
+    pub fn hooks_are_live(&self, session: &str) -> Result<bool> {
+        let sql = "SELECT details ->> 'event' <> 'SessionEnd' FROM records
+                   WHERE session = ?1 AND kind = 'hook' ORDER BY seq DESC LIMIT 1";
+        Ok(self.one(sql, [session], |row| row.get::<_, Option<bool>>(0))?.flatten() == Some(true))
+    }
+
+    pub fn is_shown(&self, call: CallId) -> Result<bool> {
+        Ok(self.one("SELECT 1 FROM shown WHERE call = ?1", [call.number()], |_| Ok(()))?.is_some())
+    }
+
+    /// A recent call with either digest of its tool and arguments that another door has settled,
+    /// and that no result in a request has been joined to yet. With `any_local`, it may be in any
+    /// session of the local user.
     pub fn settled_elsewhere(
         &self,
         session: &str,
         any_local: bool,
-        digest: &Digest,
-    ) -> Result<Option<(CallId, u64)>> {
-        let sql = "SELECT decided.call, settled.details ->> 'tokens' FROM records decided
-                   JOIN records settled ON settled.session = decided.session AND settled.seq > decided.seq
-                     AND settled.call = decided.call AND settled.kind = 'result'
-                   WHERE decided.seq > ?4 AND decided.kind = 'decision' AND instr(decided.details, ?3)
-                     AND decided.details ->> 'digest' = ?3 AND settled.details ->> 'tokens' IS NOT NULL
+        digests: &[Digest; 2],
+    ) -> Result<Option<Settled>> {
+        let sql = "SELECT decided.call, settled.details ->> 'tokens',
+                     coalesce(json_array_length(settled.details, '$.findings'), 0)
+                   FROM records decided CROSS JOIN records settled
+                   WHERE decided.seq > ?5 AND decided.kind = 'decision'
+                     AND decided.details ->> 'digest' IN (?3, ?4)
                      AND (decided.session = ?1 OR (?2 AND decided.details ->> 'caller' = 'local'))
                      AND NOT EXISTS (SELECT 1 FROM shown WHERE shown.call = decided.call)
+                     AND settled.session = decided.session AND settled.seq > decided.seq
+                     AND settled.call = decided.call AND settled.kind = 'result'
+                     AND settled.details ->> 'tokens' IS NOT NULL
                    ORDER BY decided.session = ?1 DESC, decided.seq DESC LIMIT 1";
-        let params = params![session, any_local, hex(digest), self.head()?.seq - RECENT_RECORDS];
-        self.one(sql, params, |row| Ok((CallId::from_number(row.get(0)?), row.get(1)?)))
+        let after = self.head()?.seq - RECENT_RECORDS;
+        self.one(
+            sql,
+            params![session, any_local, hex(&digests[0]), hex(&digests[1]), after],
+            |row| {
+                Ok(Settled {
+                    call: CallId::from_number(row.get(0)?),
+                    tokens: row.get(1)?,
+                    findings: row.get(2)?,
+                })
+            },
+        )
     }
 
     /// A session's ledger, the oldest first.

@@ -6,7 +6,7 @@ use parchin_core::money::cache::Shape;
 use parchin_core::money::reserve::Amount;
 use rusqlite::{Row, params};
 
-use super::{Subject, Txn, json_at};
+use super::{Store, Subject, Txn, json_at};
 use crate::Result;
 use crate::digest::Digest;
 use crate::model::{Basis, RequestId, Spent};
@@ -44,6 +44,13 @@ pub(crate) struct Remains<'a> {
     pub reply: Option<Digest>,
     pub shape: Vec<u8>,
     pub calls: &'a [(String, String)],
+}
+
+impl Store {
+    /// Lets the write-ahead log grow to 32 MB between checkpoints, each of which waits for the disk.
+    pub fn expect_traffic(&self) -> Result<()> {
+        self.read(|txn| txn.one("PRAGMA wal_autocheckpoint = 8000", [], |_| Ok(()))).map(drop)
+    }
 }
 
 impl Txn<'_> {

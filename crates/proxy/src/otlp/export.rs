@@ -94,9 +94,15 @@ impl Collector {
         }
     }
 
+    /// Makes a new collector's share of the log start here.
+    pub fn enlist(&self, store: &Store) -> Result<(), SetupError> {
+        store.exported(self.url.as_str())?;
+        Ok(())
+    }
+
     /// A task that sends the spans of whatever is logged from now on, or since it last did.
     pub fn follow(self, store: Store) -> Result<impl Future<Output = ()>, SetupError> {
-        store.exported(self.url.as_str())?;
+        self.enlist(&store)?;
         Ok(async move {
             let mut pause = PAUSES.0;
             loop {
@@ -114,7 +120,8 @@ impl Collector {
         })
     }
 
-    async fn catch_up(
+    /// Sends the spans that the collector has not taken yet.
+    pub async fn catch_up(
         &self,
         store: &Store,
     ) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {

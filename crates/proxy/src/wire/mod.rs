@@ -3,7 +3,9 @@
 //! Nothing here decides anything or does I/O. Unknown fields are ignored when read and kept when
 //! forwarded: a change to a request replaces only the bytes of the value concerned.
 
+pub mod calls;
 pub mod content;
+mod offers;
 mod pieces;
 mod reply;
 mod request;

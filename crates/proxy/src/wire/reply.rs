@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use parchin_core::money::{Bill, Lifetime, Tier};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{Api, items, kind, usage};
 
@@ -39,7 +39,7 @@ pub struct ToolCall {
     pub id: String,
     /// The tool, after its namespace and `__` if it has one.
     pub name: String,
-    /// Its arguments. Text that is not JSON stays a string.
+    /// Its arguments. Free text is under `input`, and what cannot be read is null.
     pub arguments: Value,
 }
 
@@ -76,11 +76,18 @@ impl ToolCall {
     pub(super) fn all_in(item: &Value) -> impl Iterator<Item = Self> {
         let own = (kind(item).ends_with("_call") && item["call_id"].is_string()).then_some(item);
         let blocks = items(&item["content"]).iter().filter(|block| kind(block) == "tool_use");
-        own.into_iter().chain(items(&item["tool_calls"])).chain(blocks).map(Self::read)
+        own.into_iter()
+            .chain(items(&item["tool_calls"]))
+            .chain(item.get("function_call").filter(|call| call.is_object()))
+            .chain(blocks)
+            .map(Self::read)
     }
 
-    fn read(call: &Value) -> Self {
-        let inner = ["function", "custom"].iter().find_map(|key| call.get(key)).unwrap_or(call);
+    pub(super) fn read(call: &Value) -> Self {
+        let inner = ["function", "custom"]
+            .iter()
+            .find_map(|key| call.get(key).filter(|it| it.is_object()))
+            .unwrap_or(call);
         let name = inner["name"].as_str().unwrap_or(kind(call).trim_end_matches("_call"));
         let name = match call["namespace"].as_str() {
             Some(namespace) if !namespace.is_empty() => {
@@ -88,15 +95,15 @@ impl ToolCall {
             }
             _ => name.to_owned(),
         };
-        let arguments = match &inner["arguments"] {
-            Value::String(text) => {
-                serde_json::from_str(text).unwrap_or_else(|_| text.as_str().into())
-            }
-            _ => ["arguments", "input", "action", "operation"]
-                .iter()
-                .find_map(|key| inner.get(key))
-                .cloned()
-                .unwrap_or_default(),
+        let given = ["input", "action", "actions", "operation"]
+            .iter()
+            .find_map(|key| Some((key, inner.get(key)?)));
+        let arguments = match (&inner["arguments"], given) {
+            (Value::String(text), _) if text.trim().is_empty() => json!({}),
+            (Value::String(text), _) => parchin_core::json::parse(text).unwrap_or_default(),
+            (Value::Null, Some((_, object @ Value::Object(_)))) => object.clone(),
+            (Value::Null, Some((key, other))) => json!({*key: other}),
+            (other, _) => other.clone(),
         };
         let id = call["call_id"].as_str().or(call["id"].as_str()).unwrap_or_default();
         Self { id: id.to_owned(), name: label(&name), arguments }

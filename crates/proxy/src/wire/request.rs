@@ -256,7 +256,7 @@ impl Request {
         Some((path, body.into()))
     }
 
-    fn set(&mut self, pointer: &str, value: Value) {
+    pub(super) fn set(&mut self, pointer: &str, value: Value) {
         let (parent, key) = pointer.rsplit_once('/').unwrap_or_default();
         if let Some(Value::Object(parent)) = self.body.pointer_mut(parent) {
             parent.insert(key.to_owned(), value.clone());

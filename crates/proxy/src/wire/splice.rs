@@ -16,9 +16,16 @@ pub(super) struct Edits {
 impl Edits {
     /// Sets the value at a JSON pointer whose parent exists.
     pub(super) fn set(&mut self, pointer: &str, value: Value) {
-        let steps = pointer.split('/').skip(1);
-        steps.fold(self, |edits, step| edits.inner.entry(step.to_owned()).or_default()).value =
-            Some(value);
+        let Some(rest) = pointer.strip_prefix('/') else { return self.value = Some(value) };
+        if let Some(whole) = &mut self.value {
+            let (parent, key) = pointer.rsplit_once('/').unwrap_or_default();
+            if let Some(Value::Object(parent)) = whole.pointer_mut(parent) {
+                parent.insert(key.into(), value);
+            }
+            return;
+        }
+        let (step, rest) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
+        self.inner.entry(step.to_owned()).or_default().set(rest, value);
     }
 
     pub(super) fn is_empty(&self) -> bool {
