@@ -31,6 +31,8 @@ enum Command {
     Demo(demo::Args),
     /// Guard MCP servers, over stdio
     Mcp(mcp::Args),
+    /// Run an agent behind the model proxy, and print its receipt
+    Run(commands::run::Args),
     /// Guard model APIs, over HTTP
     Serve(serve::Args),
     /// Judge calls and screen results, as JSON lines
@@ -90,6 +92,7 @@ fn main() -> ExitCode {
         Command::Init(args) => commands::init::run(&args),
         Command::Policy(args) => policy::run(args),
         Command::Log(args) => log::run(args),
+        Command::Run(args) => commands::run::run(&args),
         Command::Serve(args) => serve::run(args),
         Command::Token(args) => token::run(args),
         Command::Cost(args) => cost::run(args),

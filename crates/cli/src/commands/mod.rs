@@ -15,6 +15,7 @@ pub mod mcp;
 pub mod pins;
 pub mod policy;
 pub mod rag;
+pub mod run;
 pub mod scan;
 pub mod serve;
 pub mod session;
