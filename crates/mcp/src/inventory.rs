@@ -1,8 +1,8 @@
-//! Asking a server what tools it has, with no client and no guard: it is never sent a call.
+//! Asking a server what tools it has, with no client: it is never sent a call.
 
 use std::sync::Arc;
 
-use parchin::Policy;
+use parchin::Guard;
 use parchin_core::json;
 use parchin_core::policy::Server;
 use serde_json::Value;
@@ -12,9 +12,9 @@ use crate::era::Hello;
 use crate::server::{Inbox, Upstream};
 use crate::wire::{Failure, Message, Object};
 
-/// Starts `server` as the gateway would under `policy`, lists its tools, and stops it. The
+/// Starts `server` as the gateway would behind `guard`, lists its tools, and stops it. The
 /// definitions are the server's own words, unscreened. Fails with the reason.
-pub fn list_tools(server: &Server, policy: &Policy) -> Result<Vec<Value>, String> {
+pub fn list_tools(server: &Server, guard: &Arc<Guard>) -> Result<Vec<Value>, String> {
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
     let runtime = runtime.worker_threads(1).enable_all().build().map_err(|e| e.to_string())?;
     let inbox: Inbox = Arc::new(|link, message| {
@@ -24,7 +24,7 @@ pub fn list_tools(server: &Server, policy: &Policy) -> Result<Vec<Value>, String
     });
     runtime.block_on(async {
         let processes = TaskTracker::new();
-        let upstream = Upstream::new(server, policy, inbox, &processes);
+        let upstream = Upstream::new(server, guard, inbox, &processes);
         let tools = ask(&upstream).await;
         upstream.stop();
         processes.close();

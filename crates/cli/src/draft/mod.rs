@@ -137,7 +137,11 @@ impl Server {
         live.command.clone_from(&self.launch.live_command);
         live.env.clone_from(&self.launch.live_env);
         live.pass_env = self.launch.pass_env.iter().cloned().collect();
-        let mut tools = parchin_mcp::list_tools(&live, &self.alone).map_err(|reason| {
+        let home = tempfile::tempdir().map_err(|error| error.to_string())?;
+        let guard = Source::from_text("version = 1", &self.alone.folders.policy)
+            .and_then(|source| parchin::Guard::new(parchin::Store::open(home.path())?, &source));
+        let guard = guard.map_err(|error| error.to_string())?.into();
+        let mut tools = parchin_mcp::list_tools(&live, &guard).map_err(|reason| {
             // The reason names the program, which may be a word that has to stay hidden.
             let reason = reason.replace(&live.command[0], &self.launch.command[0]);
             reason.split_once("is not available: ").map_or(&*reason, |(_, why)| why).to_owned()
