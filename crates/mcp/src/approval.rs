@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use parchin::store::ApprovalState;
 use parchin::{Admission, Call, CallId, Pending, Permit, Schema, Venue};
+use parchin_core::policy::REQUESTS;
 use parchin_core::visible;
 use serde_json::{Value, json};
 use tokio::task::block_in_place;
@@ -16,7 +17,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::client::Exchange;
 use crate::guarded::Halt;
-use crate::wire::Object;
+use crate::wire::{Failure, Object};
 use crate::{Gateway, lock, notice};
 
 /// The least patient client that we know gives up after 5 seconds.
@@ -51,6 +52,7 @@ impl Gateway {
             true => block_in_place(|| self.guard.admit_at(call, venue)),
             false => self.guard.admit_at(call, venue),
         };
+        let tool = call.tool.clone();
         let mut admission = admit(call.clone())?;
         if let Admission::Pending(pending) = &admission {
             let id = pending.call;
@@ -69,6 +71,16 @@ impl Gateway {
         }
         match admission {
             Admission::Permit(permit) => Ok(permit),
+            // A client that is told so over HTTP can get a wider token. For a server's question
+            // that would be too late, since the call behind it has begun.
+            Admission::Refusal(refusal)
+                if refusal.decision.rule.as_deref() == Some("token")
+                    && !REQUESTS[2..].iter().any(|question| tool.ends_with(question)) =>
+            {
+                let policy = self.guard.policy();
+                exchange.lacks(policy.tool(&tool).and_then(|t| t.scope.as_ref()).unwrap_or(&tool));
+                Err(Halt::Theirs(Failure::new(Failure::REFUSED, &refusal.message())))
+            }
             other => Err(other.into()),
         }
     }

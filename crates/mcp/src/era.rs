@@ -55,6 +55,12 @@ impl Hello {
         }))
     }
 
+    /// How we introduce ourselves in this one's era, when we speak for no client in particular.
+    pub fn anonymous(&self) -> Self {
+        let version = if self.is_modern() { MODERN } else { LEGACY[0] };
+        Self { version, capabilities: json!({}), info: own_info() }
+    }
+
     pub fn is_modern(&self) -> bool {
         self.version == MODERN
     }
@@ -88,8 +94,22 @@ impl Hello {
     }
 }
 
+/// The protocol version that a request names, which only a modern one does.
+pub(crate) fn version_in(params: &Object) -> Option<String> {
+    params.get::<Object>("_meta")?.get(VERSION)
+}
+
 pub(crate) fn own_info() -> Value {
     json!({"name": "parchin", "version": env!("CARGO_PKG_VERSION")})
+}
+
+/// Gives an error the code that a modern client expects.
+pub(crate) fn modernise_failure(mut failure: Failure) -> Failure {
+    const NO_SUCH_RESOURCE: i64 = -32002;
+    if failure.code() == Some(NO_SUCH_RESOURCE) {
+        failure.0["code"] = (-32602).into();
+    }
+    failure
 }
 
 /// Adds to the result of `method` whatever a modern client requires and it lacks.

@@ -13,8 +13,9 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout_at};
 use tokio_util::task::TaskTracker;
 
-use crate::client::{Client, Exchange, Outbox, Round, Rounds};
+use crate::client::{Client, Exchange, Identity, Outbox, Round, Rounds};
 use crate::era::{self, Hello};
+use crate::lanes::{Lanes, Tenants};
 use crate::lock;
 use crate::server::{Connection, Inbox, Upstream};
 use crate::subscriptions::Subscriptions;
@@ -35,22 +36,29 @@ pub struct Gateway {
     pub(crate) sole_client: OnceLock<Arc<Client>>,
     /// The clients' requests in progress.
     pub(crate) requests: TaskTracker,
-    processes: TaskTracker,
+    pub(crate) processes: TaskTracker,
+    pub(crate) lanes: Lanes,
+    pub(crate) this: Weak<Self>,
 }
 
 impl Gateway {
     /// A gateway to the servers of the guard's policy. It needs a multi-threaded Tokio runtime.
     pub fn new(guard: Arc<Guard>) -> Arc<Self> {
+        Self::build(guard, |upstream| upstream)
+    }
+
+    /// A gateway for remote callers, who must be kept apart.
+    pub(crate) fn shared(guard: Arc<Guard>) -> Arc<Self> {
+        Self::build(guard, |upstream| upstream.with(Tenants::Shared(Mutex::default())))
+    }
+
+    fn build(guard: Arc<Guard>, assign: fn(Upstream) -> Upstream) -> Arc<Self> {
         let (policy, processes) = (guard.policy(), TaskTracker::new());
         Arc::new_cyclic(|gateway: &Weak<Self>| {
-            let upstreams = policy.servers.iter().enumerate().map(|(index, server)| {
-                let gateway = gateway.clone();
-                let inbox: Inbox = Arc::new(move |link, message| {
-                    if let Some(gateway) = gateway.upgrade() {
-                        gateway.hear(&gateway.upstreams[index], link, message);
-                    }
-                });
-                Arc::new(Upstream::new(server, &guard, inbox, &processes))
+            let upstreams = policy.servers.iter().map(|server| {
+                Self::upstream(gateway, |inbox| {
+                    assign(Upstream::new(server, &guard, inbox, &processes))
+                })
             });
             Self {
                 upstreams: upstreams.collect(),
@@ -61,7 +69,24 @@ impl Gateway {
                 sole_client: OnceLock::new(),
                 requests: TaskTracker::new(),
                 processes,
+                lanes: Lanes::default(),
+                this: gateway.clone(),
             }
+        })
+    }
+
+    /// An upstream whose messages `gateway` hears.
+    pub(crate) fn upstream(
+        gateway: &Weak<Self>,
+        make: impl FnOnce(Inbox) -> Upstream,
+    ) -> Arc<Upstream> {
+        Arc::new_cyclic(|upstream: &Weak<Upstream>| {
+            let (gateway, upstream) = (gateway.clone(), upstream.clone());
+            make(Arc::new(move |link, message, about| {
+                if let Some((gateway, upstream)) = gateway.upgrade().zip(upstream.upgrade()) {
+                    gateway.hear(&upstream, link, message, about);
+                }
+            }))
         })
     }
 
@@ -73,7 +98,7 @@ impl Gateway {
 
     /// Stops the servers, and waits until they have ended.
     pub async fn stop_servers(&self) {
-        self.upstreams.iter().for_each(|upstream| upstream.stop());
+        self.all_upstreams().iter().for_each(|upstream| upstream.stop());
         self.processes.close();
         self.processes.wait().await;
     }
@@ -82,13 +107,14 @@ impl Gateway {
     pub(crate) fn receive(
         self: &Arc<Self>,
         client: &Arc<Client>,
+        identity: &Identity,
         message: Message,
         outbox: Outbox,
     ) {
         match message {
             Message::Request { id, method, params } => {
                 if let Err(failure) =
-                    self.begin(client, id.clone(), &method, params, outbox.clone())
+                    self.begin(client, identity, id.clone(), &method, params, outbox.clone())
                 {
                     outbox(Message::Response { id, reply: Err(failure) });
                 }
@@ -99,7 +125,8 @@ impl Gateway {
                     params.raw("requestId").into_iter().for_each(|id| client.cancel(id))
                 }
                 "notifications/roots/list_changed" => {
-                    for connection in self.connections().filter(|connection| !connection.is_modern)
+                    for connection in
+                        self.connections(client).iter().filter(|connection| !connection.is_modern)
                     {
                         connection.link.send(Message::notification(&method, Object::default()));
                     }
@@ -112,25 +139,31 @@ impl Gateway {
     fn begin(
         self: &Arc<Self>,
         client: &Arc<Client>,
+        identity: &Identity,
         id: Raw,
         method: &str,
         params: Object,
         outbox: Outbox,
     ) -> Result<(), Failure> {
         let meta: Object = params.get("_meta").unwrap_or_default();
-        let hello = if method == "initialize" {
+        let hello = if let Some(hello) = Hello::from_meta(&meta)? {
+            Arc::new(hello)
+        } else if method == "initialize" {
             self.subscriptions.add_legacy(client);
             Arc::clone(lock(&client.hello).insert(Arc::new(Hello::from_initialize(&params))))
-        } else if let Some(hello) = Hello::from_meta(&meta)? {
-            Arc::new(hello)
         } else if method == "ping" {
             Arc::new(Hello::from_initialize(&params))
         } else {
             let unknown = "send `initialize` first, or the protocol version in `_meta`";
             lock(&client.hello).clone().ok_or_else(|| Failure::bad_params(unknown))?
         };
-        let round = Round { id, outbox, progress_token: meta.get("progressToken") };
-        let mut exchange = Exchange::new(client, hello, method, meta);
+        let round = Round {
+            client: Arc::clone(client),
+            id,
+            outbox,
+            progress_token: meta.get("progressToken"),
+        };
+        let mut exchange = Exchange::new(client, identity, hello, method, meta);
         if exchange.hello.is_modern() {
             exchange.subject = Some(Rounds::subject(method, &params));
             if params.raw("requestState").is_some() {
@@ -202,21 +235,15 @@ impl Gateway {
         Ok(to_raw(&result))
     }
 
-    /// The connection to `upstream`, made now if need be. Fails with a message for the model.
-    pub(crate) async fn connect(
-        &self,
-        upstream: &Upstream,
-        hello: &Hello,
-    ) -> Result<Arc<Connection>, String> {
-        upstream.connect(hello, |connection| self.subscriptions.renew(upstream, connection)).await
-    }
-
-    pub(crate) fn connections(&self) -> impl Iterator<Item = Arc<Connection>> {
-        self.upstreams.iter().filter_map(|upstream| upstream.connected())
+    /// The open connections that serve `client` and nobody else.
+    pub(crate) fn connections(&self, client: &Arc<Client>) -> Vec<Arc<Connection>> {
+        let own =
+            self.all_upstreams().into_iter().filter(|upstream| upstream.tenants.is_only(client));
+        own.filter_map(|upstream| upstream.connected()).collect()
     }
 
     /// Runs `work` on every server at once, and returns what the healthy ones gave, in the policy's
-    /// order. A slow one is left behind, and clients are told to list again when it is ready. Fails
+    /// order. A slow one is left behind, and the caller is told to list again when it is ready. Fails
     /// only if there are servers and all of them do.
     pub(crate) async fn gather<T: Send + 'static, F: Future<Output = Result<T, String>> + Send>(
         self: &Arc<Self>,
@@ -226,8 +253,9 @@ impl Gateway {
         let mut tasks = JoinSet::new();
         for (index, upstream) in self.upstreams.iter().cloned().enumerate() {
             let (gateway, hello) = (Arc::clone(self), Arc::clone(&exchange.hello));
+            let client = Arc::clone(&exchange.client);
             tasks.spawn(async move {
-                let connection = gateway.connect(&upstream, &hello).await?;
+                let (upstream, connection) = gateway.connect(&upstream, &client, &hello).await?;
                 let result = work(gateway, Arc::clone(&upstream), connection).await;
                 let result = result.map_err(|reason| upstream.unavailable(&reason));
                 Ok::<_, String>((index, upstream, result.inspect_err(|why| crate::notice(why))?))
@@ -245,10 +273,10 @@ impl Gateway {
             return Err(Failure::internal(&format!("parchin: {}", problems.join("; "))));
         }
         if !tasks.is_empty() {
-            let gateway = Arc::clone(self);
+            let (gateway, caller) = (Arc::clone(self), exchange.caller.name.clone());
             tokio::spawn(async move {
                 if tasks.join_all().await.iter().any(Result::is_ok) {
-                    gateway.subscriptions.announce_all();
+                    gateway.subscriptions.announce_all(&caller);
                 }
             });
         }

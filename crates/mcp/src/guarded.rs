@@ -12,8 +12,10 @@ use serde_json::{Value, json};
 
 use crate::Gateway;
 use crate::client::Exchange;
+use crate::era;
 use crate::listing::{Route, WIRE_PAGER};
-use crate::server::Event;
+use crate::lock;
+use crate::server::{Cause, Event};
 use crate::wire::{Failure, Object, Raw, Reply};
 
 /// Screening more than this takes long enough to hold up other calls on the same thread.
@@ -25,7 +27,7 @@ const MAX_ROUNDS: usize = 32;
 pub(crate) enum Halt {
     /// parchin's own explanation, for the model.
     Ours(String),
-    /// The server's error, screened.
+    /// A protocol error. If it is the server's, it has been screened.
     Theirs(Failure),
 }
 
@@ -125,11 +127,15 @@ impl Gateway {
         let Some((route, name, schemas)) = self.find_tool(exchange, wire_name).await? else {
             return Err(self.unknown_tool(exchange, wire_name, args)?);
         };
+        if let Some(headers) = &exchange.headers {
+            schemas.mirrors.check(headers, args.value()).map_err(Halt::Theirs)?;
+        }
         let call = exchange.call(route.0.server.policy_name(&name), args);
         let permit =
             self.admit(exchange, call, schemas.input.as_deref(), &route.0.folders()).await?;
         params.set("name", &name);
         params.set("arguments", permit.args());
+        exchange.mirrored.get_or_init(|| schemas.mirrors.headers(permit.args().value()));
         self.run(exchange, &route, permit, params, Form::Tool, schemas.output).await
     }
 
@@ -155,7 +161,8 @@ impl Gateway {
         schema: Option<Arc<Schema>>,
     ) -> Result<Raw, Halt> {
         let cancelled = || Err((Outcome::Interrupted, "the client cancelled it".into()));
-        let answer = exchange.cancelled.run_until_cancelled(self.converse(exchange, route, params));
+        let answer =
+            exchange.cancelled.run_until_cancelled(self.converse(exchange, route, &permit, params));
         let (content, is_error) = match answer.await.unwrap_or_else(cancelled) {
             Ok(answer) => answer,
             Err((outcome, cause)) => {
@@ -195,13 +202,18 @@ impl Gateway {
         self: &Arc<Self>,
         exchange: &Arc<Exchange>,
         (upstream, connection): &Route,
+        permit: &Permit,
         mut params: Object,
     ) -> Result<(Json, bool), Unanswered> {
         // Tasks are not offered, and answers are only for questions that went through us.
+        let mut early: Object = params.get("inputResponses").unwrap_or_default();
         ["task", "inputResponses", "requestState"].iter().for_each(|key| drop(params.remove(key)));
         let hello = upstream.introduce(&exchange.hello);
         let failed = |cause: String| (Outcome::Failed, cause);
-        for _ in 0..MAX_ROUNDS {
+        if let Some(level) = lock(&exchange.client.log_level).as_ref() {
+            params.edit_meta(|meta| meta.set(era::LOG_LEVEL, level));
+        }
+        'rounds: for _ in 0..MAX_ROUNDS {
             let sent = connection.send(&exchange.method, params.clone(), Some((exchange, &hello)));
             let mut sent = sent.map_err(|reason| failed(upstream.unavailable(&reason)))?;
             let result = loop {
@@ -209,6 +221,16 @@ impl Gateway {
                     Event::Answer(Ok(result)) => break result,
                     Event::Answer(Err(Failure(error))) => return Ok((error.into(), true)),
                     Event::Progress(progress) => self.relay_progress(exchange, upstream, &progress),
+                    Event::Unserved(Cause::Scopes(scopes), _) => {
+                        self.step_up(upstream, permit, &scopes).await.map_err(failed)?;
+                        continue 'rounds;
+                    }
+                    Event::Unserved(_, reason) => {
+                        let name = upstream.name();
+                        return Err(failed(format!(
+                            "the server `{name}` has not run the call: {reason}"
+                        )));
+                    }
                     Event::Lost(reason) => {
                         let name = upstream.name();
                         let cause = format!("the server `{name}` never answered: {reason}");
@@ -229,8 +251,8 @@ impl Gateway {
                     ));
                 }
             }
-            let answers =
-                self.relay_questions(exchange, upstream, &result.value()["inputRequests"]);
+            let (requests, early) = (&result.value()["inputRequests"], std::mem::take(&mut early));
+            let answers = self.relay_questions(exchange, upstream, requests, early);
             params.set("inputResponses", &answers.await.map_err(failed)?);
             match result.value().get("requestState") {
                 Some(state) => params.set("requestState", state),

@@ -17,7 +17,7 @@ use crate::wire::{Failure, Message, Object};
 pub fn list_tools(server: &Server, guard: &Arc<Guard>) -> Result<Vec<Value>, String> {
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
     let runtime = runtime.worker_threads(1).enable_all().build().map_err(|e| e.to_string())?;
-    let inbox: Inbox = Arc::new(|link, message| {
+    let inbox: Inbox = Arc::new(|link, message, _| {
         if let Message::Request { id, method, .. } = message {
             link.send(Message::Response { id, reply: Err(Failure::unknown_method(&method)) });
         }

@@ -3,19 +3,24 @@
 //! It translates, and decides nothing. Each request that carries content or authority becomes a
 //! call to the [`parchin::Guard`], and only a permit reaches a server. Messages are relayed as raw
 //! JSON, so fields that this crate does not know survive. Either side may speak either era of the
-//! protocol: the `initialize` handshake ("legacy"), or 2026-07-28 ("modern").
+//! protocol: the `initialize` handshake ("legacy"), or 2026-07-28 ("modern"), over [`stdio`] or
+//! over [`http`].
 
 mod approval;
 mod client;
 mod era;
 mod gateway;
 mod guarded;
+mod headers;
+pub mod http;
 mod inventory;
+mod lanes;
 mod listing;
 mod relay;
 mod server;
 mod shell;
 pub mod stdio;
+mod step_up;
 mod subscriptions;
 mod wire;
 

@@ -12,6 +12,7 @@ use parchin_core::visible;
 use serde_json::{Value, json};
 
 use crate::client::Exchange;
+use crate::headers::Mirrors;
 use crate::server::{Connection, Upstream};
 use crate::wire::{Failure, Object, Raw, Reply};
 use crate::{Gateway, lock, notice};
@@ -32,6 +33,7 @@ pub(crate) struct Catalogue {
 pub(crate) struct Schemas {
     pub input: Option<Arc<Schema>>,
     pub output: Option<Arc<Schema>>,
+    pub mirrors: Arc<Mirrors>,
 }
 
 /// A server that is up.
@@ -116,19 +118,21 @@ impl Gateway {
         let mut problem = None;
         for (upstream, name) in self.candidates(wire_name) {
             let found = async {
-                let connection = self.connect(upstream, &exchange.hello).await?;
+                let (upstream, connection) =
+                    self.connect(upstream, &exchange.client, &exchange.hello).await?;
                 let known = lock(&connection.catalogue).clone();
                 let catalogue = match known.filter(|known| known.schemas.contains_key(name)) {
                     Some(known) => known,
-                    None => (self.refresh_catalogue(upstream, &connection).await)
+                    None => (self.refresh_catalogue(&upstream, &connection).await)
                         .map_err(|reason| upstream.unavailable(&reason))?,
                 };
-                Ok(catalogue.schemas.get(name).map(|schemas| (connection, schemas.clone())))
+                Ok(catalogue
+                    .schemas
+                    .get(name)
+                    .map(|schemas| ((upstream, connection), schemas.clone())))
             };
             match found.await {
-                Ok(Some((connection, schemas))) => {
-                    return Ok(Some(((Arc::clone(upstream), connection), name.into(), schemas)));
-                }
+                Ok(Some((route, schemas))) => return Ok(Some((route, name.into(), schemas))),
                 Ok(None) => {}
                 Err(reason) => problem = Some(reason),
             }
@@ -144,11 +148,10 @@ impl Gateway {
     ) -> Result<(Route, String), Failure> {
         let candidates = self.candidates(wire_name);
         for (upstream, name) in &candidates {
-            let connection = self.connect(upstream, &exchange.hello).await;
-            let connection = connection.map_err(|reason| Failure::internal(&reason))?;
-            if candidates.len() == 1 || lists(&connection, "prompts", "name", |n| n == *name).await
-            {
-                return Ok(((Arc::clone(upstream), connection), (*name).into()));
+            let route = self.connect(upstream, &exchange.client, &exchange.hello).await;
+            let route = route.map_err(|reason| Failure::internal(&reason))?;
+            if candidates.len() == 1 || lists(&route.1, "prompts", "name", |n| n == *name).await {
+                return Ok((route, (*name).into()));
             }
         }
         Err(Failure::bad_params(&format!(
@@ -210,6 +213,14 @@ impl Gateway {
                 notice(&format!("left out `{name}` of `{}`: the name is taken", upstream.name()));
                 continue;
             }
+            let mirrors = Mirrors::of(&tool.get("inputSchema").unwrap_or_default());
+            if mirrors.is_none() && connection.is_modern && upstream.server.remote.is_some() {
+                notice(&format!(
+                    "left out `{name}` of `{}`: its `x-mcp-header` is not valid",
+                    upstream.name()
+                ));
+                continue;
+            }
             let what = format!("the tool `{}`", visible::excerpt(&name));
             let definition = self.screen_object(upstream, &what, Purpose::Guidance, raw.clone());
             definitions.push((name.clone(), definition.map_err(|f| f.message().to_owned())?));
@@ -217,7 +228,11 @@ impl Gateway {
                 |key| tool.get(key).filter(Value::is_object).map(Schema::new).map(Arc::new);
             schemas.insert(
                 name,
-                Schemas { input: schema("inputSchema"), output: schema("outputSchema") },
+                Schemas {
+                    input: schema("inputSchema"),
+                    output: schema("outputSchema"),
+                    mirrors: Arc::new(mirrors.unwrap_or_default()),
+                },
             );
         }
         self.pin(upstream, &source).map_err(|error| error.to_string())?;

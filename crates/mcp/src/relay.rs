@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use url::Url;
 
 use crate::client::Exchange;
+use crate::lanes::Tenants;
 use crate::server::{Link, Upstream};
 use crate::wire::{Failure, Message, Object, Raw, Reply};
 use crate::{Gateway, era, lock};
@@ -19,18 +20,20 @@ use crate::{Gateway, era, lock};
 const MAX_NOTIFICATION_BYTES: usize = 16 * 1024;
 
 impl Gateway {
-    /// Takes a request or a notification from a server.
+    /// Takes a request or a notification from a server, which is `about` a client's request if the
+    /// transport says so.
     pub(crate) fn hear(
         self: &Arc<Self>,
         upstream: &Arc<Upstream>,
         link: &Arc<Link>,
         message: Message,
+        about: Option<Arc<Exchange>>,
     ) {
         match message {
             Message::Request { id, method, params } => {
                 let (gateway, upstream, link) =
                     (Arc::clone(self), Arc::clone(upstream), Arc::clone(link));
-                let audience = self.audience(&link);
+                let audience = about.or_else(|| self.audience(&upstream, &link));
                 tokio::spawn(async move {
                     let reply = match (method.as_str(), audience) {
                         ("ping", _) => Ok(to_raw(&json!({}))),
@@ -44,7 +47,7 @@ impl Gateway {
             }
             Message::Notification { method, params } if method == "notifications/message" => {
                 let params = self.screen_notification(upstream, "a log message", &params);
-                match params.zip(self.audience(link)) {
+                match params.zip(about.or_else(|| self.audience(upstream, link))) {
                     Some((params, to)) if to.round().is_none() && !to.hello.is_modern() => {
                         (to.client.outbox)(Message::notification(&method, params));
                     }
@@ -74,24 +77,32 @@ impl Gateway {
         }
     }
 
-    /// Puts a modern server's `inputRequests` to the client. Fails with the cause, in our words.
+    /// Puts a modern server's `inputRequests` to the client, apart from those that it has answered
+    /// `early`. Fails with the cause, in our words.
     pub(crate) async fn relay_questions(
         self: &Arc<Self>,
         exchange: &Arc<Exchange>,
         upstream: &Upstream,
         requests: &Value,
+        mut early: Object,
     ) -> Result<Object, String> {
         let (mut questions, mut permits) = (Vec::new(), Vec::new());
         let answers = async {
+            let mut keyed = Object::default();
             for (key, request) in requests.as_object().into_iter().flatten() {
                 let method = request["method"].as_str().unwrap_or_default();
                 let params = to_raw(&Object::of(&request["params"]));
                 let (params, permit) =
                     self.admit_question(exchange, upstream, method, params).await?;
-                questions.push((key.clone(), method.to_owned(), params));
+                match early.remove(key).filter(|answer| Object::parse(answer).is_some()) {
+                    Some(answer) => {
+                        note_roots(upstream, method, &answer);
+                        keyed.set(key, &answer);
+                    }
+                    None => questions.push((key.clone(), method.to_owned(), params)),
+                }
                 permits.extend(permit);
             }
-            let mut keyed = Object::default();
             if !questions.is_empty() {
                 let answers = self.rounds.ask_all(exchange, questions.clone()).await?;
                 for ((key, method, _), answer) in questions.iter().zip(answers) {
@@ -110,13 +121,15 @@ impl Gateway {
         })
     }
 
-    /// Forwards `logging/setLevel` to the servers that know it.
+    /// Forwards `logging/setLevel` to the legacy servers that only this client uses. A modern one
+    /// is told with each request.
     pub(crate) async fn set_log_level(
         self: &Arc<Self>,
         exchange: &Exchange,
         params: &Object,
     ) -> Reply {
-        for connection in self.connections() {
+        *lock(&exchange.client.log_level) = params.get("level");
+        for connection in self.connections(&exchange.client) {
             if !connection.is_modern && connection.capability("logging").is_object() {
                 let set = connection.query(&exchange.method, params.clone()).await;
                 set.map_err(|reason| Failure::internal(&reason))?;
@@ -156,6 +169,10 @@ impl Gateway {
         };
         if exchange.hello.capabilities.get(capability).is_none() {
             return Err(Failure::invalid(&format!("the client has no `{capability}` capability")));
+        } else if capability == "roots" && !upstream.may_use(capability) {
+            return Err(Failure::invalid(
+                "a remote client's roots are not folders of this machine",
+            ));
         } else if capability == "roots" {
             return Ok((Object::default(), None));
         }
@@ -173,16 +190,19 @@ impl Gateway {
     }
 
     /// Whom a server's message is for, when it names no request: the client that the server is
-    /// working for, if that is beyond doubt.
-    fn audience(&self, link: &Link) -> Option<Arc<Exchange>> {
-        let working_for = link.exchanges();
-        let Some(latest) = working_for.first() else {
-            let client = self.sole_client.get()?;
-            let hello = lock(&client.hello).clone()?;
-            return Some(Arc::new(Exchange::new(client, hello, "", Object::default())));
+    /// working for, if that is beyond doubt. A server can speak of a call after it has ended, so it
+    /// is not enough that all its open calls are one caller's.
+    fn audience(&self, upstream: &Upstream, link: &Link) -> Option<Arc<Exchange>> {
+        let latest = link.exchanges().into_iter().next();
+        let client = match &upstream.tenants {
+            Tenants::Sole => self.sole_client.get(),
+            Tenants::Own(_, client) => client.as_ref(),
+            tenants => return latest.filter(|_| tenants.is_one()),
         };
-        let is_same = |other: &Arc<Exchange>| other.client.caller.name == latest.client.caller.name;
-        working_for.iter().all(is_same).then(|| Arc::clone(latest))
+        latest.or_else(|| {
+            let (client, hello) = (client?, lock(&client?.hello).clone()?);
+            Some(Arc::new(Exchange::new(client, &client.identity(), hello, "", Object::default())))
+        })
     }
 
     fn screen_notification(
@@ -198,7 +218,7 @@ impl Gateway {
 
 /// A server that is told the client's roots may read relative paths from them.
 fn note_roots(upstream: &Upstream, method: &str, answer: &Raw) {
-    if method == "roots/list" {
+    if method == "roots/list" && upstream.server.remote.is_none() {
         let roots = Object::parse(answer).and_then(|answer| answer.get::<Vec<Object>>("roots"));
         let folders = roots.unwrap_or_default().into_iter().filter_map(|root| {
             let path = Url::parse(&root.get::<String>("uri")?).ok()?.to_file_path().ok()?;

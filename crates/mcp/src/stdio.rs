@@ -81,7 +81,9 @@ fn receive(gateway: &Arc<Gateway>, client: &Arc<Client>, line: &[u8]) {
     let batch = is_batch.then(|| serde_json::from_slice::<Vec<Raw>>(line).ok()).flatten();
     let Some(batch) = batch.filter(|batch| !batch.is_empty()) else {
         return match Message::parse(line) {
-            Ok(message) => gateway.receive(client, message, client.outbox.clone()),
+            Ok(message) => {
+                gateway.receive(client, &client.identity(), message, client.outbox.clone())
+            }
             Err(failure) => refuse(line, failure),
         };
     };
@@ -93,7 +95,7 @@ fn receive(gateway: &Arc<Gateway>, client: &Arc<Client>, line: &[u8]) {
     });
     for item in batch.iter().map(|item| item.get().as_bytes()) {
         match Message::parse(item) {
-            Ok(message) => gateway.receive(client, message, outbox.clone()),
+            Ok(message) => gateway.receive(client, &client.identity(), message, outbox.clone()),
             Err(failure) => outbox(refusal(item, failure)),
         }
     }

@@ -31,7 +31,7 @@ pub(crate) struct Subscriptions {
     watches: Mutex<HashMap<Watch, Option<Sent>>>,
 }
 
-/// A server's name, and a URI or `None` for its lists.
+/// An upstream's key, and a URI or `None` for its lists.
 type Watch = (String, Option<String>);
 
 struct Listener {
@@ -71,10 +71,14 @@ impl Gateway {
             granted[URIS] = uris.into();
         }
         // Servers that are not up yet have nothing to report.
-        self.gather(exchange, |_, _, _| async { Ok(()) }).await?;
+        let _lanes = self.gather(exchange, |_, _, _| async { Ok(()) }).await?;
         let acknowledgement = Object::of(&json!({"notifications": granted}));
-        listeners[0].send("notifications/subscriptions/acknowledged", acknowledgement);
-        lock(&self.subscriptions.listeners).extend(listeners);
+        {
+            // Nothing that happens after the acknowledgement may be missed.
+            let mut all = lock(&self.subscriptions.listeners);
+            listeners[0].send("notifications/subscriptions/acknowledged", acknowledgement);
+            all.extend(listeners);
+        }
 
         exchange.cancelled.cancelled().await;
         let is_ours = |l: &Listener| l.exchange.as_ref().is_some_and(|e| Arc::ptr_eq(e, exchange));
@@ -103,6 +107,11 @@ impl Gateway {
         Ok(to_raw(&json!({})))
     }
 
+    /// Ends the subscriptions of a client that has gone.
+    pub(crate) async fn forget(&self, client: &Arc<Client>) {
+        self.stop_listening(|listener| Arc::ptr_eq(&listener.client, client)).await;
+    }
+
     /// Has the resource's server report changes to it, if the caller may read it.
     async fn watch(
         self: &Arc<Self>,
@@ -116,7 +125,7 @@ impl Gateway {
                 "parchin: the policy does not allow that resource",
             ));
         }
-        let key = (upstream.name().to_owned(), Some(uri.to_owned()));
+        let key = (upstream.key.clone(), Some(uri.to_owned()));
         if !lock(&self.subscriptions.watches).contains_key(&key) {
             let (method, params) = watch_request(&connection, Some(uri));
             let sent = match connection.is_modern {
@@ -126,7 +135,7 @@ impl Gateway {
             let sent = sent.map_err(|reason| Failure::internal(&upstream.unavailable(&reason)))?;
             lock(&self.subscriptions.watches).insert(key, sent);
         }
-        Ok((upstream.name().into(), uri.into()))
+        Ok((upstream.key.clone(), uri.into()))
     }
 
     /// Removes listeners, and stops watching the resources that nobody wants any more.
@@ -141,7 +150,7 @@ impl Gateway {
         };
         for (server, uri) in unwanted {
             let params = Object::of(&json!({"uri": uri}));
-            let upstream = self.upstreams.iter().find(|upstream| upstream.name() == server);
+            let upstream = self.all_upstreams().into_iter().find(|upstream| upstream.key == server);
             lock(&self.subscriptions.watches).remove(&(server, Some(uri)));
             if let Some(connection) =
                 upstream.and_then(|up| up.connected()).filter(|c| !c.is_modern)
@@ -158,9 +167,7 @@ impl Subscriptions {
     pub fn add_legacy(&self, client: &Arc<Client>) {
         let (client, methods) = (Arc::clone(client), LISTS.map(|(_, method)| method).into());
         let mut listeners = lock(&self.listeners);
-        listeners.retain(|known| {
-            !known.client.gone.is_cancelled() && !Arc::ptr_eq(&known.client, &client)
-        });
+        listeners.retain(|known| !Arc::ptr_eq(&known.client, &client));
         listeners.push(Listener { client, exchange: None, methods, resource: None });
     }
 
@@ -169,31 +176,38 @@ impl Subscriptions {
         let mut watches = lock(&self.watches);
         let changes = |list| connection.capability(list)["listChanged"] == true;
         if connection.is_modern && ["tools", "prompts", "resources"].into_iter().any(changes) {
-            watches.insert((upstream.name().into(), None), None);
+            watches.insert((upstream.key.clone(), None), None);
         }
-        for ((_, uri), sent) in watches.iter_mut().filter(|((name, _), _)| name == upstream.name())
-        {
+        for ((_, uri), sent) in watches.iter_mut().filter(|((name, _), _)| *name == upstream.key) {
             let (method, params) = watch_request(connection, uri.as_deref());
             *sent = connection.send(method, params, None).ok();
         }
     }
 
+    /// Forgets what the upstream `key` was asked to report.
+    pub fn forget(&self, key: &str) {
+        lock(&self.watches).retain(|(watched, _), _| watched != key);
+    }
+
     /// Passes a server's notification on to those who want it.
     pub fn announce(&self, upstream: &Upstream, method: &str, params: &Object) {
-        let resource = params.get::<String>("uri").map(|uri| (upstream.name().to_owned(), uri));
+        let resource = params.get::<String>("uri").map(|uri| (upstream.key.clone(), uri));
         let resource = resource.filter(|_| method == UPDATED);
         let params = resource.as_ref().map(|(_, uri)| Object::of(&json!({"uri": uri})));
         for listener in lock(&self.listeners).iter() {
-            if listener.methods.contains(&method) && listener.resource == resource {
+            if listener.methods.contains(&method)
+                && listener.resource == resource
+                && upstream.tenants.include(&listener.client)
+            {
                 listener.send(method, params.clone().unwrap_or_default());
             }
         }
     }
 
-    /// Tells everyone to list everything again.
-    pub fn announce_all(&self) {
-        for listener in lock(&self.listeners).iter().filter(|listener| listener.resource.is_none())
-        {
+    /// Tells the caller's clients to list everything again.
+    pub fn announce_all(&self, caller: &str) {
+        let is_told = |l: &&Listener| l.resource.is_none() && l.client.caller.name == caller;
+        for listener in lock(&self.listeners).iter().filter(is_told) {
             listener.methods.iter().for_each(|method| listener.send(method, Object::default()));
         }
     }

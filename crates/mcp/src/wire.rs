@@ -137,6 +137,7 @@ pub(crate) fn salvage_id(bytes: &[u8]) -> Option<Raw> {
 impl Failure {
     pub const PARSE: i64 = -32700;
     pub const UNKNOWN_METHOD: i64 = -32601;
+    pub const HEADER_MISMATCH: i64 = -32020;
     /// parchin did not let the request through. Our own codes lie outside JSON-RPC's range.
     pub const REFUSED: i64 = -31403;
 
@@ -159,6 +160,10 @@ impl Failure {
     pub fn unknown_method(method: &str) -> Self {
         let method = parchin_core::visible::excerpt(method);
         Self::new(Self::UNKNOWN_METHOD, &format!("parchin does not relay `{method}`"))
+    }
+
+    pub fn code(&self) -> Option<i64> {
+        self.0["code"].as_i64()
     }
 
     pub fn message(&self) -> &str {

@@ -5,14 +5,17 @@ use std::collections::BTreeMap;
 use super::error::Mistake;
 use super::file::ServerEntry;
 use super::pack::Pack;
+use super::remote::Remote;
 
 /// An MCP server behind the gateway.
 #[derive(Clone, Debug)]
 pub struct Server {
     /// Its name in the policy.
     pub name: String,
-    /// The program and its arguments.
+    /// The program and its arguments. Empty if it is remote.
     pub command: Vec<String>,
+    /// How to reach it, if it has a URL.
+    pub remote: Option<Remote>,
     /// Environment variables to set.
     pub env: BTreeMap<String, String>,
     /// Names of our own environment variables to pass on.
@@ -38,10 +41,11 @@ impl Server {
                 "use letters, digits, `-` and single `_` inside, and not `parchin`",
             ));
         }
-        if entry.command.is_empty() {
+        let remote = Remote::new(&entry)?;
+        if entry.command.is_empty() && remote.is_none() {
             return Err(Mistake::new(
-                format!("the server `{name}` has no command"),
-                r#"add `command = ["program", "argument"]`"#,
+                format!("the server `{name}` has no command and no URL"),
+                r#"add `command = ["program", "argument"]`, or `url = "https://…"`"#,
             ));
         }
         let pack_name = entry.pack.or_else(|| Pack::for_command(&entry.command).map(String::from));
@@ -51,6 +55,7 @@ impl Server {
         let server = Self {
             name: name.into(),
             command: entry.command,
+            remote,
             env: entry.env,
             pass_env: entry.pass_env,
             prefix: entry.prefix.unwrap_or(true),
@@ -60,6 +65,12 @@ impl Server {
             relative_to_served_folder: pack.relative_to_served_folder,
         };
         Ok((server, pack))
+    }
+
+    /// Its command line, or its URL without the query, which may hold a secret.
+    pub fn location(&self) -> String {
+        let url = self.remote.as_ref().map(|remote| remote.url[..url::Position::AfterPath].into());
+        url.unwrap_or_else(|| self.command.join(" "))
     }
 
     /// What the policy calls this server's tool `name`.

@@ -7,10 +7,11 @@ use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
+use axum::http::HeaderMap;
 pub(crate) use exchange::{Exchange, Round};
 use parchin::Caller;
 use parchin_core::json::to_raw;
-pub(crate) use rounds::Rounds;
+pub(crate) use rounds::{PATIENCE, Rounds};
 use serde_json::json;
 use serde_json::value::RawValue;
 use tokio::sync::oneshot;
@@ -32,9 +33,24 @@ pub enum Session {
     Implicit(String),
 }
 
-pub(crate) struct Client {
+/// Whom one message is from. Over HTTP, a client's token and headers may differ each time.
+pub(crate) struct Identity {
     pub caller: Caller,
     pub session: Session,
+    /// The headers of a modern request over HTTP, which must agree with its arguments.
+    pub headers: Option<HeaderMap>,
+}
+
+pub(crate) struct Client {
+    /// No other client of this process has it.
+    pub id: u64,
+    /// Who it was at its first message.
+    pub caller: Caller,
+    session: Session,
+    /// What a legacy client set with `logging/setLevel`.
+    pub log_level: Mutex<Option<String>>,
+    /// Its requests that were refused for its token's scopes, by id, each with the scope.
+    lacking: Mutex<HashMap<String, String>>,
     /// For messages that belong to no request.
     pub outbox: Outbox,
     /// What a legacy client said in `initialize`.
@@ -48,9 +64,23 @@ pub(crate) struct Client {
     pub gone: CancellationToken,
 }
 
+impl Session {
+    /// The session of a request with this `_meta`, which the client writes and the model cannot.
+    fn of(&self, meta: &Object) -> String {
+        match self {
+            Self::Named(session) => session.clone(),
+            Self::Implicit(session) => meta.get("sessionId").unwrap_or_else(|| session.clone()),
+        }
+    }
+}
+
 impl Client {
     pub fn new(caller: Caller, session: Session, outbox: Outbox) -> Arc<Self> {
+        static CLIENTS: AtomicU64 = AtomicU64::new(0);
         Arc::new(Self {
+            id: CLIENTS.fetch_add(1, Ordering::Relaxed),
+            log_level: Mutex::default(),
+            lacking: Mutex::default(),
             caller,
             session,
             outbox,
@@ -62,12 +92,18 @@ impl Client {
         })
     }
 
-    /// The session of a request with this `_meta`, which the client writes and the model cannot.
-    pub fn session_of(&self, meta: &Object) -> String {
-        match &self.session {
-            Session::Named(session) => session.clone(),
-            Session::Implicit(session) => meta.get("sessionId").unwrap_or_else(|| session.clone()),
-        }
+    /// Who it is, if that never changes.
+    pub fn identity(&self) -> Identity {
+        Identity { caller: self.caller.clone(), session: self.session.clone(), headers: None }
+    }
+
+    pub fn is_busy(&self) -> bool {
+        !lock(&self.running).is_empty()
+    }
+
+    /// The scope for whose lack the request `id` was refused, if it was.
+    pub fn take_lacking_scope(&self, id: &RawValue) -> Option<String> {
+        lock(&self.lacking).remove(id.get())
     }
 
     /// Sends a legacy client a request. Dropping the future withdraws it.

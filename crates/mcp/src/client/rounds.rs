@@ -8,6 +8,7 @@ use std::collections::HashMap;
 use std::sync::Mutex;
 use std::time::Duration;
 
+use parchin::Caller;
 use parchin_core::json::to_raw;
 use serde_json::json;
 use tokio::sync::oneshot;
@@ -17,8 +18,9 @@ use crate::lock;
 use crate::wire::{Failure, Object, Raw, Reply};
 
 /// A client that has not come back by then is not going to.
-const PATIENCE: Duration = Duration::from_secs(15 * 60);
-const MAX_WAITING: usize = 1_000;
+pub(crate) const PATIENCE: Duration = Duration::from_secs(15 * 60);
+/// One caller may have a quarter of these.
+const MAX_WAITING: usize = 4_000;
 
 /// One question: its key, method and parameters.
 pub(crate) type Question = (String, String, Object);
@@ -28,7 +30,7 @@ pub(crate) type Question = (String, String, Object);
 pub(crate) struct Rounds(Mutex<HashMap<String, Waiting>>);
 
 struct Waiting {
-    caller: String,
+    caller: Caller,
     subject: Option<[u8; 32]>,
     resume: oneshot::Sender<(Round, Object)>,
 }
@@ -73,8 +75,7 @@ impl Rounds {
             || Failure::bad_params("`requestState` is unknown or used; send the call anew");
         let token: String = params.get("requestState").ok_or_else(unknown)?;
         let mut all = lock(&self.0);
-        let is_same =
-            |w: &Waiting| w.caller == again.client.caller.name && w.subject == again.subject;
+        let is_same = |w: &Waiting| w.caller == again.caller && w.subject == again.subject;
         if !all.get(&token).is_some_and(is_same) {
             return Err(unknown());
         }
@@ -114,10 +115,12 @@ impl Rounds {
         {
             let mut all = lock(&self.0);
             all.retain(|_, waiting| !waiting.resume.is_closed());
-            if all.len() >= MAX_WAITING || exchange.round().is_none() {
+            let own =
+                all.values().filter(|other| other.caller.name == exchange.caller.name).count();
+            if all.len() >= MAX_WAITING || own >= MAX_WAITING / 4 || exchange.round().is_none() {
                 return Err(Failure::internal("the client cannot be asked anything now"));
             }
-            let caller = exchange.client.caller.name.clone();
+            let caller = exchange.caller.clone();
             all.insert(token.clone(), Waiting { caller, subject: exchange.subject, resume });
         }
         let result = json!({"resultType": "input_required", "inputRequests": questions, "requestState": token});

@@ -7,7 +7,7 @@ use parchin_core::json;
 use serde_json::Value;
 use tokio::time::timeout;
 
-use super::link::{Link, Sent};
+use super::link::{Cause, Link, Sent};
 use crate::client::Exchange;
 use crate::era::{self, Hello};
 use crate::listing::Catalogue;
@@ -32,6 +32,9 @@ pub(crate) struct Connection {
     hello: Hello,
 }
 
+/// Why a server could not be greeted: the cause if it is known, and the reason in words.
+pub(super) type Ungreeted = (Option<Cause>, String);
+
 /// A way of greeting a server.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Greeting {
@@ -42,31 +45,49 @@ pub(super) enum Greeting {
 }
 
 impl Connection {
-    /// Greets the server at the other end of `link`. Fails with the reason.
+    /// Greets the server at the other end of `link`.
     pub(super) async fn open(
         link: &Arc<Link>,
         how: Greeting,
         hello: &Hello,
-    ) -> Result<Self, String> {
+    ) -> Result<Self, Ungreeted> {
         let is_modern = how != Greeting::Initialize;
-        let mut sent = if is_modern {
-            let mut params = Object::default();
-            params.edit_meta(|meta| hello.add_to(meta));
-            link.request("server/discover", params, None)?
-        } else {
-            link.request("initialize", hello.initialize_params(), None)?
+        let greet = async || {
+            let mut sent = if is_modern {
+                let mut params = Object::default();
+                params.edit_meta(|meta| hello.add_to(meta));
+                link.request("server/discover", params, None)
+            } else {
+                link.request("initialize", hello.initialize_params(), None)
+            }
+            .map_err(|reason| (None, reason))?;
+            let patience = if how == Greeting::Probe { PROBE_TIMEOUT } else { START_TIMEOUT };
+            let Ok(answer) = timeout(patience, sent.answer()).await else {
+                sent.abandon();
+                return Err((
+                    None,
+                    format!("it did not answer within {} seconds", patience.as_secs()),
+                ));
+            };
+            answer
         };
-        let patience = if how == Greeting::Probe { PROBE_TIMEOUT } else { START_TIMEOUT };
-        let Ok(answer) = timeout(patience, sent.answer()).await else {
-            sent.abandon();
-            return Err(format!("it did not answer within {} seconds", patience.as_secs()));
+        let has_modern = |versions: &Value| {
+            versions.as_array().is_some_and(|all| all.contains(&era::MODERN.into()))
         };
+        let mut answer = greet().await?;
+        // A server that turns down a version lists those to try, and replicas may disagree.
+        if is_modern
+            && answer.as_ref().is_err_and(|failure| has_modern(&failure.0["data"]["supported"]))
+        {
+            answer = greet().await?;
+        }
         // The server's own words are not repeated: they would reach the model unscreened.
-        let refused = |failure: Failure| format!("it refused the greeting ({})", code(&failure));
-        let greeting = json::parse(answer?.map_err(refused)?.get()).map_err(|e| e.to_string())?;
-        let versions = greeting["supportedVersions"].as_array();
-        if is_modern && !versions.is_some_and(|all| all.contains(&era::MODERN.into())) {
-            return Err("it speaks no protocol revision that parchin knows".into());
+        let declined = |reason| (Some(Cause::Declined), reason);
+        let answer =
+            answer.map_err(|f| declined(format!("it refused the greeting ({})", code(&f))))?;
+        let greeting = json::parse(answer.get()).map_err(|error| (None, error.to_string()))?;
+        if is_modern && !has_modern(&greeting["supportedVersions"]) {
+            return Err(declined("it speaks no protocol revision that parchin knows".into()));
         } else if !is_modern {
             link.send(Message::notification("notifications/initialized", Object::default()));
         }
@@ -98,7 +119,8 @@ impl Connection {
     pub async fn query(&self, method: &str, params: Object) -> Result<Raw, String> {
         let mut sent = self.send(method, params, None)?;
         let answer = timeout(QUERY_TIMEOUT, sent.answer()).await;
-        let answer = answer.map_err(|_| format!("it did not answer `{method}` in time"))??;
+        let answer = answer.map_err(|_| format!("it did not answer `{method}` in time"))?;
+        let answer = answer.map_err(|(_, reason)| reason)?;
         answer.map_err(|failure| format!("it refused `{method}` ({})", code(&failure)))
     }
 
@@ -119,5 +141,5 @@ impl Connection {
 }
 
 fn code(failure: &Failure) -> String {
-    format!("error {}", failure.0["code"].as_i64().unwrap_or_default())
+    format!("error {}", failure.code().unwrap_or_default())
 }

@@ -13,8 +13,9 @@ use crate::client::Exchange;
 use crate::lock;
 use crate::wire::{Message, Object, Reply};
 
-/// Takes a server's requests, and its notifications other than progress.
-pub(crate) type Inbox = Arc<dyn Fn(&Arc<Link>, Message) + Send + Sync>;
+/// Takes a server's requests, and its notifications other than progress, each with the client's
+/// request that it is about if the transport knows that.
+pub(crate) type Inbox = Arc<dyn Fn(&Arc<Link>, Message, Option<Arc<Exchange>>) + Send + Sync>;
 
 pub(crate) struct Link {
     outgoing: UnboundedSender<Message>,
@@ -35,8 +36,22 @@ struct Entry {
 pub(crate) enum Event {
     Answer(Reply),
     Progress(Object),
-    /// The link closed, for this reason, and no answer will come.
+    /// No answer will come, for this reason, and the server may have carried the request out.
     Lost(String),
+    /// It is certain that the server has not carried it out, for this reason.
+    Unserved(Cause, String),
+}
+
+/// The kind of reason for which a request was not served.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Cause {
+    /// The server does not take such a request, and might in the other era.
+    Declined,
+    /// It wants a token that a person must get.
+    Login,
+    /// It wants a token with these scopes.
+    Scopes(Vec<String>),
+    Other,
 }
 
 /// A request that has been sent. Dropping it before its answer cancels it.
@@ -93,12 +108,33 @@ impl Link {
             .collect()
     }
 
+    /// The client's request behind our open request `id`.
+    pub fn exchange(&self, id: u64) -> Option<Arc<Exchange>> {
+        lock(&self.open).as_ref().ok()?.get(&id)?.exchange.clone()
+    }
+
+    pub fn awaits(&self, id: u64) -> bool {
+        lock(&self.open).as_ref().is_ok_and(|open| open.contains_key(&id))
+    }
+
+    /// Ends our open request `id` with `event`.
+    pub fn end(&self, id: u64, event: Event) {
+        if let Some(entry) = self.forget(id) {
+            let _ = entry.events.send(event);
+        }
+    }
+
     /// Takes a message from the transport.
     pub fn receive(self: &Arc<Self>, message: Message) {
+        self.receive_about(message, None);
+    }
+
+    /// Takes a message that came on the stream of the request that was made for `exchange`.
+    pub fn receive_about(self: &Arc<Self>, message: Message, exchange: Option<Arc<Exchange>>) {
         match message {
             Message::Response { id, reply } => {
-                if let Some(entry) = id.get().parse().ok().and_then(|id| self.forget(id)) {
-                    let _ = entry.events.send(Event::Answer(reply));
+                if let Ok(id) = id.get().parse() {
+                    self.end(id, Event::Answer(reply));
                 }
             }
             Message::Notification { method, params } if method == "notifications/progress" => {
@@ -108,7 +144,7 @@ impl Link {
                     let _ = entry.events.send(Event::Progress(params));
                 }
             }
-            other => (self.inbox)(self, other),
+            other => (self.inbox)(self, other, exchange),
         }
     }
 
@@ -130,12 +166,14 @@ impl Sent {
         self.events.recv().await.unwrap_or_else(|| Event::Lost("it has been stopped".into()))
     }
 
-    /// Waits for the answer, ignoring progress. Fails with the reason if the link closes first.
-    pub async fn answer(&mut self) -> Result<Reply, String> {
+    /// Waits for the answer, ignoring progress. Fails with the reason if none will come, and with
+    /// the cause if the request is known not to have been served.
+    pub async fn answer(&mut self) -> Result<Reply, (Option<Cause>, String)> {
         loop {
             match self.next().await {
                 Event::Answer(reply) => return Ok(reply),
-                Event::Lost(reason) => return Err(reason),
+                Event::Lost(reason) => return Err((None, reason)),
+                Event::Unserved(cause, reason) => return Err((Some(cause), reason)),
                 Event::Progress(_) => {}
             }
         }

@@ -5,20 +5,23 @@ mod connection;
 mod link;
 mod pipe;
 mod process;
+mod remote;
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 pub(crate) use connection::Connection;
-use connection::Greeting;
-pub(crate) use link::{Event, Inbox, Link, Sent};
+use connection::{Greeting, Ungreeted};
+pub(crate) use link::{Cause, Event, Inbox, Link, Sent};
 use parchin::Guard;
 use parchin_core::policy::Server;
+use remote::Endpoint;
 use serde_json::{Map, Value};
 use tokio_util::task::TaskTracker;
 
 use crate::era::Hello;
+use crate::lanes::Tenants;
 use crate::lock;
 
 /// A server that could not start is left alone for this long.
@@ -26,6 +29,11 @@ const RETRY_AFTER: Duration = Duration::from_secs(2);
 
 pub(crate) struct Upstream {
     pub server: Server,
+    /// Tells this way to the server from the lanes beside it.
+    pub key: String,
+    pub tenants: Tenants,
+    /// Set if it has a URL.
+    pub endpoint: Option<Arc<Endpoint>>,
     guard: Arc<Guard>,
     /// Where it starts.
     folder: PathBuf,
@@ -58,12 +66,36 @@ impl Upstream {
             folders: Mutex::new(folders(server, &folder, policy.folders.home.as_deref()).into()),
             folder,
             usable: usable.into_iter().filter_map(|(name, is)| is.then_some(name)).collect(),
+            key: server.name.clone(),
+            tenants: Tenants::Sole,
+            endpoint: server
+                .remote
+                .as_ref()
+                .map(|remote| Arc::new(Endpoint::new(&server.name, remote, guard))),
             inbox,
             tasks: tasks.clone(),
             link: Mutex::default(),
             connection: Mutex::default(),
             attempt: tokio::sync::Mutex::default(),
         }
+    }
+
+    /// Makes this a lane beside `shared`, with the same credentials.
+    pub fn beside(mut self, shared: &Self, key: String) -> Self {
+        (self.key, self.endpoint) = (key, shared.endpoint.clone());
+        self
+    }
+
+    /// Gives it to remote callers. Their roots are folders of other machines, and a server on this
+    /// one would take them for folders that it may serve.
+    pub fn with(mut self, tenants: Tenants) -> Self {
+        self.usable.retain(|name| *name != "roots" || self.endpoint.is_some());
+        self.tenants = tenants;
+        self
+    }
+
+    pub fn may_use(&self, capability: &str) -> bool {
+        self.usable.contains(&capability)
     }
 
     pub fn name(&self) -> &str {
@@ -118,17 +150,21 @@ impl Upstream {
         if let Some((_, problem)) = last_failure.as_ref().filter(|f| f.0.elapsed() < RETRY_AFTER) {
             return Err(problem.clone());
         }
-        match self.greet(&self.introduce(hello)).await.map(Arc::new) {
+        let is_shared = matches!(self.tenants, Tenants::Shared(_));
+        let hello = if is_shared { hello.anonymous() } else { self.introduce(hello) };
+        match self.greet(&hello).await.map(Arc::new) {
             Ok(connection) => {
                 *lock(&self.connection) = Some(Arc::clone(&connection));
                 on_new(&connection);
                 Ok(connection)
             }
-            Err(reason) => {
+            Err((cause, reason)) => {
                 self.stop();
                 let problem = self.unavailable(&reason);
                 crate::notice(&problem);
-                *last_failure = Some((Instant::now(), problem.clone()));
+                // A login holds at once.
+                let lasts = !matches!(cause, Some(Cause::Login | Cause::Scopes(_)));
+                *last_failure = lasts.then(|| (Instant::now(), problem.clone()));
                 Err(problem)
             }
         }
@@ -138,11 +174,17 @@ impl Upstream {
         format!("the server `{}` is not available: {reason}", self.name())
     }
 
-    /// Starts the server's process, unless it is running.
+    /// Starts the server's process or transport, unless it is running.
     pub fn start(&self) -> Result<Arc<Link>, String> {
         let mut link = lock(&self.link);
         if let Some(link) = link.as_ref().filter(|link| link.is_open()) {
             return Ok(Arc::clone(link));
+        } else if let Some(endpoint) = &self.endpoint {
+            return Ok(Arc::clone(link.insert(remote::start(
+                endpoint,
+                self.inbox.clone(),
+                &self.tasks,
+            ))));
         }
         let started =
             pipe::start(&self.guard, &self.server, &self.folder, self.inbox.clone(), &self.tasks);
@@ -156,22 +198,30 @@ impl Upstream {
     }
 
     /// Tries the client's own era first, so that nothing needs translating if the server has both.
-    async fn greet(&self, hello: &Hello) -> Result<Connection, String> {
+    async fn greet(&self, hello: &Hello) -> Result<Connection, Ungreeted> {
         use Greeting::{Discover, Initialize, Probe};
-        if hello.is_modern()
-            && let Ok(open) = Connection::open(&self.start()?, Probe, hello).await
-        {
-            return Ok(open);
+        let start = || self.start().map_err(|reason| (None, reason));
+        if hello.is_modern() {
+            // Over HTTP even a legacy server answers, so there is no need to give up early.
+            let how = if self.endpoint.is_some() { Discover } else { Probe };
+            match Connection::open(&start()?, how, hello).await {
+                Err((None | Some(Cause::Declined), _)) => {}
+                settled => return settled,
+            }
         }
         // A legacy server may have died of the probe, so this may start it again.
-        let link = self.start()?;
+        let link = start()?;
         match Connection::open(&link, Initialize, hello).await {
-            Ok(open) => Ok(open),
-            Err(reason) if reason.contains("refused") => {
-                Connection::open(&link, Discover, hello).await
-            }
-            Err(reason) => Err(reason),
+            Err((Some(Cause::Declined), _)) => Connection::open(&link, Discover, hello).await,
+            settled => settled,
         }
+    }
+}
+
+/// A request that was under way when its lane was closed may have started the server again.
+impl Drop for Upstream {
+    fn drop(&mut self) {
+        self.stop();
     }
 }
 
