@@ -4,7 +4,7 @@ import subprocess
 import pytest
 from support import ROOT, Project
 
-pytest_plugins = ["support.proxy"]
+pytest_plugins = ["support.proxy", "support.remote"]
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -38,11 +38,11 @@ class Reply:
 
 
 class Server:
-    def __init__(self, project, options, log):
+    def __init__(self, project, options, log, port=0):
         self.log = log
         with log.open("w") as sink:
             self.process = subprocess.Popen(
-                [PARCHIN, "serve", "--listen", "127.0.0.1:0", *options],
+                [PARCHIN, "serve", "--listen", f"127.0.0.1:{port}", *options],
                 cwd=project.path,
                 env=project.env,
                 stderr=sink,

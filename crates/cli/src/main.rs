@@ -2,6 +2,7 @@
 
 mod clients;
 mod commands;
+mod connections;
 mod draft;
 mod output;
 mod progress;
@@ -35,6 +36,10 @@ enum Command {
     Run(commands::run::Args),
     /// Guard model APIs, over HTTP
     Serve(serve::Args),
+    /// Log in to a remote MCP server
+    Login(commands::login::LoginArgs),
+    /// Delete and revoke the tokens for a remote MCP server
+    Logout(commands::login::Target),
     /// Judge calls and screen results, as JSON lines
     Check(check::Args),
     /// Run a command in the sandbox
@@ -94,6 +99,8 @@ fn main() -> ExitCode {
         Command::Log(args) => log::run(args),
         Command::Run(args) => commands::run::run(&args),
         Command::Serve(args) => serve::run(args),
+        Command::Login(args) => commands::login::login(&args),
+        Command::Logout(args) => commands::login::logout(&args),
         Command::Token(args) => token::run(args),
         Command::Cost(args) => cost::run(args),
         Command::Cache(args) => cache::run(args),

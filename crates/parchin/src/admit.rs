@@ -24,7 +24,7 @@ use crate::{
 
 const MAX_TOOL_BYTES: usize = 512;
 /// More questions than this from one session would only wear the person down.
-const MAX_PENDING: u64 = 100;
+pub(crate) const MAX_PENDING: u64 = 100;
 
 /// What a door knows about where a call will run.
 #[derive(Clone, Copy, Debug, Default)]

@@ -36,6 +36,7 @@ mod paths;
 mod permit;
 mod pins;
 mod preview;
+mod remote;
 pub mod sandbox;
 mod screen;
 mod settle;
@@ -56,6 +57,7 @@ pub use permit::{
 };
 pub use pins::PinChange;
 pub use preview::Request;
+pub use remote::{Lack, StepUp};
 pub use screen::{Finding, Purpose};
 pub use source::{Origin, Source, read_text};
 pub use store::Store;

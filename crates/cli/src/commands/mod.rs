@@ -11,6 +11,7 @@ pub mod exec;
 pub mod grants;
 pub mod init;
 pub mod log;
+pub mod login;
 pub mod mcp;
 pub mod pins;
 pub mod policy;

@@ -92,7 +92,7 @@ fn check(source: &Source, format: Format) -> Result<ExitCode> {
 fn matrix(policy: &Policy) -> String {
     let servers = policy.servers.iter().map(|server| {
         let pack = server.pack.clone().unwrap_or_else(|| "none".into());
-        [server.name.clone(), pack, server.command.join(" ")]
+        [server.name.clone(), pack, server.location()]
     });
     let tools = policy.tools().into_iter().map(|tool| {
         let effect = format!("{:?}", tool.effect).to_lowercase();

@@ -8,8 +8,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use axum::Router;
 use axum::routing::get;
-use axum::serve::ListenerExt;
 use parchin::Guard;
+use parchin_mcp::http::Door;
 use parchin_proxy::otlp::Collector;
 use parchin_proxy::{Access, Proxy};
 use tokio::net::TcpListener;
@@ -58,12 +58,20 @@ pub fn run(args: Args) -> Result<ExitCode> {
     });
     let runtime = runtime()?;
     let served = runtime.block_on(async {
-        let app = app(&guard, &access, setup::named_session())?;
+        let mcp = Door::new(Arc::clone(&guard), args.no_auth, setup::named_session())?;
+        let app = app(&guard, &access, setup::named_session())?.merge(access.screen(mcp.router()));
         let listener = TcpListener::bind(args.listen).await;
         let listener = listener.with_context(|| format!("cannot listen on {}", args.listen))?;
         let stop = stop_signal()?;
         eprintln!("parchin: listening on http://{}", listener.local_addr()?);
-        serve(listener, app, stop).await
+        mcp.warm_up();
+        let stop = async {
+            stop.await;
+            mcp.close();
+        };
+        let served = serve(listener, app, stop).await;
+        mcp.stop_servers().await;
+        served
     });
     runtime.shutdown_background();
     served.map(|()| ExitCode::SUCCESS)
@@ -97,19 +105,8 @@ pub async fn serve(
     app: Router,
     stop: impl Future<Output = ()>,
 ) -> Result<()> {
-    let (stopping, stopped) = tokio::sync::oneshot::channel::<()>();
-    // Without this, each small event of a stream would wait for the one before to be acknowledged.
-    let listener = listener.tap_io(|connection| _ = connection.set_nodelay(true));
-    let server = axum::serve(listener, app).with_graceful_shutdown(async { _ = stopped.await });
-    let deadline = async {
-        stop.await;
-        drop(stopping);
-        tokio::time::sleep(GRACE).await;
-    };
-    tokio::select! {
-        served = server => Ok(served?),
-        () = deadline => Ok(()),
-    }
+    crate::connections::serve(listener, app, stop, GRACE).await;
+    Ok(())
 }
 
 #[cfg(unix)]

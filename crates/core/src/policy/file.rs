@@ -37,6 +37,8 @@ pub(super) struct PolicyFile {
     /// MCP servers. Their tools are `SERVER.TOOL` here and `SERVER__TOOL` on the wire.
     #[serde(default)]
     pub servers: BTreeMap<String, ServerEntry>,
+    /// The identity provider whose tokens `parchin serve` accepts at `/mcp`.
+    pub auth: Option<super::Auth>,
     /// The tools that may be called. `"*"` declares every tool that nothing else names.
     #[serde(default)]
     pub tools: BTreeMap<String, ToolEntry>,
@@ -116,6 +118,20 @@ pub(super) struct ServerEntry {
     /// The program and its arguments. It starts in the policy's folder.
     #[serde(default)]
     pub command: Vec<String>,
+    /// Its Streamable HTTP endpoint, in place of a command.
+    pub url: Option<String>,
+    /// Headers to send to `url`.
+    #[serde(default)]
+    pub headers: BTreeMap<String, String>,
+    /// More headers, each with the environment variable that holds its value.
+    #[serde(default)]
+    pub headers_env: BTreeMap<String, String>,
+    /// The environment variable that holds a fixed bearer token for `url`.
+    pub token_env: Option<String>,
+    /// How `parchin login` gets a token for `url`.
+    pub oauth: Option<super::OAuth>,
+    /// How long the server at `url` may stay silent about a request. Default: 300.
+    pub timeout_seconds: Option<u32>,
     /// Environment variables to set for it.
     #[serde(default)]
     pub env: BTreeMap<String, String>,

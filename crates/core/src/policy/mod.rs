@@ -12,6 +12,7 @@ mod flow;
 mod models;
 mod pack;
 mod pattern;
+mod remote;
 mod sandbox;
 mod server;
 mod tool;
@@ -30,6 +31,7 @@ use file::{PolicyFile, ServerEntry, ToolEntry};
 pub use flow::{Flow, FlowSettings, ToolFlow};
 pub use models::{Daily, Provider, ToolCalls, Traces};
 pub use pattern::normalise;
+pub use remote::{Algorithm, Auth, OAuth, Remote, is_scope};
 pub use sandbox::{SHELL, Sandbox, SandboxBackend};
 pub use server::Server;
 pub use tool::Tool;
@@ -68,6 +70,8 @@ pub struct Policy {
     pub sandbox: Sandbox,
     /// The MCP servers behind the gateway.
     pub servers: Vec<Server>,
+    /// The identity provider whose tokens `/mcp` accepts.
+    pub auth: Option<Auth>,
     /// Where its relative paths start.
     pub folders: Folders,
     /// Its part in flow control.
@@ -171,6 +175,7 @@ impl Policy {
             sandbox: file.sandbox.checked()?,
             deny: DenyPatterns::new(file.deny)?,
             servers,
+            auth: file.auth.map(Auth::checked).transpose()?,
             folders,
             named,
             wildcards,

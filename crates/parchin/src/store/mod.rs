@@ -8,6 +8,7 @@ mod audit;
 mod calls;
 mod grants;
 mod labels;
+mod logins;
 mod pages;
 mod policies;
 mod sessions;
@@ -25,6 +26,7 @@ pub use approvals::{Approval, ApprovalState};
 pub use audit::{Event, Filter, Head, Record, Subject, Verification};
 pub use grants::{Grant, Scope};
 use jiff::Timestamp;
+pub use logins::{Login, StoredLogin};
 pub use policies::AppliedPolicy;
 use rusqlite::{Connection, OptionalExtension, Params, Row};
 pub use sessions::{Budget, SessionSummary};
@@ -41,6 +43,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../../migrations/001_pipeline.sql"),
     include_str!("../../migrations/002_flow.sql"),
     include_str!("../../migrations/002_models.sql"),
+    include_str!("../../migrations/004_logins.sql"),
 ];
 /// Less than the shortest time that a known client waits for a call.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(4);
