@@ -5,10 +5,12 @@
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use parchin_core::Policy;
 use parchin_core::policy::{self, ExtraServer, Folders};
 
+use crate::store::AppliedPolicy;
 use crate::{Error, Result, Store};
 
 const FILE_NAME: &str = "parchin.toml";
@@ -51,7 +53,7 @@ impl Source {
         let project = project.or(git_root).unwrap_or(&folder).to_owned();
         let source = match (file, applied) {
             (Some(file), _) => Self::from_file(file)?,
-            (None, Some(applied)) => Self::new(Origin::Applied, applied.text, applied.file),
+            (None, Some(applied)) => Self::from(applied),
             (None, None) => {
                 Self { origin: Origin::BuiltIn, ..Self::from_text(policy::BUILT_IN, folder)? }
             }
@@ -95,22 +97,84 @@ impl Source {
     }
 
     /// Makes `file` the policy of the project that `folder` is in. A `parchin.toml` in or above
-    /// `folder` makes its own folder the project.
+    /// `folder` makes its own folder the project. A policy that fails its examples is refused.
     pub fn apply(store: &Store, file: &Path, folder: &Path, author: &str) -> Result<Self> {
         let mut source = Self::find(store, Some(file), folder)?;
-        source.parse()?;
+        let failed = source.test(store)?.into_iter().filter(|example| !example.ok);
+        let failed: Vec<_> = failed.map(|example| example.to_string()).collect();
+        if !failed.is_empty() {
+            return Err(Error::Examples(failed));
+        }
         let folder = folder.canonicalize().map_err(Error::file(folder))?;
         if file.ends_with(FILE_NAME) && folder.starts_with(&source.folder) {
             source.project = source.folder.clone();
         }
         let file = source.file.as_deref().unwrap_or(file);
-        store.add_policy(&source.project, file, &source.text, &source.version(), author)?;
+        store.add_policy(&source.project, file, &source.text, None, author)?;
         Ok(Self { origin: Origin::Applied, ..source })
+    }
+
+    /// The applied version of `project`'s policy that has this number or digest.
+    pub fn applied(store: &Store, project: &Path, version: &str) -> Result<AppliedPolicy> {
+        let (history, wanted) = (store.policy_history(project)?, version.trim().to_lowercase());
+        let numbered = history
+            .iter()
+            .find(|old| wanted.trim_start_matches(['v', '#']).parse() == Ok(old.number));
+        let named =
+            || history.iter().find(|old| wanted.len() >= 4 && old.version.starts_with(&wanted));
+        numbered.or_else(named).cloned().ok_or(Error::NoVersion(wanted))
+    }
+
+    /// Puts an earlier version of `project`'s policy back in force, and returns it. With no
+    /// `version` that is the one before; each further rollback goes one more back.
+    pub fn roll_back(
+        store: &Store,
+        project: &Path,
+        version: Option<&str>,
+        author: &str,
+    ) -> Result<AppliedPolicy> {
+        let earlier = match version {
+            Some(version) => Self::applied(store, project, version)?,
+            None => {
+                let history = store.policy_history(project)?;
+                let now = history.first().ok_or(Error::NoEarlierVersion)?;
+                let from = now.restores.unwrap_or(now.number);
+                let earlier = history.iter().find(|old| old.number < from && old.text != now.text);
+                earlier.ok_or(Error::NoEarlierVersion)?.clone()
+            }
+        };
+        Self::from(earlier.clone()).parse()?;
+        let restores = earlier.restores.or(Some(earlier.number));
+        store.add_policy(project, &earlier.file, &earlier.text, restores, author)?;
+        Ok(earlier)
+    }
+
+    /// What has taken this policy's place in its project, if anything has.
+    pub(crate) fn superseded(&self, store: &Store) -> Result<Option<Self>> {
+        let start = if self.origin == Origin::BuiltIn { &self.folder } else { &self.project };
+        let applied = store.applied_policy(start)?.map(Self::from);
+        let applied = applied.filter(|new| (&new.text, &new.file) != (&self.text, &self.file));
+        Ok(applied.map(|Self { origin, file, project, folder, text, .. }| {
+            let mut next = self.clone();
+            (next.origin, next.file, next.project) = (origin, file, project);
+            (next.folder, next.text) = (folder, text);
+            next
+        }))
+    }
+
+    /// The same policy, for a guard that must keep it whatever is applied.
+    pub(crate) fn fixed(&self) -> Self {
+        Self { origin: Origin::Named, ..self.clone() }
+    }
+
+    /// The policy as it was written.
+    pub fn text(&self) -> &str {
+        &self.text
     }
 
     /// A short digest of the text, which the log records with each decision.
     pub fn version(&self) -> String {
-        blake3::hash(self.text.as_bytes()).to_hex()[..12].into()
+        version_of(&self.text)
     }
 
     /// Checks the policy and makes it ready for use.
@@ -122,6 +186,22 @@ impl Source {
             Error::Policy { file: file.unwrap_or_else(|| "the policy".into()), problem }
         })
     }
+}
+
+impl From<AppliedPolicy> for Source {
+    fn from(applied: AppliedPolicy) -> Self {
+        Self { project: applied.project, ..Self::new(Origin::Applied, applied.text, applied.file) }
+    }
+}
+
+pub(crate) fn version_of(text: &str) -> String {
+    blake3::hash(text.as_bytes()).to_hex()[..12].into()
+}
+
+/// The change from one policy's text to another's, as a unified diff. Empty if there is none.
+pub fn policy_diff(old: &str, new: &str) -> String {
+    let mut diff = similar::TextDiff::configure();
+    diff.timeout(Duration::from_secs(1)).diff_lines(old, new).unified_diff().to_string()
 }
 
 /// Reads a text file of at most `limit` bytes, in UTF-8 or whatever its byte-order mark says.

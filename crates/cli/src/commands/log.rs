@@ -1,18 +1,20 @@
-//! `parchin log`: reading and verifying the audit log.
+//! `parchin log`: reading, verifying, exporting and pruning the audit log.
 
-use std::io::IsTerminal;
+use std::io::{IsTerminal, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use jiff::tz::TimeZone;
 use jiff::{Span, Timestamp, Zoned, civil};
 use parchin::store::{Filter, Head, Record};
-use parchin::{CallId, Store};
+use parchin::{CallId, Source, Status, Store};
 use parchin_core::visible;
 use serde_json::Value;
 
 use crate::output::{self, Format, count};
+use crate::setup::{self, operator};
 
 const POLL: Duration = Duration::from_millis(200);
 const DEFAULT_LAST: u32 = 1_000;
@@ -37,6 +39,9 @@ pub struct Args {
     /// Only this kind of record, such as `decision`, `approval` or `result` (the ledger)
     #[arg(long)]
     kind: Option<String>,
+    /// Only planted instructions and secrets that were found
+    #[arg(long)]
+    findings: bool,
     /// Only since this time, or this long ago: 2026-12-31, "2026-12-31 14:00", 90m
     #[arg(long, value_parser = parse_since)]
     since: Option<Timestamp>,
@@ -61,49 +66,204 @@ enum Action {
         #[arg(long)]
         head: Option<Head>,
     },
+    /// Show how a session's calls ended, and so how its run did
+    Receipt {
+        /// The session [default: the latest]
+        session: Option<String>,
+    },
+    /// Write an incident bundle, with no secrets
+    Export(Export),
+    /// Remove old records and idle sessions, leaving the rest verifiable
+    Prune {
+        /// What is older than this time or length of time goes: 2026-10-01, 90d
+        #[arg(long, value_name = "TIME", value_parser = parse_since)]
+        before: Timestamp,
+    },
+}
+
+#[derive(clap::Args)]
+struct Export {
+    /// The session [default: the latest, unless an option chooses]
+    #[arg(value_name = "SESSION", conflicts_with = "session")]
+    named: Option<String>,
+    /// The same, as other commands spell it
+    #[arg(long)]
+    session: Option<String>,
+    /// Every session that called this tool; `*` is a wildcard
+    #[arg(long)]
+    tool: Option<String>,
+    /// Every session that was at work since this time, or this long ago
+    #[arg(long, value_parser = parse_since)]
+    since: Option<Timestamp>,
+    /// A policy file that was in force without being applied [default: the project's parchin.toml]
+    #[arg(long, value_name = "FILE")]
+    policy: Option<PathBuf>,
+    /// The file to write, which must not exist [default: standard output]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let Args { action, session, call, tool, verdict, kind, since, last, all, follow, format } =
-        args;
+    let Args { action, session, call, tool, verdict, kind, findings, since, format, .. } = args;
     let store = Store::open_default()?;
-    if let Some(Action::Verify { head }) = action {
-        return verify(&store, head, format);
+    match action {
+        Some(Action::Verify { head }) => verify(&store, head, format),
+        Some(Action::Receipt { session }) => {
+            let receipt = store.receipt(&session.map_or_else(|| latest(&store), Ok)?)?;
+            format.print(&receipt, || receipt.to_string())?;
+            Ok(if receipt.status == Status::Verified {
+                ExitCode::SUCCESS
+            } else {
+                ExitCode::FAILURE
+            })
+        }
+        Some(Action::Export(args)) => export(&store, args),
+        Some(Action::Prune { before }) => prune(&store, before, format),
+        None => {
+            let last = (!args.all).then_some(args.last);
+            let filter = Filter {
+                session,
+                call,
+                tool,
+                kind,
+                verdict,
+                findings,
+                since,
+                last,
+                ..Filter::default()
+            };
+            show(&store, filter, args.follow, format)
+        }
     }
-    let last = (!all).then_some(last);
-    let mut filter = Filter { session, call, tool, kind, verdict, since, last, after: 0 };
-    let mut records = store.records(&filter)?;
-    if last == Some(DEFAULT_LAST) && records.len() == DEFAULT_LAST as usize {
-        eprintln!("parchin: these are the last {DEFAULT_LAST} records; --all shows every one.");
-    }
-    if format.json && !follow {
-        output::json_line(&records)?;
-        return Ok(ExitCode::SUCCESS);
-    }
+}
+
+fn show(store: &Store, mut filter: Filter, follow: bool, format: Format) -> Result<ExitCode> {
+    // The log must be readable while its disk is full.
+    let _ = store.close_abandoned();
+    let (as_array, mut count) = (format.json && !follow, 0);
+    let mut out = std::io::BufWriter::new(std::io::stdout().lock());
     loop {
-        records.iter().try_for_each(|record| format.print(record, || line(record)))?;
+        let end = store.head()?.seq;
+        filter.before = Some(end + 1);
+        let mut print = |record: Record| {
+            let text = if format.json { serde_json::to_string(&record)? } else { line(&record) };
+            count += 1;
+            anyhow::Ok(match as_array {
+                true => write!(out, "{}{text}", if count == 1 { "[" } else { "," }),
+                false => writeln!(out, "{text}"),
+            }?)
+        };
+        match filter.last {
+            Some(_) => store.records(&filter)?.into_iter().try_for_each(print)?,
+            None => store.scan(&filter, &mut print)?,
+        }
+        if as_array {
+            writeln!(out, "{}]", if count == 0 { "[" } else { "" })?;
+        }
+        out.flush()?;
+        if filter.last == Some(DEFAULT_LAST) && count == DEFAULT_LAST {
+            eprintln!("parchin: these are the last {DEFAULT_LAST} records; --all shows every one.");
+        }
         if !follow {
             return Ok(ExitCode::SUCCESS);
         }
         std::thread::sleep(POLL);
-        filter =
-            Filter { after: records.last().map_or(filter.after, |r| r.seq), last: None, ..filter };
-        records = store.records(&filter)?;
+        filter = Filter { after: end, last: None, ..filter };
     }
 }
 
 fn verify(store: &Store, head: Option<Head>, format: Format) -> Result<ExitCode> {
-    let (total, shows_progress) = (store.head()?.seq, std::io::stderr().is_terminal());
-    let report = store.verify(head, |done| {
-        if shows_progress && done < total {
-            eprint!("{done} of {total} records\r");
-        }
-    })?;
+    let meter = Meter::new(store.head()?.seq);
+    let report = store.verify(head, |done| meter.show(done))?;
+    drop(meter);
+    let pruned = match report.pruned {
+        0 => String::new(),
+        pruned => format!(", after {pruned} that were pruned"),
+    };
     format.print(&report, || match &report.problem {
-        None => format!("The log is intact: {} records.\nhead: {}", report.records, report.head),
+        None => {
+            format!("The log is intact: {} records{pruned}.\nhead: {}", report.records, report.head)
+        }
         Some(problem) => format!("The log is NOT intact: {problem}."),
     })?;
     Ok(if report.ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn export(store: &Store, args: Export) -> Result<ExitCode> {
+    let Export { named, session, tool, since, policy, output } = args;
+    let session = match named.or(session) {
+        None if tool.is_none() && since.is_none() => Some(latest(store)?),
+        session => session,
+    };
+    let folder = std::env::current_dir()?;
+    let draft = match policy {
+        Some(file) => Some(Source::from_file(file)?),
+        None => Source::find(store, None, &folder)?
+            .draft(&folder)
+            .and_then(|f| Source::from_file(f).ok()),
+    };
+    let (filter, meter) =
+        (Filter { session, tool, since, ..Filter::default() }, Meter::new(store.head()?.seq));
+    let bundle = store.export(&filter, draft.as_ref(), |done| meter.show(done))?;
+    drop(meter);
+    match output {
+        None => output::json_line(&bundle)?,
+        Some(path) => {
+            // Made beside its place, it is private from the start, and never there by halves.
+            let mut file = tempfile::NamedTempFile::new_in(folder.join(&path).with_file_name(""))
+                .with_context(|| format!("cannot write {}", path.display()))?;
+            file.write_all(format!("{bundle:#}\n").as_bytes())?;
+            file.persist_noclobber(&path).map_err(|error| error.error).with_context(|| {
+                format!("cannot write {}; name a file that does not exist yet", path.display())
+            })?;
+            let head = bundle["log"]["head"].as_str().unwrap_or_default();
+            eprintln!("parchin: wrote {}. The log's head is {head}", path.display());
+        }
+    }
+    let Some(problem) = bundle["log"]["problem"].as_str() else { return Ok(ExitCode::SUCCESS) };
+    eprintln!("parchin: the log is NOT intact: {problem}.");
+    Ok(ExitCode::FAILURE)
+}
+
+fn prune(store: &Store, before: Timestamp, format: Format) -> Result<ExitCode> {
+    ensure!(before <= Timestamp::now(), "that time is in the future; give one that has passed");
+    let meter = Meter::new(0);
+    let pruned = store.prune(before, &operator(), |done| meter.show(done))?;
+    drop(meter);
+    let (records, sessions, before) = (pruned.records, pruned.sessions, output::time(before));
+    let text =
+        || format!("Removed {records} records and {sessions} sessions from before {before}.");
+    format.print(&pruned, text)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn latest(store: &Store) -> Result<String> {
+    let latest = store.sessions(1)?.pop().map(|summary| summary.session);
+    setup::named_session().or(latest).context("no session has been recorded yet")
+}
+
+/// A count of records on the terminal's last line, for as long as it lives.
+pub struct Meter(Option<i64>);
+
+impl Meter {
+    /// `total` is 0 if it is not known.
+    pub fn new(total: i64) -> Self {
+        Self(std::io::stderr().is_terminal().then_some(total))
+    }
+
+    pub fn show(&self, done: i64) {
+        match self.0 {
+            Some(0) => eprint!("{done} records\r"),
+            Some(total) if done < total => eprint!("{done} of {total} records\r"),
+            _ => {}
+        }
+    }
+}
+
+impl Drop for Meter {
+    fn drop(&mut self) {
+        self.0.iter().for_each(|_| eprint!("\x1b[K"));
+    }
 }
 
 /// A record on one line.
@@ -143,6 +303,12 @@ fn summary(record: &Record) -> (&str, String) {
             }
             (text("outcome"), rest)
         }
+        "verify" if field("verified") == true => ("verified", format!("by {}", text("by"))),
+        "verify" => ("unverified", text("cause").into()),
+        "switch" => {
+            let what = format!("{} {}", text("target"), text("name"));
+            (text("action"), format!("{}, by {} {}", what.trim(), text("author"), text("reason")))
+        }
         "finding" => {
             let findings = field("findings").as_array().map_or(&[][..], Vec::as_slice);
             ("found", format!("{} in {}", found(findings), text("source")))
@@ -161,7 +327,8 @@ fn found(findings: &[Value]) -> String {
     names.into_iter().collect::<Vec<_>>().join(", ")
 }
 
-fn pairs(object: &Value) -> String {
+/// An object's members as `key=value`.
+pub fn pairs(object: &Value) -> String {
     let pair = |(key, value): (&String, &Value)| match value {
         Value::String(text) => format!("{key}={text}"),
         other => format!("{key}={other}"),

@@ -1,13 +1,16 @@
-//! `parchin policy`: checking a policy, and putting it in force.
+//! `parchin policy`: checking a policy, putting it in force, and going back to an earlier one.
 
-use std::path::PathBuf;
+use std::io::{IsTerminal, Write};
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use parchin::{Error, Policy, Source, Store};
+use parchin::store::AppliedPolicy;
+use parchin::{Error, Policy, Source, Store, policy_diff};
 use parchin_core::policy::{Approval, Tool};
 use serde_json::json;
 
+use super::trial;
 use crate::output::{self, Format};
 use crate::setup::operator;
 
@@ -23,14 +26,39 @@ pub struct Args {
 enum Action {
     /// Check a policy file, and show what it lets an agent do
     Check(File),
-    /// Put a policy file in force for this project
+    /// Put a policy file in force for this project, if it passes its examples
     Apply(File),
+    /// Run a policy's example calls
+    Test(trial::TestArgs),
+    /// Show which recorded calls a policy file would decide differently
+    Replay(trial::ReplayArgs),
+    /// Show each gate's view of one call
+    Explain(trial::ExplainArgs),
+    /// List the versions that were applied for this project
+    History,
+    /// Print a version's text
+    Show {
+        /// Its number or digest [default: the one in force]
+        version: Option<String>,
+    },
+    /// Show what differs between two versions
+    Diff {
+        /// A number, a digest or a file [default: the version in force]
+        old: Option<String>,
+        /// The same [default: the project's parchin.toml]
+        new: Option<String>,
+    },
+    /// Put an earlier version back in force, also in running processes
+    Rollback {
+        /// Its number or digest [default: the one before]
+        version: Option<String>,
+    },
     /// Print the policy's JSON Schema, for editors
     Schema,
 }
 
 #[derive(clap::Args)]
-struct File {
+pub struct File {
     /// The policy file [default: the project's parchin.toml]
     file: Option<PathBuf>,
     /// The same, as other commands spell it
@@ -41,25 +69,121 @@ struct File {
 pub fn run(Args { action, format }: Args) -> Result<ExitCode> {
     match action {
         Action::Check(file) => return check(&Source::from_file(file.path()?)?, format),
-        Action::Apply(file) => {
-            let (store, folder) = (Store::open_default()?, std::env::current_dir()?);
-            let source = Source::apply(&store, &file.path()?, &folder, &operator())?;
-            let (policy, version, project) = (source.parse()?, source.version(), &source.project);
-            format.print(&json!({"version": version, "project": project}), || {
-                format!(
-                    "{}\nApplied as version {version} for {}.",
-                    matrix(&policy),
-                    project.display()
-                )
-            })?;
+        Action::Test(args) => return trial::test(args, format),
+        Action::Replay(args) => return trial::replay(args, format),
+        Action::Explain(args) => return trial::explain(args, format),
+        Action::Apply(file) => apply(&Here::new()?, &file.path()?, format)?,
+        Action::History => history(&Here::new()?, format)?,
+        Action::Show { version } => {
+            let source = Here::new()?.version(version.as_deref())?;
+            let report = json!({"version": source.version(), "text": source.text()});
+            // Printed to a file, it must be the very policy, with no character spelled out.
+            match format.json || std::io::stdout().is_terminal() {
+                true => format.print(&report, || source.text().trim_end().into())?,
+                false => std::io::stdout().write_all(source.text().as_bytes())?,
+            }
         }
+        Action::Diff { old, new } => diff(&Here::new()?, old, new, format)?,
+        Action::Rollback { version } => rollback(&Here::new()?, version.as_deref(), format)?,
         Action::Schema => output::line(&format!("{:#}", Policy::json_schema()))?,
     }
     Ok(ExitCode::SUCCESS)
 }
 
+/// The working folder, and the policy in force there.
+struct Here {
+    store: Store,
+    folder: PathBuf,
+    in_force: Source,
+}
+
+impl Here {
+    fn new() -> Result<Self> {
+        let (store, folder) = (Store::open_default()?, std::env::current_dir()?);
+        Ok(Self { in_force: Source::find(&store, None, &folder)?, store, folder })
+    }
+
+    /// The version or the file that `name` names, or else the one in force.
+    fn version(&self, name: Option<&str>) -> Result<Source> {
+        let Some(name) = name else { return Ok(self.in_force.clone()) };
+        Ok(match Source::applied(&self.store, &self.in_force.project, name) {
+            Err(Error::NoVersion(_)) if Path::new(name).is_file() => Source::from_file(name)?,
+            applied => applied?.into(),
+        })
+    }
+
+    /// A note on what `new` changes that a running process reads only when it starts.
+    fn restart_note(&self, new: &Policy) -> &'static str {
+        let started = |p: &Policy| format!("{:?}", (&p.servers, &p.providers, &p.traces));
+        let is_first = self.in_force.origin != parchin::Origin::Applied;
+        match is_first || self.in_force.parse().is_ok_and(|old| started(&old) == started(new)) {
+            true => "",
+            false => {
+                "\nIts rules hold from the next call on. A running parchin keeps its [servers], \
+                 [providers] and [traces] until it is restarted."
+            }
+        }
+    }
+}
+
+fn apply(here: &Here, file: &Path, format: Format) -> Result<()> {
+    let source = Source::apply(&here.store, file, &here.folder, &operator())?;
+    let (policy, version, project) = (source.parse()?, source.version(), &source.project);
+    Ok(format.print(&json!({"version": version, "project": project}), || {
+        let (matrix, note) = (matrix(&policy), here.restart_note(&policy));
+        format!("{matrix}\nApplied as version {version} for {}.{note}", project.display())
+    })?)
+}
+
+fn history(here: &Here, format: Format) -> Result<()> {
+    let history = here.store.policy_history(&here.in_force.project)?;
+    let row = |(place, version): (usize, &AppliedPolicy)| {
+        let notes = [
+            (place == 0).then(|| "in force".into()),
+            version.restores.map(|number| format!("a rollback to {number}")),
+        ];
+        let (number, at) = (version.number.to_string(), output::time(version.at));
+        let notes = notes.into_iter().flatten().collect::<Vec<String>>().join(", ");
+        [number, version.version.clone(), at, version.author.clone(), notes]
+    };
+    Ok(format.print(&history, || match history.is_empty() {
+        true => "No policy has been applied for this project.".into(),
+        false => output::table(
+            ["#", "VERSION", "APPLIED", "BY", ""],
+            history.iter().enumerate().map(row),
+        ),
+    })?)
+}
+
+fn diff(here: &Here, old: Option<String>, new: Option<String>, format: Format) -> Result<()> {
+    let old = here.version(old.as_deref())?;
+    let new = match new {
+        Some(name) => here.version(Some(&name))?,
+        None => Source::from_file(File { file: None, policy: None }.path()?)?,
+    };
+    let (diff, old, new) = (policy_diff(old.text(), new.text()), old.version(), new.version());
+    Ok(format.print(&json!({"old": old, "new": new, "diff": diff}), || match diff.is_empty() {
+        true => format!("They are the same: version {old}."),
+        false => format!("--- {old}\n+++ {new}\n{}", diff.trim_end()),
+    })?)
+}
+
+fn rollback(here: &Here, version: Option<&str>, format: Format) -> Result<()> {
+    let restored = Source::roll_back(&here.store, &here.in_force.project, version, &operator())?;
+    let AppliedPolicy { number, version, file, text, .. } = &restored;
+    let note = here.restart_note(&Source::from(restored.clone()).parse()?);
+    Ok(format.print(&restored, || {
+        format!(
+            "{}Version {number} ({version}) is in force again. {} is as you left it; `parchin \
+             policy show` prints the version in force.{note}",
+            policy_diff(here.in_force.text(), text),
+            file.display()
+        )
+    })?)
+}
+
 impl File {
-    fn path(self) -> Result<PathBuf> {
+    pub fn path(self) -> Result<PathBuf> {
         if let Some(file) = self.file.or(self.policy) {
             return Ok(file);
         }

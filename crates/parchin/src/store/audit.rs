@@ -2,7 +2,8 @@
 //!
 //! A record is appended inside the transaction that does what it records. The chain shows an edit,
 //! a removal or a reordering. Someone who can write to the store can also rebuild the whole chain,
-//! or cut its tail; a [`Head`] kept elsewhere shows both.
+//! or cut its tail; a [`Head`] kept elsewhere shows both. Pruning removes the oldest records and
+//! logs the head that it cut at, from which the rest is then checked.
 
 use std::fmt;
 use std::str::FromStr;
@@ -10,7 +11,7 @@ use std::str::FromStr;
 use jiff::Timestamp;
 use parchin_core::{CallId, json};
 use rusqlite::{Row, params};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{Durability, Store, Txn, json_at, time_at};
@@ -57,27 +58,6 @@ pub struct Record {
     pub details: Map<String, Value>,
 }
 
-/// Which records to read. Every field that is set must match.
-#[derive(Clone, Debug, Default)]
-pub struct Filter {
-    /// Only this session.
-    pub session: Option<String>,
-    /// Only this call.
-    pub call: Option<CallId>,
-    /// Only tools that match this pattern, in which `*` is a wildcard.
-    pub tool: Option<String>,
-    /// Only this kind.
-    pub kind: Option<String>,
-    /// Only decisions with this verdict.
-    pub verdict: Option<String>,
-    /// Only records written at or after this time.
-    pub since: Option<Timestamp>,
-    /// Only records after this one.
-    pub after: i64,
-    /// Only the last so many.
-    pub last: Option<u32>,
-}
-
 /// A record's number and hash, which vouch for the whole log up to there. Written `SEQ:HASH`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Head {
@@ -95,11 +75,55 @@ pub struct Verification {
     pub records: i64,
     /// The last of them.
     pub head: String,
+    /// How many earlier records have been pruned.
+    pub pruned: i64,
     /// The first thing that is wrong.
     pub problem: Option<String>,
 }
 
+/// The record of a pruning.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Pruned {
+    /// The head of what was removed.
+    pub through: String,
+    pub author: String,
+}
+
+impl Event for Pruned {
+    const KIND: &'static str = "prune";
+}
+
 impl Txn<'_> {
+    /// The head that the oldest kept record follows. Its own record is checked with the rest.
+    pub fn anchor(&self) -> Result<Head> {
+        let sql = "SELECT details FROM records WHERE kind NOT IN ('decision', 'result')
+                     AND kind = 'prune' ORDER BY seq DESC LIMIT 1";
+        let pruned = self.one(sql, [], |row| Ok(json_at::<Pruned>(row, 0).ok()))?.flatten();
+        Ok(pruned.and_then(|pruned| pruned.through.parse().ok()).unwrap_or_default())
+    }
+
+    /// Checks the records after `from`, up to the record `to`. Returns the last good head, and what
+    /// is wrong after it.
+    pub fn check(
+        &self,
+        from: Head,
+        to: i64,
+        earlier: Option<Head>,
+    ) -> Result<(Head, Option<String>)> {
+        let sql = format!("SELECT {COLUMNS} FROM records WHERE seq > ?1 ORDER BY seq LIMIT ?2");
+        let (mut good, mut problem) = (from, None);
+        self.all(&sql, [from.seq, to - from.seq], |row| {
+            if problem.is_none() {
+                match check(good, earlier, row)? {
+                    Ok(next) => good = next,
+                    Err(found) => problem = Some(found),
+                }
+            }
+            Ok(())
+        })?;
+        Ok((good, problem))
+    }
+
     pub fn head(&self) -> Result<Head> {
         let sql = "SELECT seq, hash FROM records ORDER BY seq DESC LIMIT 1";
         let head = self.one(sql, [], |row| Ok(Head { seq: row.get(0)?, hash: row.get(1)? }))?;
@@ -138,32 +162,6 @@ impl Store {
         self.write(Durability::Written, |txn| txn.record(subject, event))
     }
 
-    /// The records that match, oldest first.
-    pub fn records(&self, filter: &Filter) -> Result<Vec<Record>> {
-        // Written in two ways, so that SQLite uses the index when a session is named.
-        let session = if filter.session.is_some() { "session = ?1" } else { "?1 IS NULL" };
-        let sql = format!(
-            "SELECT {COLUMNS} FROM records WHERE {session} AND seq > ?2
-               AND (?3 IS NULL OR call = ?3) AND (?4 IS NULL OR tool GLOB ?4)
-               AND (?5 IS NULL OR kind = ?5) AND (?6 IS NULL OR details ->> 'verdict' = ?6)
-               AND (?7 IS NULL OR at >= ?7)
-             ORDER BY seq DESC LIMIT ?8"
-        );
-        let params = params![
-            filter.session,
-            filter.after.max(filter.call.map_or(0, |call| call.first_record() - 1)),
-            filter.call.map(CallId::number),
-            filter.tool,
-            filter.kind,
-            filter.verdict,
-            filter.since.map(Timestamp::as_millisecond),
-            filter.last.map_or(i64::MAX, i64::from),
-        ];
-        let mut records = self.read(|txn| txn.all(&sql, params, read_record))?;
-        records.reverse();
-        Ok(records)
-    }
-
     /// The last record's number and hash.
     pub fn head(&self) -> Result<Head> {
         self.read(|txn| txn.head())
@@ -176,34 +174,37 @@ impl Store {
         earlier: Option<Head>,
         mut progress: impl FnMut(i64),
     ) -> Result<Verification> {
-        let sql = format!("SELECT {COLUMNS} FROM records WHERE seq > ?1 ORDER BY seq LIMIT ?2");
-        let (mut good, mut problem) = (Head::default(), None);
-        loop {
-            let batch = self.read(|txn| {
-                txn.all(&sql, [good.seq, BATCH], |row| {
-                    if problem.is_none() {
-                        match check(good, earlier, row)? {
-                            Ok(next) => good = next,
-                            Err(found) => problem = Some(found),
-                        }
-                    }
-                    Ok(())
-                })
+        let mut good = Head::default();
+        let (anchor, problem) = loop {
+            let (anchor, stray, (next, problem)) = self.read(|txn| {
+                // Another process may prune between two batches.
+                let anchor = txn.anchor()?;
+                good = if good.seq < anchor.seq { anchor } else { good };
+                let sql = "SELECT seq FROM records WHERE seq <= ?1 LIMIT 1";
+                let stray: Option<i64> = txn.one(sql, [anchor.seq], |row| row.get(0))?;
+                Ok((anchor, stray, txn.check(good, good.seq + BATCH, earlier)?))
             })?;
-            if problem.is_some() || batch.is_empty() {
-                break;
+            let stray = stray.map(|seq| format!("record {seq} is outside the chain"));
+            let (is_done, problem) = (next == good, stray.or(problem));
+            good = next;
+            if is_done || problem.is_some() {
+                break (anchor, problem);
             }
             progress(good.seq);
-        }
-        let cut = earlier.filter(|earlier| earlier.seq > good.seq);
-        let cut = cut.map(|head| format!("records {} to {} are gone", good.seq + 1, head.seq));
-        let problem = problem.or(cut);
-        Ok(Verification {
-            ok: problem.is_none(),
-            records: good.seq,
-            head: good.to_string(),
-            problem,
-        })
+        };
+        let problem = problem.or(match earlier {
+            Some(head) if head.seq > good.seq => {
+                Some(format!("records {} to {} are gone", good.seq + 1, head.seq))
+            }
+            Some(head) if (1..=anchor.seq).contains(&head.seq) && head != anchor => Some(format!(
+                "records up to {} were pruned, so the given head cannot be checked; `parchin log \
+                 --kind prune` shows by whom",
+                anchor.seq
+            )),
+            _ => None,
+        });
+        let (records, pruned) = (good.seq - anchor.seq, anchor.seq);
+        Ok(Verification { ok: problem.is_none(), records, head: good.to_string(), pruned, problem })
     }
 }
 

@@ -1,27 +1,35 @@
-//! The policies that a person has applied, by project.
+//! The policies that a person has applied, by project. History only grows: a rollback adds a version.
 
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
-use rusqlite::params;
+use rusqlite::{Row, params};
 use serde::Serialize;
 
-use super::{Durability, Event, Store, Subject, time_at};
+use super::{Durability, Event, Store, Subject, Txn, time_at};
 use crate::Result;
+use crate::source::version_of;
 
 /// One applied version of a project's policy.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub struct AppliedPolicy {
+    /// Its place in the project's history, from 1.
+    pub number: u32,
+    /// The digest of its text, which the log records with each decision.
+    pub version: String,
     /// The project's folder.
     pub project: PathBuf,
     /// The file that it was read from. Its relative paths start beside that file.
     pub file: PathBuf,
     /// The file's text at the time.
+    #[serde(skip)]
     pub text: String,
     /// When it was applied.
     pub at: Timestamp,
     /// Who applied it.
     pub author: String,
+    /// For a rollback: the number of the version that it brought back.
+    pub restores: Option<u32>,
 }
 
 #[derive(Serialize)]
@@ -29,48 +37,81 @@ struct Applied<'a> {
     project: &'a str,
     policy: &'a str,
     author: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    restores: Option<u32>,
 }
 
 impl Event for Applied<'_> {
     const KIND: &'static str = "policy";
 }
 
+const VERSIONS: &str = "SELECT row_number() OVER (ORDER BY id), project, file, text, at, author,
+                          restores FROM policies WHERE project = ?1 ORDER BY id DESC";
+const LATEST: &str = "SELECT (SELECT count(*) FROM policies WHERE project = ?1), project, file, text,
+                        at, author, restores FROM policies WHERE project = ?1 ORDER BY id DESC LIMIT 1";
+
+impl Txn<'_> {
+    fn latest_policy(&self, project: &Path) -> Result<Option<AppliedPolicy>> {
+        self.one(LATEST, [project.to_string_lossy()], read_policy)
+    }
+}
+
 impl Store {
     /// The policy last applied for `folder`, or for the nearest folder above it that has one.
     pub fn applied_policy(&self, folder: &Path) -> Result<Option<AppliedPolicy>> {
-        let sql = "SELECT file, text, at, author FROM policies
-                   WHERE project = ?1 ORDER BY id DESC LIMIT 1";
         self.read(|txn| {
-            let mut found = folder.ancestors().map(|project| {
-                txn.one(sql, [project.to_string_lossy()], |row| {
-                    Ok(AppliedPolicy {
-                        project: project.to_owned(),
-                        file: row.get::<_, String>(0)?.into(),
-                        text: row.get(1)?,
-                        at: time_at(row, 2)?,
-                        author: row.get(3)?,
-                    })
-                })
-            });
-            found.find_map(Result::transpose).transpose()
+            folder
+                .ancestors()
+                .find_map(|project| txn.latest_policy(project).transpose())
+                .transpose()
         })
     }
 
+    /// Every version that was applied for `project`, the latest first.
+    pub fn policy_history(&self, project: &Path) -> Result<Vec<AppliedPolicy>> {
+        self.read(|txn| txn.all(VERSIONS, [project.to_string_lossy()], read_policy))
+    }
+
+    /// A number that grows whenever any project's policy changes.
+    pub(crate) fn policy_generation(&self) -> Result<i64> {
+        let sql = "SELECT coalesce(max(id), 0) FROM policies";
+        Ok(self.read(|txn| txn.one(sql, [], |row| row.get(0)))?.unwrap_or(0))
+    }
+
+    /// Puts a text in force, unless it is in force already.
     pub(crate) fn add_policy(
         &self,
         project: &Path,
         file: &Path,
         text: &str,
-        version: &str,
+        restores: Option<u32>,
         author: &str,
     ) -> Result<()> {
-        let project = &project.to_string_lossy();
         self.write(Durability::Synced, |txn| {
+            if txn.latest_policy(project)?.is_some_and(|old| old.text == text && old.file == file) {
+                return Ok(());
+            }
+            let (project, policy) = (&project.to_string_lossy(), &version_of(text));
             txn.execute(
-                "INSERT INTO policies (project, file, text, at, author) VALUES (?1, ?2, ?3, ?4, ?5)",
-                params![project, file.to_string_lossy(), text, txn.millis(), author],
+                "INSERT INTO policies (project, file, text, at, author, restores)
+                 VALUES (?1, ?2, ?3, ?4, ?5, ?6)",
+                params![project, file.to_string_lossy(), text, txn.millis(), author, restores],
             )?;
-            txn.record(Subject::default(), &Applied { project, policy: version, author })
+            txn.record(Subject::default(), &Applied { project, policy, author, restores })
         })
     }
+}
+
+fn read_policy(row: &Row) -> rusqlite::Result<AppliedPolicy> {
+    let text: String = row.get(3)?;
+    Ok(AppliedPolicy {
+        number: row.get(0)?,
+        version: version_of(&text),
+        project: row.get::<_, String>(1)?.into(),
+        file: row.get::<_, String>(2)?.into(),
+        text,
+        at: time_at(row, 4)?,
+        author: row.get(5)?,
+        restores: row.get(6)?,
+    })
 }

@@ -1,0 +1,56 @@
+// Talking to parchin. The token is sent as a header and never as a cookie, so no other site can use it.
+
+import { code, confirm, h, toast } from "./dom.js";
+
+/** Fires "refused" when the token stops working, and "changed" after the operator has done something. */
+export const events = new EventTarget();
+/** The server's latest state. */
+export const state = {};
+
+async function request(path, options = {}) {
+  const token = sessionStorage.getItem("token")?.replace(/[^!-~]/g, "");
+  const headers = { authorization: `Bearer ${token}`, "content-type": "application/json" };
+  const reply = await fetch(`../api/operator/${path}`, { ...options, headers, credentials: "omit" })
+    .catch(() => Promise.reject(new Error("parchin does not answer")));
+  const body = await reply.json().catch(() => ({}));
+  if (reply.ok) return body;
+  const message = body.error?.message ?? body.error ?? `parchin answered ${reply.status}`;
+  if (reply.status === 401) events.dispatchEvent(new CustomEvent("refused", { detail: message }));
+  throw Object.assign(new Error(message), { status: reply.status });
+}
+
+export function get(path, parameters = {}) {
+  const given = Object.entries(parameters).filter(([, value]) => value != null);
+  return request(`${path}?${new URLSearchParams(given)}`);
+}
+
+export async function post(path, body = {}) {
+  const reply = await request(path, { method: "POST", body: JSON.stringify(body) });
+  events.dispatchEvent(new Event("changed"));
+  return reply;
+}
+
+export const describe = ({ target, name }) => (target === "all" ? "everything" : [`the ${target} `, code(name)]);
+
+export function disable({ target, name }) {
+  const reason = h("input", { dir: "auto", maxlength: 400, autofocus: true });
+  confirm({
+    title: ["Disable ", describe({ target, name }), "?"],
+    body: [
+      h("p.muted", "It holds from the next call, in every process. Calls under way are cancelled where that is possible, and approvals are withdrawn."),
+      h("label", "Reason, for the log and the model", reason),
+    ],
+    verb: "Disable",
+    act: () => post("disable", { target, name, reason: reason.value }).then(() => toast("Disabled.")),
+  });
+}
+
+export function enable({ target, name }) {
+  confirm({
+    title: ["Enable ", describe({ target, name }), "?"],
+    body: h("p.muted", "The policy decides again. Other switches stay as they are."),
+    verb: "Enable",
+    kind: "primary",
+    act: () => post("enable", { target, name }).then(() => toast("Enabled.")),
+  });
+}

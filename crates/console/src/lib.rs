@@ -1,0 +1,72 @@
+//! What `parchin serve` does for its operator: the web console, and webhooks.
+//!
+//! The page is static and holds no data. All that it shows comes from `/api/operator/`, which takes
+//! an operator's token in the `Authorization` header and in no other way. There is no cookie, so
+//! another site cannot make a browser act with the operator's authority.
+//!
+//! It needs tokio's multi-threaded runtime.
+
+mod api;
+mod assets;
+mod pages;
+pub mod webhooks;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::http::{HeaderName, HeaderValue};
+use axum::middleware::map_response;
+use axum::response::Response;
+use parchin::{Guard, Store};
+
+const SWEEP: Duration = Duration::from_secs(5);
+
+/// With Trusted Types required and no policy allowed, the browser refuses to read any string as markup.
+const HEADERS: [(&str, &str); 7] = [
+    (
+        "content-security-policy",
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
+         connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
+         require-trusted-types-for 'script'; trusted-types 'none'",
+    ),
+    ("x-frame-options", "DENY"),
+    ("x-content-type-options", "nosniff"),
+    ("referrer-policy", "same-origin"),
+    ("cross-origin-opener-policy", "same-origin"),
+    ("cross-origin-resource-policy", "same-origin"),
+    ("cache-control", "no-store"),
+];
+
+/// The console of one server.
+pub struct Console {
+    guard: Arc<Guard>,
+    store: Store,
+}
+
+impl Console {
+    /// `store` should be a connection of its own, so that no call waits for a page's query.
+    pub fn new(guard: Arc<Guard>, store: Store) -> Arc<Self> {
+        Arc::new(Self { guard, store })
+    }
+
+    /// Its routes: `/`, `/console/…` and `/api/operator/…`. They do their own authentication.
+    pub fn router(self: &Arc<Self>) -> Router {
+        assets::router().nest("/api/operator", api::router(self)).layer(map_response(harden))
+    }
+
+    /// A task that logs the calls whose process has died, so that a page need not write to show them.
+    pub async fn sweep(self: Arc<Self>) {
+        loop {
+            // A store that is down is reported by every call, and the next round tries again.
+            let _ = tokio::task::block_in_place(|| self.store.close_abandoned());
+            tokio::time::sleep(SWEEP).await;
+        }
+    }
+}
+
+async fn harden(mut response: Response) -> Response {
+    let header = |(name, value)| (HeaderName::from_static(name), HeaderValue::from_static(value));
+    response.headers_mut().extend(HEADERS.map(header));
+    response
+}

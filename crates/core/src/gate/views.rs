@@ -1,0 +1,65 @@
+//! Hearing every gate on a call, for a person who wants to know why, without stopping at a denial.
+
+use std::sync::mpsc::Sender;
+
+use super::{Chain, Context, Gate, args};
+use crate::policy::{ArgRule, Tool};
+use crate::{Call, Decision};
+
+struct Witness(Sender<Vec<Decision>>);
+
+impl Gate for Witness {
+    fn name(&self) -> &str {
+        "witness"
+    }
+
+    fn evaluate(&self, call: &Call, context: &Context) -> Decision {
+        let _ = self.0.send(Chain::views(call, context));
+        Decision::pass()
+    }
+}
+
+impl Chain {
+    /// The names of its gates, in order.
+    pub fn names(&self) -> Vec<String> {
+        self.gates.iter().map(|gate| gate.name().into()).collect()
+    }
+
+    /// What each built-in gate says about `call`, in the chain's order.
+    pub fn views(call: &Call, context: &Context) -> Vec<Decision> {
+        let gates = Self::default().gates;
+        gates.iter().map(|gate| gate.evaluate(call, context).at_gate(gate.name())).collect()
+    }
+
+    /// The `args` gate's denial, going by only the rules that `applies` accepts.
+    pub(crate) fn partial_args(
+        tool: &Tool,
+        context: &Context,
+        applies: impl Fn(&ArgRule) -> bool,
+    ) -> Option<Decision> {
+        let mut rules = tool.args.iter().filter(|rule| applies(rule));
+        let mut values =
+            context.arguments.iter().filter(|a| !a.rule.is_declared() || applies(a.rule));
+        let checked = rules
+            .try_for_each(|rule| args::check_count(rule, context))
+            .and_then(|()| values.try_for_each(|value| args::check_value(value, tool, context)));
+        checked.err().map(|denial| denial.at_gate("args"))
+    }
+
+    /// The built-in chain, which also sends the [`Chain::views`] of each call to `listener`.
+    pub fn witnessed(listener: Sender<Vec<Decision>>) -> Self {
+        let mut chain = Self::default();
+        chain.gates.insert(0, Box::new(Witness(listener)));
+        chain
+    }
+}
+
+impl Gate for std::sync::Arc<dyn Gate> {
+    fn name(&self) -> &str {
+        (**self).name()
+    }
+
+    fn evaluate(&self, call: &Call, context: &Context) -> Decision {
+        (**self).evaluate(call, context)
+    }
+}

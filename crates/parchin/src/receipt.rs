@@ -1,0 +1,344 @@
+//! A session's receipt: how each call ended, and so how the run did.
+//!
+//! It is made from the log alone, so nothing that the model said has a part in it. It tells whether
+//! the changes that the agent attempted took place, and cannot tell whether they were the right ones.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fmt;
+
+use jiff::Timestamp;
+use parchin_core::money::Usd;
+use parchin_core::{CallId, visible};
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::store::{Durability, Event, Filter, Record, Subject};
+use crate::{Error, Result, Store};
+
+/// How a run ended, and what it did.
+#[derive(Clone, Debug, Serialize)]
+pub struct Receipt {
+    /// The session.
+    pub session: String,
+    /// How it ended.
+    pub status: Status,
+    /// Why it is not verified.
+    pub cause: Option<String>,
+    /// How many calls ended in each way.
+    pub outcomes: BTreeMap<Fate, u64>,
+    /// How many changes succeeded.
+    pub changes: u64,
+    /// How many of those a read-back has confirmed.
+    pub read_back: u64,
+    /// How many things screening found.
+    pub findings: u64,
+    /// Tokens of tool output.
+    pub tokens: u64,
+    /// What its model requests were charged.
+    pub usd: Usd,
+    /// What its calls were aimed at.
+    pub resources: Vec<Resource>,
+    /// Every call, in order.
+    pub calls: Vec<Ended>,
+}
+
+/// How a run ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    /// Every change that it attempted was seen to succeed, and every read-back agrees.
+    Verified,
+    /// It was cut short, or something that it did has no known end.
+    Interrupted,
+    /// The agent failed, or a change that it attempted did not take place.
+    Failed,
+}
+
+/// How a call ended, or that it has not yet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Fate {
+    /// The tool returned a result, and no read-back contradicts it.
+    Succeeded,
+    /// The tool returned an error, or a read-back shows that it had no effect.
+    Failed,
+    /// It never ran.
+    Refused,
+    /// It was cancelled while it ran.
+    Interrupted,
+    /// It was let through, and no result came.
+    Unknown,
+    /// It waits for a person, or to be sent again.
+    Waiting,
+    /// It is under way.
+    Running,
+}
+
+/// One call on a receipt.
+#[derive(Clone, Debug, Serialize)]
+pub struct Ended {
+    /// Its id.
+    pub call: CallId,
+    /// When it was made.
+    pub at: Timestamp,
+    /// The tool.
+    pub tool: String,
+    /// Its guarded arguments.
+    pub args: Value,
+    /// Whether it changes something, or is not declared and so might.
+    pub changes: bool,
+    /// How it ended.
+    pub outcome: Fate,
+    /// Why, if it did not succeed.
+    pub cause: Option<String>,
+    /// For a write with a read-back: whether that confirmed it.
+    pub verified: Option<bool>,
+}
+
+/// A file, address or other guarded value, and the calls that were aimed at it.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Resource {
+    /// The value.
+    pub resource: String,
+    /// Calls that ran and only read.
+    pub reads: u64,
+    /// Calls that ran and may have changed it.
+    pub writes: u64,
+    /// Calls that did not run.
+    pub refused: u64,
+}
+
+/// How an agent's process ended.
+#[derive(Clone, Copy, Debug, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Exit {
+    /// By itself, with this status.
+    Status(i32),
+    /// By this signal.
+    Signal(i32),
+}
+
+impl Event for Exit {
+    const KIND: &'static str = "run";
+}
+
+/// What the log says of a session, as far as it has been read.
+#[derive(Default)]
+struct Reading {
+    calls: BTreeMap<CallId, Ended>,
+    findings: u64,
+    /// What the last exit or refused model request says of the run, until something else happens.
+    ending: Option<(Status, String)>,
+}
+
+impl Store {
+    /// Records that the agent of `session` has ended, so that calls with no result never will have
+    /// one, and returns the receipt.
+    pub fn end_run(&self, session: &str, exit: Exit) -> Result<Receipt> {
+        self.write(Durability::Synced, |txn| {
+            txn.give_up_on(session, "the agent ended before a result came")?;
+            txn.record(Subject { session: Some(session), ..Subject::default() }, &exit)
+        })?;
+        self.receipt(session)
+    }
+
+    /// The receipt of `session`, as of now.
+    pub fn receipt(&self, session: &str) -> Result<Receipt> {
+        self.close_abandoned()?;
+        let (mut reading, mut first) = (Reading::default(), None);
+        self.scan(&Filter { session: Some(session.into()), ..Filter::default() }, |record| {
+            first = first.or(Some(record.at));
+            reading.take(record);
+            Ok::<_, Error>(())
+        })?;
+        let summary = match self.session(session) {
+            Err(Error::NoSession(_)) if first.is_some() => None,
+            summary => Some(summary?),
+        };
+        let Reading { calls, findings, ending } = reading;
+        let mut calls: Vec<_> = calls.into_values().collect();
+        for call in calls.iter_mut().filter(|call| call.outcome == Fate::Waiting) {
+            if self.approval_state(call.call)? == crate::store::ApprovalState::Gone {
+                (call.outcome, call.cause) = (Fate::Refused, Some("its approval lapsed".into()));
+            }
+        }
+        let kept_since = self.read(|txn| match txn.anchor()?.seq {
+            0 => Ok(None),
+            last => Ok(txn.record_at(last + 1)?.map(|oldest| oldest.at)),
+        })?;
+        let is_cut = kept_since.is_some_and(|at| summary.as_ref().is_none_or(|s| s.started < at));
+        let cut = is_cut.then(|| (Status::Interrupted, "part of its log may be pruned".into()));
+        let (status, cause) = ending.or_else(|| trouble(&calls)).or(cut).unzip();
+
+        let mut outcomes = BTreeMap::<Fate, u64>::new();
+        calls.iter().for_each(|call| *outcomes.entry(call.outcome).or_default() += 1);
+        let done = calls.iter().filter(|call| call.changes && call.outcome == Fate::Succeeded);
+        Ok(Receipt {
+            session: session.into(),
+            status: status.unwrap_or(Status::Verified),
+            cause,
+            outcomes,
+            changes: done.clone().count() as u64,
+            read_back: done.filter(|call| call.verified == Some(true)).count() as u64,
+            findings,
+            tokens: summary.map_or(0, |summary| summary.budget.tokens),
+            usd: self.purse(session)?.spent,
+            resources: resources(&calls),
+            calls,
+        })
+    }
+}
+
+impl Reading {
+    fn take(&mut self, Record { at, kind, call, tool, details, .. }: Record) {
+        let details = Value::from(details);
+        let text = |name: &str| details[name].as_str().map(String::from);
+        self.findings += details["findings"].as_array().map_or(0, |found| found.len() as u64);
+        let Some(call) = call else { return self.take_ending(&kind, &details) };
+        let ended = self.calls.entry(call).or_insert_with(|| Ended {
+            call,
+            at,
+            tool: tool.unwrap_or_default(),
+            args: details["args"].clone(),
+            changes: kind == "decision"
+                && !matches!(details["effect"].as_str(), Some("read" | "fetch")),
+            outcome: Fate::Running,
+            cause: None,
+            verified: None,
+        });
+        (ended.outcome, ended.cause) = match (kind.as_str(), &details) {
+            ("decision", decided) if decided["verdict"] == "allow" => {
+                self.ending = None;
+                ended.verified = (decided["read_back"] == true).then_some(false);
+                (Fate::Running, None)
+            }
+            ("decision", decided) if decided["verdict"] == "ask" => (Fate::Waiting, None),
+            ("decision", decided) => {
+                self.ending = stopped_by(decided).or(self.ending.take());
+                (Fate::Refused, text("reason"))
+            }
+            ("approval", answered) if answered["answer"] != "approved" => {
+                let [answer, by] =
+                    ["answer", "approver"].map(|name| text(name).unwrap_or_default());
+                (Fate::Refused, Some(format!("{answer} by {by}")))
+            }
+            ("result", result) => {
+                let outcome = serde_json::from_value(result["outcome"].clone());
+                let outcome = outcome.unwrap_or(Fate::Unknown);
+                (outcome, text("cause").filter(|_| outcome != Fate::Succeeded))
+            }
+            ("verify", checked) => {
+                ended.verified = Some(checked["verified"] == true);
+                let is_refuted = checked["verified"] == false;
+                (if is_refuted { Fate::Failed } else { ended.outcome }, text("cause"))
+            }
+            _ => return,
+        };
+    }
+
+    fn take_ending(&mut self, kind: &str, details: &Value) {
+        self.ending = match (kind, details["status"].as_i64(), details["signal"].as_i64()) {
+            ("model", ..) => stopped_by(details),
+            ("run", _, Some(signal)) => {
+                Some((Status::Interrupted, format!("the agent was stopped by signal {signal}")))
+            }
+            ("run", Some(status), _) if status != 0 && self.ending.is_none() => {
+                Some((Status::Failed, format!("the agent exited with status {status}")))
+            }
+            _ => return,
+        };
+    }
+}
+
+/// What it means for a run that this refusal is the last thing that happened in it.
+fn stopped_by(decided: &Value) -> Option<(Status, String)> {
+    match decided["gate"].as_str()? {
+        "kill" => Some((Status::Interrupted, "a kill switch stopped it".into())),
+        "budget" => {
+            let rule = decided["rule"].as_str().unwrap_or("its budget");
+            Some((Status::Failed, format!("it was stopped by {rule}")))
+        }
+        _ => None,
+    }
+}
+
+/// The gravest thing among `calls` that no later call has made good.
+fn trouble(calls: &[Ended]) -> Option<(Status, String)> {
+    let is_sound = |call: &&Ended| call.outcome == Fate::Succeeded && call.verified != Some(false);
+    let (mut last_of_tool, mut last_alike) = (HashMap::new(), HashMap::new());
+    for call in calls.iter().filter(is_sound) {
+        last_of_tool.insert(&call.tool, call.call);
+        last_alike.insert((&call.tool, call.args.to_string()), call.call);
+    }
+    // A refusal is put right by other arguments; what ran and went wrong, only by the same.
+    let is_made_good = |call: &Ended| {
+        Some(&call.call)
+            < match call.outcome {
+                Fate::Refused => last_of_tool.get(&call.tool),
+                Fate::Waiting | Fate::Running => None,
+                _ => last_alike.get(&(&call.tool, call.args.to_string())),
+            }
+    };
+    let matters =
+        |call: &&Ended| call.changes || matches!(call.outcome, Fate::Waiting | Fate::Running);
+    let open = calls.iter().filter(matters).filter(|call| !is_sound(call) && !is_made_good(call));
+    let has_failed = |call: &&Ended| matches!(call.outcome, Fate::Failed | Fate::Refused);
+    let worst = open.clone().find(has_failed).or(open.clone().next())?;
+    let what = match worst.outcome {
+        Fate::Succeeded => "was not read back",
+        Fate::Failed => "failed",
+        Fate::Refused => "was refused",
+        Fate::Interrupted => "was interrupted",
+        Fate::Unknown => "has no known outcome",
+        Fate::Waiting => "still waits",
+        Fate::Running => "has not ended",
+    };
+    // What follows the first sentence of a refusal is advice to the model.
+    let why = worst.cause.as_deref().and_then(|cause| cause.split(". ").next());
+    let why = why.map(|cause| format!(": {cause}")).unwrap_or_default();
+    let status = if has_failed(&worst) { Status::Failed } else { Status::Interrupted };
+    Some((status, format!("{} ({}) {what}{why}", visible::excerpt(&worst.tool), worst.call)))
+}
+
+fn resources(calls: &[Ended]) -> Vec<Resource> {
+    let mut found = BTreeMap::<&str, Resource>::new();
+    for call in calls {
+        let values = call.args.as_object().into_iter().flat_map(|args| args.values());
+        let values =
+            values.flat_map(|v| v.as_array().map_or(std::slice::from_ref(v), Vec::as_slice));
+        for name in values.filter_map(Value::as_str) {
+            let new = || Resource { resource: name.into(), ..Resource::default() };
+            let resource = found.entry(name).or_insert_with(new);
+            *match call.outcome {
+                Fate::Refused | Fate::Waiting => &mut resource.refused,
+                _ if call.changes => &mut resource.writes,
+                _ => &mut resource.reads,
+            } += 1;
+        }
+    }
+    found.into_values().collect()
+}
+
+/// A few lines for a person.
+impl fmt::Display for Receipt {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        const MOST_LISTED: usize = 10;
+        let word = |value: &dyn fmt::Debug| format!("{value:?}").to_lowercase();
+        let cause = self.cause.as_ref().map(|cause| format!(": {}", visible::line(cause)));
+        let (session, status) = (visible::line(&self.session), word(&self.status));
+        writeln!(f, "session {session} is {status}{}", cause.unwrap_or_default())?;
+        let counts = self.outcomes.iter().map(|(fate, count)| format!("{count} {}", word(fate)));
+        let counts = counts.reduce(|all, next| format!("{all}, {next}"));
+        writeln!(f, "  calls     {}", counts.as_deref().unwrap_or("none seen"))?;
+        writeln!(f, "  changes   {}, of which {} read back", self.changes, self.read_back)?;
+        let written: Vec<_> = self.resources.iter().filter(|found| found.writes > 0).collect();
+        for found in written.iter().take(MOST_LISTED) {
+            writeln!(f, "            {}", visible::excerpt(&found.resource))?;
+        }
+        if written.len() > MOST_LISTED {
+            writeln!(f, "            and {} more", written.len() - MOST_LISTED)?;
+        }
+        writeln!(f, "  findings  {}", self.findings)?;
+        write!(f, "  used      {} tokens of tool output, {}", self.tokens, self.usd.pretty())
+    }
+}

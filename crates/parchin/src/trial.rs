@@ -1,0 +1,263 @@
+//! Trying a policy out: on its own examples, on one call, and on the calls in the log.
+//!
+//! None of it leaves a record, uses an approval or spends a budget.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use jiff::Timestamp;
+use parchin_core::argument::Lookup;
+use parchin_core::policy::{self, Example, PAGER};
+use parchin_core::replay::{Judgement, Progress, Recorded, Version};
+use parchin_core::{Call, CallId, Caller, Chain, Decision, Verdict, Wildcard, visible};
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::store::{Filter, Record};
+use crate::{Error, Guard, Result, Source, Store, Venue, paths};
+
+/// How one of a policy's examples fared.
+#[derive(Clone, Debug, Serialize)]
+pub struct Tested {
+    /// Its name, or its tool and arguments.
+    pub name: String,
+    /// The verdict that it expects, and the gate if it names one.
+    pub expected: String,
+    /// What the policy decided.
+    pub decision: Decision,
+    /// Whether the two agree.
+    pub ok: bool,
+}
+
+/// Why a call gets its verdict.
+#[derive(Clone, Debug, Serialize)]
+pub struct Explanation {
+    /// What the chain decides.
+    #[serde(flatten)]
+    pub decision: Decision,
+    /// What each gate says, also those after a denial.
+    pub gates: Vec<Decision>,
+}
+
+/// What a draft makes of the recorded calls.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Replay {
+    /// How many calls were looked at.
+    pub calls: u64,
+    /// How many it decides as before.
+    pub same: u64,
+    /// Those that it decides differently.
+    pub changed: Vec<Replayed>,
+    /// Those for which the log does not keep enough.
+    pub unjudged: Vec<Replayed>,
+}
+
+/// Calls to one tool that fare alike under a draft.
+#[derive(Clone, Debug, Serialize)]
+pub struct Replayed {
+    /// The first of them.
+    pub call: CallId,
+    /// How many there are.
+    pub count: u64,
+    /// The tool.
+    pub tool: String,
+    /// The guarded arguments.
+    pub args: Value,
+    /// The recorded verdict.
+    pub before: Verdict,
+    /// The draft's.
+    #[serde(flatten)]
+    pub after: Judgement,
+}
+
+impl Source {
+    /// Runs the policy's examples, each in a new session of a scratch store, so that no switch,
+    /// grant or budget in `store` has a say.
+    pub fn test(&self, store: &Store) -> Result<Vec<Tested>> {
+        if self.parse()?.examples.is_empty() {
+            return Ok(Vec::new());
+        }
+        let scratch = tempfile::tempdir().map_err(Error::file(std::env::temp_dir()))?;
+        let mut guard = Guard::new(Store::open(scratch.path())?, &self.fixed())?;
+        guard.protected.push(store.home().into());
+        guard.working_folder = guard.policy.folders.policy.clone();
+        let examples = guard.policy.examples.iter().enumerate();
+        examples.map(|(index, example)| guard.try_example(&index.to_string(), example)).collect()
+    }
+
+    /// Judges `call` against the real state of its session, and undoes whatever that wrote.
+    pub fn explain(&self, store: &Store, call: Call) -> Result<Explanation> {
+        let (listener, views) = std::sync::mpsc::channel();
+        let mut guard = Guard::new(store.rehearsal(), &self.fixed())?;
+        guard.chain = Chain::witnessed(listener);
+        let decision = guard.admit(call)?.decision().clone();
+        Ok(Explanation { decision, gates: views.try_iter().last().unwrap_or_default() })
+    }
+
+    /// Judges the project's recorded calls under this policy. `progress` is told now and then how far
+    /// through the log it is.
+    pub fn replay(
+        &self,
+        store: &Store,
+        session: Option<String>,
+        since: Option<Timestamp>,
+        mut progress: impl FnMut(i64),
+    ) -> Result<Replay> {
+        let mut replayer = Replayer::new(self, store)?;
+        let only_ours = session.is_none();
+        let ours = store.sessions_in(&self.project)?;
+        store.scan(&Filter { session, ..Filter::default() }, |record| {
+            if record.seq % 4_096 == 0 {
+                progress(record.seq);
+            }
+            if !only_ours || record.session.as_ref().is_some_and(|id| ours.contains(id)) {
+                replayer.take(record, since);
+            }
+            Ok::<_, Error>(())
+        })?;
+        Ok(replayer.report)
+    }
+}
+
+impl Guard {
+    fn try_example(&self, session: &str, example: &Example) -> Result<Tested> {
+        let Example { name, tool, args, prompt, scopes, cwd, verdict, gate } = example.clone();
+        let scopes = scopes.map(|scopes| scopes.into_iter().map(Wildcard::new).collect());
+        let (caller, args) = (Caller { scopes, ..Caller::local() }, Value::from(args));
+        prompt.iter().try_for_each(|prompt| self.prompt(&caller, session, prompt))?;
+        let name = name.unwrap_or_else(|| visible::excerpt(&format!("{tool} {args}")));
+        let folders = [self.working_folder.join(cwd.unwrap_or_default())];
+        let call = Call { caller, ..Call::new(session, tool, args) };
+        let admission = self.admit_at(call, Venue { folders: &folders, ..Venue::default() })?;
+        let decision = admission.decision().clone();
+        let ok = decision.verdict == verdict && (gate.is_none() || gate == decision.gate);
+        Ok(Tested { name, expected: wording(verdict, gate.as_deref()), decision, ok })
+    }
+}
+
+/// A verdict and its gate, as in `deny (args)`.
+pub fn wording(verdict: Verdict, gate: Option<&str>) -> String {
+    let verdict = format!("{verdict:?}").to_lowercase();
+    gate.map_or_else(|| verdict.clone(), |gate| format!("{verdict} ({gate})"))
+}
+
+impl std::fmt::Display for Tested {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let Decision { verdict, gate, reason, .. } = &self.decision;
+        let (name, got) = (visible::line(&self.name), wording(*verdict, gate.as_deref()));
+        match self.ok {
+            true => write!(f, "ok      {name}: {got}"),
+            false => write!(f, "FAILED  {name}: expected {}, got {got}: {reason}", self.expected),
+        }
+    }
+}
+
+struct Replayer {
+    draft: Version,
+    draft_version: String,
+    /// The versions whose text is known, by digest.
+    earlier: HashMap<String, Version>,
+    protected: Vec<PathBuf>,
+    folders: policy::Folders,
+    sessions: HashMap<String, Walk>,
+    /// Where in the report each kind of call is.
+    places: HashMap<String, usize>,
+    report: Replay,
+}
+
+/// How far the replay has got in one session.
+#[derive(Default)]
+struct Walk {
+    observed: u64,
+    by_tool: HashMap<String, u64>,
+    last_call: Value,
+    repeats: u64,
+}
+
+impl Replayer {
+    fn new(draft: &Source, store: &Store) -> Result<Self> {
+        let history = store.policy_history(&draft.project)?;
+        let built_in = Source::from_text(policy::BUILT_IN, &draft.project)?;
+        let earlier =
+            history.into_iter().map(Source::from).chain([built_in]).filter_map(|old| {
+                Some((old.version(), Version::new(old.parse().ok()?, old.text())))
+            });
+        let policy = draft.parse()?;
+        Ok(Self {
+            folders: policy.folders.clone(),
+            draft: Version::new(policy, draft.text()),
+            draft_version: draft.version(),
+            earlier: earlier.collect(),
+            protected: draft.file.iter().cloned().chain([store.home().into()]).collect(),
+            sessions: HashMap::new(),
+            places: HashMap::new(),
+            report: Replay::default(),
+        })
+    }
+
+    fn take(&mut self, record: Record, since: Option<Timestamp>) {
+        let Record { seq, at, kind, session: Some(session), tool, call, details } = record else {
+            return;
+        };
+        let (details, tool) = (Value::from(details), tool.unwrap_or_default());
+        let walk = self.sessions.entry(session).or_default();
+        match (kind.as_str(), details["tokens"].as_u64()) {
+            ("session", _) if details["action"] == "reset" => *walk = Walk::default(),
+            ("result", Some(tokens)) => {
+                walk.observed = details["total"].as_u64().unwrap_or(walk.observed);
+                *walk.by_tool.entry(tool).or_default() += tokens;
+            }
+            ("decision", _) => {
+                let repeats = if walk.last_call == details["digest"] { walk.repeats } else { 0 };
+                if details["verdict"] == "allow" {
+                    (walk.last_call, walk.repeats) = (details["digest"].clone(), repeats + 1);
+                }
+                let observed_by_tool = walk.by_tool.get(&tool).copied().unwrap_or(0);
+                let progress = Progress { observed: walk.observed, observed_by_tool, repeats };
+                // A later decision on the same call acts on a person's answer, not on the policy.
+                let first = call.filter(|call| call.first_record() == seq);
+                if let Some(call) = first.filter(|_| Some(at) >= since && tool != PAGER) {
+                    self.judge(call, tool, &details, progress);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn judge(&mut self, call: CallId, tool: String, details: &Value, progress: Progress) {
+        let Ok(recorded) = <Recorded as serde::Deserialize>::deserialize(details) else { return };
+        let (version, before) = (details["policy"].as_str(), recorded.decision.verdict);
+        self.report.calls += 1;
+        if version == Some(self.draft_version.as_str()) {
+            self.report.same += 1;
+            return;
+        }
+        let (folder, home) = (&self.folders.policy, self.folders.home.as_deref());
+        let old = version.and_then(|version| self.earlier.get(version));
+        let after =
+            self.draft.rejudge(old, (&tool, &recorded), progress, &self.protected, |path| {
+                resolve(path, folder, home)
+            });
+        let list = match after.blind_spots.is_empty() {
+            true if after.decision.verdict == before => return self.report.same += 1,
+            true => &mut self.report.changed,
+            false => &mut self.report.unjudged,
+        };
+        let (args, Decision { verdict, gate, .. }) = (Value::from(recorded.args), &after.decision);
+        let key =
+            format!("{:?}", (&tool, args.to_string(), before, verdict, gate, &after.blind_spots));
+        let place = *self.places.entry(key).or_insert(list.len());
+        match list.get_mut(place) {
+            Some(alike) => alike.count += 1,
+            None => list.push(Replayed { call, count: 1, tool, args, before, after }),
+        }
+    }
+}
+
+fn resolve(
+    lookup: Lookup,
+    folder: &Path,
+    home: Option<&Path>,
+) -> Result<parchin_core::argument::Place, String> {
+    paths::resolve(&Lookup { tracked: false, ..lookup }, &[folder.into()], home)
+}

@@ -1,0 +1,72 @@
+"""A server with an operator, an agent to keep it busy, and Chromium."""
+
+import contextlib
+import json
+import shutil
+import subprocess
+
+from playwright.sync_api import sync_playwright
+
+from . import PARCHIN
+from .proxy import Server
+
+QUIET = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
+
+
+@contextlib.contextmanager
+def chromium():
+    program = shutil.which("chromium") or shutil.which("chromium-browser")
+    assert program, "these tests need Chromium; scripts/install-test-tools installs it"
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=QUIET)
+
+
+class Site:
+    """`parchin serve` and `parchin check`, under the project's applied policy."""
+
+    def __init__(self, project, operator="dana"):
+        self.project = project
+        self.token = project.json("token", "create", operator, "--operator")["token"]
+        self.server = Server(project, [], project.path.parent / "serve.log")
+        self.url = self.server.url
+        self.agent = subprocess.Popen(
+            [PARCHIN, "check"],
+            cwd=project.path,
+            env=project.env,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.agent.communicate()
+        self.server.kill()
+        assert "panicked" not in self.server.log.read_text()
+
+    def op(self, op, session, **fields):
+        print(
+            json.dumps({"op": op, "session": session, **fields}), file=self.agent.stdin, flush=True
+        )
+        return json.loads(self.agent.stdout.readline())
+
+    def call(self, tool, args, session="s", result=None):
+        decision = self.op("call", session, tool=tool, args=args)
+        if result is not None:
+            assert decision["verdict"] == "allow", decision
+            self.op("result", session, call=decision["call"], content=result)
+        return decision
+
+    def sign_in(self, page, token=None):
+        page.goto(self.url)
+        page.get_by_label("Operator’s token").fill(token or self.token)
+        page.keyboard.press("Enter")
