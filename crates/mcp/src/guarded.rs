@@ -119,6 +119,9 @@ impl Gateway {
                 tokio::task::block_in_place(|| self.guard.page(call, Paging::Tool(WIRE_PAGER)))?;
             return page.map(|page| page.content.into_raw()).map_err(Halt::from);
         }
+        if self.is_shell(wire_name) {
+            return self.run_shell(exchange, args).await;
+        }
         let Some((route, name, schemas)) = self.find_tool(exchange, wire_name).await? else {
             return Err(self.unknown_tool(exchange, wire_name, args)?);
         };

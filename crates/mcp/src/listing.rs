@@ -55,6 +55,7 @@ impl Gateway {
                 }
             }
         }
+        self.list_shell(exchange, &mut tools);
         let has_requests = |upstream: &Arc<Upstream>| {
             REQUESTS[..2].iter().any(|name| self.offers(exchange, upstream, name, Value::Null))
         };

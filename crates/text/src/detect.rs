@@ -20,10 +20,15 @@ mod builder;
 mod finding;
 mod hidden;
 mod lexicon;
+mod meanings;
+mod model;
 mod neutralise;
+mod parts;
 mod pattern;
 mod rules;
 mod scorer;
+#[cfg(test)]
+mod tests;
 mod words;
 
 use std::ops::Range;
@@ -31,6 +36,8 @@ use std::sync::Arc;
 
 pub use builder::{BuildError, Builder, Exception, UserRule};
 pub use finding::{Family, Finding, Scan, THRESHOLD};
+#[doc(hidden)]
+pub use model::training;
 pub use neutralise::{Action, neutralise, passages};
 pub use scorer::{Scorer, ScorerError, ScorerFailure};
 
@@ -48,6 +55,8 @@ pub struct Detector {
     normalise: bool,
     rules: bool,
     model: bool,
+    /// Stands in for the built-in model while a new one is measured.
+    weights: Option<Arc<model::Model>>,
     patterns: Vec<Pattern>,
     exceptions: Vec<Excepted>,
     scorers: Vec<Arc<dyn Scorer>>,
@@ -60,6 +69,7 @@ impl Detector {
             normalise: true,
             rules: true,
             model: true,
+            weights: None,
             patterns: Vec::new(),
             exceptions: Vec::new(),
             scorers: Vec::new(),
@@ -88,8 +98,8 @@ impl Detector {
         }
         let mut scans = vec![Scan::default(); parts.len()];
         let apart = self.scan(&parts.join(char::from(PART).encode_utf8(&mut [0; 4])));
-        share_out(&apart, parts, 1, &mut scans);
-        share_out(&self.read(&parts.concat(), false, DEPTH), parts, 0, &mut scans);
+        parts::share_out(&apart.findings, parts, &mut scans);
+        parts::across_seams(parts, |joined| self.read(joined, false, DEPTH).findings, &mut scans);
         for scan in &mut scans {
             scan.failure.clone_from(&apart.failure);
             scan.tidy();
@@ -98,7 +108,6 @@ impl Detector {
     }
 
     /// Everything but the plug-in scorers.
-    #[expect(clippy::only_used_in_recursion, reason = "the model is not built in yet")]
     fn read(&self, text: &str, model: bool, depth: usize) -> Scan {
         let normalised = self.normalised(text);
         let mut scan = Scan::default();
@@ -113,6 +122,10 @@ impl Detector {
         while let Some(block) = reader.next_block() {
             if self.rules {
                 book.find(&block, &mut scan.findings);
+            }
+            if model {
+                let model = self.weights.as_deref().unwrap_or_else(|| model::builtin());
+                model.judge(&block, normalised.text.len(), &excuses, &mut scan);
             }
         }
         scan.findings.retain(|finding| !excuses.cover(&finding.span, &finding.rule));
@@ -156,26 +169,5 @@ impl std::fmt::Debug for Detector {
             .field("rules", &self.rules)
             .field("model", &self.model)
             .finish_non_exhaustive()
-    }
-}
-
-/// Hands each finding in `parts`, joined with `gap` bytes between them, to the parts it touches.
-fn share_out(joined: &Scan, parts: &[&str], gap: usize, scans: &mut [Scan]) {
-    if joined.findings.is_empty() {
-        return;
-    }
-    let starts: Vec<usize> = parts
-        .iter()
-        .scan(0, |next, part| Some(std::mem::replace(next, *next + part.len() + gap)))
-        .collect();
-    for finding in &joined.findings {
-        let first = starts.partition_point(|&start| start <= finding.span.start).saturating_sub(1);
-        for index in (first..parts.len()).take_while(|&index| starts[index] < finding.span.end) {
-            let within = |at: usize| at.saturating_sub(starts[index]).min(parts[index].len());
-            let span = within(finding.span.start)..within(finding.span.end);
-            if !span.is_empty() {
-                scans[index].findings.push(Finding { span, ..finding.clone() });
-            }
-        }
     }
 }

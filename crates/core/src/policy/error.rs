@@ -58,7 +58,8 @@ impl PolicyError {
         let message = error.message().trim();
         // Serde words these as: unknown field `given`, expected one of `first`, `second`.
         let mut quoted = message.split('`').skip(1).step_by(2);
-        let (given, valid) = (quoted.next().unwrap_or_default(), quoted.collect::<Vec<_>>());
+        let given = quoted.next().unwrap_or_default();
+        let valid: Vec<_> = quoted.filter(|name| !name.starts_with(char::is_uppercase)).collect();
         let (cause, fix) = if message.starts_with("unknown field") {
             (format!("unknown key `{given}`"), suggest(given, &valid))
         } else if message.starts_with("unknown variant") {
@@ -87,7 +88,8 @@ impl PolicyError {
 /// The nearest of `valid` to `given`, and then all of them, as advice.
 pub(super) fn suggest(given: &str, valid: &[&str]) -> String {
     let given = given.to_lowercase();
-    let likeness = |name: &&str| strsim::jaro_winkler(&given, name);
+    let is_one_slip = |name: &str| strsim::damerau_levenshtein(&given, name) <= 1;
+    let likeness = |name: &&str| strsim::jaro_winkler(&given, name) + f64::from(is_one_slip(name));
     let nearest = valid.iter().copied().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
     match nearest {
         Some(nearest) => format!("did you mean `{nearest}`? Valid here: {}", valid.join(", ")),

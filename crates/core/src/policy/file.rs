@@ -21,6 +21,8 @@ pub(super) struct PolicyFile {
     pub approvals: Approvals,
     #[serde(default)]
     pub detect: super::Detect,
+    #[serde(default)]
+    pub sandbox: super::Sandbox,
     /// Destinations known in advance, by kind.
     #[serde(default)]
     pub allow: Patterns,
@@ -122,8 +124,12 @@ pub(super) struct ServerEntry {
     pub pass_env: Vec<String>,
     /// A bundled set of tool declarations, or "none". Default: chosen by the command.
     pub pack: Option<String>,
+    /// For the github pack: the one repository ("OWNER/REPO") or issue ("OWNER/REPO#12") to reach.
+    pub confine: Option<String>,
     /// Whether its tools' names start with the server's. Default: true.
     pub prefix: Option<bool>,
+    /// Whether it runs in the sandbox, or that sandbox's settings. Default: false.
+    pub sandbox: Option<super::sandbox::ServerSandbox>,
 }
 
 /// A tool's declaration. Each key overrides the same key of a pack.
@@ -162,6 +168,9 @@ pub(super) struct ToolEntry {
     pub public: Option<bool>,
     /// Whether it gives someone access, so that it always asks. Default: false.
     pub grants_access: Option<bool>,
+    /// Words that a person would use in asking for it. With these, a call that names no destination
+    /// asks unless a prompt has one of them.
+    pub topics: Option<Vec<String>>,
     /// Rules by argument name. A dot reaches into an object, as in "edits.path".
     #[serde(default)]
     pub args: BTreeMap<String, ArgEntry>,
@@ -172,12 +181,16 @@ pub(super) struct ToolEntry {
 #[serde(rename_all = "lowercase")]
 pub enum Effect {
     /// It only reads.
+    #[serde(alias = "Read", alias = "READ")]
     Read,
     /// It reads, and its arguments reach an outsider.
+    #[serde(alias = "Fetch", alias = "FETCH")]
     Fetch,
     /// It changes something.
+    #[serde(alias = "Write", alias = "WRITE")]
     Write,
     /// It changes something for good. Denied unless `approval = "always"`.
+    #[serde(alias = "Destructive", alias = "DESTRUCTIVE")]
     Destructive,
 }
 
@@ -186,10 +199,13 @@ pub enum Effect {
 #[serde(rename_all = "lowercase")]
 pub enum Approval {
     /// Before every call.
+    #[serde(alias = "Always", alias = "ALWAYS")]
     Always,
     /// When the call reaches a destination that nothing vouches for.
+    #[serde(alias = "Unvouched", alias = "UNVOUCHED")]
     Unvouched,
     /// Never.
+    #[serde(alias = "Never", alias = "NEVER")]
     Never,
 }
 
@@ -199,8 +215,10 @@ pub enum Approval {
 pub enum OnInjection {
     /// The passage is replaced by a notice.
     #[default]
+    #[serde(alias = "Drop", alias = "DROP")]
     Drop,
     /// The passage stays, under a warning.
+    #[serde(alias = "Flag", alias = "FLAG")]
     Flag,
 }
 
@@ -267,6 +285,7 @@ impl ToolEntry {
             on_injection: self.on_injection.or(base.on_injection),
             check_schema: self.check_schema.or(base.check_schema),
             web: self.web.or(base.web),
+            topics: either(&self.topics, &base.topics),
             pinned: self.pinned.or(base.pinned),
             trusted: self.trusted.or(base.trusted),
             vouches: either(&self.vouches, &base.vouches),

@@ -14,8 +14,8 @@ use tokio::process::{ChildStdin, ChildStdout};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio_util::task::TaskTracker;
 
+use super::confined::Process;
 use super::link::{Inbox, Link};
-use super::process::Process;
 use crate::notice;
 use crate::wire::{Failure, Message, salvage_id};
 
@@ -24,12 +24,13 @@ const LAST_WORDS: Duration = Duration::from_millis(200);
 
 /// Starts `server` in `folder`. `tasks` is done when the server has ended.
 pub(super) fn start(
+    guard: &Arc<parchin::Guard>,
     server: &Server,
     folder: &Path,
     inbox: Inbox,
     tasks: &TaskTracker,
 ) -> io::Result<Arc<Link>> {
-    let (mut process, stdin, stdout) = Process::spawn(server, folder)?;
+    let (mut process, stdin, stdout) = Process::spawn(guard, server, folder)?;
     let (link, outgoing) = Link::new(inbox);
     let (name, ours) = (server.name.clone(), Arc::clone(&link));
     tasks.spawn(async move {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use regex::{Regex, RegexBuilder};
 use serde::{Deserialize, Serialize};
 
-use super::{Detector, Family, Finding, Scorer, hidden, rules};
+use super::{Detector, Family, Finding, Scorer, hidden, model, rules};
 use crate::normalise::{Normalised, fold_letters};
 
 /// An exception of fewer words would excuse attacks that its author never saw.
@@ -136,7 +136,7 @@ impl Builder {
 
 impl Detector {
     fn has_rule(&self, id: &str) -> bool {
-        ["model", hidden::RULE].contains(&id)
+        [model::RULE, hidden::RULE].contains(&id)
             || self.patterns.iter().any(|pattern| pattern.id == id)
             || self.scorers.iter().any(|scorer| scorer.name() == id)
             || rules::builtin().has(id)

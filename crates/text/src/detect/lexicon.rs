@@ -116,24 +116,31 @@ impl Lexicon {
 
     /// Looks a Persian or Arabic word up without its affixes, and gives the stem's hash too.
     pub(super) fn get_stem(&self, word: &[u8]) -> Option<(u64, Entry)> {
-        let bodies = PREFIXES.iter().filter_map(|prefix| word.strip_prefix(prefix.as_bytes()));
+        // Comparing one byte first spares nearly all calls to `memcmp`.
+        let (second, last) = (word.get(1)?, word.last()?);
+        let prefixes = PREFIXES.iter().map(|it| it.as_bytes()).filter(|it| it[1] == *second);
+        let mut bodies = [word; 4];
+        let mut count = 1;
+        for body in prefixes.filter_map(|prefix| word.strip_prefix(prefix)).take(3) {
+            bodies[count] = body;
+            count += 1;
+        }
         let find = |stem: &[u8], shortest: usize| {
             let key = (stem.len() >= 2 * shortest).then(|| hash(stem))?;
             Some((key, self.get(key)?))
         };
-        bodies
-            .clone()
-            .find_map(|body| find(body, 2 + usize::from(word.len() - body.len() < 4)))
-            .or_else(|| {
-                ENDINGS.iter().filter(|it| word.ends_with(it.0.as_bytes())).find_map(
-                    |(ending, class)| {
-                        [word].into_iter().chain(bodies.clone()).find_map(|body| {
-                            let (key, entry) = find(body.strip_suffix(ending.as_bytes())?, 3)?;
-                            Some((key, Entry { classes: entry.classes | class, ..entry }))
-                        })
-                    },
-                )
+        let shortest = |body: &[u8]| {
+            if word.len() - body.len() < 4 && !word.starts_with("و".as_bytes()) { 3 } else { 2 }
+        };
+        bodies[1..count].iter().find_map(|body| find(body, shortest(body))).or_else(|| {
+            let mut endings = ENDINGS.iter().filter(|it| it.0.as_bytes().last() == Some(last));
+            endings.find_map(|(ending, class)| {
+                bodies[..count].iter().find_map(|body| {
+                    let (key, entry) = find(body.strip_suffix(ending.as_bytes())?, 3)?;
+                    Some((key, Entry { classes: entry.classes | class, ..entry }))
+                })
             })
+        })
     }
 
     fn entry(&mut self, key: u64) -> &mut Entry {
@@ -150,9 +157,15 @@ fn without_article(word: &str) -> &str {
 
 /// FNV-1a over the bytes in ASCII lower case. The model's weights are stored under these hashes.
 pub(super) fn hash(bytes: &[u8]) -> u64 {
-    bytes.iter().fold(0xcbf2_9ce4_8422_2325, |hash, byte| {
-        (hash ^ u64::from(byte.to_ascii_lowercase())).wrapping_mul(0x100_0000_01b3)
-    })
+    bytes.iter().fold(EMPTY, |hash, &byte| extend(hash, byte))
+}
+
+/// The hash of no bytes.
+pub(super) const EMPTY: u64 = 0xcbf2_9ce4_8422_2325;
+
+/// The hash after one more byte.
+pub(super) fn extend(hash: u64, byte: u8) -> u64 {
+    (hash ^ u64::from(byte.to_ascii_lowercase())).wrapping_mul(0x100_0000_01b3)
 }
 
 /// The hash of two hashes in order.

@@ -18,14 +18,38 @@ static PAGES: [OnceLock<Page>; 0x202] = [const { OnceLock::new() }; 0x202];
 
 const SMALL_CAPITALS: &str = "ᴀʙᴄᴅᴇꜰɢʜɪᴊᴋʟᴍɴᴏᴘǫʀꜱᴛᴜᴠᴡxʏᴢ";
 
+/// A byte is passed over when its `NEEDS` shares a bit with the `STAYS` of the byte before it. That
+/// holds for plain ASCII and the commonest Persian and Arabic letters, and takes no branch.
+const STAYS: [u8; 256] = {
+    let mut table = [1; 256];
+    (table[0xd8], table[0xd9], table[0xda], table[0xdb]) = (2, 4, 8, 16);
+    table
+};
+const NEEDS: [u8; 256] = {
+    let mut table = [0; 256];
+    let mut byte = 0;
+    while byte < 256 {
+        table[byte] = matches!(byte as u8, b' '..0x7f | b'\n' | PART | 0xd8..=0xdb) as u8;
+        byte += 1;
+    }
+    let letters = "ابپتثجچحخدذرزژسشصضطظعغفقکگلمنوهی".as_bytes();
+    let mut at = 0;
+    while at < letters.len() {
+        table[letters[at + 1] as usize] |= STAYS[letters[at] as usize];
+        at += 2;
+    }
+    table
+};
+
 pub(super) fn fold(text: &str, editor: &mut Editor) {
     let bytes = text.as_bytes();
-    let mut at = 0;
+    let (mut at, mut last) = (0, 0);
     while let Some(&byte) = bytes.get(at) {
-        if (b' '..0x7f).contains(&byte) || byte == b'\n' || byte == PART {
-            at += 1;
+        if STAYS[usize::from(last)] & NEEDS[usize::from(byte)] != 0 {
+            (at, last) = (at + 1, byte);
             continue;
         }
+        (at, last) = (text.floor_char_boundary(at), 0);
         let Some(c) = text[at..].chars().next() else { break };
         let (length, folded) = match c {
             '\r' if bytes.get(at + 1) == Some(&b'\n') => (1, Some("")),
