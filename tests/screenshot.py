@@ -63,8 +63,8 @@ def main(folder):
         with Site(project, "on-call") as site, chromium() as browser:
             stage(site, provider)
             for name, scheme, width, height in [
-                ("light", "light", 1360, 900),
-                ("dark", "dark", 1360, 900),
+                ("light", "light", 1440, 980),
+                ("dark", "dark", 1440, 980),
                 ("phone", "light", 390, 844),
             ]:
                 size = {"width": width, "height": height}

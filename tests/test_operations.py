@@ -183,3 +183,14 @@ def test_webhooks_are_signed_retried_and_survive_a_restart(project, serve, recei
 def test_a_webhook_without_its_secret_stops_the_server_from_starting(project):
     policy = project.policy('webhooks = [{ url = "http://127.0.0.1:9", secret_env = "UNSET" }]')
     assert "UNSET" in project.parchin("serve", "--listen", "0", *policy, status=2).stderr
+
+
+def test_a_switch_stops_a_sandboxed_command(project):
+    shell = "tools.shell = { effect = 'write', approval = 'never' }\nsandbox.workspace = '.'"
+    with Wire(project, project.policy(shell)) as wire:
+        command = {"command": "touch started; sleep 100; touch ended"}
+        call = wire.send("tools/call", name="shell", arguments=command)
+        wait_until((project.path / "started").exists)
+        project.parchin("disable", "shell")
+        assert "has disabled" in text(wire.wait(call)["result"])
+    assert not (project.path / "ended").exists()

@@ -30,9 +30,12 @@ export function findings(list = []) {
   return [...kinds.values()].map(finding);
 }
 
+/** A path, from the project's folder if it is in there. */
+export const local = (path) => code(path.startsWith(`${state.project}/`) ? path.slice(state.project.length + 1) : path);
+
 export function values(args) {
   const all = Object.values(args ?? {}).flat();
-  const shown = all.slice(0, 3).map((value) => code(String(value).replace(`${state.project}/`, "")));
+  const shown = all.slice(0, 3).map((value) => local(String(value)));
   return all.length > 0 && h("div.values", shown, all.length > 3 && `and ${all.length - 3} more`);
 }
 
@@ -57,7 +60,7 @@ function call(records, isBrief) {
     aside: decision && gates(decision),
     body: [
       values(decision?.args),
-      stopped && h("p.why", h("b", words(stopped.gate)), " ", words(why),
+      stopped && h("p.why", h("b", words(stopped.gate), ":"), " ", words(why),
         !isBrief && stopped.rule && [" ", h("span.muted", "(", code(stopped.rule), ")")]),
       notes.flat().some(Boolean) && h("div.notes", notes),
     ],

@@ -33,13 +33,20 @@ impl Gateway {
             if let Ok(answer) = timeout(WATCH, &mut answer).await {
                 return answer;
             }
-            // The call is under way, so a store that fails is no reason to lose its answer.
-            let watch = || self.guard.watch(&exchange.client.caller, permit);
-            if let Ok(Some(refusal)) = block_in_place(watch) {
-                let cause = "the call was cancelled while it ran, and may have had an effect";
-                return Err((Outcome::Interrupted, format!("{cause}: {}", refusal.reason)));
-            }
+            self.look_at_switches(exchange, permit)?;
         }
+    }
+
+    /// The call is permitted already, so a store that fails is no reason to lose its answer.
+    pub(crate) fn look_at_switches(
+        &self,
+        exchange: &Exchange,
+        permit: &Permit,
+    ) -> Result<(), Unanswered> {
+        let watched = block_in_place(|| self.guard.watch(&exchange.client.caller, permit));
+        let Ok(Some(refusal)) = watched else { return Ok(()) };
+        let cause = "the call was cancelled, and may have had an effect";
+        Err((Outcome::Interrupted, format!("{cause}: {}", refusal.reason)))
     }
 
     /// Reads a write back. Its screened `result` gains a note unless that verifies it.

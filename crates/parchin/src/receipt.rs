@@ -227,6 +227,7 @@ impl Reading {
                 let outcome = outcome.unwrap_or(Fate::Unknown);
                 (outcome, text("cause").filter(|_| outcome != Fate::Succeeded))
             }
+            ("sandbox", happened) if happened["event"] == "apply" => (Fate::Succeeded, None),
             ("verify", checked) => {
                 ended.verified = Some(checked["verified"] == true);
                 let is_refuted = checked["verified"] == false;

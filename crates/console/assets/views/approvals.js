@@ -2,18 +2,21 @@
 
 import { badge, block, card, code, diff, dollars, empty, fill, h, heading, percent, sessionLink, tile, time, toast, words } from "../dom.js";
 import { get, post, state } from "../server.js";
-import { timeline } from "../timeline.js";
+import { local, timeline } from "../timeline.js";
 import { sum } from "./spend.js";
 
 const MOST_CARDS = 25;
 /** When cards move, their buttons rest this long, so that a click meant for one cannot land on another. */
 const SETTLE = 700;
 
+/** The arguments that a diff shows. Any other is never folded away. */
+const IN_DIFF = /^((file_)?path|contents?|file_text|text|edits|(old|new)(Text|_string|_str))$/;
+
 const requests = new Map();
 const cards = new Map();
 const [tiles, list, note, recent] = [h("div.tiles"), h("div.stack"), h("div"), h("div")];
 const page = h("div.stack",
-  heading("Approvals", "Calls that wait for a person. Nothing here has run."),
+  heading("Approvals", "Calls that wait for a person."),
   tiles, h("div.columns", h("div.stack", list, note), card("Live activity", recent)));
 let settling;
 
@@ -33,17 +36,17 @@ function approval({ call, tool, session, expires, gate, reason, targets, grants,
     h("div.line", h("h2", code(tool)), badge("waiting")),
     h("div.when", sessionLink(session), code(call), h("span", "expires ", time(expires))),
     h("p.reason", h("b", `Why ${gate === "flow" ? "flow control" : "it"} asks`), words(reason)),
-    changes && [h("div.values", targets.map(code)), diff(changes)],
-    changes ? h("details", h("summary", `Arguments (${args.length})`), listed) : listed,
+    changes && [h("div.values", targets.map(local)), diff(changes)],
+    changes ? h("details", { open: args.some(({ name }) => !IN_DIFF.test(name)) }, h("summary", `Arguments (${args.length})`), listed) : listed,
     !changes && targets.some((target) => !JSON.stringify(args).includes(target)) &&
       h("dl", h("dt", "leads to"), h("dd", h("div.values", targets.map(code)))),
-    h("div.actions", message, h("button", { onclick: reject }, "Reject"),
-      h("button.primary.approve", { onclick: approve() }, "Approve")),
     grants.length > 0 && h("div.grants",
-      h("span.muted", gate === "flow" ? "Approving also vouches, in this session, for" : "This can be remembered for"),
+      h("span.muted", gate === "flow" ? "Approving lets this session reach" : "This can be remembered for"),
       grants.map(({ kind, value }) => h("span", code(value), " ", h("span.muted", "(", words(kind), ")"))),
       gate !== "flow" && h("button.link.approve", { onclick: approve("session") }, "Approve for the session"),
-      h("button.link.approve", { onclick: approve("project") }, "Approve and remember for the project")));
+      h("button.link.approve", { onclick: approve("project") }, "Approve for the project")),
+    h("div.actions", message, h("button", { onclick: reject }, "Reject"),
+      h("button.primary.approve", { onclick: approve() }, "Approve")));
 }
 
 function drawCards(calls) {

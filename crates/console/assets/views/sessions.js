@@ -1,8 +1,8 @@
 // The list of sessions, and one session's budgets, receipt and timeline.
 
 import { badge, card, code, compact, confirm, dollars, empty, h, heading, meter, number, sessionLink, table, tile, time, toast, words } from "../dom.js";
-import { get, post, state } from "../server.js";
-import { pager, timeline } from "../timeline.js";
+import { get, post } from "../server.js";
+import { local, pager, timeline } from "../timeline.js";
 
 export const sessions = {
   title: "Sessions",
@@ -36,13 +36,13 @@ function receipt({ status, cause, outcomes, changes, read_back, resources, more_
     refused > 0 && badge("refused", `${refused} not run`),
   ];
   return h("div.stack",
-    card(["Receipt ", badge(status)],
+    card(["Receipt so far ", badge(status)],
       h("p", cause ? words(cause) : "Every change that was attempted is known to have succeeded."),
       h("div.notes", Object.entries(outcomes).map(([outcome, count]) => badge(outcome, `${number(count)} ${outcome}`))),
       h("p.muted", `Changes: ${changes}, of which ${read_back} read back.`)),
     resources.length > 0 && card("What it touched",
       h("ul.resources", resources.map((one) =>
-        h("li", code(one.resource.replace(`${state.project}/`, "")), h("span.notes", uses(one))))),
+        h("li", local(one.resource), h("span.notes", uses(one))))),
       more_resources > 0 && h("p.muted", `${number(more_resources)} more are in parchin log export.`)));
 }
 
