@@ -15,16 +15,20 @@ mod books;
 mod claim;
 mod closing;
 mod mask;
+mod proposals;
 mod report;
 mod results;
 mod spans;
 mod spent;
 mod telemetry;
+#[cfg(test)]
+mod tests;
 
 pub use books::{Books, Hold, Patience, Reservation};
 pub use claim::{Claim, ModelRequest, Payer};
 pub use closing::{Ending, Used};
 pub use mask::{Ledger, Masked};
+pub use proposals::{Hearing, Judgement, Proposal};
 pub use report::{Grouping, Report, Scope, Totals};
 pub use results::{Showing, ToolOutput};
 pub use spans::{Span, SpanKind};
