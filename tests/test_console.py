@@ -152,7 +152,14 @@ def test_every_page_shows_its_data_as_text_and_fits_a_phone(page, site, provider
     provider.script.append(Turn(usage=Usage(input=100_000, read=75_000, output=1_000)))
     assert site.server.ask().status == 200
     usd = float(site.project.json("cost")["usd"])
-    wanted = [SHOWN, SESSION_SHOWN, f"${usd:.2f}Requests1Input from cache75%", "injection", SHOWN, MARKUP]
+    wanted = [
+        SHOWN,
+        SESSION_SHOWN,
+        f"${usd:.2f}Requests1Input from cache75%",
+        "injection",
+        SHOWN,
+        MARKUP,
+    ]
     page.set_viewport_size({"width": 360, "height": 740})
     for name, text in zip(PAGES, wanted, strict=True):
         visit(page, name)

@@ -2,12 +2,14 @@
 
 import base64
 import json
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from standardwebhooks import Webhook, WebhookVerificationError
 from support import FILESYSTEM, SCRIPTED, wait_until
+from support.provider import Turn
 from support.proxy import Server
 from support.wire import Wire, text
 
@@ -194,3 +196,26 @@ def test_a_switch_stops_a_sandboxed_command(project):
         project.parchin("disable", "shell")
         assert "has disabled" in text(wire.wait(call)["result"])
     assert not (project.path / "ended").exists()
+
+
+AGENT = """
+import openai
+tools = [{"type": "function", "name": "send", "parameters": {"type": "object"}}]
+reply = openai.OpenAI().responses.create(model="gpt-6-astra", input="Send it.", tools=tools)
+print(reply.output[0].type)
+"""
+
+
+def test_a_switch_stops_an_observed_run_and_its_receipt_says_so(project, provider):
+    project.env |= {"OPENAI_BASE_URL": f"{provider.url}/v1", "OPENAI_API_KEY": "sk-dummy"}
+
+    def run(script=AGENT):
+        provider.script.append(Turn(calls=[("send", "{}")]))
+        done = project.parchin("run", "--json", "--observe", "--", sys.executable, "-c", script)
+        receipt = json.loads(done.stderr.splitlines()[-1])
+        return done.stdout.strip(), receipt["status"], receipt["cause"]
+
+    assert run()[0] == "function_call"
+    project.parchin("disable", "send")
+    assert run() == ("message", "interrupted", "a kill switch stopped it")
+    assert run("print('All done')") == ("All done", "interrupted", "nothing of it was seen")

@@ -118,6 +118,16 @@ pub enum Exit {
     Signal(i32),
 }
 
+impl From<std::process::ExitStatus> for Exit {
+    fn from(status: std::process::ExitStatus) -> Self {
+        #[cfg(unix)]
+        if let Some(signal) = std::os::unix::process::ExitStatusExt::signal(&status) {
+            return Self::Signal(signal);
+        }
+        Self::Status(status.code().unwrap_or(1))
+    }
+}
+
 impl Event for Exit {
     const KIND: &'static str = "run";
 }
@@ -166,9 +176,11 @@ impl Store {
             0 => Ok(None),
             last => Ok(txn.record_at(last + 1)?.map(|oldest| oldest.at)),
         })?;
-        let is_cut = kept_since.is_some_and(|at| summary.as_ref().is_none_or(|s| s.started < at));
+        let is_cut = kept_since.is_some_and(|at| summary.as_ref().is_some_and(|s| s.started < at));
         let cut = is_cut.then(|| (Status::Interrupted, "part of its log may be pruned".into()));
-        let (status, cause) = ending.or_else(|| trouble(&calls)).or(cut).unzip();
+        let unseen =
+            summary.is_none().then(|| (Status::Interrupted, "nothing of it was seen".into()));
+        let (status, cause) = ending.or_else(|| trouble(&calls)).or(cut).or(unseen).unzip();
 
         let mut outcomes = BTreeMap::<Fate, u64>::new();
         calls.iter().for_each(|call| *outcomes.entry(call.outcome).or_default() += 1);
@@ -226,6 +238,10 @@ impl Reading {
                 let outcome = serde_json::from_value(result["outcome"].clone());
                 let outcome = outcome.unwrap_or(Fate::Unknown);
                 (outcome, text("cause").filter(|_| outcome != Fate::Succeeded))
+            }
+            ("observed", _) => {
+                self.ending = None;
+                (Fate::Unknown, Some("it was let through only to observe it".into()))
             }
             ("sandbox", happened) if happened["event"] == "apply" => (Fate::Succeeded, None),
             ("verify", checked) => {

@@ -81,7 +81,12 @@ impl Guard {
             .map(Switch::refusal))
     }
 
-    fn switched_off(&self, txn: &Txn, caller: &Caller, tool: &str) -> Result<Option<Decision>> {
+    pub(crate) fn switched_off(
+        &self,
+        txn: &Txn,
+        caller: &Caller,
+        tool: &str,
+    ) -> Result<Option<Decision>> {
         let covers = |set: &&Switch| set.target.covers(&caller.name, tool, &self.policy.servers);
         Ok(txn.switches()?.iter().find(covers).map(Switch::refusal))
     }

@@ -24,6 +24,7 @@ const SESSION_TABLES: &[(&str, &str)] = &[
     ("destinations", "root"),
     ("labels", "root"),
     ("open_calls", "session"),
+    ("proposed", "session"),
     ("secrets", "session"),
     ("shown", "session"),
     ("sightings", "session"),
