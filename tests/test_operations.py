@@ -202,7 +202,7 @@ AGENT = """
 import openai
 tools = [{"type": "function", "name": "send", "parameters": {"type": "object"}}]
 reply = openai.OpenAI().responses.create(model="gpt-6-astra", input="Send it.", tools=tools)
-print(reply.output[0].type)
+print(reply.output[-1].type)
 """
 
 
