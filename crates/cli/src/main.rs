@@ -64,9 +64,13 @@ enum Command {
     Token(token::Args),
     /// Draft a policy for the MCP servers that your clients have
     Init(commands::init::Args),
-    /// Check or apply a policy
+    /// Turn off a tool, a server, a caller or everything, at once
+    Disable(switch::DisableArgs),
+    /// Turn it back on
+    Enable(switch::EnableArgs),
+    /// Check, test, apply or roll back a policy
     Policy(policy::Args),
-    /// Show or verify the audit log
+    /// Show, verify, export or prune the audit log
     Log(log::Args),
     /// Show what model requests cost
     Cost(cost::Args),
@@ -95,6 +99,8 @@ fn main() -> ExitCode {
         Command::Pins(args) => pins::run(args),
         Command::Session(args) => session::run(args),
         Command::Init(args) => commands::init::run(&args),
+        Command::Disable(args) => switch::disable(args),
+        Command::Enable(args) => switch::enable(args),
         Command::Policy(args) => policy::run(args),
         Command::Log(args) => log::run(args),
         Command::Run(args) => commands::run::run(&args),

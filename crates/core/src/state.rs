@@ -7,6 +7,8 @@ use crate::flow::Exposure;
 /// Everything remembered that a gate may need, read in the transaction that records the decision.
 #[derive(Clone, Debug, Default)]
 pub struct State {
+    /// What operators have turned off.
+    pub switches: Vec<crate::switch::Switch>,
     /// The turn that this call belongs to.
     pub turn: u64,
     /// Tool output so far in the session.

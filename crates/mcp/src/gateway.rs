@@ -55,6 +55,7 @@ impl Gateway {
     fn build(guard: Arc<Guard>, assign: fn(Upstream) -> Upstream) -> Arc<Self> {
         let (policy, processes) = (guard.policy(), TaskTracker::new());
         Arc::new_cyclic(|gateway: &Weak<Self>| {
+            tokio::spawn(Self::follow_policy(gateway.clone(), Arc::clone(&policy)));
             let upstreams = policy.servers.iter().map(|server| {
                 Self::upstream(gateway, |inbox| {
                     assign(Upstream::new(server, &guard, inbox, &processes))

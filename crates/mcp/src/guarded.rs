@@ -32,7 +32,7 @@ pub(crate) enum Halt {
 }
 
 /// How a permitted request ended without an answer, and why.
-type Unanswered = (Outcome, String);
+pub(crate) type Unanswered = (Outcome, String);
 
 impl Gateway {
     pub(crate) async fn call_tool(
@@ -162,7 +162,8 @@ impl Gateway {
     ) -> Result<Raw, Halt> {
         let cancelled = || Err((Outcome::Interrupted, "the client cancelled it".into()));
         let answer =
-            exchange.cancelled.run_until_cancelled(self.converse(exchange, route, &permit, params));
+            self.watched(exchange, &permit, self.converse(exchange, route, &permit, params));
+        let answer = exchange.cancelled.run_until_cancelled(answer);
         let (content, is_error) = match answer.await.unwrap_or_else(cancelled) {
             Ok(answer) => answer,
             Err((outcome, cause)) => {
@@ -184,6 +185,7 @@ impl Gateway {
             schema,
             paging: Paging::Tool(WIRE_PAGER),
         };
+        let probe = self.guard.probe(&permit).filter(|_| !output.failed);
         let settle = || self.guard.settle(permit.finish(output));
         let screened = if is_quick { settle() } else { tokio::task::block_in_place(settle) };
         let content = screened
@@ -193,12 +195,12 @@ impl Gateway {
             .content;
         match is_error {
             true => Err(Halt::Theirs(as_failure(content.into_value()))),
-            false => Ok(content.into_raw()),
+            false => Ok(self.read_back(exchange, probe, content).await.into_raw()),
         }
     }
 
     /// Talks to the server until it has answered. Returns the answer, and whether it is an error.
-    async fn converse(
+    pub(crate) async fn converse(
         self: &Arc<Self>,
         exchange: &Arc<Exchange>,
         (upstream, connection): &Route,

@@ -16,6 +16,7 @@ pub mod http;
 mod inventory;
 mod lanes;
 mod listing;
+mod oversight;
 mod relay;
 mod server;
 mod shell;

@@ -83,7 +83,7 @@ impl Gateway {
         let permit = self.admit(exchange, call.clone(), Some(&SCHEMA), &[]).await?;
         job = self.job(&call, permit.args().value());
         job.author.call = Some(permit.call());
-        let (report, stdout, stderr) = match self.execute(exchange, &job).await {
+        let (report, stdout, stderr) = match self.execute(exchange, &permit, &job).await {
             Ok(ran) => ran,
             Err((outcome, cause)) => return Err(self.give_up(permit, outcome, &cause)),
         };
@@ -127,15 +127,17 @@ impl Gateway {
         Job { command: command.map(Into::into).into(), settings, directory: None, author }
     }
 
-    /// Runs the command until it ends or the client cancels it.
+    /// Runs the command until it ends or the client or a kill switch cancels it.
     async fn execute(
         &self,
         exchange: &Exchange,
+        permit: &Permit,
         job: &Job,
     ) -> Result<(Report, Vec<u8>, Vec<u8>), (Outcome, String)> {
         let cancelled = || (Outcome::Interrupted, "the client cancelled it".to_owned());
         let _turn =
             exchange.cancelled.run_until_cancelled(TURN.lock()).await.ok_or_else(cancelled)?;
+        self.look_at_switches(exchange, permit)?;
         let started = block_in_place(|| self.guard.start_sandboxed(job.clone()));
         let started = started
             .map_err(|error| (Outcome::Failed, format!("the command has not run: {error}")))?;
@@ -146,10 +148,15 @@ impl Gateway {
                 .relay(io::empty(), &mut stdout, &mut stderr)
                 .map(|report| (report, stdout, stderr))
         });
-        let Some(ran) = exchange.cancelled.run_until_cancelled(&mut work).await else {
-            stopper.stop();
-            let _ = work.await;
-            return Err(cancelled());
+        let ran = self.watched(exchange, permit, async { Ok((&mut work).await) });
+        let ran = exchange.cancelled.run_until_cancelled(ran).await;
+        let ran = match ran.unwrap_or_else(|| Err(cancelled())) {
+            Ok(ran) => ran,
+            Err(why) => {
+                stopper.stop();
+                let _ = work.await;
+                return Err(why);
+            }
         };
         let unknown =
             |problem: String| (Outcome::Unknown, format!("the command ran, but {problem}"));

@@ -33,6 +33,9 @@ impl Guard {
     /// Never pass text that a model wrote, such as a summary or a background result. The prompt of
     /// a sub-agent is a model's too, and is ignored.
     pub fn prompt(&self, caller: &Caller, session: &str, text: &str) -> Result<()> {
+        if let Some(next) = self.successor()? {
+            return next.prompt(caller, session, text);
+        }
         let session = session_key(caller, session)?;
         let named = flow::vouched_by_prompt(text, &self.policy, &self.working_folder);
         self.store.write(Durability::Written, |txn| {

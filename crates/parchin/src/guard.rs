@@ -7,6 +7,7 @@ use parchin_core::{Caller, Chain, Gate, Policy};
 use parchin_text::detect::Detector;
 
 use crate::store::Visit;
+use crate::succession::Succession;
 use crate::{Error, Result, Source, Store};
 
 const MAX_SESSION_BYTES: usize = 256;
@@ -23,10 +24,12 @@ pub struct Guard {
     pub(crate) working_folder: PathBuf,
     /// parchin's own policy file and state.
     pub(crate) protected: Vec<PathBuf>,
+    pub(crate) succession: Succession,
 }
 
 impl Guard {
-    /// A guard that enforces the policy from `source`.
+    /// A guard that enforces the policy from `source`, and, unless that was named, whatever is
+    /// applied for the project later.
     pub fn new(store: Store, source: &Source) -> Result<Self> {
         let policy = source.parse()?;
         let linked = source.file.as_ref().and_then(|file| file.canonicalize().ok());
@@ -38,6 +41,7 @@ impl Guard {
             project: source.project.to_string_lossy().into_owned(),
             working_folder: std::env::current_dir().map_err(Error::file("the working folder"))?,
             protected: protected.into_iter().flatten().collect(),
+            succession: Succession::new(source),
             policy: Arc::new(policy),
             store,
         })
@@ -46,13 +50,15 @@ impl Guard {
     /// Adds a gate of your own, after the built-in ones and before `approval`.
     #[must_use]
     pub fn with_gate(mut self, gate: impl Gate + 'static) -> Self {
+        let gate: Arc<dyn Gate> = Arc::new(gate);
+        self.succession.add_gate(&gate);
         self.chain.add(gate);
         self
     }
 
-    /// The policy in force.
+    /// The policy in force as of the last call, or the last [`Guard::refresh`].
     pub fn policy(&self) -> Arc<Policy> {
-        Arc::clone(&self.policy)
+        Arc::clone(&self.succession.known().as_deref().unwrap_or(self).policy)
     }
 
     /// The detector of planted instructions, as the policy sets it.

@@ -49,6 +49,9 @@ impl Guard {
     /// Runs the paging tool on `call.args`, which fit [`pager_schema`]. The page is a string, or
     /// an MCP tool result if `paging` names a tool. `Err` holds an admission other than a permit.
     pub fn page(&self, call: Call, paging: Paging) -> Result<Result<Screened, Admission>> {
+        if let Some(next) = self.successor()? {
+            return next.page(call, paging);
+        }
         static SCHEMA: LazyLock<Schema> = LazyLock::new(|| Schema::new(pager_schema()));
         let venue = Venue { schema: Some(&SCHEMA), ..Venue::default() };
         let permit = match self.admit_at(Call { tool: PAGER.into(), ..call }, venue)? {

@@ -55,6 +55,9 @@ impl Guard {
         tools: &[Value],
         reviewer: Option<&str>,
     ) -> Result<Vec<String>> {
+        if let Some(next) = self.successor()? {
+            return next.note_definitions(server, tools, reviewer);
+        }
         // Servers on the command line all have the same name.
         let words = if server.from_command_line {
             &server.command

@@ -100,6 +100,9 @@ impl Guard {
         purpose: Purpose,
         content: Json,
     ) -> Result<Json> {
+        if let Some(next) = self.successor()? {
+            return next.screen_aside(subject, source, purpose, content);
+        }
         let screening = self.screen(content.value(), Form::Plain, purpose, OnInjection::Drop);
         let Some(changed) = screening.changed else { return Ok(content) };
         self.store.record(subject, &Found { source, findings: &screening.findings })?;

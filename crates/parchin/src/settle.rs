@@ -59,6 +59,9 @@ impl Event for Closed<'_> {
 impl Guard {
     /// Screens a result, charges it to the session, and cuts it if it is over a limit.
     pub fn settle(&self, unscreened: Unscreened) -> Result<Screened> {
+        if let Some(next) = self.succession.known() {
+            return next.settle(unscreened);
+        }
         let Unscreened { ticket, output } = unscreened;
         let tool = self.policy.tool(&ticket.tool);
         let action = tool.map(|tool| tool.on_injection);

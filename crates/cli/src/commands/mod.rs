@@ -20,6 +20,8 @@ pub mod run;
 pub mod scan;
 pub mod serve;
 pub mod session;
+pub mod switch;
 pub mod token;
 pub mod trace;
+pub mod trial;
 pub mod undo;

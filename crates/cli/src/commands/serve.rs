@@ -8,7 +8,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use axum::Router;
 use axum::routing::get;
-use parchin::Guard;
+use parchin::{Guard, Store};
+use parchin_console::{Console, webhooks};
 use parchin_mcp::http::Door;
 use parchin_proxy::otlp::Collector;
 use parchin_proxy::{Access, Proxy};
@@ -93,7 +94,11 @@ pub fn app(guard: &Arc<Guard>, access: &Arc<Access>, session: Option<String>) ->
         let collector = Collector::new(endpoint, traces.headers_env.as_deref())?;
         tokio::spawn(collector.follow(guard.store().clone())?);
     }
+    let console = Console::new(Arc::clone(guard), Store::open_default()?);
+    tokio::spawn(Arc::clone(&console).sweep());
+    tokio::spawn(webhooks::follow(Arc::clone(guard), Store::open_default()?)?);
     let routes = Router::new()
+        .merge(console.router())
         .route("/health", get(async || "ok\n"))
         .merge(Proxy::new(Arc::clone(guard), Arc::clone(access), session)?.router());
     Ok(access.screen(routes))

@@ -50,7 +50,7 @@ fn check_shape(call: &Call, tool: &Tool, context: &Context) -> Check {
     }
 }
 
-fn check_count(rule: &ArgRule, context: &Context) -> Check {
+pub(super) fn check_count(rule: &ArgRule, context: &Context) -> Check {
     let count = context.arguments.iter().filter(|found| std::ptr::eq(found.rule, rule)).count();
     let (problem, key) = match rule.max_items {
         Some(most) if count > most => (format!("may have at most {most} items"), "max_items"),
@@ -60,7 +60,7 @@ fn check_count(rule: &ArgRule, context: &Context) -> Check {
     Err(Decision::deny(format!("`{}` {problem}", rule.name)).by_rule(format!("{}.{key}", rule.key)))
 }
 
-fn check_value(argument: &Argument, tool: &Tool, context: &Context) -> Check {
+pub(super) fn check_value(argument: &Argument, tool: &Tool, context: &Context) -> Check {
     let rule = argument.rule;
     if let Some(choices) = rule.one_of.as_ref().filter(|all| !all.contains(argument.value)) {
         let choices = Value::from(choices.clone());

@@ -45,6 +45,15 @@ pub(super) struct PolicyFile {
     /// Patterns that no argument may contain.
     #[serde(default)]
     pub deny: Vec<DenyEntry>,
+    /// Calls with the verdicts that they must get. `policy apply` refuses a policy that fails one.
+    #[serde(default)]
+    pub examples: Vec<super::Example>,
+    /// Reads that verify a write, by the write's name.
+    #[serde(default)]
+    pub verify: BTreeMap<String, super::ReadBack>,
+    /// Addresses to tell of approvals, spent budgets and findings.
+    #[serde(default)]
+    pub webhooks: Vec<super::Webhook>,
     #[serde(default)]
     pub daily: Daily,
     /// Model APIs. Default: `openai` and `anthropic`.

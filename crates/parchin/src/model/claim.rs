@@ -118,6 +118,9 @@ impl Claim {
 impl Guard {
     /// Digests and sizes a request's prompt. It takes no lock and runs no tokenizer.
     pub fn claim(&self, request: ModelRequest, prompt: &[Piece]) -> Result<Claim> {
+        if let Some(next) = self.successor()? {
+            return next.claim(request, prompt);
+        }
         if let Some(session) = &request.payer.session {
             session_key(&request.payer.caller, session)?;
         }

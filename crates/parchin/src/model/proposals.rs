@@ -85,6 +85,9 @@ impl Event for Denied<'_> {
 impl Guard {
     /// Judges a call that a model has proposed.
     pub fn propose(&self, hearing: &Hearing, proposal: Proposal) -> Result<Judgement> {
+        if let Some(next) = self.successor()? {
+            return next.propose(hearing, proposal);
+        }
         let (session, digest) = (&hearing.session, self.proposal_digest(proposal.id));
         let (is_left_to_hooks, earlier) = self.store.read(|txn| {
             Ok((
@@ -112,19 +115,21 @@ impl Guard {
             None => self.admit(self.call_of(hearing, &tool, proposal.args.clone()))?,
         };
         let (call, verdict) = (admission.call(), admission.decision().verdict);
+        // A kill switch also stops a session that is only observed.
+        let observes = hearing.observes && admission.decision().gate.as_deref() != Some("kill");
         self.store.write(Durability::Written, |txn| {
-            if hearing.observes && verdict != Verdict::Allow {
+            if observes && verdict != Verdict::Allow {
                 // Nobody is to be asked about a call that runs anyway.
                 txn.remove_approval(call)?;
                 let subject =
                     Subject { session: Some(session), call: Some(call), tool: Some(&tool) };
                 txn.record(subject, &Observed { would: verdict })?;
             }
-            txn.note_proposed(session, &digest, call, verdict == Verdict::Allow || hearing.observes)
+            txn.note_proposed(session, &digest, call, verdict == Verdict::Allow || observes)
         })?;
         Ok(match admission {
-            Admission::Pending(pending) if !hearing.observes => Judgement::Waits(pending),
-            Admission::Refusal(refusal) if !hearing.observes => {
+            Admission::Pending(pending) if !observes => Judgement::Waits(pending),
+            Admission::Refusal(refusal) if !observes => {
                 let hint =
                     if refusal.decision.gate.as_deref() == Some("tool") { OBSERVE } else { "" };
                 Judgement::Stopped(format!("{} {hint}", refusal.message()).trim_end().into())
@@ -136,6 +141,12 @@ impl Guard {
     /// Whether a request may offer the model `tool`, which the provider runs. Nobody can be asked
     /// about such a call, so the policy must let it run unasked. A session's log says so once.
     pub fn allows_hosted(&self, hearing: &Hearing, tool: &str) -> Result<bool> {
+        if let Some(next) = self.successor()? {
+            return next.allows_hosted(hearing, tool);
+        }
+        if self.store.read(|txn| self.switched_off(txn, &hearing.payer.caller, tool))?.is_some() {
+            return Ok(false);
+        }
         let runs_unasked =
             self.policy.tool(tool).is_some_and(|tool| tool.approval == Some(Approval::Never));
         if runs_unasked && self.offers(&self.call_of(hearing, tool, Value::Null), Venue::default())

@@ -81,6 +81,9 @@ struct Case<'a> {
 impl Guard {
     /// Screens, charges and masks the tool results of a request, which are in the prompt's order.
     pub fn show(&self, request: &ModelRequest, outputs: &[ToolOutput]) -> Result<Vec<Showing>> {
+        if let Some(next) = self.successor()? {
+            return next.show(request, outputs);
+        }
         let (session, previous, turn) = self.store.write(Durability::Written, |txn| {
             let previous = self.previous(txn, request)?;
             let session = self.model_session(txn, request, previous.as_ref())?;

@@ -9,13 +9,19 @@ mod calls;
 mod grants;
 mod labels;
 mod logins;
+mod operators;
+mod overview;
 mod pages;
 mod policies;
+mod retention;
+mod search;
 mod sessions;
 mod shown;
 mod spending;
+mod switches;
 mod tokens;
 mod tracing;
+mod watches;
 
 use std::fs::{DirBuilder, OpenOptions};
 use std::path::{Path, PathBuf};
@@ -23,16 +29,21 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 pub use approvals::{Approval, ApprovalState};
-pub use audit::{Event, Filter, Head, Record, Subject, Verification};
+pub use audit::{Event, Head, Record, Subject, Verification};
 pub use grants::{Grant, Scope};
 use jiff::Timestamp;
 pub use logins::{Login, StoredLogin};
+pub use operators::OPERATOR_SCOPE;
+pub use overview::{DailyUsage, Purse};
 pub use policies::AppliedPolicy;
+pub use retention::Pruning;
 use rusqlite::{Connection, OptionalExtension, Params, Row};
+pub use search::Filter;
 pub use sessions::{Budget, SessionSummary};
 pub(crate) use sessions::{Charge, Visit};
 pub(crate) use shown::Shown;
 pub(crate) use spending::{Account, Past, Remains};
+pub use switches::Disabled;
 pub use tokens::{TOKEN_PREFIX, Token};
 
 use crate::digest::Key;
@@ -44,6 +55,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../../migrations/002_flow.sql"),
     include_str!("../../migrations/002_models.sql"),
     include_str!("../../migrations/004_logins.sql"),
+    include_str!("../../migrations/005_operations.sql"),
 ];
 /// Less than the shortest time that a known client waits for a call.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(4);
@@ -54,6 +66,8 @@ pub struct Store {
     connection: Arc<Mutex<Connection>>,
     clock: Arc<dyn Fn() -> Timestamp + Send + Sync>,
     home: PathBuf,
+    /// False for a rehearsal.
+    commits: bool,
     pub(crate) key: Key,
 }
 
@@ -96,6 +110,7 @@ impl Store {
             connection: Arc::new(Mutex::new(connection)),
             clock: Arc::new(Timestamp::now),
             home: file.parent().unwrap_or(&file).to_owned(),
+            commits: true,
             key: Key(key),
         })
     }
@@ -104,6 +119,11 @@ impl Store {
     #[must_use]
     pub fn with_clock(self, clock: impl Fn() -> Timestamp + Send + Sync + 'static) -> Self {
         Self { clock: Arc::new(clock), ..self }
+    }
+
+    /// The same store, on which every transaction is rolled back.
+    pub(crate) fn rehearsal(&self) -> Self {
+        Self { commits: false, ..self.clone() }
     }
 
     /// The folder that holds the store, with its links resolved.
@@ -142,7 +162,7 @@ impl Store {
         connection.prepare_cached(begin)?.execute([])?;
         let txn = Txn { connection, now: (self.clock)() };
         let value = work(&txn)?;
-        txn.execute("COMMIT", [])?;
+        txn.execute(if self.commits { "COMMIT" } else { "ROLLBACK" }, [])?;
         Ok(value)
     }
 }

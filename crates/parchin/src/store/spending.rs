@@ -183,6 +183,7 @@ impl Txn<'_> {
     }
 
     fn add_spending(&self, session: Option<&str>, spent: &Spent, sign: i64) -> Result<()> {
+        self.roll_up(spent, sign)?;
         // An integer that overflows becomes a float, which the cast brings back as the largest one.
         let sql = "INSERT INTO spending (owner, day, usd, tokens, requests)
                    VALUES (?1, ?2, max(?3, 0), max(?4, 0), max(?5, 0))
