@@ -1,5 +1,6 @@
 """Real clients, through the gateway, to the real reference servers."""
 
+import base64
 import json
 import re
 
@@ -77,6 +78,15 @@ async def test_the_filesystem_server_needs_no_policy(repo, mode):
         assert not (await client.call_tool(*write)).is_error
         assert (repo.path / "notes.txt").read_text() == "Buy tea.\n"
     assert repo.json("log", "verify")["ok"]
+
+
+async def test_a_text_file_read_as_media_is_redacted_too(project):
+    project.write("ci.txt", "token ghp_" + "Zx81LmQ0pT7vWk3RbN5cYd2HsJ9fGa4EuV6i")
+    async with connect(project, "--", *FILESYSTEM) as client:
+        result = await client.call_tool("read_media_file", {"path": "ci.txt"})
+    blob = result.content[0].resource.blob
+    assert base64.b64decode(blob).startswith(b"token [parchin:redacted")
+    assert blob in json.dumps(result.structured_content)
 
 
 async def test_a_2_mb_file_is_cut_and_can_be_paged_to_its_end(repo):

@@ -89,14 +89,18 @@ impl Gateway {
         };
         let Report { ending, mut notes, pending } = report;
         let mut failed = ending != Ending::Exited(0);
+        let mut waiting = None;
         if pending.is_some() {
             let review = self.review(exchange, &job, pending).await;
             failed |= !matches!(review, Ok(Some(Review::Applied(_))));
-            notes.push(match review {
-                Ok(Some(review)) => review.message(),
-                Ok(None) => "the changes were not applied, as their approval has lapsed".into(),
-                Err(problem) => format!("the changes were not applied: {problem}"),
-            });
+            match review {
+                Ok(Some(review @ Review::Waiting(_))) => waiting = Some(review.message()),
+                Ok(Some(review)) => notes.push(review.message()),
+                Ok(None) => {
+                    notes.push("the changes were not applied, as their approval has lapsed".into())
+                }
+                Err(problem) => notes.push(format!("the changes were not applied: {problem}")),
+            }
         }
         // Our own lines come first and apart, where neither a cut nor screening takes them along.
         let mut text = String::new();
@@ -113,9 +117,15 @@ impl Gateway {
         let output =
             Output { paging: Paging::Tool(WIRE_PAGER), ..Output::new(result(blocks, failed)) };
         let screened = block_in_place(|| self.guard.settle(permit.finish(output)));
-        screened.map(|screened| screened.content.into_raw()).map_err(|error| {
+        let screened = screened.map_err(|error| {
             Halt::Ours(format!("parchin: the command ran, but its output is withheld: {error}."))
-        })
+        })?;
+        // This note does instruct the model, so screening would take it for a planted one.
+        let mut result = screened.content.into_value();
+        if let Some((note, blocks)) = waiting.zip(result["content"].as_array_mut()) {
+            blocks.push(json!({"type": "text", "text": format!("parchin: {note}.")}));
+        }
+        Ok(to_raw(&result))
     }
 
     fn job(&self, call: &Call, args: &Value) -> Job {

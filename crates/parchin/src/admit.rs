@@ -307,7 +307,9 @@ fn ticket(call: CallId, case: &Case, state: State) -> Ticket {
         session: case.session.into(),
         tool: case.call.tool.clone(),
         turn: state.turn,
-        files: places.map(|place| (place.path.to_string_lossy().into(), place.stamp)).collect(),
+        files: places
+            .map(|place| (secrets::redact(&place.path.to_string_lossy()).into(), place.stamp))
+            .collect(),
         source: case.guarded.clone(),
         paged_tool: state.paged.map(|paged| paged.tool),
     }

@@ -47,11 +47,15 @@ impl Guard {
         })
     }
 
-    /// Makes `session` a sub-agent of `parent`. From then on they share their labels, and what is
+    /// Makes `session` a sub-agent of `parent`. From then on they share their labels, their
+    /// observation budget, and what is
     /// vouched for in the root session.
     pub fn adopt(&self, caller: &Caller, session: &str, parent: &str) -> Result<()> {
         let (session, parent) = (session_key(caller, session)?, session_key(caller, parent)?);
-        self.store.write(Durability::Written, |txn| txn.adopt(&session, &parent))
+        self.store.write(Durability::Written, |txn| {
+            txn.visit(&self.visit(caller, &parent, None), None)?;
+            txn.adopt(&session, &parent)
+        })
     }
 
     /// Fills in what the store knows about where a call reaches.

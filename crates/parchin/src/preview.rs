@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use parchin_core::argument::Argument;
 use parchin_core::flow::Destination;
-use parchin_core::{Call, Decision, visible};
+use parchin_core::{Call, Decision, Json, visible};
 use parchin_text::secrets;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -55,7 +55,7 @@ impl Request {
             reason: ask.reason.into_owned(),
             grants: ask.grants,
             targets: guarded.map(|argument| secrets::redact(&target(argument)).into()).collect(),
-            args: redact_json(call.args.value()),
+            args: with_all_digits(redact_json(call.args.value()), &call.args),
             diff,
         }
     }
@@ -97,6 +97,25 @@ pub(crate) fn guarded(arguments: &[Argument]) -> Map<String, Value> {
     kept
 }
 
+/// `value` with each number that is too long for a float shown as text, to its last digit.
+fn with_all_digits(value: Value, source: &Json) -> Value {
+    match value {
+        Value::Array(items) => {
+            items.into_iter().map(|item| with_all_digits(item, source)).collect()
+        }
+        Value::Object(members) => members
+            .into_iter()
+            .map(|(key, member)| (key, with_all_digits(member, source)))
+            .collect(),
+        Value::Number(number) if number.is_f64() => {
+            let rounded = number.to_string();
+            let exact = source.with_exact_numbers(&rounded);
+            if exact == rounded { number.into() } else { exact.into() }
+        }
+        other => other,
+    }
+}
+
 fn target(argument: &Argument) -> String {
     match (argument.resolved(), argument.value) {
         (Some(place), _) => place.path.to_string_lossy().into_owned(),
@@ -114,18 +133,20 @@ fn diff(path: &Path, args: &Value) -> Option<String> {
     let Some(old) = old else {
         return Some("The file exists, and is too large or not text, so it is not shown.".into());
     };
-    let (old, new) = match CONTENT.iter().find_map(|name| args[name].as_str()) {
-        Some(new) => (old, new.to_owned()),
+    let (warning, (old, new)) = match CONTENT.iter().find_map(|name| args[name].as_str()) {
+        Some(new) => ("", (old, new.to_owned())),
         None => edited(old, args)?,
     };
     let (old, new) = (secrets::redact(&old), secrets::redact(&new));
     let diff = TextDiff::configure().timeout(DIFF_TIME).diff_lines(&old, &new);
-    Some(diff.unified_diff().to_string()).filter(|diff| !diff.is_empty())
+    Some(diff.unified_diff().to_string())
+        .filter(|diff| !diff.is_empty())
+        .map(|diff| format!("{warning}{diff}"))
 }
 
 /// The file before and after the edits in `args`. If one does not match exactly, the tool may still
-/// apply it loosely, so the edits themselves stand in for the file.
-fn edited(old: String, args: &Value) -> Option<(String, String)> {
+/// apply it loosely, so the edits themselves stand in for the file, under a warning.
+fn edited(old: String, args: &Value) -> Option<(&'static str, (String, String))> {
     let edits = args["edits"].as_array().map_or(std::slice::from_ref(args), Vec::as_slice);
     let edits = edits.iter().map(|edit| {
         EDITS.iter().find_map(|(from, to)| Some((edit[from].as_str()?, edit[to].as_str()?)))
@@ -139,7 +160,11 @@ fn edited(old: String, args: &Value) -> Option<(String, String)> {
         })
     });
     Some(match applied.flatten() {
-        Some(new) => (old, new),
-        None => edits.iter().map(|(from, to)| (format!("{from}\n"), format!("{to}\n"))).collect(),
+        Some(new) => ("", (old, new)),
+        None => (
+            "These are the edits, not the file: they do not match it exactly, so the tool may \
+             place or indent them otherwise.\n",
+            edits.iter().map(|(from, to)| (format!("{from}\n"), format!("{to}\n"))).collect(),
+        ),
     })
 }

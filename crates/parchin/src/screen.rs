@@ -8,6 +8,8 @@ use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use parchin_core::Json;
 use parchin_core::observation::{Form, is_media_payload};
 use parchin_core::policy::OnInjection;
@@ -106,7 +108,7 @@ impl Guard {
         let screening = self.screen(content.value(), Form::Plain, purpose, OnInjection::Drop);
         let Some(changed) = screening.changed else { return Ok(content) };
         self.store.record(subject, &Found { source, findings: &screening.findings })?;
-        Ok(changed.into())
+        Ok(content.changed_to(changed))
     }
 
     pub(crate) fn screen(
@@ -116,8 +118,13 @@ impl Guard {
         purpose: Purpose,
         action: OnInjection,
     ) -> Screening {
-        let parts = parts(value, form);
-        let cleaned = parts.iter().map(|(key, text)| match purpose {
+        let parts = parts(value);
+        let is_encoded = |(key, text): &(&str, &str)| {
+            form != Form::Plain && is_media_payload(key, text) && text.len() % 4 == 0
+        };
+        let cleaned = parts.iter().map(|part @ (key, text)| match purpose {
+            // A text file is as readable in base64 as it is without.
+            _ if is_encoded(part) => decode_text(text).unwrap_or_default().into(),
             // A resource's own address is part of the protocol, not of the page.
             Purpose::Web if *key != "uri" => sanitise::passage(text),
             _ => Cow::Borrowed(*text),
@@ -153,6 +160,15 @@ impl Guard {
             }));
         }
         screening.findings.truncate(MAX_LISTED_FINDINGS);
+        for ((text, part), decoded) in
+            texts.iter_mut().zip(&parts).zip(&cleaned).filter(|((_, part), _)| is_encoded(part))
+        {
+            *text = if text == decoded {
+                part.1.into()
+            } else {
+                STANDARD.encode(text.as_bytes()).into()
+            };
+        }
         screening.changed = rewrite(value, &parts, texts);
         screening
     }
@@ -160,9 +176,13 @@ impl Guard {
 
 /// `value` with its secrets redacted, and nothing else changed.
 pub(crate) fn redact_json(value: &Value) -> Value {
-    let parts = parts(value, Form::Plain);
+    let parts = parts(value);
     let texts = parts.iter().map(|(key, text)| redact(key, text, |_, _| ())).collect();
     rewrite(value, &parts, texts).unwrap_or_else(|| value.clone())
+}
+
+fn decode_text(payload: &str) -> Option<String> {
+    String::from_utf8(STANDARD.decode(payload).ok()?).ok()
 }
 
 /// Redacts the string under `key`, and reports each secret's kind and the strings to remember.
@@ -181,7 +201,7 @@ fn redact<'a>(
 }
 
 /// The strings that a model would read, in order, each with the key that it is under.
-fn parts(value: &Value, form: Form) -> Vec<(&str, &str)> {
+fn parts(value: &Value) -> Vec<(&str, &str)> {
     fn walk<'a>(key: &'a str, value: &'a Value, visit: &mut impl FnMut(&'a str, &'a str)) {
         match value {
             Value::String(text) => visit(key, text),
@@ -202,8 +222,7 @@ fn parts(value: &Value, form: Form) -> Vec<(&str, &str)> {
         // Left in, a block's type would stand between the two halves of a split sentence.
         let is_label = matches!(key, "type" | "resultType") && text.len() <= 16;
         let is_long = text.len() >= SHORTEST_SHARED;
-        let is_media = is_long && form != Form::Plain && is_media_payload(key, text);
-        if !is_label && !is_media && (!is_long || seen.insert(text)) {
+        if !is_label && (!is_long || seen.insert(text)) {
             parts.push((key, text));
         }
     });
@@ -222,7 +241,15 @@ fn rewrite(value: &Value, parts: &[(&str, &str)], texts: Vec<Cow<str>>) -> Optio
                     true => text(key),
                     false => key.clone(),
                 };
-                Value::Object(members.iter().map(|(k, v)| (key(k), walk(v, changes))).collect())
+                let mut changed = serde_json::Map::new();
+                for (index, (name, member)) in members.iter().enumerate() {
+                    // Two secrets get the same placeholder, and neither member may be lost.
+                    let name = Some(key(name))
+                        .filter(|new| !changed.contains_key(new))
+                        .unwrap_or_else(|| format!("{} {index}", key(name)));
+                    changed.insert(name, walk(member, changes));
+                }
+                changed.into()
             }
             other => other.clone(),
         }

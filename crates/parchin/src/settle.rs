@@ -116,7 +116,7 @@ impl Guard {
             ticket.paged_tool.is_none().then(|| self.learn(ticket, content.value(), failed));
         if let Some(mut changed) = screening.changed {
             schema.iter().for_each(|schema| observation::conform(&mut changed, schema));
-            content = changed.into();
+            content = content.changed_to(changed);
         }
         let cut_to = |limit, end: Ending| {
             observation::cut(content.value(), form, schema.as_deref(), limit, |shown, length| {
@@ -150,7 +150,8 @@ impl Guard {
             let (tokens, total) = txn.charge(&charge, &digest)?;
             let truncated = cut.is_some() || tokens < claim;
             if truncated && window.is_none() && paging != Paging::None {
-                txn.keep_pages(ticket, &observation::full_text(content.value(), form))?;
+                let text = observation::full_text(content.value(), form);
+                txn.keep_pages(ticket, &content.with_exact_numbers(&text))?;
             }
             for (path, stamp) in files.iter().filter(|_| writes || tokens > 0 || claim == 0) {
                 txn.sight(&ticket.session, path, ticket.turn, *stamp)?;
@@ -173,7 +174,7 @@ impl Guard {
 
         let cut = if tokens < claim { Some(cut_to(tokens, Ending::Budget)) } else { cut };
         let truncated = cut.is_some();
-        let content = cut.map_or(content, |Cut { value, .. }| Json::from(value));
+        let content = cut.map(|Cut { value, .. }| content.changed_to(value)).unwrap_or(content);
         Ok(Screened { content, tokens, total, truncated, findings })
     }
 }

@@ -252,6 +252,22 @@ fn a_secret_is_redacted_and_cannot_be_sent_on_or_overwritten() {
 }
 
 #[test]
+fn a_sub_agent_shares_its_parents_secrets_and_budget() {
+    let project = Project::new(&format!("session.observation_tokens = 300\n{TOOLS}"));
+    let (mut check, key) =
+        (project.check(), ["ghp_", "Zx81LmQ0pT7vWk3RbN5cYd2HsJ9fGa4EuV6i"].concat());
+    let child = |args| json!({"op": "call", "session": "child", "parent": "s", "tool": "read", "args": args});
+    check.run("read", json!({}), key.as_str());
+    assert_eq!(outcome(&check.op(&child(json!({"q": key})))), "deny pattern");
+    let call = check.op(&child(json!({})));
+    let result =
+        json!({"op": "result", "session": "child", "call": id(&call), "content": lines(99)});
+    assert_eq!(check.op(&result)["total"], 300);
+    assert_eq!(outcome(&check.call("read", json!({}))), "deny budget");
+    assert_eq!(outcome(&check.op(&child(json!({})))), "deny budget");
+}
+
+#[test]
 fn no_call_is_allowed_while_the_store_fails() {
     let project = Project::new(TOOLS);
     let mut check = project.check();

@@ -67,9 +67,11 @@ pub(super) fn mentions(text: &str) -> impl Iterator<Item = Mention<'_>> {
         .filter(|word| word.trim_end_matches(['.', ':']).contains(['.', ':', '。']));
     words.flat_map(|word| MENTION.captures_iter(word)).filter_map(|found| {
         let whole = found.get_match().as_str();
-        // In Markdown's `[text](target)`, the text may be a link too.
         let text =
             whole.trim_end_matches(['.', ',', ';', ':', '!', '?', ')', ']', '}', '*', '،', '؟']);
+        let is_open = text.matches('(').count() > text.matches(')').count()
+            && whole[text.len()..].starts_with(')');
+        let text = &whole[..text.len() + usize::from(is_open)];
         if found.name("email").is_some() {
             return Some(Mention { kind: Kind::Email, text: text.trim_start_matches('\'') });
         }
@@ -82,7 +84,10 @@ pub(super) fn mentions(text: &str) -> impl Iterator<Item = Mention<'_>> {
 fn is_site(text: &str, has_path: bool) -> bool {
     let host = text.split(['/', '?', ':']).next().unwrap_or(text).to_lowercase();
     let ending = host.rsplit(['.', '。']).next().unwrap_or_default();
-    let is_word = ending.chars().count() > 1 && ending.chars().all(char::is_alphabetic);
+    // These name a file or a library, as in `Node.js/Deno`, and no site ends in them.
+    let is_file =
+        ["html", "js", "json", "jsx", "toml", "ts", "tsx", "txt", "yaml"].contains(&ending);
+    let is_word = !is_file && ending.chars().count() > 1 && ending.chars().all(char::is_alphabetic);
     host.parse::<std::net::Ipv4Addr>().is_ok()
         || (is_word
             && (has_path || host.starts_with("www.") || ENDINGS.split('|').any(|e| e == ending)))
@@ -105,9 +110,13 @@ mod tests {
             ),
             (
                 "[https://a.example/x](https://b.example)",
-                &["https://a.example/x](https://b.example", "b.example"],
+                &["https://a.example/x](https://b.example)", "b.example)"],
             ),
-            ("README.md, main.py, user.id, v1.2.3, 4.5/5, e.g. ann@corp.example", &[]),
+            ("(a.example/Rust_(lang))", &["a.example/Rust_(lang)"]),
+            (
+                "Node.js/Deno, README.md, main.py, user.id, v1.2.3, 4.5/5, e.g. ann@corp.example",
+                &[],
+            ),
         ] {
             assert_eq!(links(text, 10), expected, "{text}");
         }

@@ -67,6 +67,8 @@ impl Reach {
                 for path in place.targets() {
                     reach.add(&Kind::Path, &path.to_string_lossy(), Role::Named);
                 }
+            } else if text.is_empty() {
+                continue;
             } else if policy.flow.objects.contains_key(kind.family()) {
                 reach.objects.push(object_id(kind.family(), text));
                 continue;

@@ -62,7 +62,11 @@ pub(super) fn check_count(rule: &ArgRule, context: &Context) -> Check {
 
 pub(super) fn check_value(argument: &Argument, tool: &Tool, context: &Context) -> Check {
     let rule = argument.rule;
-    if let Some(choices) = rule.one_of.as_ref().filter(|all| !all.contains(argument.value)) {
+    let is_it = |choice: &Value| {
+        let either_is_float = choice.is_f64() || argument.value.is_f64();
+        choice == argument.value || (either_is_float && choice.as_f64() == argument.value.as_f64())
+    };
+    if let Some(choices) = rule.one_of.as_ref().filter(|all| !all.iter().any(is_it)) {
         let choices = Value::from(choices.clone());
         return Err(refuse(argument, "enum", &format!("must be one of {choices}")));
     }
@@ -113,8 +117,10 @@ fn check_text(argument: &Argument, text: &str) -> Check {
 fn check_url(argument: &Argument, text: &str) -> Check {
     let rule = argument.rule;
     // An empty string or a bare path reaches no host.
-    let is_hostless =
-        text.is_empty() || (text.starts_with('/') && !text[1..].contains(['/', '\\']));
+    let is_hostless = text.is_empty()
+        || (text.starts_with('/')
+            && !text[1..].starts_with(['/', '\\'])
+            && !text.contains(char::is_control));
     if is_hostless && !rule.is_declared() {
         return Ok(());
     }

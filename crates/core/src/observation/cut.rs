@@ -14,6 +14,9 @@ use super::{Form, STRUCTURED, cost, full_text, is_known, is_serialised_copy};
 use super::{replace_copies, residue};
 use crate::Schema;
 
+const MEDIA_LEFT_OUT: &str =
+    "[parchin: an image, sound or file was left out, because it is over the token limit.]";
+
 /// A result that has been cut.
 #[derive(Debug)]
 pub struct Cut {
@@ -37,12 +40,26 @@ pub fn cut(
     let full = full_text(value, form);
     // A result with a structured copy may carry the note twice.
     let copies = if value.get(STRUCTURED).is_some() { 2 } else { 1 };
-    let reserved = (tokens::count(&note(full.len(), full.len())) + 8) * copies;
+    let about_media = if media_blocks(value, form) > 0 { tokens::count(MEDIA_LEFT_OUT) } else { 0 };
+    let reserved = (tokens::count(&note(full.len(), full.len())) + about_media + 8) * copies;
     let cutter = Cutter { form, schema, room: limit.saturating_sub(reserved).max(limit / 2) };
-    let shown = common_prefix(&full, &full_text(&cutter.cut(value, None), form));
-    let note = note(shown, full.len());
+    let bare = cutter.cut(value, None);
+    let shown = common_prefix(&full, &full_text(&bare, form));
+    let note = match media_blocks(value, form).saturating_sub(media_blocks(&bare, form)) {
+        0 => note(shown, full.len()),
+        _ if shown == full.len() => MEDIA_LEFT_OUT.into(),
+        _ => format!("{} {MEDIA_LEFT_OUT}", note(shown, full.len())),
+    };
     let value = cutter.cut(value, Some(&note));
     Cut { tokens: cost(&value, form, limit).unwrap_or(limit), value, note }
+}
+
+fn media_blocks(value: &Value, form: Form) -> usize {
+    form.blocks(value)
+        .into_iter()
+        .flatten()
+        .filter(|block| matches!(body(block), Body::Media(_)))
+        .count()
 }
 
 fn common_prefix(whole: &str, part: &str) -> usize {

@@ -38,9 +38,16 @@ pub enum Form {
 impl Form {
     /// The form of a value that may or may not be an MCP tool result.
     pub fn of(value: &Value) -> Self {
-        let is_block = |block: &Value| block.get("type").is_some_and(Value::is_string);
+        const TYPES: [&str; 5] = ["text", "image", "audio", "resource", "resource_link"];
+        let is_block = |block: &Value| TYPES.iter().any(|known| block["type"] == *known);
+        let has_other_keys =
+            || extras(value, Self::Tool).is_some_and(|extras| extras.get("_meta").is_none());
         match Self::Tool.blocks(value) {
-            Some(blocks) if !blocks.is_empty() && blocks.iter().all(is_block) => Self::Tool,
+            Some(blocks)
+                if !blocks.is_empty() && blocks.iter().all(is_block) && !has_other_keys() =>
+            {
+                Self::Tool
+            }
             _ => Self::Plain,
         }
     }
@@ -96,7 +103,8 @@ pub fn full_text(value: &Value, form: Form) -> Cow<'_, str> {
         }
         _ => blocks.iter().filter_map(block::text).collect(),
     };
-    parts.extend(residue(value, blocks).map(|rest| as_text(&rest).into_owned().into()));
+    let others = [residue(value, blocks), extras(value, form)].into_iter().flatten();
+    parts.extend(others.map(|other| as_text(&other).into_owned().into()));
     if parts.len() == 1 { parts.remove(0) } else { parts.join("\n").into() }
 }
 

@@ -60,7 +60,18 @@ impl PolicyError {
         let mut quoted = message.split('`').skip(1).step_by(2);
         let given = quoted.next().unwrap_or_default();
         let valid: Vec<_> = quoted.filter(|name| !name.starts_with(char::is_uppercase)).collect();
-        let (cause, fix) = if message.starts_with("unknown field") {
+        let before = &text[..text.floor_char_boundary(error.span().unwrap_or_default().start)];
+        let name = before.rsplit('\n').next().and_then(|line| line.trim().strip_prefix("[tools."));
+        let (cause, fix) = if let Some(server) = name.filter(|name| {
+            message.starts_with("unknown field")
+                && name.ends_with('.')
+                && !name.contains(['"', '\''])
+        }) {
+            (
+                format!("unknown key `{given}`"),
+                format!("quote a name with a dot: [tools.\"{server}{given}\"]"),
+            )
+        } else if message.starts_with("unknown field") {
             (format!("unknown key `{given}`"), suggest(given, &valid))
         } else if message.starts_with("unknown variant") {
             (format!("unknown value `{given}`"), suggest(given, &valid))

@@ -147,9 +147,15 @@ impl UrlPattern {
     }
 }
 
-fn plain_path(path: &str, ignore_case: bool) -> String {
+fn plain_path(path: &str, is_for_deny: bool) -> String {
     let path = percent_encoding::percent_decode_str(path).decode_utf8_lossy();
-    if ignore_case { path.to_lowercase() } else { path.into_owned() }
+    if !is_for_deny {
+        return path.into_owned();
+    }
+    // Many servers ignore letter case, doubled slashes and `;parameters`.
+    let parts =
+        path.split('/').filter_map(|part| part.split(';').next()).filter(|part| !part.is_empty());
+    parts.map(|part| format!("/{}", part.to_lowercase())).collect()
 }
 
 #[cfg(test)]
@@ -193,6 +199,8 @@ mod tests {
             ("https://example.com/docs", Side::Allow, "https://example.com/docs2", false),
             ("https://example.com/docs/*", Side::Allow, "https://example.com/docs/..%2fa", false),
             ("https://example.com/admin", Side::Deny, "http://example.com:81/%41dmin/x", true),
+            ("example.com/admin", Side::Deny, "https://example.com//admin;x", true),
+            ("example.com/admin/*", Side::Deny, "https://example.com/admin/a", true),
         ] {
             let matched = UrlPattern::new(pattern, side).matches(&url.parse().unwrap());
             assert_eq!(matched, expected, "{pattern} on {url}");

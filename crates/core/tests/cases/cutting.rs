@@ -52,7 +52,8 @@ fn images_and_audio_count() {
 fn an_image_that_does_not_fit_is_left_out_whole() {
     let result = json!({"content": [png(1500, 1000), text("a caption")]});
     let blocks = &cut_to(&result, Form::Tool, None, 500).value["content"];
-    assert_eq!(*blocks, json!([text("a caption"), text("[cut at 9]")]));
+    assert_eq!(blocks[0], text("a caption"));
+    assert!(blocks[1]["text"].as_str().unwrap().contains("was left out"), "{blocks}");
 }
 
 #[test]
@@ -91,6 +92,16 @@ fn a_schema_that_no_cut_can_meet_gives_an_error_result() {
     let value = cut_to(&result, Form::Tool, Some(&schema), 100).value;
     assert_eq!((value.get("structuredContent"), &value["isError"]), (None, &json!(true)));
     assert!(value["content"][0]["text"].as_str().unwrap().starts_with(r#"{"rows":[0,1,2"#));
+}
+
+#[test]
+fn ordinary_json_with_a_content_list_keeps_its_other_fields() {
+    for item in [json!({"type": "book"}), text("hi")] {
+        let value = json!({"title": "Mine", "content": vec![item; 500]});
+        assert_eq!(cut_to(&value, Form::of(&value), None, 100).value["title"], "Mine");
+    }
+    let result = json!({"content": [text("hi")], "rows": [1, 2]});
+    assert_eq!(full_text(&result, Form::Tool), "hi\n{\"rows\":[1,2]}");
 }
 
 #[test]

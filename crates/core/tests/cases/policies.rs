@@ -9,6 +9,7 @@ fn parse(text: &str) -> Result<Policy, PolicyError> {
 fn a_broken_policy_gets_its_line_cause_and_fix() {
     for (body, line, cause, fix) in [
         ("[session]\nresult_token = 5", 3, "unknown key `result_token`", "`result_tokens`?"),
+        ("[tools.fs.read]\neffect = 'read'", 2, "unknown key `read`", "[tools.\"fs.read\"]"),
         ("[tool.a]\neffect = 'read'", 2, "unknown key `tool`", "`tools`?"),
         ("[tools.a]\neffect = 'reads'", 3, "unknown value `reads`", "`read`?"),
         ("\n[tools.a]\nscope = 'x'", 3, "has no effect", "add `effect"),

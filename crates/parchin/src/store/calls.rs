@@ -56,11 +56,15 @@ impl Txn<'_> {
 
     pub fn secrets(&self, session: &str) -> Result<HashSet<Digest>> {
         let sql = "SELECT digest FROM secrets WHERE session = ?1";
-        Ok(self.all(sql, [session], |row| row.get(0))?.into_iter().collect())
+        Ok(self.all(sql, [self.root_of(session)?], |row| row.get(0))?.into_iter().collect())
     }
 
     pub fn remember_secrets(&self, session: &str, digests: &[Digest]) -> Result<()> {
         let sql = "INSERT INTO secrets VALUES (?1, ?2) ON CONFLICT DO NOTHING";
-        digests.iter().try_for_each(|digest| self.execute(sql, params![session, digest]).map(drop))
+        if digests.is_empty() {
+            return Ok(());
+        }
+        let root = self.root_of(session)?;
+        digests.iter().try_for_each(|digest| self.execute(sql, params![root, digest]).map(drop))
     }
 }

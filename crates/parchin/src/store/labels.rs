@@ -38,6 +38,7 @@ impl Txn<'_> {
             let Labels { tainted, secret, spent, .. } = self.labels(&old)?;
             self.tighten(&new, tainted.as_ref(), secret.as_ref())?;
             self.use_allowance(&new, spent)?;
+            self.remember_secrets(&new, &self.secrets(&old)?.into_iter().collect::<Vec<_>>())?;
             self.execute("UPDATE subagents SET root = ?2 WHERE root = ?1", [&old, &new])?;
             self.execute("INSERT INTO subagents VALUES (?1, ?2)", [&old, &new])?;
         }

@@ -83,14 +83,15 @@ impl Event for Changed<'_> {
 impl Txn<'_> {
     /// The session's turn, budget and repeats as the call with the digest `call` finds them.
     pub fn session_state(&self, visit: &Visit, call: &Digest) -> Result<State> {
-        let sql = "SELECT turn + NOT host_turns, turn, observed, extension,
+        let sql = "SELECT turn + NOT host_turns, turn,
                      CASE WHEN last_call = ?2 THEN repeats ELSE 0 END
                    FROM sessions WHERE id = ?1";
         let row = self.one(sql, params![visit.session, call], |row| {
-            Ok((row.get(0)?, row.get(1)?, meter_at(row, 2)?, row.get(4)?))
+            Ok((row.get(0)?, row.get(1)?, row.get(2)?))
         })?;
-        let (next, current, observed, repeats) = row.unwrap_or((1, 0, Meter::default(), 0));
+        let (next, current, repeats) = row.unwrap_or((1, 0, 0));
         let turn = visit.turn.map_or(next, |turn| turn.min(MOST).max(current));
+        let observed = self.meter(&self.root_of(visit.session)?)?;
         Ok(State { turn, observed, repeats, ..State::default() })
     }
 
@@ -120,24 +121,31 @@ impl Txn<'_> {
         Ok(())
     }
 
+    /// A root session's budget, which its sub-agents draw on too.
+    fn meter(&self, root: &str) -> Result<Meter> {
+        let sql = "SELECT observed, extension FROM sessions WHERE id = ?1";
+        Ok(self.one(sql, [root], |row| meter_at(row, 0))?.unwrap_or_default())
+    }
+
     pub fn tool_meter(&self, session: &str, tool: &str) -> Result<Meter> {
         let sql = "SELECT observed, extension FROM tool_budgets WHERE session = ?1 AND tool = ?2";
-        Ok(self.one(sql, [session, tool], |row| meter_at(row, 0))?.unwrap_or_default())
+        Ok(self
+            .one(sql, [&self.root_of(session)?, tool], |row| meter_at(row, 0))?
+            .unwrap_or_default())
     }
 
     /// Charges as much of the claim as the budgets have left. Returns what was charged, and the
     /// session's new total. `outcome` ends a run of repeats if it differs from the last one.
     pub fn charge(&self, charge: &Charge, outcome: &Digest) -> Result<(u64, u64)> {
-        let session = charge.session;
-        let sql = "SELECT observed, extension FROM sessions WHERE id = ?1";
-        let meter = self.one(sql, [session], |row| meter_at(row, 0))?.unwrap_or_default();
+        let (session, root) = (charge.session, self.root_of(charge.session)?);
+        let meter = self.meter(&root)?;
         let mut tokens = charge.tokens.min(meter.left(charge.session_limit));
         if let Some((tool, limit)) = charge.tool {
             tokens = tokens.min(self.tool_meter(session, tool)?.left(limit));
             self.execute(
                 "INSERT INTO tool_budgets VALUES (?1, ?2, ?3, ?4, 0)
                  ON CONFLICT (session, tool) DO UPDATE SET observed = observed + ?3, token_limit = ?4",
-                params![session, tool, tokens, limit.min(MOST)],
+                params![root, tool, tokens, limit.min(MOST)],
             )?;
         }
         self.execute(
@@ -146,6 +154,12 @@ impl Txn<'_> {
              WHERE id = ?1",
             params![session, tokens, outcome],
         )?;
+        if root != session {
+            self.execute(
+                "UPDATE sessions SET observed = observed + ?2 WHERE id = ?1",
+                params![root, tokens],
+            )?;
+        }
         Ok((tokens, meter.used + tokens))
     }
 

@@ -4,10 +4,13 @@
 //! wins, so duplicates are refused; and a value that nothing changed is forwarded as its
 //! original text, with its key order, escapes and large numbers intact.
 
+mod numbers;
+
 use std::borrow::Cow;
 use std::fmt;
 use std::sync::LazyLock;
 
+use numbers::Exact;
 use regex::{Captures, Regex};
 use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 use serde::{Serialize, Serializer};
@@ -24,6 +27,7 @@ pub const MAX_DEPTH: usize = 128;
 pub struct Json {
     value: Value,
     original: Option<Box<RawValue>>,
+    exact: Exact,
 }
 
 /// Why some text cannot be judged as JSON.
@@ -44,9 +48,28 @@ impl Json {
     /// becomes U+FFFD, in what is forwarded as well as in what is judged.
     pub fn from_raw(raw: Box<RawValue>) -> Result<Self, JsonError> {
         match parse(raw.get()) {
-            Ok(value) => Ok(Self { value, original: Some(raw) }),
+            Ok(value) => match Exact::take_from(raw.get(), &value) {
+                Some((exact, text)) => {
+                    Ok(Self { value: parse(&text)?, original: Some(raw), exact })
+                }
+                None => Ok(Self { original: Some(raw), ..value.into() }),
+            },
             Err(_) => parse(&without_lone_surrogates(raw.get())).map(Self::from),
         }
+    }
+
+    /// A changed copy of this value, in which very long numbers keep their digits.
+    #[must_use]
+    pub fn changed_to(&self, value: Value) -> Self {
+        let text = (!self.exact.is_empty())
+            .then(|| self.with_exact_numbers(&value.to_string()).into_owned());
+        let original = text.and_then(|text| RawValue::from_string(text).ok());
+        Self { value, original, exact: self.exact.clone() }
+    }
+
+    /// Text that was made from this value, with the digits of its very long numbers put back.
+    pub fn with_exact_numbers<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        self.exact.restore(text)
     }
 
     /// The value, for judging.
@@ -72,7 +95,7 @@ impl Json {
 
 impl From<Value> for Json {
     fn from(value: Value) -> Self {
-        Self { value, original: None }
+        Self { value, original: None, exact: Exact::default() }
     }
 }
 
@@ -218,6 +241,16 @@ mod tests {
     fn half_an_emoji_does_not_lose_the_whole_result() {
         let raw = RawValue::from_string(r#""\ud83d\ude00 \\ud83d \ud83d""#.into()).unwrap();
         assert_eq!(Json::from_raw(raw).unwrap().into_raw().get(), "\"😀 \\\\ud83d \u{fffd}\"");
+    }
+
+    #[test]
+    fn a_change_elsewhere_rounds_no_number() {
+        let numbers =
+            "100000000000000000000001,100000000000000000000000,0.12345678901234567890,0.1";
+        let json =
+            Json::from_raw(RawValue::from_string(format!("[1,{numbers}]")).unwrap()).unwrap();
+        let rest = json.value().as_array().unwrap()[1..].to_vec();
+        assert_eq!(json.changed_to(rest.into()).into_raw().get(), format!("[{numbers}]"));
     }
 
     #[test]
