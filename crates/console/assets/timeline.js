@@ -44,7 +44,7 @@ function call(records, isBrief) {
   const [decision, answer, result, check] = ["decision", "approval", "result", "verify"].map(last);
   const ran = decision?.verdict === "allow";
   const outcome = check?.verified === false ? "failed" : result?.outcome;
-  const word = outcome ?? (ran ? "allowed" : (answer?.answer ?? VERDICTS[decision?.verdict] ?? "seen"));
+  const word = outcome ?? (last("observed") && "observed") ?? (ran ? "allowed" : (answer?.answer ?? VERDICTS[decision?.verdict] ?? "seen"));
   const stopped = records.find((record) => record.gate);
   const notes = [
     !isBrief && answer && h("span", `${answer.answer} by `, words(answer.approver)),

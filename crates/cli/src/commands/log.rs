@@ -307,7 +307,8 @@ fn summary(record: &Record) -> (&str, String) {
         "verify" => ("unverified", text("cause").into()),
         "switch" => {
             let what = format!("{} {}", text("target"), text("name"));
-            (text("action"), format!("{}, by {} {}", what.trim(), text("author"), text("reason")))
+            let done = format!("{}, by {}: {}", what.trim(), text("author"), text("reason"));
+            (text("action"), done.trim_end_matches(": ").into())
         }
         "finding" => {
             let findings = field("findings").as_array().map_or(&[][..], Vec::as_slice);

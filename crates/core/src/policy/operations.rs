@@ -164,10 +164,13 @@ fn find_private(
             find_private(&[keys, &[key.get_ref()]].concat(), member, hidden);
         }),
         (DeValue::Array(items), _) => items.iter().for_each(|i| find_private(keys, i, hidden)),
-        (DeValue::String(_), ["servers", _, "env" | "headers", ..]) => {
+        (DeValue::String(_), [.., "env" | "headers", _]) => {
             hidden.push((value.span(), r#""[hidden]""#.into()));
         }
-        (DeValue::String(text), ["servers" | "providers" | "traces" | "webhooks", ..]) => {
+        (
+            DeValue::String(text),
+            ["servers" | "providers" | "traces" | "webhooks" | "detect", ..],
+        ) => {
             let Some(url) = url::Url::parse(text).ok().filter(url::Url::has_host) else { return };
             let has_more = url.query().is_some() || url.authority().contains('@');
             if has_more || keys[0] == "webhooks" || keys.last() == Some(&"url") {
@@ -210,7 +213,7 @@ mod tests {
     #[test]
     fn a_shared_policy_keeps_its_rules_and_loses_its_credentials() {
         let text = "[servers.db]\ncommand = ['db', 'postgres://me:canary@db/x']\nenv.A = 'canary'\n\
-                    [[webhooks]]\nurl = 'https://h.example/canary'\n[allow]\nurl = ['https://a/?b']";
+                    [sandbox.env]\nB = 'canary'\n[[webhooks]]\nurl = 'https://h.example/canary'\n[allow]\nurl = ['https://a/?b']";
         let shown = without_secrets(text);
         assert!(!shown.contains("canary") && shown.contains("https://a/?b"), "{shown}");
     }
