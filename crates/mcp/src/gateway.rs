@@ -277,7 +277,7 @@ impl Gateway {
             let (gateway, caller) = (Arc::clone(self), exchange.caller.name.clone());
             tokio::spawn(async move {
                 if tasks.join_all().await.iter().any(Result::is_ok) {
-                    gateway.subscriptions.announce_all(&caller);
+                    gateway.subscriptions.announce_all(Some(&caller));
                 }
             });
         }

@@ -88,7 +88,7 @@ impl Gateway {
         let mut params = Object::of(&json!({"name": name}));
         params.set("arguments", permit.args());
         let late = (Outcome::Unknown, "its read-back took too long".to_owned());
-        match timeout(READ_BACK, self.converse(exchange, &route, params)).await.unwrap_or(Err(late))
+        match timeout(READ_BACK, self.converse(exchange, &route, &permit, params)).await.unwrap_or(Err(late))
         {
             Ok((content, is_error)) => {
                 let output = Output::new(content);
@@ -114,7 +114,7 @@ impl Gateway {
             let latest = block_in_place(|| gateway.guard.refresh()).map(|_| gateway.guard.policy());
             if let Some(latest) = latest.ok().filter(|latest| !Arc::ptr_eq(latest, &policy)) {
                 policy = latest;
-                gateway.subscriptions.announce_all();
+                gateway.subscriptions.announce_all(None);
             }
         }
     }

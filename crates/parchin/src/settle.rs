@@ -6,7 +6,7 @@
 
 use parchin_core::observation::{self, Cut, Form};
 use parchin_core::policy::Tool;
-use parchin_core::{CallId, Caller, Json};
+use parchin_core::{CallId, Caller};
 use serde::Serialize;
 use serde_json::{Map, Value};
 
