@@ -88,7 +88,9 @@ impl Gateway {
         let mut params = Object::of(&json!({"name": name}));
         params.set("arguments", permit.args());
         let late = (Outcome::Unknown, "its read-back took too long".to_owned());
-        match timeout(READ_BACK, self.converse(exchange, &route, &permit, params)).await.unwrap_or(Err(late))
+        match timeout(READ_BACK, self.converse(exchange, &route, &permit, params))
+            .await
+            .unwrap_or(Err(late))
         {
             Ok((content, is_error)) => {
                 let output = Output::new(content);

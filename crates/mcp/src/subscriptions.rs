@@ -206,7 +206,9 @@ impl Subscriptions {
 
     /// Tells one caller's clients, or everyone's, to list everything again.
     pub fn announce_all(&self, caller: Option<&str>) {
-        let is_told = |l: &&Listener| l.resource.is_none() && caller.is_none_or(|name| l.client.caller.name == name);
+        let is_told = |l: &&Listener| {
+            l.resource.is_none() && caller.is_none_or(|name| l.client.caller.name == name)
+        };
         for listener in lock(&self.listeners).iter().filter(is_told) {
             listener.methods.iter().for_each(|method| listener.send(method, Object::default()));
         }

@@ -257,7 +257,9 @@ fn migrate(connection: &Connection, file: &Path) -> Result<()> {
     let lock = file.with_extension("lock");
     let turn = std::fs::File::create(&lock).map_err(Error::file(&lock))?;
     turn.lock().map_err(Error::file(&lock))?;
-    connection.execute_batch("PRAGMA journal_mode = WAL; BEGIN IMMEDIATE")?;
+    // Each commit writes every page that it touched, and most touch a few bytes of several.
+    connection
+        .execute_batch("PRAGMA page_size = 2048; PRAGMA journal_mode = WAL; BEGIN IMMEDIATE")?;
     let txn = Txn { connection, now: Timestamp::now() };
     for migration in &MIGRATIONS[format(connection)?..] {
         connection.execute_batch(migration)?;
