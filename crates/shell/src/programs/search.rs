@@ -1,0 +1,136 @@
+//! Programs that walk through folders: `grep -r`, `rg`, `diff -r` and `find`.
+//!
+//! Options are allowed by name, because one that is misread would shift which operand is the pattern.
+
+use super::Run;
+use crate::options::{Options, among};
+use crate::word::{Kind, Word};
+use crate::{Act, Search};
+
+const GREP_VALUED: &str = "-e -f -m -A -B -C --regexp --file --max-count --after-context \
+    --before-context --context --include --exclude --exclude-dir --binary-files --label";
+const GREP_PLAIN: &str = "-a -b -c -E -F -G -h -H -i -I -l -L -n -o -P -q -r -R -s -T -U -v -w -x -z \
+    -Z --color --colour --count --dereference-recursive --extended-regexp --files-with-matches \
+    --files-without-match --fixed-strings --ignore-case --invert-match --line-buffered \
+    --line-number --line-regexp --no-filename --no-messages --null --only-matching --perl-regexp \
+    --quiet --recursive --text --version --with-filename --word-regexp";
+const RG_VALUED: &str = "-e -f -g -m -t -T -A -B -C -M -d -j -r -E --regexp --file --glob --max-count \
+    --type --type-not --after-context --before-context --context --max-columns --max-depth \
+    --max-filesize --threads --replace --encoding --color --sort --sortr --engine";
+const RG_PLAIN: &str = "-. -0 -a -b -c -F -H -i -I -l -L -n -N -o -p -P -q -s -S -u -U -v -V -w -x \
+    --case-sensitive --column --count --count-matches --files --files-with-matches \
+    --files-without-match --fixed-strings --follow --heading --hidden --ignore-case \
+    --invert-match --json --line-number --line-regexp --max-columns-preview --multiline \
+    --multiline-dotall --no-config --no-filename --no-heading --no-ignore --no-ignore-vcs \
+    --no-line-number --no-messages --null --only-matching --pcre2 --pretty --quiet --smart-case \
+    --stats --text --trim --type-list --version --vimgrep --with-filename --word-regexp";
+const DIFF_VALUED: &str = "-U -C -x -W --exclude --label --width";
+const DIFF_PLAIN: &str = "-a -b -B -c -i -N -p -q -r -s -u -w -y --brief --color --ignore-all-space \
+    --new-file --recursive --side-by-side --strip-trailing-cr --suppress-common-lines --unified";
+const FIND_VALUED: &str = "-amin -atime -cmin -ctime -group -iname -ipath -iregex -links -lname \
+    -maxdepth -mindepth -mmin -mtime -name -newer -newermt -path -perm -printf -regex -regextype \
+    -size -type -user -wholename -xtype";
+const FIND_PLAIN: &str = "-a -and -depth -E -empty -executable -false -H -L -ls -not -o -or -P -print \
+    -print0 -prune -quit -readable -true -writable -xdev";
+
+pub(super) fn grep(run: &mut Run, args: &[Word]) -> Option<()> {
+    let options = Options::parse(args, GREP_VALUED)?;
+    let operands = after_pattern(run, &options);
+    if options.has("-r -R --recursive --dereference-recursive") {
+        // Only a bare name means the same to grep and as a glob.
+        let is_bare =
+            |glob: &&str| !glob.is_empty() && !glob.contains(['/', '{', '!', '#', '\\', '[', ' ']);
+        let mut globs: Vec<_> = options.values("--include").into_iter().map(String::from).collect();
+        if !options.values("--exclude").is_empty() || !globs.iter().all(|it| is_bare(&it.as_str()))
+        {
+            globs.clear();
+        }
+        let skipped = options.values("--exclude-dir").into_iter().filter(is_bare);
+        globs.extend(skipped.map(|name| format!("!{name}/")));
+        let links = options.has("-R --dereference-recursive");
+        walk(
+            run,
+            operands,
+            &Search { hidden: true, ignored: true, links, globs, ..Search::default() },
+        );
+    } else {
+        operands.iter().for_each(|word| run.read(word));
+    }
+    options.only(&[GREP_VALUED, GREP_PLAIN]).then_some(())
+}
+
+pub(super) fn ripgrep(run: &mut Run, args: &[Word]) -> Option<()> {
+    let options = Options::parse(args, RG_VALUED)?;
+    let given = |names| options.flags.iter().filter(|(flag, _)| among(names, flag)).count();
+    if given("--files --type-list --version -V") == 0 || given("-f --file") > 0 {
+        let search = Search {
+            // A chosen type picks hidden files too.
+            hidden: given("-. --hidden -t --type") > 0 || given("-u") > 1,
+            ignored: given("-u --no-ignore --no-ignore-vcs") > 0,
+            links: given("-L --follow") > 0,
+            globs: options.values("-g --glob").into_iter().map(String::from).collect(),
+            ..Search::default()
+        };
+        let operands = after_pattern(run, &options);
+        walk(run, operands, &search);
+    }
+    options.only(&[RG_VALUED, RG_PLAIN]).then_some(())
+}
+
+pub(super) fn diff(run: &mut Run, args: &[Word]) -> Option<()> {
+    let options = Options::parse(args, DIFF_VALUED)?;
+    if !options.operands.is_empty() {
+        let search = Search { hidden: true, ignored: true, links: true, ..Search::default() };
+        walk(run, &options.operands, &search);
+    }
+    options.only(&[DIFF_VALUED, DIFF_PLAIN]).then_some(())
+}
+
+/// The operands that are files. Notes the files that patterns come from.
+fn after_pattern<'o, 'w>(run: &mut Run, options: &'o Options<'w>) -> &'o [&'w Word] {
+    options.values("-f --file").into_iter().for_each(|name| run.read(&Word::new(name)));
+    let has_pattern = !options.values("-e -f --regexp --file").is_empty();
+    match options.operands.split_first() {
+        // Which of several matches comes first depends on the locale.
+        Some((first, rest)) if !has_pattern && first.kind != Kind::Matched => rest,
+        _ => &options.operands,
+    }
+}
+
+fn walk(run: &mut Run, operands: &[&Word], search: &Search) {
+    let here = [&Word::new(".")];
+    for word in if operands.is_empty() { &here[..] } else { operands } {
+        let root = run.folder.join(&word.text);
+        run.read(word);
+        if run.walk.files.is_folder(&root) {
+            run.walk.act(Act::Search(Search { root, from: run.folder.clone(), ..search.clone() }));
+        }
+    }
+}
+
+pub(super) fn find(run: &mut Run, args: &[Word]) -> Option<()> {
+    let (mut words, mut is_known) = (args.iter(), args.iter().all(|word| word.known().is_some()));
+    let is_root = |word: &&Word| !word.text.starts_with(['-', '(', '!']);
+    while let Some(word) = words.next() {
+        match word.text.as_str() {
+            "-delete" => {
+                run.walk.act(Act::Destroy("it deletes every file that `find` matches"));
+                args.iter().take_while(is_root).for_each(|root| run.write(&root.text));
+                is_known = false;
+            }
+            "-exec" | "-execdir" | "-ok" | "-okdir" => {
+                let inner = words.by_ref().take_while(|word| !among("; +", &word.text));
+                let fill = |word: &Word| {
+                    if word.text.contains("{}") { Word::unknown() } else { word.clone() }
+                };
+                let inner: Vec<_> = inner.map(fill).collect();
+                run.is_altered = true;
+                run.nested(&inner);
+                is_known = false;
+            }
+            flag if among(FIND_VALUED, flag) => drop(words.next()),
+            other => is_known &= !other.starts_with('-') || among(FIND_PLAIN, other),
+        }
+    }
+    is_known.then_some(())
+}

@@ -1,0 +1,89 @@
+//! Programs that change files. Their targets are noted so that they can be judged, and they stay
+//! opaque, since a link or a move changes what later paths lead to.
+
+use std::path::Path;
+
+use super::Run;
+use crate::options::{Options, among};
+use crate::word::Word;
+use crate::{Act, Search};
+
+pub(super) fn read(run: &mut Run, name: &str, args: &[Word]) -> Option<()> {
+    let is_complete = args.iter().all(|word| word.known().is_some());
+    let known: Vec<_> = args.iter().filter(|word| word.known().is_some()).cloned().collect();
+    let valued = match name {
+        "cp" | "mv" | "ln" => "-t -S --target-directory --suffix",
+        "mkdir" | "install" => "-m --mode",
+        "touch" | "truncate" => "-d -r -s -t",
+        _ => "",
+    };
+    let options = Options::parse(&known, valued)?;
+    let is_recursive = options.has("-r -R --recursive");
+    match name {
+        "rm" | "rmdir" | "unlink" | "shred" => {
+            let why = match name {
+                "shred" => Some("it overwrites files for good"),
+                _ if is_recursive => Some("it deletes a folder with all that is in it"),
+                _ => (!is_complete).then_some("it deletes files that it does not name"),
+            };
+            why.into_iter().for_each(|why| run.walk.act(Act::Destroy(why)));
+            options
+                .operands
+                .iter()
+                .for_each(|it| run.walk.act(Act::Remove(run.folder.join(&it.text))));
+        }
+        "tee" | "touch" | "mkdir" | "truncate" | "mkfifo" => {
+            options.operands.iter().for_each(|word| run.write(&word.text));
+        }
+        "chmod" | "chown" | "chgrp" if is_complete => {
+            // A mode such as `-x` reads as an option.
+            let skipped = usize::from(!options.has("-x -w --reference"));
+            options.operands.iter().skip(skipped).for_each(|word| run.write(&word.text));
+        }
+        "cp" | "mv" | "ln" | "install" if is_complete => copy(run, name, &options)?,
+        "dd" => {
+            for (key, value) in known.iter().filter_map(|word| word.text.split_once('=')) {
+                match key {
+                    "if" => run.read(&Word::new(value)),
+                    "of" => run.write(value),
+                    _ => {}
+                }
+            }
+        }
+        _ if name.starts_with("mkfs") || among("wipefs fdisk parted", name) => {
+            run.walk.act(Act::Destroy("it can erase a disk"));
+        }
+        _ => {}
+    }
+    None
+}
+
+fn copy(run: &mut Run, name: &str, options: &Options) -> Option<()> {
+    let (target, sources) = match options.values("-t --target-directory").pop() {
+        Some(folder) => (folder, &options.operands[..]),
+        None if name == "ln" && options.operands.len() == 1 => (".", &options.operands[..]),
+        None => options.operands.split_last().map(|(last, rest)| (last.text.as_str(), rest))?,
+    };
+    let target = run.folder.join(target);
+    for source in sources {
+        let root = run.folder.join(&source.text);
+        run.read(source);
+        if name == "mv" {
+            run.walk.act(Act::Remove(root.clone()));
+        }
+        if name != "ln" && run.walk.files.is_folder(&root) {
+            let from = run.folder.clone();
+            run.walk.act(Act::Search(Search {
+                root,
+                from,
+                hidden: true,
+                ignored: true,
+                ..Search::default()
+            }));
+        }
+        let inside =
+            Path::new(&source.text).file_name().filter(|_| run.walk.files.is_folder(&target));
+        run.walk.act(Act::Write(inside.map_or_else(|| target.clone(), |name| target.join(name))));
+    }
+    Some(())
+}
