@@ -4,6 +4,8 @@ import subprocess
 import pytest
 from support import ROOT, Project
 
+pytest_plugins = ["support.proxy"]
+
 
 @pytest.fixture(scope="session", autouse=True)
 def built():

@@ -1,11 +1,19 @@
 //! One module for each command, or family of commands.
 
 pub mod approvals;
+pub mod cache;
 pub mod check;
+pub mod cost;
 pub mod demo;
 pub mod grants;
+pub mod eval;
 pub mod log;
 pub mod mcp;
 pub mod pins;
 pub mod policy;
+pub mod serve;
+pub mod rag;
+pub mod scan;
 pub mod session;
+pub mod token;
+pub mod trace;

@@ -6,6 +6,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::flow::{Fields, FlowSettings, ObjectEntry, Patterns};
+use super::{Daily, Provider, Traces};
+use crate::money::{Prices, Usd};
 
 /// A parchin policy.
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -17,6 +19,8 @@ pub(super) struct PolicyFile {
     pub session: Session,
     #[serde(default)]
     pub approvals: Approvals,
+    #[serde(default)]
+    pub detect: super::Detect,
     /// Destinations known in advance, by kind.
     #[serde(default)]
     pub allow: Patterns,
@@ -37,6 +41,16 @@ pub(super) struct PolicyFile {
     /// Patterns that no argument may contain.
     #[serde(default)]
     pub deny: Vec<DenyEntry>,
+    #[serde(default)]
+    pub daily: Daily,
+    /// Model APIs. Default: `openai` and `anthropic`.
+    #[serde(default)]
+    pub providers: BTreeMap<String, Provider>,
+    /// Changes to the bundled prices, by model. A name may end in `*`.
+    #[serde(default)]
+    pub prices: Prices,
+    #[serde(default)]
+    pub traces: Traces,
 }
 
 /// What one session may do and read.
@@ -53,6 +67,12 @@ pub struct Session {
     pub max_repeats: u64,
     /// For how many turns output stays current. Default: for ever.
     pub recent_turns: Option<u64>,
+    /// US dollars for model requests. Default: no cap.
+    pub usd: Option<Usd>,
+    /// Tokens of model requests, in and out. Default: no cap.
+    pub model_tokens: Option<u64>,
+    /// Model requests. Default: no cap.
+    pub model_requests: Option<u64>,
 }
 
 impl Default for Session {
@@ -63,6 +83,9 @@ impl Default for Session {
             result_tokens: 10_000,
             max_repeats: 25,
             recent_turns: None,
+            usd: None,
+            model_tokens: None,
+            model_requests: None,
         }
     }
 }

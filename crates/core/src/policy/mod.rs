@@ -5,9 +5,11 @@
 
 mod arg;
 mod deny;
+mod detect;
 mod error;
 mod file;
 mod flow;
+mod models;
 mod pack;
 mod pattern;
 mod server;
@@ -19,11 +21,13 @@ use std::path::PathBuf;
 pub(crate) use arg::List;
 pub use arg::{ArgRule, Kind};
 use deny::DenyPatterns;
+pub use detect::{Detect, JudgeEntry, OnnxEntry};
 use error::Mistake;
 pub use error::PolicyError;
 pub use file::{Approval, Approvals, Effect, OnInjection, Session};
 use file::{PolicyFile, ServerEntry, ToolEntry};
 pub use flow::{Flow, FlowSettings, ToolFlow};
+pub use models::{Daily, Provider, ToolCalls, Traces};
 pub use pattern::normalise;
 pub use server::Server;
 pub use tool::Tool;
@@ -48,6 +52,16 @@ pub struct Policy {
     pub session: Session,
     /// How long approvals take.
     pub approvals: Approvals,
+    /// Limits on one caller's model requests in a day.
+    pub daily: Daily,
+    /// The model APIs behind the proxy, by name.
+    pub providers: BTreeMap<String, Provider>,
+    /// What models cost.
+    pub prices: crate::money::Prices,
+    /// Where spans go.
+    pub traces: Traces,
+    /// What is added to the built-in detector.
+    pub detect: Detect,
     /// The MCP servers behind the gateway.
     pub servers: Vec<Server>,
     /// Where its relative paths start.
@@ -145,6 +159,11 @@ impl Policy {
             session: file.session,
             approvals: file.approvals,
             flow,
+            daily: file.daily,
+            providers: models::providers(file.providers)?,
+            prices: file.prices,
+            traces: file.traces.checked()?,
+            detect: file.detect.checked()?,
             deny: DenyPatterns::new(file.deny)?,
             servers,
             folders,
