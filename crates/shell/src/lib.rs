@@ -39,6 +39,8 @@ pub enum Act {
     Read(PathBuf),
     /// It reads a file that a pattern happened to match.
     Sweep(PathBuf),
+    /// It has a pattern, whose matches were looked up before any part of it ran.
+    Expand,
     /// It reads the files under a folder.
     Search(Search),
     /// It runs git, which obeys the settings of whichever repository it finds from this folder.

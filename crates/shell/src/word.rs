@@ -229,6 +229,7 @@ impl Walk<'_> {
             let mut names = Vec::new();
             if glob::is_pattern(&letters) {
                 names = glob::expand(&letters, folder, self.files, &mut self.budget)?;
+                self.act(Act::Expand);
                 self.descend(&letters, folder);
             }
             // A name that starts with a dash would be read as an option.

@@ -1,5 +1,5 @@
-//! Programs that change files. Their targets are noted so that they can be judged, and they stay
-//! opaque, since a link or a move changes what later paths lead to.
+//! Programs that change files. Their targets are noted so that they can be judged. Most stay opaque
+//! as well, since a link or a move changes what later paths lead to.
 
 use std::path::Path;
 
@@ -55,7 +55,14 @@ pub(super) fn read(run: &mut Run, name: &str, args: &[Word]) -> Option<()> {
         }
         _ => {}
     }
-    None
+    let plain = match name {
+        "cp" => "-f -v",
+        "mkdir" | "rmdir" => "-p -v --parents",
+        "rm" => "-f -r -R -v --force --recursive",
+        "tee" | "touch" => "-a",
+        _ => return None,
+    };
+    (is_complete && options.only(&[plain])).then_some(())
 }
 
 fn copy(run: &mut Run, name: &str, options: &Options) -> Option<()> {
