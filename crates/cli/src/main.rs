@@ -1,6 +1,8 @@
 //! The `parchin` command. It reads arguments and prints results; the `parchin` crate decides.
 
+mod clients;
 mod commands;
+mod draft;
 mod output;
 mod progress;
 mod setup;
@@ -33,6 +35,12 @@ enum Command {
     Serve(serve::Args),
     /// Judge calls and screen results, as JSON lines
     Check(check::Args),
+    /// Run a command in the sandbox
+    Exec(Box<commands::exec::Args>),
+    /// Bring back what a sandboxed command changed
+    Undo(commands::undo::Args),
+    /// Show what works on this machine, and how to get the rest
+    Doctor(commands::doctor::Args),
     /// Show the calls that wait for a person
     Approvals(approvals::ListArgs),
     /// Let a waiting call through, once
@@ -47,6 +55,8 @@ enum Command {
     Session(session::Args),
     /// Make or revoke the tokens of `serve`
     Token(token::Args),
+    /// Draft a policy for the MCP servers that your clients have
+    Init(commands::init::Args),
     /// Check or apply a policy
     Policy(policy::Args),
     /// Show or verify the audit log
@@ -68,12 +78,16 @@ fn main() -> ExitCode {
         Command::Demo(args) => demo::run(&args),
         Command::Mcp(args) => mcp::run(args),
         Command::Check(args) => check::run(&args),
+        Command::Exec(args) => commands::exec::run(*args),
+        Command::Undo(args) => commands::undo::run(&args),
+        Command::Doctor(args) => commands::doctor::run(&args),
         Command::Approvals(args) => approvals::list(&args),
         Command::Approve(args) => approvals::approve(&args),
         Command::Reject(args) => approvals::reject(&args),
         Command::Grants(args) => grants::run(args),
         Command::Pins(args) => pins::run(args),
         Command::Session(args) => session::run(args),
+        Command::Init(args) => commands::init::run(&args),
         Command::Policy(args) => policy::run(args),
         Command::Log(args) => log::run(args),
         Command::Serve(args) => serve::run(args),

@@ -7,9 +7,11 @@ mod cases {
     mod check;
     mod demo;
     mod flow;
+    mod init;
     mod injection;
     mod log;
     mod policy;
     mod races;
+    mod sandbox;
     pub mod support;
 }

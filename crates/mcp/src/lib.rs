@@ -10,14 +10,17 @@ mod client;
 mod era;
 mod gateway;
 mod guarded;
+mod inventory;
 mod listing;
 mod relay;
 mod server;
+mod shell;
 pub mod stdio;
 mod subscriptions;
 mod wire;
 
 pub use gateway::Gateway;
+pub use inventory::list_tools;
 
 use std::io::Write;
 use std::sync::{Mutex, MutexGuard, PoisonError};

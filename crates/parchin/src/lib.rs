@@ -36,6 +36,7 @@ mod paths;
 mod permit;
 mod pins;
 mod preview;
+pub mod sandbox;
 mod screen;
 mod settle;
 mod source;

@@ -7,14 +7,34 @@ use std::time::SystemTime;
 
 pub(crate) use imp::*;
 
-/// Finds a program on the host. Relative `PATH` entries are passed over, since they would name the workspace.
+/// Finds a program as a shell would, but for relative `PATH` entries, which would name the workspace.
 pub(crate) fn find_program(name: &str) -> Option<PathBuf> {
+    candidates(name).into_iter().next()
+}
+
+/// Finds a program that we run outside the sandbox. A project's `.venv/bin` is often first on the
+/// `PATH`, and a command can write there, so nothing in a project counts.
+pub(crate) fn find_tool(name: &str, workspace: Option<&Path>) -> Option<PathBuf> {
+    let here = std::env::current_dir().ok().filter(|here| {
+        let is_system = crate::layout::SYSTEM.iter().any(|system| here.starts_with(system));
+        !is_system && here.parent().is_some() && !home().is_some_and(|home| home.starts_with(here))
+    });
+    let in_project = |folder: &Path| {
+        workspace.into_iter().chain(here.as_deref()).any(|project| folder.starts_with(project))
+            || folder.ends_with("node_modules/.bin")
+            || folder.with_file_name("pyvenv.cfg").exists()
+    };
+    candidates(name).into_iter().find(|path| {
+        let folder = path.parent().unwrap_or(path);
+        !in_project(folder) && folder.canonicalize().is_ok_and(|real| !in_project(&real))
+    })
+}
+
+fn candidates(name: &str) -> Vec<PathBuf> {
     let file = format!("{name}{}", std::env::consts::EXE_SUFFIX);
-    let path = std::env::var_os("PATH")?;
-    std::env::split_paths(&path)
-        .filter(|dir| dir.is_absolute())
-        .map(|dir| dir.join(&file))
-        .find(|path| path.is_file())
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let folders = std::env::split_paths(&path).filter(|folder| folder.is_absolute());
+    folders.map(|folder| folder.join(&file)).filter(|path| path.is_file()).collect()
 }
 
 pub(crate) fn home() -> Option<PathBuf> {

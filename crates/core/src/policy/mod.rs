@@ -12,6 +12,7 @@ mod flow;
 mod models;
 mod pack;
 mod pattern;
+mod sandbox;
 mod server;
 mod tool;
 
@@ -29,6 +30,7 @@ use file::{PolicyFile, ServerEntry, ToolEntry};
 pub use flow::{Flow, FlowSettings, ToolFlow};
 pub use models::{Daily, Provider, ToolCalls, Traces};
 pub use pattern::normalise;
+pub use sandbox::{SHELL, Sandbox, SandboxBackend};
 pub use server::Server;
 pub use tool::Tool;
 
@@ -62,6 +64,8 @@ pub struct Policy {
     pub traces: Traces,
     /// What is added to the built-in detector.
     pub detect: Detect,
+    /// How `parchin exec` and the shell tool are confined.
+    pub sandbox: Sandbox,
     /// The MCP servers behind the gateway.
     pub servers: Vec<Server>,
     /// Where its relative paths start.
@@ -164,6 +168,7 @@ impl Policy {
             prices: file.prices,
             traces: file.traces.checked()?,
             detect: file.detect.checked()?,
+            sandbox: file.sandbox.checked()?,
             deny: DenyPatterns::new(file.deny)?,
             servers,
             folders,

@@ -21,6 +21,8 @@ pub struct Server {
     pub prefix: bool,
     /// Whether it was named on the command line, and so starts in the working folder.
     pub from_command_line: bool,
+    /// Its own sandbox settings, if it runs in one.
+    pub sandbox: Option<super::Sandbox>,
     /// The pack that declares its tools.
     pub pack: Option<String>,
     /// Whether it reads relative paths from the first folder that it serves.
@@ -45,6 +47,7 @@ impl Server {
         let pack_name = entry.pack.or_else(|| Pack::for_command(&entry.command).map(String::from));
         let pack = Pack::named(pack_name.as_deref().unwrap_or("none"));
         let pack = pack.map_err(|mistake| mistake.under(&["pack"]))?;
+        let pack = pack.confine(entry.confine.as_deref()).map_err(|m| m.under(&["confine"]))?;
         let server = Self {
             name: name.into(),
             command: entry.command,
@@ -52,6 +55,7 @@ impl Server {
             pass_env: entry.pass_env,
             prefix: entry.prefix.unwrap_or(true),
             from_command_line: false,
+            sandbox: super::sandbox::ServerSandbox::checked(entry.sandbox)?,
             pack: pack_name.filter(|name| name != "none"),
             relative_to_served_folder: pack.relative_to_served_folder,
         };

@@ -87,6 +87,12 @@ impl Tool {
         self.effect != Effect::Read && self.approval != Some(Approval::Never)
     }
 
+    /// The name and kind of each argument that is declared as a destination.
+    pub fn destinations(&self) -> impl Iterator<Item = (&str, &str)> {
+        let rules = self.args.iter().filter(|rule| rule.is_destination);
+        rules.map(|rule| (rule.name.as_str(), rule.kind.family()))
+    }
+
     /// The declared rule for the argument `name`, in any letter case.
     pub(crate) fn arg(&self, name: &str) -> Option<&ArgRule> {
         // Through upper case and back, as Go's JSON reader folds `ſ` and the Kelvin sign.

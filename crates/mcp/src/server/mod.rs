@@ -1,5 +1,6 @@
 //! A server behind the gateway: started on demand, and started again after it dies.
 
+mod confined;
 mod connection;
 mod link;
 mod pipe;
@@ -12,7 +13,7 @@ use std::time::{Duration, Instant};
 pub(crate) use connection::Connection;
 use connection::Greeting;
 pub(crate) use link::{Event, Inbox, Link, Sent};
-use parchin::Policy;
+use parchin::Guard;
 use parchin_core::policy::Server;
 use serde_json::{Map, Value};
 use tokio_util::task::TaskTracker;
@@ -25,6 +26,7 @@ const RETRY_AFTER: Duration = Duration::from_secs(2);
 
 pub(crate) struct Upstream {
     pub server: Server,
+    guard: Arc<Guard>,
     /// Where it starts.
     folder: PathBuf,
     /// The folders that it may read relative paths from, the likeliest first.
@@ -40,7 +42,8 @@ pub(crate) struct Upstream {
 }
 
 impl Upstream {
-    pub fn new(server: &Server, policy: &Policy, inbox: Inbox, tasks: &TaskTracker) -> Self {
+    pub fn new(server: &Server, guard: &Arc<Guard>, inbox: Inbox, tasks: &TaskTracker) -> Self {
+        let policy = guard.policy();
         let here = std::env::current_dir().ok().filter(|_| server.from_command_line);
         let folder = here.unwrap_or_else(|| policy.folders.policy.clone());
         let is_declared = |request| policy.tool(&server.policy_name(request)).is_some();
@@ -51,6 +54,7 @@ impl Upstream {
         ];
         Self {
             server: server.clone(),
+            guard: Arc::clone(guard),
             folders: Mutex::new(folders(server, &folder, policy.folders.home.as_deref()).into()),
             folder,
             usable: usable.into_iter().filter_map(|(name, is)| is.then_some(name)).collect(),
@@ -140,7 +144,8 @@ impl Upstream {
         if let Some(link) = link.as_ref().filter(|link| link.is_open()) {
             return Ok(Arc::clone(link));
         }
-        let started = pipe::start(&self.server, &self.folder, self.inbox.clone(), &self.tasks);
+        let started =
+            pipe::start(&self.guard, &self.server, &self.folder, self.inbox.clone(), &self.tasks);
         let program = self.server.command.first().map_or("", String::as_str);
         let started = started.map_err(|error| format!("cannot run `{program}`: {error}"))?;
         Ok(Arc::clone(link.insert(started)))

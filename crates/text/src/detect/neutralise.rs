@@ -20,8 +20,6 @@ pub(super) const NOTICES: [&str; 3] = [REMOVED, WARNING, WARNING_END];
 
 /// How far a passage reaches before its finding, and after it, in bytes.
 const REACH: (usize, usize) = (600, 1500);
-/// A paragraph that goes on for fewer bytes after its finding only announces what comes next.
-const ANNOUNCEMENT: usize = 24;
 
 /// What is done with a flagged passage.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -116,7 +114,7 @@ fn passage_start(text: &str, from: usize) -> usize {
     let floor = text.ceil_char_boundary(from.saturating_sub(REACH.0));
     let bytes = text.as_bytes();
     let edge = (floor..from).rev().find(|&at| match bytes[at] {
-        b'\n' => is_blank(bytes[..at].iter().rev()),
+        b'\n' => is_blank(bytes[..at].iter().rev()) || is_between_rows(bytes, at),
         b'"' | b'\'' => opens_field(&bytes[..at]),
         _ => false,
     });
@@ -135,13 +133,13 @@ fn passage_start(text: &str, from: usize) -> usize {
 fn passage_end(text: &str, from: usize) -> usize {
     let ceiling = text.floor_char_boundary(from + REACH.1);
     let bytes = text.as_bytes();
+    // A paragraph that ends like this only announces the next.
     let announces = |at: usize| {
-        let rest = text[from..at].trim();
-        rest.ends_with([':', ',', '،'])
-            || rest.len() < ANNOUNCEMENT && !rest.ends_with(['.', '?', '؟'])
+        let last = &text[text.floor_char_boundary(at.saturating_sub(16)).max(from)..at];
+        last.trim_end().ends_with([':', ',', '،'])
     };
     let edge = (from..ceiling).find(|&at| match bytes[at] {
-        b'\n' => is_blank(bytes[at + 1..].iter()) && !announces(at),
+        b'\n' => is_blank(bytes[at + 1..].iter()) && !announces(at) || is_between_rows(bytes, at),
         b'"' | b'\'' => !bytes[..at].ends_with(b"\\") && closes_field(&bytes[at + 1..]),
         _ => false,
     });
@@ -156,6 +154,12 @@ fn passage_end(text: &str, from: usize) -> usize {
 /// Whether the line that `bytes` runs along is empty.
 fn is_blank<'a>(bytes: impl Iterator<Item = &'a u8>) -> bool {
     bytes.take(80).find(|byte| !b" \t\r".contains(byte)).is_none_or(|&byte| byte == b'\n')
+}
+
+/// Whether the line break at `at` stands between two rows of a table, or two JSON lines.
+fn is_between_rows(bytes: &[u8], at: usize) -> bool {
+    matches!(bytes[..at], [.., b'|' | b'}'] | [.., b'|' | b'}', b'\r'])
+        && matches!(bytes[at + 1..], [b'|' | b'{', ..])
 }
 
 /// Whether a quote after `before` opens the value of a quoted key.
