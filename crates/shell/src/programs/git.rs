@@ -191,8 +191,15 @@ fn history(run: &mut Run, command: &str, args: &[Word]) -> Option<bool> {
     let may_be_blob = command == "show" && query.iter().any(|word| is_hash(word));
     (blobs == 0 || command == "show").then_some(())?;
     if (!is_quiet || may_be_blob) && (blobs == 0 || commits > 0) {
-        query.extend(["--name-only", "--no-renames", "--no-ext-diff", "-z"].map(String::from));
-        query.extend((command != "diff").then(|| "--format=".into()));
+        // After the command's own options, which these override, and before any path.
+        let at = query.iter().rposition(|word| word.starts_with('-'));
+        let at =
+            at.map_or(1, |at| at + 1 + usize::from(among(LOG_VALUED, &query[at]))).min(query.len());
+        let ours = ["--name-only", "--no-renames", "--no-ext-diff", "-z"].into_iter();
+        query.splice(
+            at..at,
+            ours.chain((command != "diff").then_some("--format=")).map(String::from),
+        );
         query.extend(args[end..].iter().map(|word| word.text.clone()));
         // With pathspecs that a summary does not show, only the kind of the objects matters.
         query.extend(

@@ -149,7 +149,7 @@ fn known(run: &mut Run, name: &str, args: &[Word]) -> Option<()> {
             None
         }
         "apply_patch" | "applypatch" => {
-            let acts = patch::analyse(run.input.or(args.first()?.known())?, &run.folder);
+            let acts = patch::analyse(run.input.or_else(|| args.first()?.known())?, &run.folder);
             (!acts.is_empty()).then_some(())?;
             acts.into_iter().chain([Act::Patch]).for_each(|act| run.walk.act(act));
             Some(())

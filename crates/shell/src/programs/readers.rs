@@ -68,6 +68,8 @@ pub(super) fn read(run: &mut Run, name: &str, args: &[Word]) -> Option<()> {
                 && options.operands.iter().all(|it| it.text.starts_with('+'))
         }
         "hostname" | "lscpu" => args.is_empty(),
+        // Its `e` shows each process's variables.
+        "ps" => args.len() <= 1 && texts().all(|it| among("aux ax -A -ef", it)),
         "lsb_release" | "getconf" => true,
         "printenv" => !args.is_empty() && texts().all(|it| among("HOME PATH PWD SHELL USER", it)),
         "set" => {

@@ -119,18 +119,70 @@ pub(super) fn find(run: &mut Run, args: &[Word]) -> Option<()> {
                 is_known = false;
             }
             "-exec" | "-execdir" | "-ok" | "-okdir" => {
-                let inner = words.by_ref().take_while(|word| !among("; +", &word.text));
-                let fill = |word: &Word| {
-                    if word.text.contains("{}") { Word::unknown() } else { word.clone() }
+                let before = &args[..args.len() - words.len() - 1];
+                let inner: Vec<_> =
+                    words.by_ref().take_while(|it| !among("; +", &it.text)).collect();
+                let is_plain = word.text == "-exec" && only_reads_matches(&inner);
+                if is_plain {
+                    let roots: Vec<_> = before
+                        .iter()
+                        .skip_while(|it| among("-E -H -L -P", &it.text))
+                        .take_while(is_root)
+                        .collect();
+                    let globs = Vec::from_iter(sole_name(before));
+                    walk(
+                        run,
+                        &roots,
+                        &Search {
+                            hidden: true,
+                            ignored: true,
+                            links: true,
+                            globs,
+                            ..Search::default()
+                        },
+                    );
+                }
+                // The search stands for what the matches hold.
+                let stand_in = if is_plain { Word::new("/dev/null") } else { Word::unknown() };
+                let fill = |word: &&Word| {
+                    if word.text.contains("{}") { stand_in.clone() } else { (*word).clone() }
                 };
-                let inner: Vec<_> = inner.map(fill).collect();
                 run.is_altered = true;
-                run.nested(&inner);
-                is_known = false;
+                run.nested(&inner.iter().map(fill).collect::<Vec<_>>());
+                is_known &= is_plain;
             }
-            flag if among(FIND_VALUED, flag) => drop(words.next()),
+            flag if among(FIND_VALUED, flag) => _ = words.next(),
             other => is_known &= !other.starts_with('-') || among(FIND_PLAIN, other),
         }
     }
     is_known.then_some(())
+}
+
+/// Whether the command of an `-exec` ends in `{}`, and shows each match without going into a folder.
+fn only_reads_matches(command: &[&Word]) -> bool {
+    let [program, options @ .., last] = command else { return false };
+    let is_flat = |word: &&Word| {
+        let is_option = word.text.starts_with('-');
+        !word.text.contains("{}") && !(is_option && word.text.contains(['r', 'R', 'd', 'f']))
+    };
+    among("cat grep head ls tail wc", &program.text)
+        && last.text == "{}"
+        && options.iter().all(is_flat)
+}
+
+/// The pattern that every match of a `find` expression must fit, if it plainly has one.
+fn sole_name(expression: &[Word]) -> Option<String> {
+    let mut words = expression.iter().map(|word| word.text.as_str());
+    let mut name = None;
+    while let Some(word) = words.next() {
+        match word {
+            "-o" | "-or" | "-not" | "!" | "," | "-exec" => return None,
+            "-name" => name = words.next(),
+            _ if among(FIND_VALUED, word) => _ = words.next(),
+            _ => {}
+        }
+    }
+    let is_bare =
+        |name: &&str| name.chars().all(|c| c.is_ascii_alphanumeric() || "*._-".contains(c));
+    name.filter(|name| !name.is_empty()).filter(is_bare).map(String::from)
 }

@@ -1,0 +1,266 @@
+//! `parchin hook`: one event from a coding agent, on standard input.
+//!
+//! Both hosts run the tool when a hook crashes, hangs or prints what they do not expect. So the work
+//! is done on a thread of its own, and a panic, an error or our own deadline all end in a block.
+
+pub mod confined;
+mod event;
+#[cfg(unix)]
+mod relay;
+mod reply;
+mod response;
+
+use std::io::{self, Read, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use event::Event;
+use parchin::coding::{Confinement, Host};
+use parchin::store::ApprovalState;
+use parchin::{Admission, Call, Store};
+use parchin_core::{Door, Via, json, visible};
+use serde_json::Value;
+
+use crate::clients::{Client, Places};
+use crate::commands::install;
+use crate::setup::{self, PolicyOption};
+
+/// What `parchin install` tells the host to wait for us.
+pub const HOST_TIMEOUT_SECONDS: u32 = 30;
+const INPUT_DEADLINE: Duration = Duration::from_secs(5);
+const DEADLINE: Duration = Duration::from_secs(20);
+/// The most of the deadline that may go on waiting for a person.
+const MAX_WAIT: Duration = Duration::from_secs(14);
+const POLL: Duration = Duration::from_millis(50);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The agent that sends the event
+    agent: Agent,
+    #[command(flatten)]
+    policy: PolicyOption,
+}
+
+/// A coding agent that has hooks.
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Agent {
+    ClaudeCode,
+    Codex,
+}
+
+/// One event being answered.
+struct Hook<'a> {
+    agent: Agent,
+    event: &'a Event,
+    host: Host,
+    session: String,
+    policy: Option<PathBuf>,
+}
+
+impl Agent {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::ClaudeCode => "claude-code",
+            Self::Codex => "codex",
+        }
+    }
+
+    pub fn client(self) -> Client {
+        match self {
+            Self::ClaudeCode => Client::ClaudeCode,
+            Self::Codex => Client::Codex,
+        }
+    }
+}
+
+pub fn run(Args { agent, policy }: Args) -> ExitCode {
+    let event = within(INPUT_DEADLINE, read_event).map(Arc::new);
+    let answer = match &event {
+        Err(error) => Err(anyhow!("{error:#}")),
+        Ok(event) => {
+            let shared = Arc::clone(event);
+            within(DEADLINE, move || Hook::open(agent, &shared, policy.policy)?.answer())
+                .or_else(|error| reply::failure(agent, event, error))
+        }
+    };
+    let printed =
+        answer.and_then(|reply| Ok(reply.iter().try_for_each(crate::output::json_line)?));
+    printed.map_or_else(
+        |error| {
+            let cause = format!("{error:#}");
+            // Codex takes this status for a block only if there is a message.
+            let _ = writeln!(
+                io::stderr(),
+                "parchin could not judge this, so it is blocked: {}",
+                visible::line(&cause)
+            );
+            ExitCode::from(2)
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}
+
+/// The result of `work`, or an error if it panics or takes too long.
+fn within<T: Send + 'static>(
+    deadline: Duration,
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let (sender, receiver) = mpsc::channel();
+    std::thread::Builder::new().stack_size(32 << 20).spawn(move || sender.send(work()).is_ok())?;
+    receiver.recv_timeout(deadline).map_err(|error| match error {
+        mpsc::RecvTimeoutError::Timeout => anyhow!("it took more than {} s", deadline.as_secs()),
+        mpsc::RecvTimeoutError::Disconnected => anyhow!("it met a fault in parchin"),
+    })?
+}
+
+fn read_event() -> Result<Event> {
+    let mut bytes = Vec::new();
+    io::stdin().take(json::MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() <= json::MAX_BYTES, "the event has more than {} bytes", json::MAX_BYTES);
+    let bytes = bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&bytes);
+    let event: Event =
+        serde_json::from_slice(bytes).context("standard input is not a hook event")?;
+    Ok(event.in_workdir())
+}
+
+impl<'a> Hook<'a> {
+    fn open(agent: Agent, event: &'a Event, policy: Option<PathBuf>) -> Result<Self> {
+        let store = Store::open_default()?;
+        store.close_quickly()?;
+        let session = setup::named_session().unwrap_or_else(|| event.session_id.clone());
+        ensure!(!session.is_empty(), "the event names no session");
+        let policy = policy.map(std::path::absolute).transpose()?;
+        let first_folder = event.workspace_cwd.as_deref().unwrap_or(&event.cwd);
+        let source = Host::source(&store, policy.as_deref(), &session, first_folder)?;
+        let mut host = Host::new(setup::guard(store, &source)?, &session);
+        host.hook_files = install::hook_files(&Places::find(host.project())?);
+        Ok(Self { agent, event, host, session, policy })
+    }
+
+    fn answer(&self) -> Result<Option<Value>> {
+        let Self { agent, event, host, .. } = self;
+        match event.hook_event_name.as_str() {
+            "PreToolUse" => return self.before(),
+            "PermissionRequest" => return self.permission(),
+            "PostToolUse" | "PostToolUseFailure" => return self.after(),
+            "UserPromptSubmit" => host.prompt(event.typed_prompt()?)?,
+            name @ ("SessionStart" | "SessionEnd" | "SubagentStart" | "SubagentStop") => {
+                host.note(agent.name(), name)?;
+            }
+            _ => {}
+        }
+        Ok(None)
+    }
+
+    fn before(&self) -> Result<Option<Value>> {
+        let Self { agent, event, host, .. } = self;
+        let call = self.call()?;
+        if event.review_only {
+            return Ok(host.objection(&call, &event.cwd).map(|reason| reply::deny(&reason)));
+        }
+        if !host.declares(&call.tool) && self.is_behind_gateway()? {
+            return Ok(host.defer(&call).map(|()| None)?);
+        }
+        let admit = || host.admit(call.clone(), &event.cwd, event.tool_target_is_remote);
+        let (mut admission, mut confinement) = admit()?;
+        if *agent == Agent::Codex && self.is_answered_in_time(&admission)? {
+            (admission, confinement) = admit()?;
+        }
+        let confine = |is_asked| match confinement {
+            Confinement::None => Ok(None),
+            _ => confined::rewrite(self, &call, admission.call(), confinement, is_asked).map(Some),
+        };
+        Ok(match (&admission, agent) {
+            (Admission::Refusal(refusal), _) => Some(reply::deny(&refusal.message())),
+            // Codex runs the tool after an `ask`.
+            (Admission::Pending(pending), Agent::Codex) => Some(reply::pending(pending)),
+            (Admission::Pending(pending), Agent::ClaudeCode) => {
+                Some(reply::ask(pending, confine(true)?))
+            }
+            (Admission::Permit(_), _) => {
+                // `allow` would skip the prompt by which Claude Code keeps a plan from acting.
+                let is_planning =
+                    *agent == Agent::ClaudeCode && event.permission_mode.as_deref() == Some("plan");
+                confine(is_planning)?.map(|input| reply::confined(input, is_planning))
+            }
+        })
+    }
+
+    fn is_answered_in_time(&self, admission: &Admission) -> Result<bool> {
+        let (Admission::Pending(pending), Some(patience)) = (admission, self.host.patience())
+        else {
+            return Ok(false);
+        };
+        let deadline = Instant::now() + patience.min(MAX_WAIT);
+        while self.host.store().approval_state(pending.call)? == ApprovalState::Pending {
+            if Instant::now() >= deadline {
+                return Ok(false);
+            }
+            std::thread::sleep(POLL);
+        }
+        Ok(true)
+    }
+
+    /// Spares a person the host's question about an MCP call that they have just approved.
+    fn permission(&self) -> Result<Option<Value>> {
+        let is_approved = self.event.mcp_tool().is_some() && self.host.is_approved(self.call()?)?;
+        Ok(is_approved.then(reply::permit))
+    }
+
+    fn after(&self) -> Result<Option<Value>> {
+        let response = response::Response::of(self.event)?;
+        let output = response.output();
+        let original = output.content.value().clone();
+        let screened = self.host.settle(&self.call()?, &self.event.cwd, output)?;
+        let changed =
+            screened.map(|it| it.content.into_value()).filter(|content| *content != original);
+        Ok(changed.and_then(|content| reply::replace(self.agent, self.event, &response, content)))
+    }
+
+    fn call(&self) -> Result<Call> {
+        let (tool, args) = self.event.tool()?;
+        let via = Via::new(Door::Hook, self.event.tool_use_id.clone());
+        let via = Some(Via { host_asks: self.agent == Agent::ClaudeCode, ..via });
+        Ok(Call { via, ..Call::new(&self.session, self.policy_name(tool), args) })
+    }
+
+    /// The policy's name for `mcp__SERVER__TOOL` is `SERVER.TOOL`.
+    fn policy_name(&self, tool: &str) -> String {
+        match self.event.mcp_tool() {
+            None => tool.into(),
+            Some(("parchin", name)) => name.replacen("__", ".", 1),
+            Some((server, name)) => {
+                // Codex spells a dash in a server's name as an underscore.
+                let dashed = format!("{}.{name}", server.replace('_', "-"));
+                let plain = format!("{server}.{name}");
+                if self.host.names(&dashed) && !self.host.names(&plain) { dashed } else { plain }
+            }
+        }
+    }
+
+    /// Whether the client starts this MCP tool's server through `parchin mcp`, which may know of a
+    /// pack for it that the policy does not.
+    fn is_behind_gateway(&self) -> Result<bool> {
+        let Some((server, _)) = self.event.mcp_tool() else { return Ok(false) };
+        let places = Places::find(self.host.project())?;
+        Ok(install::is_behind_gateway(self.agent.client(), &places, server))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_panic_and_a_hang_are_errors() {
+        let panicked = within(DEADLINE, || -> Result<()> { panic!("a fault") });
+        assert!(panicked.unwrap_err().to_string().contains("fault in parchin"));
+
+        let (_kept, never) = mpsc::channel::<()>();
+        let hung = within(Duration::ZERO, move || Ok(never.recv()?));
+        assert!(hung.unwrap_err().to_string().contains("took more than"));
+    }
+}

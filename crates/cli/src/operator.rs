@@ -1,0 +1,71 @@
+//! Keeping operator commands, such as `approve`, from an agent.
+//!
+//! The hook refuses them in a shell command that it can read, and the sandbox hides the store. This
+//! is for the rest: a script that a person let out of the sandbox, or an agent that `parchin run`
+//! started. It stops an agent that tries the obvious. One that runs unconfined under the user's
+//! account can still write to the store itself.
+
+use anyhow::{Result, ensure};
+
+/// Set this in the environment of an agent. It holds for all that the agent starts.
+pub const AGENT_MARKER: &str = "PARCHIN_AGENT";
+const MARKERS: [&str; 2] = [AGENT_MARKER, "PARCHIN_SANDBOX"];
+
+/// Commands that report, or only tighten, or that an agent's client starts. Any other is refused.
+const OPEN: &[&str] = &[
+    "approvals",
+    "cache",
+    "check",
+    "cost",
+    "demo",
+    "disable",
+    "doctor",
+    "eval",
+    "exec",
+    "hook",
+    "log",
+    "mcp",
+    "report",
+    "run",
+    "scan",
+    "trace",
+];
+const OPEN_FOR_POLICIES: &[&str] = &["check", "history", "replay", "schema", "test"];
+
+/// Fails if this process's command is the operator's, and an agent started it.
+pub fn refuse_from_agent() -> Result<()> {
+    let args: Vec<_> =
+        std::env::args_os().skip(1).map(|it| it.to_string_lossy().into_owned()).collect();
+    let mut words = args.iter().map(String::as_str).filter(|word| !word.starts_with('-'));
+    let (command, action) = (words.next().unwrap_or_default(), words.next().unwrap_or_default());
+    let is_open = match command {
+        "policy" => OPEN_FOR_POLICIES.contains(&action),
+        // Watching, it takes answers.
+        "approvals" => args[1..].iter().all(|word| word == "--json"),
+        _ => OPEN.contains(&command),
+    };
+    ensure!(
+        is_open || !is_under_agent(),
+        "`parchin {command}` is for the user, and an agent started this process. Ask the user to \
+         run it in their own terminal"
+    );
+    Ok(())
+}
+
+fn is_under_agent() -> bool {
+    MARKERS.iter().any(|name| std::env::var_os(name).is_some()) || has_marked_ancestor()
+}
+
+/// On Linux a process's first environment can be read, so dropping the variable does not help.
+fn has_marked_ancestor() -> bool {
+    let parent = |id: &String| {
+        let status = std::fs::read_to_string(format!("/proc/{id}/status")).ok()?;
+        Some(status.lines().find_map(|line| line.strip_prefix("PPid:"))?.trim().to_owned())
+    };
+    std::iter::successors(Some("self".to_owned()), parent).take(256).any(|id| {
+        let variables = std::fs::read(format!("/proc/{id}/environ")).unwrap_or_default();
+        let mut names =
+            variables.split(|byte| *byte == 0).flat_map(|it| it.split(|byte| *byte == b'=').next());
+        names.any(|name| MARKERS.iter().any(|marker| marker.as_bytes() == name))
+    })
+}

@@ -1,0 +1,145 @@
+//! The policy's `[coding]` settings, and the pack that declares a coding agent's built-in tools.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::error::Mistake;
+use super::file::{Approval, Effect, OnInjection, ToolEntry};
+use super::pack::Pack;
+use super::pattern::{PathPattern, Side};
+use super::{Folders, Policy, Tool};
+
+const PACK: &str = include_str!("../../packs/coding.toml");
+/// Built-in tools that act only on the conversation: its plans, questions and sub-agents.
+const BOOKKEEPING: &str = "AskUserQuestion EnterPlanMode ExitPlanMode KillBash KillShell \
+    ListMcpResourcesTool SendMessage Skill StructuredOutput TaskCreate TaskGet TaskList TaskStop \
+    TaskUpdate TodoRead TodoWrite ToolSearch close_agent list_agents list_mcp_resource_templates \
+    list_mcp_resources request_user_input resume_agent send_input send_message spawn_agent \
+    tool_search update_plan";
+
+/// What a coding agent's own shell and edit tools may do.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct CodingEntry {
+    /// Where it may write. Default: anywhere in the project.
+    write: Option<Vec<String>>,
+    /// Who is asked about a write there. Default: "host".
+    edits: Edits,
+    /// What happens to a command that cannot be proved harmless. Default: "sandbox".
+    unknown: Unknown,
+}
+
+/// Who is asked about an edit.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Edits {
+    /// The agent's own permissions decide.
+    #[default]
+    Host,
+    /// parchin asks before each one.
+    Ask,
+}
+
+/// What happens to a command that cannot be proved harmless.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Unknown {
+    /// It runs in the sandbox, unasked.
+    #[default]
+    Sandbox,
+    /// It asks, and then runs in the sandbox.
+    Ask,
+    /// It is denied.
+    Deny,
+}
+
+/// The checked `[coding]` settings.
+#[derive(Debug)]
+pub(crate) struct Coding {
+    pub edits: Edits,
+    pub unknown: Unknown,
+    /// As it was written.
+    pub write: Option<Vec<String>>,
+    writable: Vec<PathPattern>,
+    /// The policy's changes to the pack's tools, which declare nothing at any other door.
+    adjusted: Vec<Tool>,
+}
+
+impl Coding {
+    /// Takes the entries that only adjust a built-in tool out of `tools`.
+    pub(super) fn new(
+        CodingEntry { write, edits, unknown }: CodingEntry,
+        tools: &mut BTreeMap<String, ToolEntry>,
+        folders: &Folders,
+    ) -> Result<Self, Mistake> {
+        let patterns = write.iter().flatten().map(|it| PathPattern::new(it, Side::Allow, folders));
+        let writable = patterns.collect::<Result<_, _>>();
+        let writable = writable.map_err(|mistake| mistake.under(&["coding", "write"]))?;
+        let mut adjusted = Vec::new();
+        if tools.iter().any(|(name, entry)| entry.effect.is_none() && !name.contains('.')) {
+            for (name, packed) in pack() {
+                let Some(own) = tools.get(&name).filter(|own| own.effect.is_none()) else {
+                    continue;
+                };
+                let tool = Tool::new(&name, &own.over(&packed), folders);
+                adjusted.push(tool.map_err(|mistake| mistake.under(&["tools", &name]))?);
+                tools.remove(&name);
+            }
+        }
+        Ok(Self { edits, unknown, write, writable, adjusted })
+    }
+
+    pub fn may_write(&self, path: &Path, project: &Path) -> bool {
+        match self.write {
+            Some(_) => self.writable.iter().any(|pattern| pattern.matches(path)),
+            None => path.starts_with(project),
+        }
+    }
+
+    /// Whether an entry of `write` names `path` outright.
+    pub fn names(&self, path: &Path) -> bool {
+        self.writable.iter().any(|pattern| pattern.names(path))
+    }
+}
+
+impl Policy {
+    /// Declares a coding agent's built-in tools, where the policy does not name them itself.
+    pub fn add_coding_tools(&mut self) {
+        let packed = pack().into_iter().flat_map(|(name, it)| Tool::new(&name, &it, &self.folders));
+        for tool in self.coding.adjusted.drain(..).chain(packed) {
+            self.flow.is_used |= tool.approval == Some(Approval::Unvouched);
+            self.named.entry(tool.name.clone()).or_insert(tool);
+        }
+    }
+}
+
+fn pack() -> BTreeMap<String, ToolEntry> {
+    let mut tools = toml::from_str::<Pack>(PACK).expect("bundled packs are tested").tools;
+    let plain = ToolEntry {
+        effect: Some(Effect::Read),
+        on_injection: Some(OnInjection::Flag),
+        ..ToolEntry::default()
+    };
+    tools.extend(BOOKKEEPING.split_ascii_whitespace().map(|name| (name.into(), plain.clone())));
+    tools
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn built_in_tools_are_declared_only_for_the_hook() {
+        let text = "version = 1\ntools.Bash.result_tokens = 7\ntools.Edit.effect = 'write'";
+        let mut policy = Policy::parse(text, Folders::default(), None).unwrap();
+        assert!(policy.tool("Bash").is_none() && policy.tool("Read").is_none());
+
+        policy.add_coding_tools();
+        assert!(pack().keys().all(|name| policy.tool(name).is_some()));
+        assert_eq!(policy.tool("Bash").unwrap().result_tokens, Some(7));
+        assert_eq!(policy.tool("Edit").unwrap().approval, Some(Approval::Always));
+    }
+}

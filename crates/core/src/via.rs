@@ -1,0 +1,31 @@
+//! How a call came in, by which the pipeline can tell that two doors are seeing the same one.
+
+/// The door that a call came in by, and what its host calls it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Via {
+    /// The door.
+    pub door: Door,
+    /// The host's id for the call, which it gives to every door. Never text that a model can set
+    /// for a door other than the proxy.
+    pub id: Option<String>,
+    /// Whether the host puts an ask to a person itself, and runs the call only if they agree.
+    pub host_asks: bool,
+}
+
+/// The doors that one call can pass, in the order in which it passes them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Door {
+    /// The model proxy, where the model asks for it.
+    Proxy = 1,
+    /// A hook, where the host is about to run it.
+    Hook = 2,
+    /// The MCP gateway, where it runs.
+    Gateway = 3,
+}
+
+impl Via {
+    /// A call at `door`, whose host does not ask on our behalf.
+    pub fn new(door: Door, id: Option<String>) -> Self {
+        Self { door, id: id.filter(|id| (1..=256).contains(&id.len())), host_asks: false }
+    }
+}

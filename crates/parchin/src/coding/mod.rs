@@ -1,0 +1,280 @@
+//! The pipeline for a coding agent's built-in tools: its shell, its edits and its searches.
+//!
+//! A [`Host`] is a guard whose policy also declares those tools. It reads each call for what it
+//! would do, and has the `coding` gate judge that. A permit then comes with the [`Confinement`] under
+//! which the command must run.
+
+mod look;
+mod probe;
+mod survey;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use parchin_core::coding::Confinement;
+use parchin_core::coding::{Fact, RUNS_LATER, Step, Survey, grant};
+use parchin_core::policy::Sandbox;
+use parchin_core::{Call, Caller, Door, Verdict, Via};
+use parchin_text::secrets;
+use serde::Serialize;
+use serde_json::{Map, Value};
+
+use crate::digest::Digest;
+use crate::guard::session_key;
+use crate::store::{Durability, Event, Subject};
+use crate::{Admission, Error, Guard, Output, Request, Result, Screened, Source, Store, Venue};
+
+const MAX_LOGGED_COMMAND_BYTES: usize = 200;
+const MAX_LOGGED_PATHS: usize = 20;
+
+/// A guard for one session of a coding agent.
+pub struct Host {
+    guard: Guard,
+    session: String,
+    /// The files of the host's that decide whether its hooks run, besides those in the usual places.
+    pub hook_files: Vec<PathBuf>,
+}
+
+/// What a built-in tool's call adds to its case.
+pub(crate) struct Surveyed {
+    pub survey: Survey,
+    confinement: Confinement,
+    /// Whether the `coding` gate asks about it.
+    pub asks: bool,
+}
+
+#[derive(Serialize)]
+struct Hooked<'a> {
+    host: &'a str,
+    event: &'a str,
+}
+
+impl Event for Hooked<'_> {
+    const KIND: &'static str = "hook";
+}
+
+impl Host {
+    /// The policy in force for `session`. Its project is that of its first event, which may be this
+    /// one, in `folder`: the model can choose the folder of any later one.
+    pub fn source(
+        store: &Store,
+        policy: Option<&Path>,
+        session: &str,
+        folder: &Path,
+    ) -> Result<Source> {
+        let key = session_key(&Caller::local(), session)?;
+        let sql = "SELECT project FROM sessions WHERE id = ?1";
+        let Some(project) =
+            store.read(|txn| txn.one(sql, [&key], |row| row.get::<_, String>(0)))?
+        else {
+            return Source::find(store, policy, folder);
+        };
+        let mut source = Source::find(store, policy, project.as_ref())?;
+        source.project = project.into();
+        Ok(source)
+    }
+
+    /// Makes `guard` one for the built-in tools of `session`.
+    pub fn new(mut guard: Guard, session: &str) -> Self {
+        // If the policy is shared already, the tools stay undeclared, and so denied.
+        Arc::get_mut(&mut guard.policy).into_iter().for_each(|policy| policy.add_coding_tools());
+        guard.working_folder = guard.project.clone().into();
+        Self { guard, session: session.into(), hook_files: Vec::new() }
+    }
+
+    /// The session's project.
+    pub fn project(&self) -> &Path {
+        self.guard.project.as_ref()
+    }
+
+    /// Whether the policy declares `tool`.
+    pub fn declares(&self, tool: &str) -> bool {
+        self.guard.policy.tool(tool).is_some()
+    }
+
+    /// Whether the policy declares `tool` by more than `"*"`.
+    pub fn names(&self, tool: &str) -> bool {
+        self.guard.policy.tool(tool).is_some_and(|tool| tool.name != "*")
+    }
+
+    /// How long the policy says to wait for a person, if it says.
+    pub fn patience(&self) -> Option<Duration> {
+        self.guard.policy.approvals.wait_seconds.map(|seconds| Duration::from_secs(seconds.into()))
+    }
+
+    /// The store, for approvals, sessions and the log.
+    pub fn store(&self) -> &Store {
+        &self.guard.store
+    }
+
+    /// Records an event in the session's life, such as its start.
+    pub fn note(&self, host: &str, event: &str) -> Result<()> {
+        let (caller, guard) = (Caller::local(), &self.guard);
+        let session = session_key(&caller, &self.session)?;
+        guard.store.write(Durability::Written, |txn| {
+            txn.visit(&guard.visit(&caller, &session, None), None)?;
+            txn.record(
+                Subject { session: Some(&session), ..Subject::default() },
+                &Hooked { host, event },
+            )
+        })
+    }
+
+    /// Notes what a person typed. See [`Guard::prompt`].
+    pub fn prompt(&self, text: &str) -> Result<()> {
+        self.guard.prompt(&Caller::local(), &self.session, text)
+    }
+
+    /// Judges a call that the host would run in `folder`. If the call runs, now or after the
+    /// person's answer to the host, it must run under the confinement returned. With `is_remote`,
+    /// it would run on another machine, whose files cannot be looked at.
+    pub fn admit(
+        &self,
+        call: Call,
+        folder: &Path,
+        is_remote: bool,
+    ) -> Result<(Admission, Confinement)> {
+        let (guard, folders) = (&self.guard, [folder.to_owned()]);
+        let venue = Venue { folders: &folders, ..Venue::default() };
+        let Some(mut survey) = self.survey(&call, folder) else {
+            return Ok((guard.admit_at(call, venue)?, Confinement::None));
+        };
+        if is_remote {
+            let why = "it runs on another machine, where parchin cannot see what it touches".into();
+            survey.facts.push(Fact::Outside(Step { why, prefix: None }));
+        }
+        self.add_grants(&call, &mut survey)?;
+        let judge = |survey: &Survey| survey.judge(&guard.policy, &guard.protected);
+        // Most commands only read, and need not find out whether a sandbox works.
+        let (mut decision, mut confinement) = judge(&survey);
+        if survey.is_command
+            && (confinement != Confinement::None || decision.verdict != Verdict::Allow)
+        {
+            survey.no_sandbox = self.why_no_sandbox(&survey.folder);
+            (decision, confinement) = judge(&survey);
+        }
+        let surveyed = Surveyed { survey, confinement, asks: decision.verdict == Verdict::Ask };
+        Ok((guard.admit_surveyed(call, venue, Some(&surveyed))?, confinement))
+    }
+
+    /// Why the `coding` gate would deny a call, if it would. Nothing is recorded or used up.
+    pub fn objection(&self, call: &Call, folder: &Path) -> Option<String> {
+        let (decision, _) =
+            self.survey(call, folder)?.judge(&self.guard.policy, &self.guard.protected);
+        (decision.verdict == Verdict::Deny).then(|| secrets::redact(&decision.reason).into_owned())
+    }
+
+    /// Whether a person has approved `call`, which the hook has let through and which has yet to run.
+    pub fn is_approved(&self, call: Call) -> Result<bool> {
+        let id = call.via.as_ref().and_then(|via| via.id.clone());
+        let call = Call { via: Some(Via::new(Door::Gateway, id)), ..call };
+        let digest = self.guard.call_digest(&call);
+        let earlier = self.guard.store.read(|txn| txn.permitted_earlier(&call, &digest))?;
+        Ok(earlier.is_some_and(|earlier| earlier.is_approved()))
+    }
+
+    /// Leaves a call to the gateway. See [`Guard::defer`].
+    pub fn defer(&self, call: &Call) -> Result<()> {
+        self.guard.defer(call)
+    }
+
+    /// Screens a call's result. See [`Guard::settle_reported`].
+    pub fn settle(&self, call: &Call, folder: &Path, output: Output) -> Result<Option<Screened>> {
+        let folders = [folder.to_owned()];
+        self.guard.settle_reported(call, Venue { folders: &folders, ..Venue::default() }, output)
+    }
+
+    /// The guard, and the sandbox settings of a command under `confinement`.
+    pub fn into_sandbox(self, confinement: Confinement) -> (Guard, Sandbox) {
+        let mut settings = self.guard.policy.sandbox.clone();
+        let obeyed = RUNS_LATER.iter().filter(|name| !parchin_sandbox::PROTECTED.contains(name));
+        let obeyed =
+            obeyed.map(|name| self.project().join(name)).chain(self.hook_files.iter().cloned());
+        // A link may be of an earlier command's making, and lead anywhere.
+        let is_real = |path: &PathBuf| {
+            path.starts_with(self.project()) && path.canonicalize().is_ok_and(|it| it == *path)
+        };
+        settings
+            .read
+            .extend(obeyed.filter(is_real).filter_map(|path| Some(path.to_str()?.to_owned())));
+        settings.workspace = Some(self.guard.project.clone());
+        settings.read_only |= confinement != Confinement::Project;
+        settings.prepare = false;
+        (self.guard, settings)
+    }
+
+    fn add_grants(&self, call: &Call, survey: &mut Survey) -> Result<()> {
+        let prefixes = survey.facts.iter().filter_map(|fact| match fact {
+            Fact::Opaque(step) | Fact::Outside(step) => step.prefix.as_ref(),
+            _ => None,
+        });
+        let (guard, prefixes) = (&self.guard, prefixes.collect::<Vec<_>>());
+        if prefixes.is_empty() {
+            return Ok(());
+        }
+        let session = session_key(&call.caller, &call.session)?;
+        guard.store.write(Durability::Written, |txn| {
+            // A project's grants are found through the session.
+            txn.visit(&guard.visit(&call.caller, &session, None), None)?;
+            for prefix in prefixes {
+                survey
+                    .granted
+                    .extend(txn.is_granted(&session, &grant(prefix))?.then(|| prefix.clone()));
+            }
+            Ok::<_, Error>(())
+        })
+    }
+}
+
+impl Surveyed {
+    /// An approval covers the same folder, the same files and the same confinement.
+    pub fn bind(&self, guard: &Guard, binding: &Digest) -> Digest {
+        let mut hasher = guard.store.key.hasher();
+        hasher.bytes(binding).bytes([self.confinement as u8]);
+        for path in self.survey.targets().chain([&self.survey.folder]) {
+            hasher.bytes(path.as_os_str().as_encoded_bytes());
+        }
+        hasher.finish()
+    }
+
+    /// Adds what the log keeps: the start of a command, but not a document that it carries.
+    pub fn log(&self, call: &Call, kept: &mut Map<String, Value>) {
+        if let Some(command) = self.command(call).filter(|_| self.survey.is_command) {
+            let command = secrets::redact(command);
+            let line = command.trim_start().lines().next().unwrap_or_default();
+            kept.insert(
+                "command".into(),
+                line[..line.floor_char_boundary(MAX_LOGGED_COMMAND_BYTES)].into(),
+            );
+        }
+        let paths = self.survey.targets().take(MAX_LOGGED_PATHS).map(|path| path.to_string_lossy());
+        let paths: Vec<_> = paths.map(|path| secrets::redact(&path).into_owned()).collect();
+        if !paths.is_empty() && self.command(call).is_some() {
+            kept.insert("writes".into(), paths.into());
+        }
+        if self.confinement != Confinement::None {
+            kept.insert("sandbox".into(), serde_json::json!(self.confinement));
+        }
+    }
+
+    /// Adds what the person is shown.
+    pub fn show(&self, call: &Call, request: &mut Request) {
+        let Some(command) = self.command(call) else { return };
+        let targets =
+            self.survey.targets().map(|path| secrets::redact(&path.to_string_lossy()).into_owned());
+        request.targets.extend(targets);
+        if self.survey.is_command {
+            let place = if self.confinement == Confinement::None { "outside" } else { "inside" };
+            request
+                .targets
+                .push(format!("runs in {}, {place} the sandbox", self.survey.folder.display()));
+        } else {
+            request.diff = Some(secrets::redact(command).into_owned());
+        }
+    }
+
+    fn command<'a>(&self, call: &'a Call) -> Option<&'a str> {
+        call.args.value()["command"].as_str()
+    }
+}
