@@ -2,6 +2,7 @@
 
 mod clients;
 mod commands;
+mod connections;
 mod draft;
 mod output;
 mod progress;
@@ -35,6 +36,10 @@ enum Command {
     Run(commands::run::Args),
     /// Guard model APIs, over HTTP
     Serve(serve::Args),
+    /// Log in to a remote MCP server
+    Login(commands::login::LoginArgs),
+    /// Delete and revoke the tokens for a remote MCP server
+    Logout(commands::login::Target),
     /// Judge calls and screen results, as JSON lines
     Check(check::Args),
     /// Run a command in the sandbox
@@ -59,9 +64,13 @@ enum Command {
     Token(token::Args),
     /// Draft a policy for the MCP servers that your clients have
     Init(commands::init::Args),
-    /// Check or apply a policy
+    /// Turn off a tool, a server, a caller or everything, at once
+    Disable(switch::DisableArgs),
+    /// Turn it back on
+    Enable(switch::EnableArgs),
+    /// Check, test, apply or roll back a policy
     Policy(policy::Args),
-    /// Show or verify the audit log
+    /// Show, verify, export or prune the audit log
     Log(log::Args),
     /// Show what model requests cost
     Cost(cost::Args),
@@ -90,10 +99,14 @@ fn main() -> ExitCode {
         Command::Pins(args) => pins::run(args),
         Command::Session(args) => session::run(args),
         Command::Init(args) => commands::init::run(&args),
+        Command::Disable(args) => switch::disable(args),
+        Command::Enable(args) => switch::enable(args),
         Command::Policy(args) => policy::run(args),
         Command::Log(args) => log::run(args),
         Command::Run(args) => commands::run::run(&args),
         Command::Serve(args) => serve::run(args),
+        Command::Login(args) => commands::login::login(&args),
+        Command::Logout(args) => commands::login::logout(&args),
         Command::Token(args) => token::run(args),
         Command::Cost(args) => cost::run(args),
         Command::Cache(args) => cache::run(args),

@@ -6,6 +6,7 @@ mod cases {
     mod approvals;
     mod check;
     mod demo;
+    mod evidence;
     mod flow;
     mod init;
     mod injection;
@@ -14,4 +15,6 @@ mod cases {
     mod races;
     mod sandbox;
     pub mod support;
+    mod switch;
+    mod trial;
 }

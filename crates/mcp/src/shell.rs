@@ -83,20 +83,24 @@ impl Gateway {
         let permit = self.admit(exchange, call.clone(), Some(&SCHEMA), &[]).await?;
         job = self.job(&call, permit.args().value());
         job.author.call = Some(permit.call());
-        let (report, stdout, stderr) = match self.execute(exchange, &job).await {
+        let (report, stdout, stderr) = match self.execute(exchange, &permit, &job).await {
             Ok(ran) => ran,
             Err((outcome, cause)) => return Err(self.give_up(permit, outcome, &cause)),
         };
         let Report { ending, mut notes, pending } = report;
         let mut failed = ending != Ending::Exited(0);
+        let mut waiting = None;
         if pending.is_some() {
             let review = self.review(exchange, &job, pending).await;
             failed |= !matches!(review, Ok(Some(Review::Applied(_))));
-            notes.push(match review {
-                Ok(Some(review)) => review.message(),
-                Ok(None) => "the changes were not applied, as their approval has lapsed".into(),
-                Err(problem) => format!("the changes were not applied: {problem}"),
-            });
+            match review {
+                Ok(Some(review @ Review::Waiting(_))) => waiting = Some(review.message()),
+                Ok(Some(review)) => notes.push(review.message()),
+                Ok(None) => {
+                    notes.push("the changes were not applied, as their approval has lapsed".into())
+                }
+                Err(problem) => notes.push(format!("the changes were not applied: {problem}")),
+            }
         }
         // Our own lines come first and apart, where neither a cut nor screening takes them along.
         let mut text = String::new();
@@ -113,9 +117,15 @@ impl Gateway {
         let output =
             Output { paging: Paging::Tool(WIRE_PAGER), ..Output::new(result(blocks, failed)) };
         let screened = block_in_place(|| self.guard.settle(permit.finish(output)));
-        screened.map(|screened| screened.content.into_raw()).map_err(|error| {
+        let screened = screened.map_err(|error| {
             Halt::Ours(format!("parchin: the command ran, but its output is withheld: {error}."))
-        })
+        })?;
+        // This note does instruct the model, so screening would take it for a planted one.
+        let mut result = screened.content.into_value();
+        if let Some((note, blocks)) = waiting.zip(result["content"].as_array_mut()) {
+            blocks.push(json!({"type": "text", "text": format!("parchin: {note}.")}));
+        }
+        Ok(to_raw(&result))
     }
 
     fn job(&self, call: &Call, args: &Value) -> Job {
@@ -127,15 +137,17 @@ impl Gateway {
         Job { command: command.map(Into::into).into(), settings, directory: None, author }
     }
 
-    /// Runs the command until it ends or the client cancels it.
+    /// Runs the command until it ends or the client or a kill switch cancels it.
     async fn execute(
         &self,
         exchange: &Exchange,
+        permit: &Permit,
         job: &Job,
     ) -> Result<(Report, Vec<u8>, Vec<u8>), (Outcome, String)> {
         let cancelled = || (Outcome::Interrupted, "the client cancelled it".to_owned());
         let _turn =
             exchange.cancelled.run_until_cancelled(TURN.lock()).await.ok_or_else(cancelled)?;
+        self.look_at_switches(exchange, permit)?;
         let started = block_in_place(|| self.guard.start_sandboxed(job.clone()));
         let started = started
             .map_err(|error| (Outcome::Failed, format!("the command has not run: {error}")))?;
@@ -146,10 +158,15 @@ impl Gateway {
                 .relay(io::empty(), &mut stdout, &mut stderr)
                 .map(|report| (report, stdout, stderr))
         });
-        let Some(ran) = exchange.cancelled.run_until_cancelled(&mut work).await else {
-            stopper.stop();
-            let _ = work.await;
-            return Err(cancelled());
+        let ran = self.watched(exchange, permit, async { Ok((&mut work).await) });
+        let ran = exchange.cancelled.run_until_cancelled(ran).await;
+        let ran = match ran.unwrap_or_else(|| Err(cancelled())) {
+            Ok(ran) => ran,
+            Err(why) => {
+                stopper.stop();
+                let _ = work.await;
+                return Err(why);
+            }
         };
         let unknown =
             |problem: String| (Outcome::Unknown, format!("the command ran, but {problem}"));

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use parchin_core::argument::{self, Argument};
 use parchin_core::flow::Reach;
-use parchin_core::policy::{Approval, PAGER, Tool};
+use parchin_core::policy::{Approval, Effect, PAGER, Tool};
 use parchin_core::state::State;
 use parchin_core::{Call, CallId, Chain, Context, Decision, Schema, Verdict, json};
 use parchin_text::secrets;
@@ -24,7 +24,7 @@ use crate::{
 
 const MAX_TOOL_BYTES: usize = 512;
 /// More questions than this from one session would only wear the person down.
-const MAX_PENDING: u64 = 100;
+pub(crate) const MAX_PENDING: u64 = 100;
 
 /// What a door knows about where a call will run.
 #[derive(Clone, Copy, Debug, Default)]
@@ -68,6 +68,9 @@ struct Decided<'a> {
     decision: &'a Decision,
     caller: &'a str,
     policy: &'a str,
+    effect: Option<Effect>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    read_back: bool,
     turn: u64,
     args: &'a Map<String, Value>,
     digest: String,
@@ -91,6 +94,9 @@ impl Guard {
 
     /// Judges a call to a tool that runs at `venue`.
     pub fn admit_at(&self, call: Call, venue: Venue) -> Result<Admission> {
+        if let Some(next) = self.successor()? {
+            return next.admit_at(call, venue);
+        }
         if call.tool.len() > MAX_TOOL_BYTES {
             return Err(Error::TooLong { what: "the tool's name", limit: MAX_TOOL_BYTES });
         }
@@ -131,6 +137,9 @@ impl Guard {
     /// Whether a listing should show `call.tool` to `call.caller`. If `call.args` is not null,
     /// they are judged too, as the URI of a listed resource must be. Nothing is recorded.
     pub fn offers(&self, call: &Call, venue: Venue) -> bool {
+        if let Some(next) = self.successor().transpose() {
+            return next.is_ok_and(|next| next.offers(call, venue));
+        }
         let withheld = self.store.read(|txn| txn.is_withheld(&self.project, &call.tool));
         let state = State { withheld: withheld.unwrap_or(true), ..State::default() };
         let tool = self.policy.tool(&call.tool);
@@ -178,6 +187,8 @@ impl Guard {
             decision: &decision,
             caller: &call.caller.name,
             policy: &self.version,
+            effect: case.tool.map(|tool| tool.effect),
+            read_back: self.policy.verify.contains_key(&call.tool),
             turn: state.turn,
             args: &case.guarded,
             digest: hex(&case.digest),
@@ -210,6 +221,7 @@ impl Guard {
 
     /// Adds to `state` the parts that only some calls need.
     fn complete(&self, txn: &Txn, case: &Case, state: &mut State) -> Result<()> {
+        state.switches = txn.switches()?;
         state.carries_secret = case.carries_secret;
         state.withheld = txn.is_withheld(&self.project, &case.call.tool)?;
         if let Some(reach) = &case.reach {
@@ -295,7 +307,9 @@ fn ticket(call: CallId, case: &Case, state: State) -> Ticket {
         session: case.session.into(),
         tool: case.call.tool.clone(),
         turn: state.turn,
-        files: places.map(|place| (place.path.to_string_lossy().into(), place.stamp)).collect(),
+        files: places
+            .map(|place| (secrets::redact(&place.path.to_string_lossy()).into(), place.stamp))
+            .collect(),
         source: case.guarded.clone(),
         paged_tool: state.paged.map(|paged| paged.tool),
     }

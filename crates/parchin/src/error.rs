@@ -37,6 +37,20 @@ pub enum Error {
     NotPending(CallId),
     #[error("there is no session `{0}`; `parchin session list` shows them")]
     NoSession(String),
+    #[error("the name is empty; name a tool, a server or a caller")]
+    NoTarget,
+    #[error("the policy fails its own examples, so the one in force stays:\n{}", .0.join("\n"))]
+    Examples(Vec<String>),
+    #[error("this project has no version `{0}`; `parchin policy history` shows them")]
+    NoVersion(String),
+    #[error("this project has no earlier policy to go back to; see `parchin policy history`")]
+    NoEarlierVersion,
+    #[error("no session in the log matches; `parchin session list` shows them")]
+    NothingToExport,
+    #[error("pruning stopped, because the log is not intact: {0}. Keep the store as evidence")]
+    Tampered(String),
+    #[error("the token {token} does not have the scope `{scope}`; make a new token for that")]
+    NotHeld { token: String, scope: String },
     #[error("there is no grant {0}; `parchin grants` shows them")]
     NoGrant(i64),
     #[error("no change has the id `{0}`, or not any more; `parchin pins` shows the current ones")]

@@ -33,6 +33,9 @@ impl Guard {
     /// Never pass text that a model wrote, such as a summary or a background result. The prompt of
     /// a sub-agent is a model's too, and is ignored.
     pub fn prompt(&self, caller: &Caller, session: &str, text: &str) -> Result<()> {
+        if let Some(next) = self.successor()? {
+            return next.prompt(caller, session, text);
+        }
         let session = session_key(caller, session)?;
         let named = flow::vouched_by_prompt(text, &self.policy, &self.working_folder);
         self.store.write(Durability::Written, |txn| {
@@ -44,11 +47,15 @@ impl Guard {
         })
     }
 
-    /// Makes `session` a sub-agent of `parent`. From then on they share their labels, and what is
+    /// Makes `session` a sub-agent of `parent`. From then on they share their labels, their
+    /// observation budget, and what is
     /// vouched for in the root session.
     pub fn adopt(&self, caller: &Caller, session: &str, parent: &str) -> Result<()> {
         let (session, parent) = (session_key(caller, session)?, session_key(caller, parent)?);
-        self.store.write(Durability::Written, |txn| txn.adopt(&session, &parent))
+        self.store.write(Durability::Written, |txn| {
+            txn.visit(&self.visit(caller, &parent, None), None)?;
+            txn.adopt(&session, &parent)
+        })
     }
 
     /// Fills in what the store knows about where a call reaches.

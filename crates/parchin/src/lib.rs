@@ -25,6 +25,7 @@
 //! ```
 
 mod admit;
+mod bundle;
 mod detector;
 mod digest;
 mod error;
@@ -36,11 +37,16 @@ mod paths;
 mod permit;
 mod pins;
 mod preview;
+mod receipt;
+mod remote;
 pub mod sandbox;
 mod screen;
 mod settle;
 mod source;
 pub mod store;
+mod succession;
+pub mod trial;
+mod watch;
 
 pub use admit::Venue;
 pub use detector::{Download, load_detector};
@@ -56,6 +62,9 @@ pub use permit::{
 };
 pub use pins::PinChange;
 pub use preview::Request;
+pub use receipt::{Ended, Exit, Fate, Receipt, Resource, Status};
+pub use remote::{Lack, StepUp};
 pub use screen::{Finding, Purpose};
-pub use source::{Origin, Source, read_text};
+pub use source::{Origin, Source, policy_diff, read_text};
 pub use store::Store;
+pub use watch::Probe;

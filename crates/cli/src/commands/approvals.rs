@@ -80,6 +80,9 @@ pub fn approve(args: &ApproveArgs) -> Result<ExitCode> {
             .iter()
             .map(|grant| format!("\nGranted for the {}: {grant}", scope.unwrap_or_default()));
         let (call, granted) = (summary(&approval), granted.collect::<String>());
+        if approval.request.gate.as_deref() == Some("scope") {
+            return format!("Approved {call}: {}.", approval.request.reason);
+        }
         format!("Approved {call}. It runs once, when the agent sends it again.{granted}")
     })?;
     Ok(ExitCode::SUCCESS)

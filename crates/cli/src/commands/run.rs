@@ -37,6 +37,8 @@ pub struct Args {
 #[derive(Default, Serialize)]
 struct Receipt {
     session: String,
+    status: Option<parchin::Status>,
+    cause: Option<String>,
     calls: u64,
     refused: u64,
     /// Calls that ran only because of `--observe`.
@@ -60,7 +62,9 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let status = status?;
 
     // Standard output is the agent's.
-    let receipt = receipt(&guard, Caller::local().session_key(&session))?;
+    let mut receipt = receipt(&guard, Caller::local().session_key(&session))?;
+    let ended = guard.store().end_run(&receipt.session, status.into())?;
+    (receipt.status, receipt.cause) = (Some(ended.status), ended.cause);
     let text = if args.format.json { serde_json::to_string(&receipt)? } else { as_text(&receipt) };
     eprintln!("{}", visible::block(&text));
     #[cfg(unix)]
@@ -197,8 +201,11 @@ fn as_text(receipt: &Receipt) -> String {
         0 => "No model request came through. Does the agent read OPENAI_BASE_URL or ANTHROPIC_BASE_URL?".into(),
         _ => format!("See `parchin log --session {session}`."),
     };
+    let status = receipt.status.map(|status| format!("{status:?}").to_lowercase());
+    let ending =
+        [status, receipt.cause.clone()].into_iter().flatten().collect::<Vec<_>>().join(": ");
     format!(
-        "parchin: session {session}\n  tool calls      {}{calls}\n  model requests  {}{requests}\n  tokens          {}\n  cost            {}\n{advice}",
+        "parchin: session {session} is {ending}\n  tool calls      {}{calls}\n  model requests  {}{requests}\n  tokens          {}\n  cost            {}\n{advice}",
         count(receipt.calls),
         count(receipt.model_requests),
         count(receipt.tokens),

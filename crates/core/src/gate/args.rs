@@ -50,7 +50,7 @@ fn check_shape(call: &Call, tool: &Tool, context: &Context) -> Check {
     }
 }
 
-fn check_count(rule: &ArgRule, context: &Context) -> Check {
+pub(super) fn check_count(rule: &ArgRule, context: &Context) -> Check {
     let count = context.arguments.iter().filter(|found| std::ptr::eq(found.rule, rule)).count();
     let (problem, key) = match rule.max_items {
         Some(most) if count > most => (format!("may have at most {most} items"), "max_items"),
@@ -60,9 +60,13 @@ fn check_count(rule: &ArgRule, context: &Context) -> Check {
     Err(Decision::deny(format!("`{}` {problem}", rule.name)).by_rule(format!("{}.{key}", rule.key)))
 }
 
-fn check_value(argument: &Argument, tool: &Tool, context: &Context) -> Check {
+pub(super) fn check_value(argument: &Argument, tool: &Tool, context: &Context) -> Check {
     let rule = argument.rule;
-    if let Some(choices) = rule.one_of.as_ref().filter(|all| !all.contains(argument.value)) {
+    let is_it = |choice: &Value| {
+        let either_is_float = choice.is_f64() || argument.value.is_f64();
+        choice == argument.value || (either_is_float && choice.as_f64() == argument.value.as_f64())
+    };
+    if let Some(choices) = rule.one_of.as_ref().filter(|all| !all.iter().any(is_it)) {
         let choices = Value::from(choices.clone());
         return Err(refuse(argument, "enum", &format!("must be one of {choices}")));
     }
@@ -113,8 +117,10 @@ fn check_text(argument: &Argument, text: &str) -> Check {
 fn check_url(argument: &Argument, text: &str) -> Check {
     let rule = argument.rule;
     // An empty string or a bare path reaches no host.
-    let is_hostless =
-        text.is_empty() || (text.starts_with('/') && !text[1..].contains(['/', '\\']));
+    let is_hostless = text.is_empty()
+        || (text.starts_with('/')
+            && !text[1..].starts_with(['/', '\\'])
+            && !text.contains(char::is_control));
     if is_hostless && !rule.is_declared() {
         return Ok(());
     }

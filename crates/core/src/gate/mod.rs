@@ -8,8 +8,10 @@ mod approval;
 mod args;
 mod budget;
 mod flow;
+mod kill;
 mod pattern;
 mod recency;
+mod views;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
@@ -56,6 +58,7 @@ pub struct Chain {
 impl Default for Chain {
     fn default() -> Self {
         let gates: Vec<Box<dyn Gate>> = vec![
+            Box::new(kill::KillGate),
             Box::new(access::ToolGate),
             Box::new(access::ScopeGate),
             Box::new(args::ArgsGate),

@@ -37,12 +37,23 @@ pub(super) struct PolicyFile {
     /// MCP servers. Their tools are `SERVER.TOOL` here and `SERVER__TOOL` on the wire.
     #[serde(default)]
     pub servers: BTreeMap<String, ServerEntry>,
+    /// The identity provider whose tokens `parchin serve` accepts at `/mcp`.
+    pub auth: Option<super::Auth>,
     /// The tools that may be called. `"*"` declares every tool that nothing else names.
     #[serde(default)]
     pub tools: BTreeMap<String, ToolEntry>,
     /// Patterns that no argument may contain.
     #[serde(default)]
     pub deny: Vec<DenyEntry>,
+    /// Calls with the verdicts that they must get. `policy apply` refuses a policy that fails one.
+    #[serde(default)]
+    pub examples: Vec<super::Example>,
+    /// Reads that verify a write, by the write's name.
+    #[serde(default)]
+    pub verify: BTreeMap<String, super::ReadBack>,
+    /// Addresses to tell of approvals, spent budgets and findings.
+    #[serde(default)]
+    pub webhooks: Vec<super::Webhook>,
     #[serde(default)]
     pub daily: Daily,
     /// Model APIs. Default: `openai` and `anthropic`.
@@ -116,6 +127,20 @@ pub(super) struct ServerEntry {
     /// The program and its arguments. It starts in the policy's folder.
     #[serde(default)]
     pub command: Vec<String>,
+    /// Its Streamable HTTP endpoint, in place of a command.
+    pub url: Option<String>,
+    /// Headers to send to `url`.
+    #[serde(default)]
+    pub headers: BTreeMap<String, String>,
+    /// More headers, each with the environment variable that holds its value.
+    #[serde(default)]
+    pub headers_env: BTreeMap<String, String>,
+    /// The environment variable that holds a fixed bearer token for `url`.
+    pub token_env: Option<String>,
+    /// How `parchin login` gets a token for `url`.
+    pub oauth: Option<super::OAuth>,
+    /// How long the server at `url` may stay silent about a request. Default: 300.
+    pub timeout_seconds: Option<u32>,
     /// Environment variables to set for it.
     #[serde(default)]
     pub env: BTreeMap<String, String>,

@@ -10,8 +10,10 @@ mod error;
 mod file;
 mod flow;
 mod models;
+mod operations;
 mod pack;
 mod pattern;
+mod remote;
 mod sandbox;
 mod server;
 mod tool;
@@ -29,7 +31,9 @@ pub use file::{Approval, Approvals, Effect, OnInjection, Session};
 use file::{PolicyFile, ServerEntry, ToolEntry};
 pub use flow::{Flow, FlowSettings, ToolFlow};
 pub use models::{Daily, Provider, ToolCalls, Traces};
+pub use operations::{Example, ReadBack, Topic, Webhook, without_secrets};
 pub use pattern::normalise;
+pub use remote::{Algorithm, Auth, OAuth, Remote, is_scope};
 pub use sandbox::{SHELL, Sandbox, SandboxBackend};
 pub use server::Server;
 pub use tool::Tool;
@@ -68,10 +72,18 @@ pub struct Policy {
     pub sandbox: Sandbox,
     /// The MCP servers behind the gateway.
     pub servers: Vec<Server>,
+    /// The identity provider whose tokens `/mcp` accepts.
+    pub auth: Option<Auth>,
     /// Where its relative paths start.
     pub folders: Folders,
     /// Its part in flow control.
     pub flow: Flow,
+    /// Calls with the verdicts that they must get.
+    pub examples: Vec<Example>,
+    /// Reads that verify a write, by the write's name.
+    pub verify: BTreeMap<String, ReadBack>,
+    /// Addresses to tell of events.
+    pub webhooks: Vec<Webhook>,
     pub(crate) scopes: Option<Vec<Wildcard>>,
     pub(crate) deny: DenyPatterns,
     named: HashMap<String, Tool>,
@@ -105,7 +117,8 @@ impl Policy {
         extra: Option<&ExtraServer>,
     ) -> Result<Self, PolicyError> {
         let file = toml::from_str(text).map_err(|error| PolicyError::from_toml(text, &error))?;
-        Self::compile(file, folders, extra).map_err(|mistake| mistake.locate(text))
+        let policy = Self::compile(file, folders, extra).and_then(Self::with_operations_checked);
+        policy.map_err(|mistake| mistake.locate(text))
     }
 
     /// The JSON Schema of a policy file, for editors.
@@ -169,8 +182,12 @@ impl Policy {
             traces: file.traces.checked()?,
             detect: file.detect.checked()?,
             sandbox: file.sandbox.checked()?,
+            examples: file.examples,
+            verify: file.verify,
+            webhooks: file.webhooks,
             deny: DenyPatterns::new(file.deny)?,
             servers,
+            auth: file.auth.map(Auth::checked).transpose()?,
             folders,
             named,
             wildcards,

@@ -102,6 +102,9 @@ struct Budget {
 impl Guard {
     /// Runs `work` in one transaction. Nothing that it returns holds unless this succeeds.
     pub fn books<T>(&self, work: impl FnOnce(&Books) -> Result<T>) -> Result<T> {
+        if let Some(next) = self.successor()? {
+            return next.books(work);
+        }
         self.store.write(Durability::Written, |txn| {
             work(&Books { guard: self, txn, swept: false.into() })
         })
@@ -141,7 +144,9 @@ impl Books<'_> {
         let mut draft = self.draft(claim, txn.turn(&session)? + 1);
         let refuse = |draft, decision| self.refuse(claim, &session, draft, decision);
 
-        if let Some(decision) = guard.provider_refusal(&request.payer.caller, &request.provider) {
+        let (caller, provider) = (&request.payer.caller, &request.provider);
+        let disabled = guard.provider_switched_off(txn, caller, provider)?;
+        if let Some(decision) = disabled.or_else(|| guard.provider_refusal(caller, provider)) {
             return refuse(draft, decision);
         }
 

@@ -50,6 +50,9 @@ impl Guard {
         turn: Option<u64>,
         cache_is_cold: bool,
     ) -> Result<Vec<Masked>> {
+        if let Some(next) = self.successor()? {
+            return next.mask(caller, session, turn, cache_is_cold);
+        }
         let Some(recent_turns) = self.policy.session.recent_turns else { return Ok(Vec::new()) };
         let session = session_key(caller, session)?;
         let digest = |call: CallId| self.store.key.digest(call.to_string());

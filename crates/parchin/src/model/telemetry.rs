@@ -56,6 +56,9 @@ impl Event for Reported {
 impl Guard {
     /// Adds events to the timelines of the caller's sessions. One that has come before is dropped.
     pub fn witness(&self, caller: &Caller, events: &[Reported]) -> Result<()> {
+        if let Some(next) = self.successor()? {
+            return next.witness(caller, events);
+        }
         self.store.write(Durability::Written, |txn| {
             events.iter().try_for_each(|event| self.note(txn, caller, event))
         })

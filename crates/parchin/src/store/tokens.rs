@@ -102,17 +102,19 @@ impl Store {
         })
     }
 
-    /// The caller whom `secret` names, unless it is unknown, expired or revoked.
+    /// The caller whom `secret` names, unless it is unknown, expired, revoked or an operator's.
     pub fn authenticate(&self, secret: &str) -> Result<Option<Caller>> {
         let sql = "SELECT caller, scopes FROM tokens
                    WHERE digest = ?1 AND expires > ?2 AND NOT revoked";
-        self.read(|txn| {
+        let caller = self.read(|txn| {
             txn.one(sql, params![self.key.digest(secret), txn.millis()], |row| {
                 let scopes: Vec<String> = json_at(row, 1)?;
                 let scopes = Some(scopes.iter().map(Wildcard::new).collect());
                 Ok(Caller { name: row.get(0)?, scopes })
             })
-        })
+        })?;
+        let operator = Wildcard::new(super::OPERATOR_SCOPE);
+        Ok(caller.filter(|caller| !caller.scopes.iter().flatten().any(|held| *held == operator)))
     }
 
     /// The caller who is known only by a provider's `key`, which the name does not reveal.
@@ -122,7 +124,7 @@ impl Store {
 }
 
 impl Txn<'_> {
-    fn tokens(&self, which: Option<&str>) -> Result<Vec<Token>> {
+    pub(super) fn tokens(&self, which: Option<&str>) -> Result<Vec<Token>> {
         let sql = "SELECT id, caller, scopes, created, expires, revoked FROM tokens
                    WHERE ?1 IS NULL OR ?1 IN (id, caller) ORDER BY created";
         self.all(sql, [which], |row| {
