@@ -11,14 +11,13 @@ use anyhow::{Result, ensure};
 pub const AGENT_MARKER: &str = "PARCHIN_AGENT";
 const MARKERS: [&str; 2] = [AGENT_MARKER, "PARCHIN_SANDBOX"];
 
-/// Commands that report, or only tighten, or that an agent's client starts. Any other is refused.
+/// Commands that report, or that an agent's client starts. Any other is refused.
 const OPEN: &[&str] = &[
     "approvals",
     "cache",
     "check",
     "cost",
     "demo",
-    "disable",
     "doctor",
     "eval",
     "exec",

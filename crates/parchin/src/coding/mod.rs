@@ -68,11 +68,12 @@ impl Host {
         let Some(project) =
             store.read(|txn| txn.one(sql, [&key], |row| row.get::<_, String>(0)))?
         else {
-            return Source::find(store, policy, folder);
+            return Source::find(store, policy, folder).map(|source| source.fixed());
         };
         let mut source = Source::find(store, policy, project.as_ref())?;
         source.project = project.into();
-        Ok(source)
+        // A host lives for one event, and a successor would not know the built-in tools.
+        Ok(source.fixed())
     }
 
     /// Makes `guard` one for the built-in tools of `session`.

@@ -1,5 +1,7 @@
 //! Coding-agent hooks and installs, through the binary.
 
+#![allow(clippy::panic, reason = "an unexpected reply should fail the test")]
+
 mod events;
 mod install;
 mod pack;
