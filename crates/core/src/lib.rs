@@ -8,6 +8,7 @@
 pub mod address;
 pub mod argument;
 mod call;
+pub mod coding;
 mod decision;
 pub mod flow;
 pub mod gate;
@@ -21,6 +22,7 @@ pub mod secret_files;
 pub mod state;
 pub mod switch;
 pub mod trace;
+mod via;
 pub mod visible;
 mod wildcard;
 
@@ -30,4 +32,5 @@ pub use gate::{Chain, Context, Gate};
 pub use json::Json;
 pub use policy::Policy;
 pub use schema::Schema;
+pub use via::{Door, Via};
 pub use wildcard::Wildcard;

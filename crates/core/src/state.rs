@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use crate::coding::Survey;
 use crate::flow::Exposure;
 
 /// Everything remembered that a gate may need, read in the transaction that records the decision.
@@ -27,6 +28,8 @@ pub struct State {
     pub withheld: bool,
     /// For a call that the flow gate judges: where it reaches, and what vouches for that.
     pub exposure: Option<Exposure>,
+    /// For a call to a coding agent's built-in tool: what it would do.
+    pub survey: Option<Survey>,
     /// A person's unused answer to this very call.
     pub answer: Option<Answer>,
 }

@@ -59,7 +59,7 @@ impl Guard {
             return next.note_definitions(server, tools, reviewer);
         }
         // Servers on the command line all have the same name.
-        let words = if server.from_command_line {
+        let words = if server.from_command_line && !server.prefix {
             &server.command
         } else {
             std::slice::from_ref(&server.name)

@@ -73,6 +73,8 @@ pub struct Args {
     /// Limit on its output
     #[arg(long, value_name = "N")]
     output_mb: Option<u32>,
+    #[command(flatten)]
+    hook: super::hook::confined::Options,
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
     command: Vec<OsString>,
@@ -84,6 +86,9 @@ fn backends() -> impl TypedValueParser<Value = SandboxBackend> {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
+    if let Some(ticket) = &args.hook.ticket {
+        return super::hook::confined::run(&args.hook, ticket, args.command);
+    }
     let store = Store::open_default()?;
     let source = args.policy.source(&store)?;
     // Nothing is screened here, so the policy's classifiers are not loaded.
@@ -152,7 +157,7 @@ impl Args {
 }
 
 /// Lets Ctrl-C end the command and not us, so that what it changed is still checked and recorded.
-fn stop_on_signal(stopper: Stopper) -> Result<Arc<AtomicUsize>> {
+pub fn stop_on_signal(stopper: Stopper) -> Result<Arc<AtomicUsize>> {
     let caught = Arc::new(AtomicUsize::new(0));
     for &signal in TERM_SIGNALS {
         signal_hook::flag::register_usize(signal, Arc::clone(&caught), usize::try_from(signal)?)?;

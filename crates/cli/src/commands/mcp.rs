@@ -17,6 +17,12 @@ pub struct Args {
     /// Pass this environment variable on to the server after `--`; may be repeated
     #[arg(long = "env", value_name = "NAME", requires = "server")]
     pass_env: Vec<String>,
+    /// Serve only the server after `--`, which the policy knows by this name
+    #[arg(long = "as", value_name = "NAME", requires = "server")]
+    name: Option<String>,
+    /// Take the policy from this project, whatever the working folder
+    #[arg(long, value_name = "DIR")]
+    project: Option<std::path::PathBuf>,
     /// A server's command line. Its tools keep their bare names
     #[arg(last = true, value_name = "SERVER")]
     server: Vec<String>,
@@ -28,9 +34,13 @@ pub fn run(args: Args) -> Result<ExitCode> {
         "--env takes a variable's name; set its value in parchin's own environment"
     );
     let store = Store::open_default()?;
-    let mut source = args.policy.source(&store)?;
+    let mut source = match &args.project {
+        Some(project) => parchin::Source::find(&store, args.policy.policy.as_deref(), project)?,
+        None => args.policy.source(&store)?,
+    };
     if !args.server.is_empty() {
-        source.extra_server = Some(ExtraServer { command: args.server, pass_env: args.pass_env });
+        source.extra_server =
+            Some(ExtraServer { name: args.name, command: args.server, pass_env: args.pass_env });
     }
     let guard = Arc::new(setup::guard(store, &source)?);
     ensure!(

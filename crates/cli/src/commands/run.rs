@@ -96,7 +96,10 @@ async fn supervise(args: &Args, guard: &Arc<Guard>, session: &str) -> Result<Exi
     collector.iter().try_for_each(|collector| collector.enlist(guard.store()))?;
 
     let mut command = Command::new(&args.agent[0]);
-    command.args(&args.agent[1..]).env("PARCHIN_SESSION", session).env("PARCHIN_AGENT", "1");
+    command
+        .args(&args.agent[1..])
+        .env("PARCHIN_SESSION", session)
+        .env(crate::operator::AGENT_MARKER, "1");
     command
         .env("OPENAI_BASE_URL", format!("{base}/v1"))
         .env("ANTHROPIC_BASE_URL", &base)

@@ -62,6 +62,7 @@ impl Default for Chain {
             Box::new(access::ToolGate),
             Box::new(access::ScopeGate),
             Box::new(args::ArgsGate),
+            Box::new(crate::coding::CodingGate),
             Box::new(pattern::PatternGate),
             Box::new(recency::RecencyGate),
             Box::new(flow::FlowGate),

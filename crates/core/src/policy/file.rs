@@ -20,6 +20,8 @@ pub(super) struct PolicyFile {
     #[serde(default)]
     pub approvals: Approvals,
     #[serde(default)]
+    pub coding: super::coding::CodingEntry,
+    #[serde(default)]
     pub detect: super::Detect,
     #[serde(default)]
     pub sandbox: super::Sandbox,

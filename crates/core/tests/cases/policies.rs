@@ -54,7 +54,7 @@ fn an_entry_adjusts_a_pack_and_keeps_the_rest() {
 
 #[test]
 fn a_server_on_the_command_line_keeps_bare_names() {
-    let extra = ExtraServer { command: vec!["mcp-server-git".into()], pass_env: vec![] };
+    let extra = ExtraServer { command: vec!["mcp-server-git".into()], ..ExtraServer::default() };
     let policy = Policy::parse("version = 1", Folders::default(), Some(&extra)).unwrap();
     assert_eq!(policy.tool("git_status").unwrap().effect, Effect::Read);
 }

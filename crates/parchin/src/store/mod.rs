@@ -5,6 +5,7 @@
 
 mod approvals;
 mod audit;
+mod brief;
 mod calls;
 mod grants;
 mod labels;
@@ -54,6 +55,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../../migrations/001_pipeline.sql"),
     include_str!("../../migrations/002_flow.sql"),
     include_str!("../../migrations/002_models.sql"),
+    include_str!("../../migrations/003_hooks.sql"),
     include_str!("../../migrations/004_logins.sql"),
     include_str!("../../migrations/005_operations.sql"),
 ];
