@@ -54,10 +54,10 @@ use crate::{Error, Result};
 const MIGRATIONS: &[&str] = &[
     include_str!("../../migrations/001_pipeline.sql"),
     include_str!("../../migrations/002_flow.sql"),
-    include_str!("../../migrations/002_models.sql"),
-    include_str!("../../migrations/003_hooks.sql"),
-    include_str!("../../migrations/004_logins.sql"),
-    include_str!("../../migrations/005_operations.sql"),
+    include_str!("../../migrations/003_models.sql"),
+    include_str!("../../migrations/004_hooks.sql"),
+    include_str!("../../migrations/005_logins.sql"),
+    include_str!("../../migrations/006_operations.sql"),
 ];
 /// Less than the shortest time that a known client waits for a call.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(4);
