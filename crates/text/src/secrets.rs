@@ -7,6 +7,7 @@
 //! Not found: a secret with neither a known shape nor a telling name, and a password that is one
 //! short plain word outside an environment file, which cannot be told from code.
 
+mod apart;
 mod assignment;
 mod candidates;
 mod private_key;
@@ -14,6 +15,7 @@ mod private_key;
 mod tests;
 mod token;
 mod value;
+mod wording;
 
 use std::borrow::Cow;
 use std::fmt;
@@ -63,6 +65,8 @@ pub fn find(text: &str) -> Vec<Secret> {
         let secret = match anchors[hit.pattern().as_usize()] {
             Anchor::Prefix(shape) => shape.at(text, hit.start()),
             Anchor::Name => assignment::named(text, hit.range()),
+            Anchor::Label => apart::labelled(text, hit.end()),
+            Anchor::UserOption => apart::of_curl(text, hit.range()),
             Anchor::Bearer => assignment::bearer(text, hit.end()),
             Anchor::Url => assignment::in_url(text, hit.end()),
             Anchor::Jwt => token::jwt(text, hit.start()),
@@ -124,6 +128,8 @@ pub fn field_kind(key: &str, value: &str) -> Option<&'static str> {
 enum Anchor {
     Prefix(&'static token::Shape),
     Name,
+    Label,
+    UserOption,
     Bearer,
     Url,
     Jwt,
@@ -134,6 +140,8 @@ enum Anchor {
 static ANCHORS: LazyLock<(AhoCorasick, Vec<Anchor>)> = LazyLock::new(|| {
     let shapes = token::SHAPES.iter().map(|shape| (shape.prefix, Anchor::Prefix(shape)));
     let names = assignment::NAME_ANCHORS.iter().map(|name| (*name, Anchor::Name));
+    let labels = apart::LABELS.iter().map(|label| (*label, Anchor::Label));
+    let options = apart::USER_OPTIONS.iter().map(|option| (*option, Anchor::UserOption));
     let others = [
         ("bearer ", Anchor::Bearer),
         ("://", Anchor::Url),
@@ -141,7 +149,8 @@ static ANCHORS: LazyLock<(AhoCorasick, Vec<Anchor>)> = LazyLock::new(|| {
         ("PRIVATE KEY", Anchor::KeyMarker),
         ("LS0tLS1CRUdJTi", Anchor::EncodedKey),
     ];
-    let (patterns, anchors): (Vec<_>, Vec<_>) = shapes.chain(names).chain(others).unzip();
+    let (patterns, anchors): (Vec<_>, Vec<_>) =
+        shapes.chain(names).chain(labels).chain(options).chain(others).unzip();
     let automaton = AhoCorasick::builder()
         .ascii_case_insensitive(true)
         .match_kind(MatchKind::LeftmostLongest)

@@ -5,12 +5,15 @@ use std::ops::Range;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
+use super::apart::{self, Tie};
 use super::value::{self, is_code, is_password_like, is_random, is_stand_in};
+use super::wording::{is_label, is_passphrase, is_pin, names_a_message};
 use super::{Secret, is_base64, is_word, run_end, run_start, token};
 
 /// Every telling name ends with one of these.
 pub(super) const NAME_ANCHORS: &[&str] = &[
     "password",
+    "passwords",
     "passwd",
     "passphrase",
     "pass",
@@ -67,7 +70,7 @@ fn classify(name: &str) -> Option<Name> {
             Some(Name::Chosen("password"))
         }
         "pwd" if name != "PWD" && before.is_empty() => Some(Name::Chosen("password")),
-        "passphrase" => Some(Name::Chosen("password")),
+        "passphrase" | "passwords" => Some(Name::Chosen("password")),
         _ if last.ends_with("password") || last.ends_with("passwd") => {
             Some(Name::Chosen("password"))
         }
@@ -113,6 +116,9 @@ pub(super) fn field(key: &str, value: &str) -> Option<&'static str> {
     if key.len() > LONGEST_NAME || value.len() > LONGEST_VALUE {
         return None;
     }
+    if !key.is_ascii() && apart::LABELS.contains(&key) {
+        return apart::is_labelled_password(value).then_some("password");
+    }
     let ends_with = |anchor: &&str| {
         let tail = key.as_bytes().get(key.len().wrapping_sub(anchor.len())..);
         tail.is_some_and(|tail| tail.eq_ignore_ascii_case(anchor.as_bytes()))
@@ -120,6 +126,8 @@ pub(super) fn field(key: &str, value: &str) -> Option<&'static str> {
     NAME_ANCHORS.iter().find(|anchor| ends_with(anchor))?;
     match classify(key)? {
         Name::Authorization => credentials(value, 0).map(|secret| secret.kind),
+        _ if is_label(value) => None,
+        name if is_passphrase(value) && !names_a_message(key) => judge(name, value, Form::Data),
         // Labels and descriptions are prose, in any script.
         _ if value.contains(char::is_whitespace) || !value.is_ascii() => {
             classify(key).and_then(|name| judge(name, value, Form::Quoted))
@@ -134,19 +142,26 @@ pub(super) fn named(text: &str, anchor: Range<usize>) -> Option<Secret> {
     let closed = run_end(text, anchor.end, 3, |b| b"\\\"']".contains(&b));
     let sign = run_end(text, closed, 40, blank);
     let operator = [":=", "=>", "=", ":", ">"].into_iter().find(|op| text[sign..].starts_with(op));
-    let operator = operator?;
-    let start = run_end(text, sign + operator.len(), 40, blank);
-    if start == sign + 1 && text[start..].starts_with(['=', ':']) {
-        return None;
-    }
-
     let mut from = run_start(text, anchor.start, LONGEST_NAME, is_word);
     if text[..from].ends_with('\\') && from < anchor.start {
         from += 1;
     }
     let written = text[from..anchor.end].trim_start_matches('-');
+    let (start, tie) = match operator {
+        Some(operator) => (run_end(text, sign + operator.len(), 40, blank), None),
+        None => {
+            // A setting's name may have a path: `Smtp:Password`, `db.password`.
+            let path =
+                run_start(text, from, LONGEST_NAME, |b| is_word(b) || b == b'.' || b == b':');
+            apart::tied(text, path..anchor.end).map(|(start, tie)| (start, Some(tie)))?
+        }
+    };
+    if start == sign + 1 && text[start..].starts_with(['=', ':']) {
+        return None;
+    }
+    let operator = operator.unwrap_or_default();
     let name = classify(written)?;
-    let quote = ["\"", "'", "\\\""].into_iter().find(|quote| text[start..].starts_with(quote));
+    let quote = opening_quote(text, start);
     if name == Name::Authorization {
         return credentials(text, start + quote.map_or(0, str::len));
     }
@@ -165,13 +180,29 @@ pub(super) fn named(text: &str, anchor: Range<usize>) -> Option<Secret> {
     let value = &text[span.clone()];
     let in_call = text[span.end..].trim_start_matches(['"', '\'']).starts_with([',', ')']);
     let is_expression = form == Form::Bare && value.contains(['(', '[', '`']) && !is_random(value);
-    let form = if environment && !in_call && !is_expression { Form::Data } else { form };
+    let ends_line = matches!(text.as_bytes()[span.end..], [] | [b'\r' | b'\n', ..]);
+    let environment =
+        environment || (tie == Some(Tie::Environment) && (ends_line || quote.is_some()));
+    if tie.is_some() && value.contains('_') && value::is_constant_name(value) {
+        return None;
+    }
+    // `ASK_PASSWORD = 16777216` is a flag in a program.
+    let is_number = form == Form::Bare && operator == "=" && value::is_constant_name(written);
+    let is_plain =
+        ((is_pin(value) && !is_number) || is_passphrase(value)) && !names_a_message(written);
+    let is_data = is_plain || (environment && !in_call && !is_expression);
+    let form = if is_data { Form::Data } else { form };
     let kind = judge(name, value, form)?;
     Some(issued(text, span.clone()).unwrap_or(Secret { span, kind }))
 }
 
+/// The quote that opens a string at `start`.
+pub(super) fn opening_quote(text: &str, start: usize) -> Option<&'static str> {
+    ["\"", "'", "\\\""].into_iter().find(|quote| text[start..].starts_with(quote))
+}
+
 /// The inside of a string that ends on its line.
-fn quoted(text: &str, start: usize, quote: &str) -> Option<Range<usize>> {
+pub(super) fn quoted(text: &str, start: usize, quote: &str) -> Option<Range<usize>> {
     let bytes = text.as_bytes();
     let mut at = start;
     while at < bytes.len().min(start + LONGEST_VALUE) && bytes[at] != b'\n' {
@@ -184,7 +215,7 @@ fn quoted(text: &str, start: usize, quote: &str) -> Option<Range<usize>> {
 }
 
 /// A value without quotes, unless what follows shows it to be part of a program.
-fn bare(text: &str, name: usize, start: usize, tight: bool) -> Option<Range<usize>> {
+pub(super) fn bare(text: &str, name: usize, start: usize, tight: bool) -> Option<Range<usize>> {
     let in_query = text[..name].ends_with(['?', '&']);
     let in_list = text[..name].trim_end_matches(' ').ends_with(';');
     let mut signs = 0;
@@ -200,10 +231,15 @@ fn bare(text: &str, name: usize, start: usize, tight: bool) -> Option<Range<usiz
     let end = text.floor_char_boundary(length.map_or(start + LONGEST_VALUE, |n| start + n));
     let whole = &text[start..end];
     let value = whole.trim_end_matches([',', ';', ')', '}', '.', ':']);
+    // A comma belongs to a password, unless it parts arguments or members.
+    let in_arguments = text[..name].trim_end_matches(' ').ends_with(['(', ',', '{']);
+    let is_list = value.contains(',')
+        && (in_arguments || value.contains(['=', ':', ';', ')', '}']) || !is_password_like(value));
+    let is_json_number = is_pin(value) && text[..name].ends_with('"');
     let in_program = whole[value.len()..].contains([',', ')', '}', ':'])
         || (!tight && whole.ends_with(';'))
-        || value.contains(',');
-    let is_literal = !in_program || (is_random(value) && !value.contains(','));
+        || is_list;
+    let is_literal = !in_program || is_json_number || (is_random(value) && !value.contains(','));
     (signs <= 4 && is_literal).then_some(start..start + value.len())
 }
 
@@ -240,7 +276,8 @@ pub(super) fn bearer(text: &str, start: usize) -> Option<Secret> {
 /// The password of the URL whose authority starts at `start`.
 pub(super) fn in_url(text: &str, start: usize) -> Option<Secret> {
     let end = run_end(text, start, 1024, |b| b > b' ' && !b"/\"'`<>\\,".contains(&b));
-    let (user_info, host) = text[start..end].rsplit_once('@')?;
+    let (user_info, host) =
+        text[start..end].rsplit_once('@').or_else(|| unescaped(text, start..end))?;
     let (user, password) = user_info.split_once(':')?;
     let real = password.len() >= 4
         && password != user
@@ -253,8 +290,26 @@ pub(super) fn in_url(text: &str, start: usize) -> Option<Secret> {
     real.then(|| issued(text, span.clone()).unwrap_or(Secret { span, kind: "password" }))
 }
 
+/// The user information and host of a URL whose `authority` was cut short by a `/` or `,` that
+/// its password should have escaped. `host:8080/a@b` has a port and a path instead.
+fn unescaped(text: &str, authority: Range<usize>) -> Option<(&str, &str)> {
+    let (user, head) = text[authority.clone()].split_once(':')?;
+    let is_port = head.bytes().all(|b| b.is_ascii_digit())
+        || head.starts_with(['$', '%', '*'])
+        || head.to_ascii_lowercase().contains("port");
+    (!is_port).then_some(())?;
+    let end = run_end(text, authority.end, 256, |b| b > b' ' && !b"\"'`<>\\".contains(&b));
+    let (user_info, host) = text[authority.start..end].split_once('@')?;
+    let password = user_info.get(user.len() + 1..)?;
+    let real = is_password_like(password)
+        && !password.ends_with('/')
+        && !password.contains(':')
+        && !host.starts_with("sha256:");
+    real.then_some((user_info, host))
+}
+
 /// The value at `span` under its issuer's name, if the whole of it has a known shape.
-fn issued(text: &str, span: Range<usize>) -> Option<Secret> {
+pub(super) fn issued(text: &str, span: Range<usize>) -> Option<Secret> {
     let shaped = token::SHAPES.iter().filter_map(|shape| shape.at(text, span.start));
     shaped.chain(token::jwt(text, span.start)).find(|secret| secret.span == span)
 }

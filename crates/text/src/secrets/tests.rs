@@ -159,6 +159,87 @@ fn fields_are_judged_by_name_and_value() {
 }
 
 #[test]
+fn passwords_are_found_in_every_common_notation() {
+    let mixed = "Xk29fjq8Lb";
+    for (place, secret) in [
+        ("DB_PASSWORD=§\n", "Xk29,fjq8Lm"),
+        ("postgres://u:§@h/db", "Xk2/9fjq8"),
+        ("postgres://u:§@h/db", "Xk2,9fjq8"),
+        ("- name: DB_PASSWORD\n  value: §", mixed),
+        ("- name: DB_PASSWORD\r\n  value: \"§\"", mixed),
+        (r#"{"name":"DB_PASSWORD","value":"§"}"#, mixed),
+        (r#"{\"name\": \"DB_PASSWORD\", \"value\": \"§\"}"#, mixed),
+        ("password: \"§\"", "correct horse battery staple"),
+        ("password: §", "83749261"),
+        (r#"{"password": §, "a": 1}"#, "83749261"),
+        ("passwords: §", mixed),
+        (r#"<add key="Password" value="§"/>"#, mixed),
+        (r#"<add key="Smtp:Password" value="§"/>"#, mixed),
+        (r#"define("DB_PASSWORD", "§");"#, mixed),
+        ("define( 'DB_PASSWORD', '§' );", mixed),
+        ("FROM a\nENV DB_PASSWORD §\n", mixed),
+        ("curl -u bob:§ x", mixed),
+        ("curl x \\\n  --user 'bob:§'", mixed),
+        ("رمز عبور: §", mixed),
+        ("گذرواژه شما: §، بفرمایید", mixed),
+        ("كلمة المرور: §", "۸۳۷۴۹۲۶۱"),
+        ("\"كلمة السر\": \"§\"", mixed),
+    ] {
+        let expected = place.replace('§', &Placeholder("password").to_string());
+        assert_eq!(redact(&place.replace('§', secret)), expected);
+        assert_eq!(redact(&expected), expected);
+    }
+}
+
+#[test]
+fn near_misses_of_those_notations_pass() {
+    for text in [
+        "connect(password=pw1,host2)",
+        "f(a,PASSWORD=pw1,USER=u2)",
+        "PASSWORD=first,second",
+        "http://localhost:4873/pkg2@1.2.0",
+        "http://host:$PORT/v2/a@b",
+        "file://C:/app2/node_modules/@types",
+        "- name: DB_PASSWORD\n  valueFrom:\n    secretKeyRef: db2024",
+        "- name: DB_PASSWORD\n  value: ${DB_PASSWORD}",
+        "- name: DB_PASSWORD\n- value: region2024",
+        r#"<input name="password" value="">"#,
+        r#"password: "Password must have 8 characters""#,
+        r#"password: "must contain one digit""#,
+        r#"password: "nouveau mot de passe""#,
+        "password: 123456",
+        "ASK_PASSWORD = 16777216",
+        "bad_password: 400123",
+        "passwords: Vec<String>,",
+        r#"define("DB_PASSWORD", getenv("DB2"));"#,
+        r#"field("password", "varchar255")"#,
+        "ENV DB_PASSWORD $DB_PASSWORD",
+        "ENV DB_PASSWORD must be set",
+        "curl -u user:password x",
+        "curl -u \"$USER:$PASS\" x",
+        "curl x | docker run -u 1000:2000 y",
+        "curl x\ndocker run -u app:staff y",
+        "رمز عبور: حداقل 8 نویسه",
+        "كلمة المرور: ********",
+        "گذرواژه: Password",
+    ] {
+        assert_eq!(redact(text), text);
+    }
+}
+
+#[test]
+fn fields_tell_passwords_from_labels() {
+    for key in ["password", "passwords", "رمز عبور"] {
+        for value in ["Xk29fjq8Lb", "83749261", "correct horse battery staple", "Passwort2031"] {
+            assert_eq!(field_kind(key, value), Some("password"), "{key}: {value}");
+        }
+        for value in ["incorrect", "Expired", "Passwort", "Wachtwoord:", "Passwords"] {
+            assert_eq!(field_kind(key, value), None, "{key}: {value}");
+        }
+    }
+}
+
+#[test]
 fn only_real_placeholders_count() {
     assert!(has_placeholder(&redact(&github())));
     assert!(!has_placeholder("It reads [parchin:redacted KIND]."));
@@ -204,7 +285,7 @@ fn a_common_word_used_as_a_password_blocks_nothing() {
 proptest! {
     #[test]
     fn spans_are_ordered_and_on_characters(parts in prop::collection::vec(prop_oneof![
-        "password|TOKEN|Authorization|Bearer |://|eyJ|sk-|[=:@\"'\\\\ \n<>/.]|[a-zA-Z0-9]{1,45}|[سé😀]",
+        "password|رمز عبور|curl -u |name: |value|ENV |set\\(|,|TOKEN|Authorization|Bearer |://|eyJ|sk-|[=:@\"'\\\\ \n<>/.]|[a-zA-Z0-9]{1,45}|[سé😀]",
         Just("-----BEGIN PRIVATE KEY-----".to_owned()),
         Just("-----END PRIVATE KEY-----".to_owned()),
     ], 0..30)) {
