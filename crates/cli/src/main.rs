@@ -1,5 +1,6 @@
 //! The `parchin` command. It reads arguments and prints results; the `parchin` crate decides.
 
+mod api;
 mod clients;
 mod commands;
 mod connections;

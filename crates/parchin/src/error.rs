@@ -23,6 +23,8 @@ pub enum Error {
     Detector(Box<dyn std::error::Error + Send + Sync>),
     #[error("there is no folder for parchin's state; set PARCHIN_HOME to one")]
     NoHome,
+    #[error("PARCHIN_STORE is set, but this parchin keeps its state only in SQLite; unset it")]
+    UnsupportedStore,
     #[error("parchin's store failed: {0}. Check its disk and permissions (see PARCHIN_HOME)")]
     Store(rusqlite::Error),
     #[error("the store has format {found}, and this parchin reads up to {known}; upgrade parchin")]

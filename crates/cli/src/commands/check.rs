@@ -80,16 +80,25 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let mut input = std::io::stdin().lock();
     let refuse = |_: &[u8]| drop(output::json_line(&json!({"error": too_long()})));
     while let Some(line) = read_line(&mut input, refuse)? {
-        let reply = answer(&guard, &Caller::local(), &session, &line);
+        let reply = answer(&guard, &Caller::local(), Some(&session), &line);
         output::json_line(&reply.unwrap_or_else(|e| to_raw(&json!({"error": format!("{e:#}")}))))?;
     }
     Ok(ExitCode::SUCCESS)
 }
 
 /// Carries out one operation. `session` is for an operation that names none.
-pub fn answer(guard: &Guard, caller: &Caller, session: &str, line: &[u8]) -> Result<Box<RawValue>> {
+pub fn answer(
+    guard: &Guard,
+    caller: &Caller,
+    session: Option<&str>,
+    line: &[u8],
+) -> Result<Box<RawValue>> {
     let header: Header = parse(line)?;
-    let session = header.session.as_deref().unwrap_or(session);
+    let session = header
+        .session
+        .as_deref()
+        .or(session)
+        .context("name a session, in `session` or in the header x-parchin-session")?;
     if let Some(parent) = &header.parent {
         guard.adopt(caller, session, parent)?;
     }

@@ -99,6 +99,7 @@ pub fn app(guard: &Arc<Guard>, access: &Arc<Access>, session: Option<String>) ->
     tokio::spawn(webhooks::follow(Arc::clone(guard), Store::open_default()?)?);
     let routes = Router::new()
         .merge(console.router())
+        .merge(access.authenticated(crate::api::router(Arc::clone(guard), session.clone())))
         .route("/health", get(async || "ok\n"))
         .merge(Proxy::new(Arc::clone(guard), Arc::clone(access), session)?.router());
     Ok(access.screen(routes))

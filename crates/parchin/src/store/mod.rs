@@ -91,6 +91,10 @@ pub(crate) struct Txn<'a> {
 impl Store {
     /// Opens the store in `$PARCHIN_HOME`, or in the platform's folder for state.
     pub fn open_default() -> Result<Self> {
+        // Replicas that each fell back to a store of their own would share no budget or approval.
+        if std::env::var_os("PARCHIN_STORE").is_some_and(|url| !url.is_empty()) {
+            return Err(Error::UnsupportedStore);
+        }
         let named = std::env::var_os("PARCHIN_HOME").filter(|home| !home.is_empty());
         let usual = || Some(dirs::state_dir().or_else(dirs::data_local_dir)?.join("parchin"));
         Self::open(named.map(PathBuf::from).or_else(usual).ok_or(Error::NoHome)?)
