@@ -8,9 +8,15 @@ fn patch(path: &str) -> Value {
     json!({"command": format!("*** Begin Patch\n*** Add File: {path}\n+x\n*** End Patch")})
 }
 
+fn rewritten(rig: &Rig, command: &str) -> String {
+    match rig.bash(command) {
+        Outcome::Confined(rewritten) => rewritten,
+        other => panic!("{command}: {other:?}"),
+    }
+}
+
 fn confined(rig: &Rig, command: &str) -> crate::cases::support::Run {
-    let Outcome::Confined(rewritten) = rig.bash(command) else { panic!("not confined: {command}") };
-    rig.shell(&rewritten)
+    rig.shell(&rewritten(rig, command))
 }
 
 #[test]
@@ -261,7 +267,7 @@ fn operator_commands_are_refused_to_an_agent() {
 fn inside_a_hosts_sandbox_the_command_is_relayed_and_ends_with_the_host() {
     let rig = Rig::new("codex").with_sandbox();
     let host = |before: &str, command: &str| {
-        let Outcome::Confined(rewritten) = rig.bash(command) else { panic!("not confined") };
+        let rewritten = rewritten(&rig, command);
         rig.shell(&format!("{before} bwrap --ro-bind / / --dev /dev --proc /proc {rewritten}"))
     };
     let run = host("echo typed |", "perl -pe 's/typed/seen/'; echo err >&2; touch made; exit 5");
