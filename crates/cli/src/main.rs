@@ -4,6 +4,7 @@ mod clients;
 mod commands;
 mod connections;
 mod draft;
+mod operator;
 mod output;
 mod progress;
 mod setup;
@@ -42,6 +43,12 @@ enum Command {
     Logout(commands::login::Target),
     /// Judge calls and screen results, as JSON lines
     Check(check::Args),
+    /// Judge one event of a coding agent, on stdin
+    Hook(hook::Args),
+    /// Put the guard into a client's path
+    Install(install::Args),
+    /// Take the guard out of a client
+    Uninstall(install::UninstallArgs),
     /// Run a command in the sandbox
     Exec(Box<commands::exec::Args>),
     /// Bring back what a sandboxed command changed
@@ -85,10 +92,14 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let result = match Cli::parse().command {
+    let command = Cli::parse().command;
+    let result = operator::refuse_from_agent().and_then(|()| match command {
         Command::Demo(args) => demo::run(&args),
         Command::Mcp(args) => mcp::run(args),
         Command::Check(args) => check::run(&args),
+        Command::Hook(args) => Ok(hook::run(args)),
+        Command::Install(args) => install::install(&args),
+        Command::Uninstall(args) => install::uninstall(&args),
         Command::Exec(args) => commands::exec::run(*args),
         Command::Undo(args) => commands::undo::run(&args),
         Command::Doctor(args) => commands::doctor::run(&args),
@@ -113,7 +124,7 @@ fn main() -> ExitCode {
         Command::Trace(args) => trace::run(&args),
         Command::Scan(args) => scan::run(&args),
         Command::Eval(args) => eval::run(&args),
-    };
+    });
     result.unwrap_or_else(|error| {
         // Whoever read our output, such as `head`, has seen enough.
         if error.downcast_ref::<std::io::Error>().is_some_and(|e| e.kind() == ErrorKind::BrokenPipe)

@@ -8,6 +8,8 @@ mod cases {
     mod demo;
     mod evidence;
     mod flow;
+    #[cfg(unix)]
+    mod hooks;
     mod init;
     mod injection;
     mod log;

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::{Json, Wildcard};
+use crate::{Json, Via, Wildcard};
 
 /// One request to use a tool, as a door hands it to the pipeline.
 #[derive(Clone, Debug)]
@@ -22,6 +22,8 @@ pub struct Call {
     pub turn: Option<u64>,
     /// The W3C trace context that the call belongs to.
     pub traceparent: Option<String>,
+    /// How it came in, if another door may see it too.
+    pub via: Option<Via>,
 }
 
 impl Call {
@@ -35,6 +37,7 @@ impl Call {
             args: args.into(),
             turn: None,
             traceparent: None,
+            via: None,
         }
     }
 }

@@ -8,12 +8,13 @@ use std::path::PathBuf;
 use parchin_core::argument::{self, Argument};
 use parchin_core::flow::Reach;
 use parchin_core::policy::{Approval, Effect, PAGER, Tool};
-use parchin_core::state::State;
+use parchin_core::state::{Answer, State};
 use parchin_core::{Call, CallId, Chain, Context, Decision, Schema, Verdict, json};
 use parchin_text::secrets;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
+use crate::coding::Surveyed;
 use crate::digest::{Digest, hex};
 use crate::guard::session_key;
 use crate::permit::Ticket;
@@ -51,6 +52,7 @@ struct Case<'a> {
     carries_secret: bool,
     /// `None` if the flow gate has no say in the call.
     reach: Option<Reach>,
+    surveyed: Option<&'a Surveyed>,
 }
 
 /// How the transaction ended.
@@ -97,14 +99,24 @@ impl Guard {
         if let Some(next) = self.successor()? {
             return next.admit_at(call, venue);
         }
+        self.admit_surveyed(call, venue, None)
+    }
+
+    pub(crate) fn admit_surveyed(
+        &self,
+        call: Call,
+        venue: Venue,
+        surveyed: Option<&Surveyed>,
+    ) -> Result<Admission> {
+        let call = self.rejoin(call)?;
         if call.tool.len() > MAX_TOOL_BYTES {
             return Err(Error::TooLong { what: "the tool's name", limit: MAX_TOOL_BYTES });
         }
         let session = session_key(&call.caller, &call.session)?;
         let tool = self.policy.tool(&call.tool);
         let arguments = self.arguments(&call, tool, venue);
-        let digest = self.store.key.hasher().bytes(&call.tool).json(&call.args).finish();
-        let case = Case {
+        let digest = self.call_digest(&call);
+        let mut case = Case {
             call: &call,
             session: &session,
             tool,
@@ -117,14 +129,23 @@ impl Guard {
             reach: tool
                 .filter(|tool| tool.is_flow_controlled())
                 .map(|tool| Reach::of(call.args.value(), &arguments, tool, &self.policy)),
+            surveyed,
         };
+        if let Some(surveyed) = surveyed {
+            case.binding = surveyed.bind(self, &case.binding);
+            surveyed.log(&call, &mut case.guarded);
+        }
         // The record of a write must outlive a power cut, and so must the use of its approval.
-        let matters = tool.is_some_and(|t| t.writes() || t.approval == Some(Approval::Always));
+        let writes = |tool: &Tool| surveyed.map_or(tool.writes(), |surveyed| surveyed.asks);
+        let matters = tool.is_some_and(|t| writes(t) || t.approval == Some(Approval::Always));
         let durability = if matters { Durability::Synced } else { Durability::Written };
         let mut request = None;
         loop {
             match self.store.write(durability, |txn| self.rule(txn, &case, request.as_ref()))? {
-                Ruling::NeedsRequest(ask) => request = Some(Request::new(&call, &arguments, ask)),
+                Ruling::NeedsRequest(ask) => {
+                    let request = request.insert(Request::new(&call, &arguments, ask));
+                    surveyed.inspect(|surveyed| surveyed.show(&call, request));
+                }
                 Ruling::Pending(pending) => return Ok(Admission::Pending(pending)),
                 Ruling::Refusal(refusal) => return Ok(Admission::Refusal(refusal)),
                 Ruling::Permit(ticket, decision) => {
@@ -157,6 +178,10 @@ impl Guard {
         let approval = txn.matching_approval(session, &case.binding)?;
         let mut state = txn.session_state(&visit, &case.digest)?;
         state.answer = approval.as_ref().and_then(|approval| approval.answer.clone());
+        let earlier = txn.permitted_earlier(call, &case.digest)?;
+        if earlier.as_ref().is_some_and(|earlier| earlier.is_approved_for(&case.binding)) {
+            state.answer = Some(Answer::Approved);
+        }
         self.complete(txn, case, &mut state)?;
 
         let context = self.context(case.tool, case.arguments, case.schema, &state);
@@ -164,8 +189,18 @@ impl Guard {
         decision.reason = secrets::redact(&decision.reason).into_owned().into();
         decision.grants.retain(|grant| secrets::find(&grant.value).is_empty());
 
+        if let Some(earlier) =
+            earlier.filter(|_| decision.verdict == Verdict::Allow && approval.is_none())
+            && let Some(id) = earlier.call
+        {
+            let ticket = Box::new(ticket(id, case, state));
+            txn.take_over(call, &earlier, &ticket)?;
+            return Ok(Ruling::Permit(ticket, decision));
+        }
+        let digests = [&case.digest, &case.binding];
         if decision.verdict == Verdict::Ask {
             if let Some(waiting) = &approval {
+                txn.note_passage(call, Some(waiting.call), digests, Verdict::Ask, false)?;
                 return Ok(Ruling::Pending(Pending { call: waiting.call, decision }));
             } else if txn.count_pending(session)? >= MAX_PENDING {
                 let reason =
@@ -196,6 +231,7 @@ impl Guard {
             approver: approval.as_ref().and_then(|approval| approval.approver.as_deref()),
         };
         txn.record(subject, &event)?;
+        txn.note_passage(call, Some(id), digests, decision.verdict, state.answer.is_some())?;
         let runs = decision.verdict == Verdict::Allow;
         txn.visit(&visit, runs.then_some((&case.digest, state.turn)))?;
         match (decision.verdict, request) {
@@ -223,6 +259,7 @@ impl Guard {
     fn complete(&self, txn: &Txn, case: &Case, state: &mut State) -> Result<()> {
         state.switches = txn.switches()?;
         state.carries_secret = case.carries_secret;
+        state.survey = case.surveyed.map(|surveyed| surveyed.survey.clone());
         state.withheld = txn.is_withheld(&self.project, &case.call.tool)?;
         if let Some(reach) = &case.reach {
             // A project's grants are found through the session, so its first call must start it.
@@ -246,7 +283,7 @@ impl Guard {
         Ok(())
     }
 
-    fn arguments<'a>(
+    pub(crate) fn arguments<'a>(
         &self,
         call: &'a Call,
         tool: Option<&'a Tool>,

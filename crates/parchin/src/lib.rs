@@ -26,11 +26,13 @@
 
 mod admit;
 mod bundle;
+pub mod coding;
 mod detector;
 mod digest;
 mod error;
 mod flow;
 mod guard;
+mod join;
 pub mod model;
 mod page;
 mod paths;

@@ -4,6 +4,7 @@
 //! a call. Whatever it does not declare is denied.
 
 mod arg;
+mod coding;
 mod deny;
 mod detect;
 mod error;
@@ -23,6 +24,7 @@ use std::path::PathBuf;
 
 pub(crate) use arg::List;
 pub use arg::{ArgRule, Kind};
+pub(crate) use coding::{Edits, Unknown};
 use deny::DenyPatterns;
 pub use detect::{Detect, JudgeEntry, OnnxEntry};
 use error::Mistake;
@@ -84,6 +86,7 @@ pub struct Policy {
     pub verify: BTreeMap<String, ReadBack>,
     /// Addresses to tell of events.
     pub webhooks: Vec<Webhook>,
+    pub(crate) coding: coding::Coding,
     pub(crate) scopes: Option<Vec<Wildcard>>,
     pub(crate) deny: DenyPatterns,
     named: HashMap<String, Tool>,
@@ -103,6 +106,8 @@ pub struct Folders {
 /// A server that is named on the command line. Its tools keep their bare names.
 #[derive(Clone, Debug, Default)]
 pub struct ExtraServer {
+    /// The server of the policy that it stands for. It is then the only one.
+    pub name: Option<String>,
     /// The program and its arguments.
     pub command: Vec<String>,
     /// Names of environment variables to pass on to it.
@@ -156,6 +161,7 @@ impl Policy {
                 Mistake::new(cause, "upgrade parchin, or write `version = 1`").under(&["version"])
             );
         }
+        let coding = coding::Coding::new(file.coding, &mut file.tools, &folders)?;
         let (servers, mut packed) = servers(std::mem::take(&mut file.servers), extra)?;
         packed.insert(PAGER.into(), ToolEntry { effect: Some(Effect::Read), ..Default::default() });
         let (mut named, mut wildcards) = (HashMap::new(), Vec::new());
@@ -176,6 +182,7 @@ impl Policy {
             session: file.session,
             approvals: file.approvals,
             flow,
+            coding,
             daily: file.daily,
             providers: models::providers(file.providers)?,
             prices: file.prices,
@@ -209,10 +216,18 @@ fn servers(
     extra: Option<&ExtraServer>,
 ) -> Result<(Vec<Server>, Entries), Mistake> {
     let mut servers = Vec::new();
+    if let Some(ExtraServer { name: Some(name), command, pass_env }) = extra.cloned() {
+        let known = entries.get(&name).cloned().unwrap_or_default();
+        let pass_env = [pass_env, known.pass_env.clone()].concat();
+        let (server, pack) = Server::new(&name, ServerEntry { command, pass_env, ..known })?;
+        let tools = pack.tools.into_iter().map(|(name, tool)| (server.policy_name(&name), tool));
+        let packed = tools.collect();
+        return Ok((vec![Server { from_command_line: true, ..server }], packed));
+    }
     for (name, entry) in entries {
         servers.push(Server::new(&name, entry).map_err(|m| m.under(&["servers", &name]))?);
     }
-    if let Some(ExtraServer { command, pass_env }) = extra.cloned() {
+    if let Some(ExtraServer { command, pass_env, .. }) = extra.cloned() {
         let entry = ServerEntry { command, pass_env, prefix: Some(false), ..Default::default() };
         let (server, pack) = Server::new("server", entry)?;
         servers.push((Server { from_command_line: true, ..server }, pack));

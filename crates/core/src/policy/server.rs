@@ -78,14 +78,18 @@ impl Server {
         if self.prefix { format!("{}.{name}", self.name) } else { name.into() }
     }
 
+    fn is_prefixed_on_wire(&self) -> bool {
+        self.prefix && !self.from_command_line
+    }
+
     /// What clients call this server's tool or prompt `name`.
     pub fn wire_name(&self, name: &str) -> String {
-        if self.prefix { format!("{}__{name}", self.name) } else { name.into() }
+        if self.is_prefixed_on_wire() { format!("{}__{name}", self.name) } else { name.into() }
     }
 
     /// The server's own name for `wire_name`, if that could be one of its tools or prompts.
     pub fn own_name<'a>(&self, wire_name: &'a str) -> Option<&'a str> {
-        match self.prefix {
+        match self.is_prefixed_on_wire() {
             true => wire_name.strip_prefix(&self.name)?.strip_prefix("__"),
             false => Some(wire_name),
         }

@@ -76,7 +76,9 @@ impl Exchange {
 
     /// A call to `tool` by this client, in this session.
     pub fn call(&self, tool: String, args: Json) -> Call {
+        let id = ["callId", "claudecode/toolUseId"].into_iter().find_map(|key| self.meta.get(key));
         Call {
+            via: Some(parchin_core::Via::new(parchin_core::Door::Gateway, id)),
             caller: self.caller.clone(),
             traceparent: self.meta.get("traceparent"),
             ..Call::new(&self.session, tool, args)

@@ -224,6 +224,7 @@ impl Guard {
         Call {
             caller: Caller { name: name.into(), scopes: hearing.payer.caller.scopes.clone() },
             traceparent: hearing.trace.map(|trace| trace.to_string()),
+            via: Some(parchin_core::Via::new(parchin_core::Door::Proxy, None)),
             ..Call::new(session.replace("%2F", "/").replace("%25", "%"), tool, args)
         }
     }

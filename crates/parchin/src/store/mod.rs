@@ -5,6 +5,7 @@
 
 mod approvals;
 mod audit;
+mod brief;
 mod calls;
 mod grants;
 mod labels;
@@ -53,9 +54,10 @@ use crate::{Error, Result};
 const MIGRATIONS: &[&str] = &[
     include_str!("../../migrations/001_pipeline.sql"),
     include_str!("../../migrations/002_flow.sql"),
-    include_str!("../../migrations/002_models.sql"),
-    include_str!("../../migrations/004_logins.sql"),
-    include_str!("../../migrations/005_operations.sql"),
+    include_str!("../../migrations/003_models.sql"),
+    include_str!("../../migrations/004_hooks.sql"),
+    include_str!("../../migrations/005_logins.sql"),
+    include_str!("../../migrations/006_operations.sql"),
 ];
 /// Less than the shortest time that a known client waits for a call.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(4);
@@ -257,7 +259,9 @@ fn migrate(connection: &Connection, file: &Path) -> Result<()> {
     let lock = file.with_extension("lock");
     let turn = std::fs::File::create(&lock).map_err(Error::file(&lock))?;
     turn.lock().map_err(Error::file(&lock))?;
-    connection.execute_batch("PRAGMA journal_mode = WAL; BEGIN IMMEDIATE")?;
+    // Each commit writes every page that it touched, and most touch a few bytes of several.
+    connection
+        .execute_batch("PRAGMA page_size = 2048; PRAGMA journal_mode = WAL; BEGIN IMMEDIATE")?;
     let txn = Txn { connection, now: Timestamp::now() };
     for migration in &MIGRATIONS[format(connection)?..] {
         connection.execute_batch(migration)?;

@@ -2,6 +2,7 @@
 //!
 //! Each section is a module with one function, which tries things and returns a [`Check`] for each.
 
+mod clients;
 mod sandbox;
 
 use std::process::ExitCode;
@@ -16,7 +17,7 @@ use crate::setup::PolicyOption;
 
 type Section = fn(&Guard) -> Vec<Check>;
 
-const SECTIONS: &[(&str, Section)] = &[("sandbox", sandbox::checks)];
+const SECTIONS: &[(&str, Section)] = &[("sandbox", sandbox::checks), ("clients", clients::checks)];
 
 #[derive(clap::Args)]
 pub struct Args {
