@@ -1,4 +1,4 @@
-"""One call that passes the gateway after a hook or the proxy is approved, charged and recorded once."""
+"""A call that two doors see is approved, charged and recorded once."""
 
 import json
 import subprocess
