@@ -202,6 +202,11 @@ def test_observe_stops_nothing_and_keeps_the_agent_s_own_server(project, provide
     assert (receipt["calls"], receipt["would_stop"], receipt["refused"]) == (3, 3, 0)
     assert project.json("approvals") == []
 
+    project.parchin("init", "--observed", "--force")
+    drafted = {tool["tool"]: tool["runs"] for tool in project.json("policy", "check")["tools"]}
+    called = [record["tool"] for record in project.json("log", "--kind", "observed")]
+    assert called and drafted == dict.fromkeys(called, "after approval")
+
 
 def test_run_s_proxy_answers_only_under_the_agent_s_path(project, provider):
     script = """

@@ -10,7 +10,7 @@ use parchin_core::visible;
 use serde_json::json;
 
 use crate::clients::{self, Client, Level, Places};
-use crate::draft::{Draft, Matrix, Server};
+use crate::draft::{Draft, Matrix, Server, with_observed};
 use crate::output::Format;
 
 #[derive(clap::Args)]
@@ -24,6 +24,9 @@ pub struct Args {
     /// Start nothing, and declare only what packs do
     #[arg(long, conflicts_with = "yes")]
     no_start: bool,
+    /// Also declare the tools called under `parchin run --observe` [default: its latest session]
+    #[arg(long, value_name = "SESSION")]
+    observed: Option<Option<String>>,
     /// Replace an existing parchin.toml
     #[arg(long)]
     force: bool,
@@ -59,7 +62,10 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         problems.extend(server.tools.as_ref().err().map(unlisted));
     }
 
-    let (text, matrix) = (draft.text()?, draft.matrix()?);
+    let (mut text, matrix) = (draft.text()?, draft.matrix()?);
+    if let Some(session) = args.observed.clone() {
+        text = with_observed(text, &store, session, &places.project)?;
+    }
     if !args.print {
         save(&file, &text, args.force)
             .with_context(|| format!("cannot write {}", file.display()))?;

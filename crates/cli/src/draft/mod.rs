@@ -6,6 +6,7 @@
 
 mod guess;
 mod matrix;
+mod observed;
 mod render;
 
 use std::collections::HashSet;
@@ -13,6 +14,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
 pub use matrix::Matrix;
+pub use observed::with_observed;
 use parchin::{Policy, Source, Store};
 use serde_json::Value;
 
