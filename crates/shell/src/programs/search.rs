@@ -163,7 +163,7 @@ fn only_reads_matches(command: &[&Word]) -> bool {
     let [program, options @ .., last] = command else { return false };
     let is_flat = |word: &&Word| {
         let is_option = word.text.starts_with('-');
-        !word.text.contains("{}") && !(is_option && word.text.contains(['r', 'R', 'd', 'f']))
+        !(word.text.contains("{}") || is_option && word.text.contains(['r', 'R', 'd', 'f']))
     };
     among("cat grep head ls tail wc", &program.text)
         && last.text == "{}"
