@@ -18,8 +18,9 @@ const LAST_REQUESTS: Duration = Duration::from_secs(3);
 
 /// Serves the guard's servers until stdin ends, then stops them.
 pub fn serve(guard: Arc<Guard>, session: Session) -> io::Result<()> {
+    // Waking a second worker costs more than a small call does. Slow work moves to other threads.
     let runtime =
-        tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
+        tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
     let _context = runtime.enter();
     let gateway = Gateway::new(Arc::clone(&guard));
     gateway.start_servers();
