@@ -30,7 +30,7 @@ class Bridge(ThreadingHTTPServer):
         self.url = f"{self.origin}/mcp"
         # What to do to the next tool call: an HTTP status, or the name of a fault.
         self.fault, self.ids = None, itertools.count(1)
-        self.requests, self.sessions, self.streams, self.unprompted = [], set(), {}, queue.Queue()
+        self.requests, self.sessions, self.streams, self.unprompted = [], set(), {}, {}
         self.metadata = {"resource": self.url, "scopes_supported": ["read", "write"]}
         self.metadata["authorization_servers"] = [issuer.url] if issuer else []
         self.process = subprocess.Popen(
@@ -63,7 +63,10 @@ class Bridge(ThreadingHTTPServer):
                 stream = self.streams.get(message["id"])
             elif method.endswith(("/list_changed", "/updated")):
                 listener = params.get("_meta", {}).get(PREFIX + "subscriptionId")
-                stream = self.streams.get(listener, self.unprompted)
+                stream = self.streams.get(listener)
+                # A gateway may hold several sessions, and each has a stream of its own.
+                for session in [] if stream else list(self.sessions):
+                    self.unprompted.setdefault(session, queue.Queue()).put(message)
             else:
                 stream = list(self.streams.values())[-1]
             (stream or queue.Queue()).put(message)
@@ -111,7 +114,8 @@ class Handler(BaseHTTPRequestHandler):
         elif self.path != "/mcp":
             self.reply(404)
         elif not self.is_refused():
-            self.stream(self.server.unprompted)
+            session = self.headers["mcp-session-id"]
+            self.stream(self.server.unprompted.setdefault(session, queue.Queue()))
 
     def do_DELETE(self):
         self.server.sessions.discard(self.headers["mcp-session-id"])

@@ -38,8 +38,7 @@ pub enum Form {
 impl Form {
     /// The form of a value that may or may not be an MCP tool result.
     pub fn of(value: &Value) -> Self {
-        const TYPES: [&str; 5] = ["text", "image", "audio", "resource", "resource_link"];
-        let is_block = |block: &Value| TYPES.iter().any(|known| block["type"] == *known);
+        let is_block = |block: &Value| block["type"].is_string();
         let has_other_keys =
             || extras(value, Self::Tool).is_some_and(|extras| extras.get("_meta").is_none());
         match Self::Tool.blocks(value) {
