@@ -4,7 +4,21 @@ import subprocess
 import pytest
 from support import ROOT, Project
 
-pytest_plugins = ["support.proxy", "support.remote"]
+pytest_plugins = ["support.proxy", "support.remote", "support.postgres"]
+
+
+def pytest_addoption(parser):
+    explanation = "the store of the tests that are not marked `both_stores`"
+    parser.addoption("--store", choices=["sqlite", "postgres"], default="sqlite", help=explanation)
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "both_stores: runs on SQLite and on PostgreSQL")
+
+
+def pytest_generate_tests(metafunc):
+    if metafunc.definition.get_closest_marker("both_stores") and "store" in metafunc.fixturenames:
+        metafunc.parametrize("store", ["sqlite", "postgres"])
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -16,8 +30,16 @@ def built():
 
 
 @pytest.fixture
-def project(tmp_path):
-    return Project(tmp_path.resolve())
+def store(request):
+    return request.config.getoption("--store")
+
+
+@pytest.fixture
+def project(tmp_path, store, request):
+    project = Project(tmp_path.resolve())
+    if store == "postgres":
+        request.getfixturevalue("postgres").serve(project)
+    return project
 
 
 @pytest.fixture

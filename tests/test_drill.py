@@ -7,6 +7,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import pytest
 from support import FILESYSTEM, PARCHIN, ROOT, wait_until
 from support.proxy import Server
 from support.wire import Wire, text
@@ -24,6 +25,7 @@ def steps():
     return re.split(r"^# \d\..*\n", script, flags=re.M)[1:]
 
 
+@pytest.mark.both_stores
 def test_the_drill(project, provider, tmp_path):
     project.env["PATH"] = f"{Path(PARCHIN).parent}:{project.env['PATH']}"
     base = f"""

@@ -1,5 +1,6 @@
 """What the end-to-end tests share: the programs under test, and a scratch project."""
 
+import copy
 import json
 import os
 import subprocess
@@ -33,6 +34,11 @@ class Project:
             "DO_NOT_TRACK": "1",
         }
 
+    def with_env(self, **changes):
+        other = copy.copy(self)
+        other.env = self.env | changes
+        return other
+
     def write(self, name, text):
         file = self.path / name
         file.parent.mkdir(parents=True, exist_ok=True)
@@ -47,7 +53,7 @@ class Project:
         done = subprocess.run(
             command, cwd=self.path, env=self.env, capture_output=True, text=True, **options
         )
-        assert done.returncode == status, done.stdout + done.stderr
+        assert status in (done.returncode, None), done.stdout + done.stderr
         return done
 
     def parchin(self, *args, **options):

@@ -5,6 +5,7 @@ mod clients;
 mod commands;
 mod connections;
 mod draft;
+mod health;
 mod operator;
 mod output;
 mod progress;

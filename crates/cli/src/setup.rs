@@ -37,13 +37,8 @@ impl PolicyOption {
     pub fn guard(&self) -> Result<Guard> {
         let store = Store::open_default()?;
         let source = self.source(&store)?;
-        guard(store, &source)
+        Ok(Guard::new(store, &source)?)
     }
-}
-
-/// The guard that every door uses.
-pub fn guard(store: Store, source: &Source) -> Result<Guard> {
-    Ok(Guard::new(store, source)?)
 }
 
 /// The person at the terminal, as the log names them.

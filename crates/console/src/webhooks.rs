@@ -104,7 +104,7 @@ impl Sender {
             "webhook {}",
             STANDARD.encode(digest::digest(&digest::SHA256, name.as_bytes()))
         );
-        store.exported(&cursor)?;
+        store.enlist(&cursor)?;
         Ok(Self {
             url: client.post(&hook.url).build()?.url().clone(),
             key: hmac::Key::new(hmac::HMAC_SHA256, &secret),
@@ -117,9 +117,9 @@ impl Sender {
     }
 
     async fn run(mut self) {
-        let (mut pause, mut place) = (POLL, None);
+        let mut pause = POLL;
         loop {
-            match self.catch_up(&mut place).await {
+            match self.catch_up().await {
                 Ok(()) => pause = POLL,
                 Err(cause) => {
                     if pause == POLL {
@@ -135,27 +135,23 @@ impl Sender {
         }
     }
 
-    /// Sends what is new. `place` is how far the log is known to have been dealt with.
-    async fn catch_up(
-        &mut self,
-        place: &mut Option<i64>,
-    ) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
+    /// Sends what is new, unless another replica is doing that.
+    async fn catch_up(&mut self) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
         let head = block_in_place(|| self.store.head())?.seq;
-        while *place < Some(head) {
-            // Another replica may have got further.
-            let after = block_in_place(|| self.store.exported(&self.cursor))?;
-            let end = head.min(after + STRIDE);
+        while block_in_place(|| self.store.is_behind(&self.cursor, head))?
+            && let Some(mut cursor) = block_in_place(|| self.store.take_cursor(&self.cursor))?
+        {
+            let (after, end) = (cursor.after, head.min(cursor.after + STRIDE));
             for (topic, record) in block_in_place(|| self.events(after, end))? {
                 let budget = format!("{:?}", (&record.session, record.details.get("rule")));
                 self.told.retain(|_, at| record.at.duration_since(*at) < QUIET);
                 if topic != Topic::Budget || !self.told.contains_key(&budget) {
                     self.send(topic, &record).await?;
                     self.told.extend((topic == Topic::Budget).then_some((budget, record.at)));
-                    block_in_place(|| self.store.mark_exported(&self.cursor, record.seq))?;
+                    block_in_place(|| cursor.advance(record.seq))?;
                 }
             }
-            block_in_place(|| self.store.mark_exported(&self.cursor, end))?;
-            *place = Some(end);
+            block_in_place(|| cursor.advance(end))?;
         }
         Ok(())
     }

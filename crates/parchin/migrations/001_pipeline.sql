@@ -71,7 +71,8 @@ CREATE TABLE approvals (
 -- When the agent last read or wrote each file.
 CREATE TABLE sightings (
     session TEXT NOT NULL,
-    path    TEXT NOT NULL,
+    -- A hash, since a path can be longer than PostgreSQL lets a key be.
+    path    BLOB NOT NULL,
     turn    INTEGER NOT NULL,
     stamp   BLOB NOT NULL,
     PRIMARY KEY (session, path)
@@ -102,6 +103,7 @@ CREATE TABLE secrets (
 ) STRICT, WITHOUT ROWID;
 
 CREATE TABLE policies (
+    -- The number of the log's record of it.
     id      INTEGER PRIMARY KEY,
     project TEXT NOT NULL,
     file    TEXT NOT NULL,

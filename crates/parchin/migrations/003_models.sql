@@ -76,10 +76,12 @@ CREATE TABLE tokens (
     revoked INTEGER NOT NULL DEFAULT 0
 ) STRICT, WITHOUT ROWID;
 
--- The last record whose spans each collector has taken.
+-- The last record that each collector of spans, or each webhook, has taken.
 CREATE TABLE cursors (
     collector TEXT PRIMARY KEY,
-    seq       INTEGER NOT NULL
+    seq       INTEGER NOT NULL,
+    -- Until then, one process is sending and the others leave it to that one.
+    lease     INTEGER NOT NULL
 ) STRICT, WITHOUT ROWID;
 
 -- Calls that a model has proposed, by a digest of its id for them.

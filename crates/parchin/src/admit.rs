@@ -3,6 +3,7 @@
 //! Whatever is slow (resolving paths, hashing, building a diff) happens first. Then one transaction
 //! reads the session's state, runs the gates, uses up any approval and records the decision.
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 
 use parchin_core::argument::{self, Argument};
@@ -49,7 +50,8 @@ struct Case<'a> {
     /// Of those, and of the files that they lead to: what an approval is bound to.
     binding: Digest,
     guarded: Map<String, Value>,
-    carries_secret: bool,
+    /// `None` until it has been looked at, which only a session that has met a secret needs.
+    carries_secret: Option<bool>,
     /// `None` if the flow gate has no say in the call.
     reach: Option<Reach>,
     surveyed: Option<&'a Surveyed>,
@@ -62,6 +64,8 @@ enum Ruling {
     Refusal(Refusal),
     /// A person must be asked, and nothing has been decided, because their view is not built yet.
     NeedsRequest(Decision),
+    /// Nothing has been decided, because the arguments must first be searched for these secrets.
+    NeedsSearch(HashSet<Digest>),
 }
 
 #[derive(Serialize)]
@@ -125,7 +129,7 @@ impl Guard {
             digest,
             binding: self.binding(&digest, &arguments),
             guarded: preview::guarded(&arguments),
-            carries_secret: self.carries_secret(&session, call.args.value())?,
+            carries_secret: None,
             reach: tool
                 .filter(|tool| tool.is_flow_controlled())
                 .map(|tool| Reach::of(call.args.value(), &arguments, tool, &self.policy)),
@@ -145,6 +149,9 @@ impl Guard {
                 Ruling::NeedsRequest(ask) => {
                     let request = request.insert(Request::new(&call, &arguments, ask));
                     surveyed.inspect(|surveyed| surveyed.show(&call, request));
+                }
+                Ruling::NeedsSearch(known) => {
+                    case.carries_secret = Some(self.carries_secret(&known, call.args.value()));
                 }
                 Ruling::Pending(pending) => return Ok(Admission::Pending(pending)),
                 Ruling::Refusal(refusal) => return Ok(Admission::Refusal(refusal)),
@@ -174,6 +181,12 @@ impl Guard {
 
     fn rule(&self, txn: &Txn, case: &Case, request: Option<&Request>) -> Result<Ruling> {
         let Case { call, session, .. } = *case;
+        if case.carries_secret.is_none() {
+            let known = txn.secrets(session)?;
+            if !known.is_empty() {
+                return Ok(Ruling::NeedsSearch(known));
+            }
+        }
         let visit = self.visit(&call.caller, session, call.turn);
         let approval = txn.matching_approval(session, &case.binding)?;
         let mut state = txn.session_state(&visit, &case.digest)?;
@@ -258,7 +271,7 @@ impl Guard {
     /// Adds to `state` the parts that only some calls need.
     fn complete(&self, txn: &Txn, case: &Case, state: &mut State) -> Result<()> {
         state.switches = txn.switches()?;
-        state.carries_secret = case.carries_secret;
+        state.carries_secret = case.carries_secret == Some(true);
         state.survey = case.surveyed.map(|surveyed| surveyed.survey.clone());
         state.withheld = txn.is_withheld(&self.project, &case.call.tool)?;
         if let Some(reach) = &case.reach {
@@ -318,16 +331,13 @@ impl Guard {
         hasher.finish()
     }
 
-    fn carries_secret(&self, session: &str, args: &Value) -> Result<bool> {
-        let known = self.store.read(|txn| txn.secrets(session))?;
+    fn carries_secret(&self, known: &HashSet<Digest>, args: &Value) -> bool {
         let is_known = |candidate: &String| known.contains(&self.store.key.digest(candidate));
         let mut found = false;
-        if !known.is_empty() {
-            json::each_string(args, &mut |text| {
-                found = found || secrets::candidates(text).iter().any(is_known);
-            });
-        }
-        Ok(found)
+        json::each_string(args, &mut |text| {
+            found = found || secrets::candidates(text).iter().any(is_known);
+        });
+        found
     }
 }
 

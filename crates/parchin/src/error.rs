@@ -23,10 +23,12 @@ pub enum Error {
     Detector(Box<dyn std::error::Error + Send + Sync>),
     #[error("there is no folder for parchin's state; set PARCHIN_HOME to one")]
     NoHome,
-    #[error("PARCHIN_STORE is set, but this parchin keeps its state only in SQLite; unset it")]
-    UnsupportedStore,
-    #[error("parchin's store failed: {0}. Check its disk and permissions (see PARCHIN_HOME)")]
-    Store(rusqlite::Error),
+    #[error("the database's URL, from PARCHIN_STORE or `store.url`, cannot be used: {0}")]
+    StoreUrl(String),
+    #[error("parchin's store failed: {0}")]
+    Store(crate::store::StoreError),
+    #[error("the store has lost its key, so no digest in it can be matched; restore a backup")]
+    NoKey,
     #[error("the store has format {found}, and this parchin reads up to {known}; upgrade parchin")]
     NewerStore { found: usize, known: usize },
     #[error("the system has no random numbers to give: {0}")]
@@ -70,12 +72,6 @@ pub enum Error {
 impl Error {
     pub(crate) fn file(path: impl Into<PathBuf>) -> impl FnOnce(std::io::Error) -> Self {
         |cause| Self::File { path: path.into(), cause }
-    }
-}
-
-impl From<rusqlite::Error> for Error {
-    fn from(error: rusqlite::Error) -> Self {
-        Self::Store(error)
     }
 }
 

@@ -7,14 +7,13 @@
 
 use parchin_core::state::Stamp;
 use parchin_core::{Call, CallId, Door, Verdict};
-use rusqlite::{Row, params};
 use serde::Serialize;
 use serde_json::Map;
 
 use crate::digest::Digest;
 use crate::guard::session_key;
 use crate::permit::Ticket;
-use crate::store::{Durability, Event, Txn};
+use crate::store::{Durability, Event, Row, Txn, params};
 use crate::{Error, Guard, Output, Result, Screened, Unscreened, Venue, preview};
 
 const COLUMNS: &str = "id, session, call, digest, binding, door, standing";
@@ -257,11 +256,11 @@ impl Guard {
     }
 }
 
-fn read_passage(row: &Row) -> rusqlite::Result<Passage> {
+fn read_passage(row: &Row) -> Result<Passage> {
     Ok(Passage {
         id: row.get(0)?,
         session: row.get(1)?,
-        call: row.get::<_, Option<i64>>(2)?.map(CallId::from_number),
+        call: row.get::<Option<i64>>(2)?.map(CallId::from_number),
         digest: row.get(3)?,
         binding: row.get(4)?,
         door: row.get(5)?,

@@ -5,14 +5,13 @@
 //! another, the tool is withheld in that project, at every door.
 
 use parchin_core::policy::Server;
-use rusqlite::{Row, params};
 use serde::Serialize;
 use serde_json::Value;
 use similar::TextDiff;
 
 use crate::digest::Digest;
 use crate::screen::redact_json;
-use crate::store::{Durability, Event, Subject, Txn};
+use crate::store::{Durability, Event, Row, Subject, Txn, params};
 use crate::{Error, Guard, Result, Store};
 
 const CHANGES: &str = "SELECT project, tool, server, reviewed, changed FROM pins
@@ -116,14 +115,14 @@ impl Txn<'_> {
 impl Store {
     /// The tools that are withheld until a person has seen what changed.
     pub fn pin_changes(&self) -> Result<Vec<PinChange>> {
-        self.read(|txn| txn.all(CHANGES, [], read_change))
+        self.read(|txn| txn.all(CHANGES, (), read_change))
     }
 
     /// Pins the new definition that `id` names, which lets its tool be used again.
     pub fn accept_pin(&self, id: &str, author: &str) -> Result<PinChange> {
         self.write(Durability::Synced, |txn| {
             let change =
-                txn.all(CHANGES, [], read_change)?.into_iter().find(|change| change.id == id);
+                txn.all(CHANGES, (), read_change)?.into_iter().find(|change| change.id == id);
             let change = change.ok_or_else(|| Error::NoPinChange(id.into()))?;
             txn.execute(
                 "UPDATE pins SET reviewed = changed, changed = NULL
@@ -150,7 +149,7 @@ fn canonical(tool: &Value) -> String {
     format!("{tool:#}\n")
 }
 
-fn read_change(row: &Row) -> rusqlite::Result<PinChange> {
+fn read_change(row: &Row) -> Result<PinChange> {
     let (project, tool, server): (String, String, Digest) = (row.get(0)?, row.get(1)?, row.get(2)?);
     let (reviewed, changed): (String, String) = (row.get(3)?, row.get(4)?);
     let id = blake3::hash(&[project.as_bytes(), &server, changed.as_bytes()].concat());

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use parchin::{Caller, Store};
+use parchin::{Caller, Guard, Store};
 use parchin_core::policy::ExtraServer;
 use parchin_mcp::stdio::{self, Session};
 
@@ -42,7 +42,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         source.extra_server =
             Some(ExtraServer { name: args.name, command: args.server, pass_env: args.pass_env });
     }
-    let guard = Arc::new(setup::guard(store, &source)?);
+    let guard = Arc::new(Guard::new(store, &source)?);
     ensure!(
         !guard.policy().servers.is_empty() || guard.policy().has_shell(),
         "there is no server to guard. Give one after `--`, or add [servers.NAME] to the policy"

@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use axum::Router;
-use axum::routing::get;
 use parchin::{Guard, Store};
 use parchin_console::{Console, webhooks};
 use parchin_mcp::http::Door;
@@ -15,6 +14,7 @@ use parchin_proxy::otlp::Collector;
 use parchin_proxy::{Access, Proxy};
 use tokio::net::TcpListener;
 
+use crate::health::Health;
 use crate::setup::{self, PolicyOption};
 
 /// How long requests under way get to finish once the server is told to stop.
@@ -39,6 +39,12 @@ pub struct Args {
     /// An origin whose pages may call the server; may be repeated
     #[arg(long, value_name = "ORIGIN")]
     allow_origin: Vec<String>,
+    /// When told to stop, fail /ready but go on serving for this long, until a balancer has noticed
+    #[arg(long, value_name = "SECONDS", default_value_t = 0)]
+    drain: u32,
+    /// Then give the requests under way this long to finish
+    #[arg(long, value_name = "SECONDS", default_value_t = GRACE.as_secs())]
+    grace: u64,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
@@ -60,7 +66,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let runtime = runtime()?;
     let served = runtime.block_on(async {
         let mcp = Door::new(Arc::clone(&guard), args.no_auth, setup::named_session())?;
-        let app = app(&guard, &access, setup::named_session())?.merge(access.screen(mcp.router()));
+        let health = Health::new(Arc::clone(&guard));
+        let app = app(&guard, &access, setup::named_session())?;
+        let app = app.merge(access.screen(mcp.router())).merge(health.router());
         let listener = TcpListener::bind(args.listen).await;
         let listener = listener.with_context(|| format!("cannot listen on {}", args.listen))?;
         let stop = stop_signal()?;
@@ -68,14 +76,16 @@ pub fn run(args: Args) -> Result<ExitCode> {
         mcp.warm_up();
         let stop = async {
             stop.await;
+            health.stop();
+            tokio::time::sleep(Duration::from_secs(args.drain.into())).await;
             mcp.close();
         };
-        let served = serve(listener, app, stop).await;
+        crate::connections::serve(listener, app, stop, Duration::from_secs(args.grace)).await;
         mcp.stop_servers().await;
-        served
+        Ok(ExitCode::SUCCESS)
     });
     runtime.shutdown_background();
-    served.map(|()| ExitCode::SUCCESS)
+    served
 }
 
 /// The runtime that the doors need.
@@ -100,7 +110,6 @@ pub fn app(guard: &Arc<Guard>, access: &Arc<Access>, session: Option<String>) ->
     let routes = Router::new()
         .merge(console.router())
         .merge(access.authenticated(crate::api::router(Arc::clone(guard), session.clone())))
-        .route("/health", get(async || "ok\n"))
         .merge(Proxy::new(Arc::clone(guard), Arc::clone(access), session)?.router());
     Ok(access.screen(routes))
 }

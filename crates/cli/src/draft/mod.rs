@@ -15,11 +15,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, anyhow};
 pub use matrix::Matrix;
 pub use observed::with_observed;
-use parchin::{Policy, Source, Store};
+use parchin::{Guard, Policy, Source, Store};
 use serde_json::Value;
 
 use crate::clients::{Entry, Places, Resolved};
-use crate::setup;
 
 const MAX_TOOLS: usize = 2_000;
 const MAX_NAME_BYTES: usize = 32;
@@ -97,7 +96,7 @@ impl Draft {
     /// Pins each listed tool that has no pin, and returns the tools that differ from theirs. An
     /// earlier pin stays, since nobody has seen the difference yet.
     pub fn pin(&self, store: Store) -> Result<Vec<String>> {
-        let guard = setup::guard(store, &self.whole()?)?;
+        let guard = Guard::new(store, &self.whole()?)?;
         let mut changed = Vec::new();
         for server in &self.servers {
             if let Ok(tools) = &server.tools {
@@ -141,7 +140,7 @@ impl Server {
         live.pass_env = self.launch.pass_env.iter().cloned().collect();
         let home = tempfile::tempdir().map_err(|error| error.to_string())?;
         let guard = Source::from_text("version = 1", &self.alone.folders.policy)
-            .and_then(|source| parchin::Guard::new(parchin::Store::open(home.path())?, &source));
+            .and_then(|source| Guard::new(Store::open(home.path())?, &source));
         let guard = guard.map_err(|error| error.to_string())?.into();
         let mut tools = parchin_mcp::list_tools(&live, &guard).map_err(|reason| {
             // The reason names the program, which may be a word that has to stay hidden.

@@ -285,7 +285,7 @@ fn no_call_is_allowed_while_the_store_fails() {
 #[test]
 fn a_named_database_is_never_swapped_for_a_local_one() {
     let project = Project::new(TOOLS);
-    let run = project.command(&["check"]).env("PARCHIN_STORE", "postgres://db.example").output();
+    let run = project.command(&["check"]).env("PARCHIN_STORE", "mysql://db.example").output();
     assert!(run.unwrap().status.code() == Some(2) && !project.state.exists());
 }
 

@@ -65,8 +65,7 @@ impl Host {
     ) -> Result<Source> {
         let key = session_key(&Caller::local(), session)?;
         let sql = "SELECT project FROM sessions WHERE id = ?1";
-        let Some(project) =
-            store.read(|txn| txn.one(sql, [&key], |row| row.get::<_, String>(0)))?
+        let Some(project) = store.read(|txn| txn.one(sql, [&key], |row| row.get::<String>(0)))?
         else {
             return Source::find(store, policy, folder).map(|source| source.fixed());
         };

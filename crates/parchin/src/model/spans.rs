@@ -61,19 +61,6 @@ impl Store {
         })
     }
 
-    /// The last record whose spans `collector` has taken. A new one starts at the end of the log.
-    pub fn exported(&self, collector: &str) -> Result<i64> {
-        self.write(crate::store::Durability::Written, |txn| txn.advance_cursor(collector, None))
-    }
-
-    /// Notes that `collector` has taken the spans up to the record `seq`.
-    pub fn mark_exported(&self, collector: &str, seq: i64) -> Result<()> {
-        self.write(crate::store::Durability::Written, |txn| {
-            txn.advance_cursor(collector, Some(seq))
-        })
-        .map(drop)
-    }
-
     fn span(&self, txn: &Txn, record: Record) -> Result<Option<Span>> {
         let Some(session) = &record.session else { return Ok(None) };
         let detail = |key: &str| record.details.get(key).cloned().unwrap_or_default();

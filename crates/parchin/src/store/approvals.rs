@@ -6,10 +6,9 @@
 use jiff::Timestamp;
 use parchin_core::state::Answer;
 use parchin_core::{CallId, json};
-use rusqlite::{Row, params};
 use serde::Serialize;
 
-use super::{Durability, Event, Scope, Store, Subject, Txn, json_at, time_at};
+use super::{Durability, Event, Row, Scope, Store, Subject, Txn, params};
 use crate::digest::Digest;
 use crate::{Error, Request, Result};
 
@@ -71,7 +70,7 @@ impl Txn<'_> {
         let sql = "SELECT call, state, approver, message FROM approvals
                    WHERE session = ?1 AND digest = ?2 AND expires > ?3";
         self.one(sql, params![session, digest, self.millis()], |row| {
-            let answer = match row.get_ref(1)?.as_str()? {
+            let answer = match row.text(1)? {
                 "approved" => Some(Answer::Approved),
                 "rejected" => Some(Answer::Rejected(row.get(3)?)),
                 _ => None,
@@ -195,13 +194,13 @@ fn pending(txn: &Txn, call: CallId) -> Result<Approval> {
     txn.one(&sql, [call.number(), txn.millis()], read_approval)?.ok_or(Error::NotPending(call))
 }
 
-fn read_approval(row: &Row) -> rusqlite::Result<Approval> {
+fn read_approval(row: &Row) -> Result<Approval> {
     Ok(Approval {
         call: CallId::from_number(row.get(0)?),
         session: row.get(1)?,
         tool: row.get(2)?,
-        asked: time_at(row, 3)?,
-        expires: time_at(row, 4)?,
-        request: json_at(row, 5)?,
+        asked: row.time(3)?,
+        expires: row.time(4)?,
+        request: row.json(5)?,
     })
 }

@@ -10,11 +10,10 @@ use std::str::FromStr;
 
 use jiff::Timestamp;
 use parchin_core::{CallId, json};
-use rusqlite::{Row, params};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Durability, Store, Txn, json_at, time_at};
+use super::{Durability, Row, Store, Txn, params};
 use crate::Result;
 
 pub(super) const COLUMNS: &str = "seq, at, kind, session, call, tool, details, hash";
@@ -98,7 +97,7 @@ impl Txn<'_> {
     pub fn anchor(&self) -> Result<Head> {
         let sql = "SELECT details FROM records WHERE kind NOT IN ('decision', 'result')
                      AND kind = 'prune' ORDER BY seq DESC LIMIT 1";
-        let pruned = self.one(sql, [], |row| Ok(json_at::<Pruned>(row, 0).ok()))?.flatten();
+        let pruned = self.one(sql, (), |row| Ok(row.json::<Pruned>(0).ok()))?.flatten();
         Ok(pruned.and_then(|pruned| pruned.through.parse().ok()).unwrap_or_default())
     }
 
@@ -125,8 +124,12 @@ impl Txn<'_> {
     }
 
     pub fn head(&self) -> Result<Head> {
+        if let Some(head) = self.head.get() {
+            return Ok(head);
+        }
         let sql = "SELECT seq, hash FROM records ORDER BY seq DESC LIMIT 1";
-        let head = self.one(sql, [], |row| Ok(Head { seq: row.get(0)?, hash: row.get(1)? }))?;
+        let head = self.one(sql, (), |row| Ok(Head { seq: row.get(0)?, hash: row.get(1)? }))?;
+        self.head.set(head);
         Ok(head.unwrap_or_default())
     }
 
@@ -152,6 +155,7 @@ impl Txn<'_> {
                 head.hash
             ],
         )?;
+        self.head.set(Some(head));
         Ok(())
     }
 }
@@ -209,13 +213,12 @@ impl Store {
 }
 
 /// The head after `row`, or what is wrong with it.
-fn check(before: Head, earlier: Option<Head>, row: &Row) -> rusqlite::Result<Result<Head, String>> {
-    let text = |index| Ok::<_, rusqlite::Error>(row.get_ref(index)?.as_str_or_null()?);
-    let (kind, details) = (text(2)?.unwrap_or_default(), text(6)?.unwrap_or_default());
-    let next = before.next(row.get(1)?, kind, text(3)?, row.get(4)?, text(5)?, details);
-    Ok(if row.get::<_, i64>(0)? != next.seq {
+fn check(before: Head, earlier: Option<Head>, row: &Row) -> Result<Result<Head, String>> {
+    let (session, tool) = (row.optional_text(3)?, row.optional_text(5)?);
+    let next = before.next(row.get(1)?, row.text(2)?, session, row.get(4)?, tool, row.text(6)?);
+    Ok(if row.get::<i64>(0)? != next.seq {
         Err(format!("record {} is missing", next.seq))
-    } else if row.get_ref(7)?.as_blob()? != next.hash {
+    } else if row.blob(7)? != next.hash {
         Err(format!("record {} was changed or moved", next.seq))
     } else if earlier.is_some_and(|earlier| earlier.seq == next.seq && earlier != next) {
         Err(format!("the log up to record {} was rewritten since the given head", next.seq))
@@ -224,15 +227,15 @@ fn check(before: Head, earlier: Option<Head>, row: &Row) -> rusqlite::Result<Res
     })
 }
 
-pub(super) fn read_record(row: &Row) -> rusqlite::Result<Record> {
+pub(super) fn read_record(row: &Row) -> Result<Record> {
     Ok(Record {
         seq: row.get(0)?,
-        at: time_at(row, 1)?,
+        at: row.time(1)?,
         kind: row.get(2)?,
         session: row.get(3)?,
-        call: row.get::<_, Option<i64>>(4)?.map(CallId::from_number),
+        call: row.get::<Option<i64>>(4)?.map(CallId::from_number),
         tool: row.get(5)?,
-        details: json_at(row, 6)?,
+        details: row.json(6)?,
     })
 }
 

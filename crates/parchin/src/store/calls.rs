@@ -5,10 +5,9 @@ use std::path::Path;
 
 use parchin_core::state::{Sighting, Stamp};
 use parchin_core::{CallId, json};
-use rusqlite::params;
 
-use super::{Txn, json_at};
-use crate::digest::Digest;
+use super::{Txn, params};
+use crate::digest::{Digest, shorten};
 use crate::permit::Ticket;
 use crate::{Error, Result};
 
@@ -21,7 +20,7 @@ impl Txn<'_> {
 
     pub fn ticket(&self, session: &str, call: CallId) -> Result<Ticket> {
         let sql = "SELECT ticket FROM open_calls WHERE id = ?1 AND session = ?2";
-        self.one(sql, params![call.number(), session], |row| json_at(row, 0))?
+        self.one(sql, params![call.number(), session], |row| row.json(0))?
             .ok_or(Error::NotOpen(call))
     }
 
@@ -35,21 +34,24 @@ impl Txn<'_> {
 
     pub fn sighting(&self, session: &str, path: &Path) -> Result<Option<Sighting>> {
         let sql = "SELECT turn, stamp FROM sightings WHERE session = ?1 AND path = ?2";
-        self.one(sql, params![session, path.to_string_lossy()], |row| {
+        self.one(sql, params![session, hash(&path.to_string_lossy())], |row| {
             Ok(Sighting { path: path.to_owned(), turn: row.get(0)?, stamp: row.get(1)? })
         })
     }
 
     /// Notes that the agent knows the file's content, or that the file is gone.
     pub fn sight(&self, session: &str, path: &str, turn: u64, stamp: Option<Stamp>) -> Result<()> {
+        let path = hash(path);
         match stamp {
             Some(stamp) => self.execute(
                 "INSERT INTO sightings VALUES (?1, ?2, ?3, ?4)
                  ON CONFLICT (session, path) DO UPDATE SET turn = ?3, stamp = ?4",
                 params![session, path, turn, stamp],
             ),
-            None => self
-                .execute("DELETE FROM sightings WHERE session = ?1 AND path = ?2", [session, path]),
+            None => self.execute(
+                "DELETE FROM sightings WHERE session = ?1 AND path = ?2",
+                params![session, path],
+            ),
         }
         .map(drop)
     }
@@ -67,4 +69,8 @@ impl Txn<'_> {
         let root = self.root_of(session)?;
         digests.iter().try_for_each(|digest| self.execute(sql, params![root, digest]).map(drop))
     }
+}
+
+fn hash(path: &str) -> Digest {
+    shorten(&blake3::hash(path.as_bytes()))
 }

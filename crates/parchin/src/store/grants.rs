@@ -2,10 +2,9 @@
 
 use jiff::Timestamp;
 use parchin_core::flow::Destination;
-use rusqlite::{Row, params};
 use serde::Serialize;
 
-use super::{Durability, Event, Store, Subject, Txn, time_at};
+use super::{Durability, Event, Row, Store, Subject, Txn, params};
 use crate::{Error, Result};
 
 const COLUMNS: &str = "id, scope, holder, kind, value, author, at";
@@ -113,7 +112,7 @@ impl Store {
     /// Every grant, oldest first.
     pub fn grants(&self) -> Result<Vec<Grant>> {
         self.read(|txn| {
-            txn.all(&format!("SELECT {COLUMNS} FROM grants ORDER BY id"), [], read_grant)
+            txn.all(&format!("SELECT {COLUMNS} FROM grants ORDER BY id"), (), read_grant)
         })
     }
 
@@ -130,14 +129,14 @@ impl Store {
     }
 }
 
-fn read_grant(row: &Row) -> rusqlite::Result<Grant> {
-    let is_project = row.get::<_, String>(1)? == Scope::Project.as_str();
+fn read_grant(row: &Row) -> Result<Grant> {
+    let is_project = row.get::<String>(1)? == Scope::Project.as_str();
     Ok(Grant {
         id: row.get(0)?,
         scope: if is_project { Scope::Project } else { Scope::Session },
         holder: row.get(2)?,
         destination: Destination { kind: row.get(3)?, value: row.get(4)? },
         author: row.get(5)?,
-        at: time_at(row, 6)?,
+        at: row.time(6)?,
     })
 }

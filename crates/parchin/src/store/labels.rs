@@ -4,11 +4,10 @@
 
 use parchin_core::flow::{Labels, Reader, Sight};
 use parchin_core::json;
-use rusqlite::{Row, params};
 use rust_decimal::Decimal;
 use serde::Serialize;
 
-use super::{Durability, Event, Store, Subject, Txn, json_at};
+use super::{Durability, Event, Store, Subject, Txn, params};
 use crate::Result;
 use crate::digest::Digest;
 
@@ -48,13 +47,8 @@ impl Txn<'_> {
     pub fn labels(&self, root: &str) -> Result<Labels> {
         let sql = "SELECT tainted, secret, released, spent FROM labels WHERE root = ?1";
         let labels = self.one(sql, [root], |row| {
-            let spent = row.get_ref(3)?.as_str()?.parse().unwrap_or(Decimal::MAX);
-            Ok(Labels {
-                tainted: sight_at(row, 0)?,
-                secret: sight_at(row, 1)?,
-                released: row.get(2)?,
-                spent,
-            })
+            let spent = row.text(3)?.parse().unwrap_or(Decimal::MAX);
+            Ok(Labels { tainted: row.json(0)?, secret: row.json(1)?, released: row.get(2)?, spent })
         })?;
         Ok(labels.unwrap_or_default())
     }
@@ -99,7 +93,7 @@ impl Txn<'_> {
     pub fn standing(&self, root: &str, destination: &Digest) -> Result<(bool, Option<Sight>)> {
         let sql = "SELECT vouched, first_seen FROM destinations WHERE root = ?1 AND digest = ?2";
         let row =
-            self.one(sql, params![root, destination], |row| Ok((row.get(0)?, sight_at(row, 1)?)))?;
+            self.one(sql, params![root, destination], |row| Ok((row.get(0)?, row.json(1)?)))?;
         Ok(row.unwrap_or_default())
     }
 
@@ -115,8 +109,7 @@ impl Txn<'_> {
     /// An object's audience, if a result has shown it.
     pub fn readers(&self, root: &str, object: &Digest) -> Result<Option<Vec<Reader>>> {
         let sql = "SELECT reader FROM audiences WHERE root = ?1 AND object = ?2";
-        let rows: Vec<Option<Reader>> =
-            self.all(sql, params![root, object], |row| json_at(row, 0))?;
+        let rows: Vec<Option<Reader>> = self.all(sql, params![root, object], |row| row.json(0))?;
         Ok((!rows.is_empty()).then(|| rows.into_iter().flatten().collect()))
     }
 }
@@ -144,8 +137,4 @@ impl Store {
 
 fn text(value: &impl Serialize) -> String {
     Box::<str>::from(json::to_raw(value)).into()
-}
-
-fn sight_at(row: &Row, index: usize) -> rusqlite::Result<Option<Sight>> {
-    row.get::<_, Option<String>>(index)?.map(|_| json_at(row, index)).transpose()
 }

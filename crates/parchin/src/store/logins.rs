@@ -8,10 +8,9 @@
 use std::time::Duration;
 
 use parchin_core::CallId;
-use rusqlite::params;
 use serde::Serialize;
 
-use super::{Durability, Event, Store, Subject, Txn};
+use super::{Durability, Event, Store, Subject, Txn, params};
 use crate::Result;
 
 /// A server's tokens, as the store has them.
@@ -70,7 +69,7 @@ impl Store {
                 params![key, login.issuer, secrets, new_version()?],
             )?;
             let sql = "SELECT call, scopes FROM step_ups WHERE server = ?1";
-            let asked = txn.all(sql, [key], |row| Ok((row.get(0)?, row.get::<_, String>(1)?)))?;
+            let asked = txn.all(sql, [key], |row| Ok((row.get(0)?, row.get::<String>(1)?)))?;
             for (call, scopes) in asked {
                 if scopes.split(' ').all(|scope| login.scopes.iter().any(|held| held == scope)) {
                     txn.remove_approval(CallId::from_number(call))?;
@@ -117,15 +116,15 @@ impl Store {
     pub fn approved_scopes(&self, key: &str) -> Result<Vec<String>> {
         let sql = "SELECT scopes FROM step_ups JOIN approvals USING (call)
                    WHERE server = ?1 AND state = 'approved' AND expires > ?2 ORDER BY call";
-        let lists = self
-            .read(|txn| txn.all(sql, params![key, txn.millis()], |row| row.get::<_, String>(0)))?;
+        let lists =
+            self.read(|txn| txn.all(sql, params![key, txn.millis()], |row| row.get::<String>(0)))?;
         Ok(lists.iter().flat_map(|list| list.split(' ')).map(String::from).collect())
     }
 }
 
 impl Txn<'_> {
     pub fn add_step_up(&self, call: CallId, key: &str, scopes: &str) -> Result<()> {
-        self.execute("DELETE FROM step_ups WHERE call NOT IN (SELECT call FROM approvals)", [])?;
+        self.execute("DELETE FROM step_ups WHERE call NOT IN (SELECT call FROM approvals)", ())?;
         let sql = "INSERT INTO step_ups VALUES (?1, ?2, ?3)";
         self.execute(sql, params![call.number(), key, scopes]).map(drop)
     }

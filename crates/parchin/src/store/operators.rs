@@ -4,10 +4,9 @@
 //! a token opens the console and nothing else, so an agent can never approve its own calls.
 
 use parchin_core::{Wildcard, json};
-use rusqlite::params;
 use serde::Serialize;
 
-use super::{Durability, Event, Store, Subject, Token, json_at};
+use super::{Durability, Event, Store, Subject, Token, params};
 use crate::{Error, Result};
 
 /// The scope that makes a token an operator's.
@@ -32,7 +31,7 @@ impl Store {
                    WHERE digest = ?1 AND expires > ?2 AND revoked = 0";
         let found: Option<(String, Vec<String>)> = self.read(|txn| {
             let params = params![self.key.digest(secret), txn.millis()];
-            txn.one(sql, params, |row| Ok((row.get(0)?, json_at(row, 1)?)))
+            txn.one(sql, params, |row| Ok((row.get(0)?, row.json(1)?)))
         })?;
         Ok(found.filter(|(_, scopes)| *scopes == [OPERATOR_SCOPE]).map(|(name, _)| name))
     }

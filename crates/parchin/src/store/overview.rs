@@ -6,15 +6,15 @@ use std::path::Path;
 use jiff::civil::Date;
 use parchin_core::CallId;
 use parchin_core::money::Usd;
-use rusqlite::params;
 use serde::Serialize;
 
-use super::{Store, Txn};
+use super::{Store, Txn, params};
 use crate::Result;
 use crate::model::{Basis, Spent};
 
 /// More than any real request uses, and small enough that sums cannot overflow.
 const MOST_TOKENS: u64 = 1 << 32;
+const MOST_NANOS: i64 = 1 << 62;
 
 /// One model's requests on one day.
 #[derive(Clone, Debug, Serialize)]
@@ -60,8 +60,8 @@ impl Txn<'_> {
         self.execute(
             "INSERT INTO daily_usage AS u VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)
              ON CONFLICT (day, model) DO UPDATE SET requests = u.requests + ?3,
-               inexact = u.inexact + ?4, usd = CAST(u.usd + ?5 AS BIGINT),
-               saved = CAST(u.saved + ?6 AS BIGINT), input = u.input + ?7, cached = u.cached + ?8",
+               inexact = u.inexact + ?4, usd = min(u.usd + ?5, ?9),
+               saved = max(min(u.saved + ?6, ?9), -?9), input = u.input + ?7, cached = u.cached + ?8",
             params![
                 spent.day().to_string(),
                 spent.answering_model(),
@@ -71,6 +71,7 @@ impl Txn<'_> {
                 nanos(saved.unwrap_or_default()),
                 tokens(spent.usage.all_input()),
                 tokens(spent.usage.cache_read),
+ MOST_NANOS,
             ],
         )?;
         Ok(())
@@ -84,9 +85,17 @@ impl Store {
                    WHERE day >= ?1 AND requests > 0 ORDER BY day, model";
         self.read(|txn| {
             txn.all(sql, [from.to_string()], |row| {
-                let (day, model, requests, inexact, usd, saved, input, cached) = row.try_into()?;
-                let [usd, saved] = [usd, saved].map(|nanos| Usd::from_picos(nanos) * 1_000);
-                Ok(DailyUsage { day, model, requests, inexact, usd, saved, input, cached })
+                let usd = |column| row.get(column).map(|nanos| Usd::from_picos(nanos) * 1_000);
+                Ok(DailyUsage {
+                    day: row.get(0)?,
+                    model: row.get(1)?,
+                    requests: row.get(2)?,
+                    inexact: row.get(3)?,
+                    usd: usd(4)?,
+                    saved: usd(5)?,
+                    input: row.get(6)?,
+                    cached: row.get(7)?,
+                })
             })
         })
     }
@@ -106,8 +115,9 @@ impl Store {
 
     /// The sessions of `project`, and of the folders in it.
     pub(crate) fn sessions_in(&self, project: &Path) -> Result<HashSet<String>> {
+        let sql = "SELECT id, project FROM sessions";
         let all: Vec<(String, String)> =
-            self.read(|txn| txn.all("SELECT id, project FROM sessions", [], |row| row.try_into()))?;
+            self.read(|txn| txn.all(sql, (), |row| Ok((row.get(0)?, row.get(1)?))))?;
         let ours = all.into_iter().filter(|(_, folder)| Path::new(folder).starts_with(project));
         Ok(ours.map(|(id, _)| id).collect())
     }

@@ -2,9 +2,8 @@
 
 use parchin_core::CallId;
 use parchin_core::state::Paged;
-use rusqlite::params;
 
-use super::{Durability, Store, Txn};
+use super::{Durability, Store, Txn, params};
 use crate::Result;
 use crate::permit::Ticket;
 
@@ -47,7 +46,7 @@ impl Txn<'_> {
                    WHERE call = ?1 AND start >= ?2 AND start < ?3 ORDER BY start";
         let mut page = String::new();
         self.all(sql, params![call.number(), offset.saturating_sub(CHUNK_BYTES), end], |row| {
-            let (start, chunk): (usize, _) = (row.get(0)?, row.get_ref(1)?.as_str()?);
+            let (start, chunk): (usize, _) = (row.get(0)?, row.text(1)?);
             let from = chunk.floor_char_boundary(offset.saturating_sub(start));
             page.push_str(&chunk[from..chunk.floor_char_boundary(end - start).max(from)]);
             Ok(())
@@ -58,7 +57,7 @@ impl Txn<'_> {
     /// Deletes the expired pages, and those of `session`.
     pub fn drop_pages(&self, session: Option<&str>) -> Result<()> {
         let sql = "DELETE FROM cut_results WHERE expires <= ?1 OR session = ?2 RETURNING call";
-        for call in self.all(sql, params![self.millis(), session], |row| row.get::<_, i64>(0))? {
+        for call in self.all(sql, params![self.millis(), session], |row| row.get::<i64>(0))? {
             self.execute("DELETE FROM pages WHERE call = ?1", [call])?;
         }
         Ok(())

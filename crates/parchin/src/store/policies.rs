@@ -3,10 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
-use rusqlite::{Row, params};
 use serde::Serialize;
 
-use super::{Durability, Event, Store, Subject, Txn, time_at};
+use super::{Durability, Event, Row, Store, Subject, Txn, params};
 use crate::Result;
 use crate::source::version_of;
 
@@ -75,7 +74,7 @@ impl Store {
     /// A number that grows whenever any project's policy changes.
     pub(crate) fn policy_generation(&self) -> Result<i64> {
         let sql = "SELECT coalesce(max(id), 0) FROM policies";
-        Ok(self.read(|txn| txn.one(sql, [], |row| row.get(0)))?.unwrap_or(0))
+        Ok(self.read(|txn| txn.one(sql, (), |row| row.get(0)))?.unwrap_or(0))
     }
 
     /// Puts a text in force, unless it is in force already.
@@ -92,25 +91,25 @@ impl Store {
                 return Ok(());
             }
             let (project, policy) = (&project.to_string_lossy(), &version_of(text));
+            let (id, file) = (txn.head()?.seq + 1, file.to_string_lossy());
             txn.execute(
-                "INSERT INTO policies (project, file, text, at, author, restores)
-                 VALUES (?1, ?2, ?3, ?4, ?5, ?6)",
-                params![project, file.to_string_lossy(), text, txn.millis(), author, restores],
+                "INSERT INTO policies VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)",
+                params![id, project, file, text, txn.millis(), author, restores],
             )?;
             txn.record(Subject::default(), &Applied { project, policy, author, restores })
         })
     }
 }
 
-fn read_policy(row: &Row) -> rusqlite::Result<AppliedPolicy> {
+fn read_policy(row: &Row) -> Result<AppliedPolicy> {
     let text: String = row.get(3)?;
     Ok(AppliedPolicy {
         number: row.get(0)?,
         version: version_of(&text),
-        project: row.get::<_, String>(1)?.into(),
-        file: row.get::<_, String>(2)?.into(),
+        project: row.get::<String>(1)?.into(),
+        file: row.get::<String>(2)?.into(),
         text,
-        at: time_at(row, 4)?,
+        at: row.time(4)?,
         author: row.get(5)?,
         restores: row.get(6)?,
     })

@@ -105,7 +105,7 @@ impl Txn<'_> {
                 self.execute(&format!("DELETE FROM {table} WHERE {column} = ?1"), [session])?;
             }
         }
-        self.execute("DELETE FROM watches WHERE call NOT IN (SELECT id FROM open_calls)", [])?;
+        self.execute("DELETE FROM watches WHERE call NOT IN (SELECT id FROM open_calls)", ())?;
         Ok(idle.len())
     }
 }

@@ -3,13 +3,13 @@
 //! Each search is led by one index, chosen here. The other conditions are written so that the
 //! database cannot prefer theirs, since it does not know which values are rare.
 
+use Operand::{Number, Text};
 use jiff::Timestamp;
 use parchin_core::{CallId, Wildcard};
-use rusqlite::params_from_iter;
-use rusqlite::types::Value;
 
 use super::audit::{COLUMNS, read_record};
-use super::{Record, Store, Txn};
+use super::sql::Value;
+use super::{Param, Record, Store, Txn};
 use crate::{Error, Result};
 
 /// Records read in one transaction of a scan.
@@ -46,14 +46,29 @@ pub struct Filter {
 #[derive(Clone, Default)]
 struct Query {
     sql: String,
-    values: Vec<Value>,
+    values: Vec<Operand>,
     is_led: bool,
+}
+
+#[derive(Clone)]
+enum Operand {
+    Number(i64),
+    Text(String),
+}
+
+impl Param for Operand {
+    fn value(&self) -> Value<'_> {
+        match self {
+            Self::Number(number) => number.value(),
+            Self::Text(text) => text.value(),
+        }
+    }
 }
 
 impl Query {
     /// Adds a condition, whose `?` is `value`.
-    fn and(&mut self, condition: &str, value: impl Into<Value>) {
-        self.values.push(value.into());
+    fn and(&mut self, condition: &str, value: Operand) {
+        self.values.push(value);
         self.sql += &format!(" AND {}", condition.replace('?', &format!("?{}", self.values.len())));
     }
 
@@ -76,7 +91,8 @@ impl Txn<'_> {
             let sql = format!(
                 "SELECT seq FROM records WHERE true{sql} ORDER BY seq {order} LIMIT {most}"
             );
-            found.extend(self.all(&sql, params_from_iter(values), |row| row.get::<_, i64>(0))?);
+            let values: Vec<_> = values.iter().map(|value| value as &dyn Param).collect();
+            found.extend(self.all(&sql, &values[..], |row| row.get::<i64>(0))?);
         }
         found.sort_unstable();
         let most = most.map_or(found.len(), |most| found.len().min(most as usize));
@@ -98,18 +114,18 @@ impl Txn<'_> {
                 Some(first) if first.call != Some(call) => return Ok(Vec::new()),
                 first => session = session.or(first.and_then(|first| first.session)),
             }
-            query.and("call = ?", call.number());
+            query.and("call = ?", Number(call.number()));
         }
         if let Some(since) = filter.since.map(Timestamp::as_millisecond) {
             let sql = "SELECT min(seq + 0) FROM records WHERE seq % 1024 = 0 AND at >= ?1";
             let sampled: Option<i64> = self.one(sql, [since], |row| row.get(0))?.flatten();
             after = after.max(sampled.unwrap_or(self.head()?.seq) - SAMPLE);
-            query.and("at + 0 >= ?", since);
+            query.and("at + 0 >= ?", Number(since));
         }
-        query.and("seq > ?", after);
-        query.and("seq < ?", filter.before.unwrap_or(i64::MAX));
+        query.and("seq > ?", Number(after));
+        query.and("seq < ?", Number(filter.before.unwrap_or(i64::MAX)));
         if let Some(session) = session {
-            query.and("session = ?", session);
+            query.and("session = ?", Text(session));
             query.is_led = true;
         }
         let kind = filter.kind.as_deref();
@@ -119,22 +135,22 @@ impl Txn<'_> {
         match filter.verdict.as_deref() {
             Some("ask") => query.and_indexed("details ->> 'verdict' = 'ask'"),
             Some("deny") => query.and_indexed("details ->> 'verdict' = 'deny'"),
-            Some(other) => query.and("coalesce(details ->> 'verdict', '') = ?", other.to_owned()),
+            Some(other) => query.and("coalesce(details ->> 'verdict', '') = ?", Text(other.into())),
             None => {}
         }
         if kind.is_some_and(|kind| !matches!(kind, "decision" | "result")) {
             query.and_indexed("kind NOT IN ('decision', 'result')");
         }
-        kind.iter().for_each(|kind| query.and("kind = ?", (*kind).to_owned()));
+        kind.iter().for_each(|kind| query.and("kind = ?", Text((*kind).into())));
         let Some(pattern) = &filter.tool else { return Ok(vec![query]) };
         if query.is_led {
             let like = pattern.replace('!', "!!").replace('%', "!%").replace('_', "!_");
-            query.and("coalesce(tool, '') LIKE ? ESCAPE '!'", like.replace('*', "%"));
+            query.and("coalesce(tool, '') LIKE ? ESCAPE '!'", Text(like.replace('*', "%")));
             return Ok(vec![query]);
         }
         let for_tool = |tool| {
             let mut query = query.clone();
-            query.and("tool = ?", tool);
+            query.and("tool = ?", Text(tool));
             query
         };
         Ok(self.tools_like(pattern)?.into_iter().map(for_tool).collect())
@@ -145,7 +161,7 @@ impl Txn<'_> {
         let Some((start, _)) = pattern.split_once('*') else { return Ok(vec![pattern.into()]) };
         let sql = "SELECT tool FROM records WHERE tool > ?1 ORDER BY tool LIMIT 1";
         let (pattern, mut tools) = (Wildcard::new(pattern), vec![start.to_owned()]);
-        while let Some(next) = self.one(sql, [tools.last()], |row| row.get::<_, String>(0))?
+        while let Some(next) = self.one(sql, [tools.last()], |row| row.get::<String>(0))?
             && next.starts_with(start)
         {
             tools.push(next);

@@ -2,10 +2,9 @@
 
 use jiff::Timestamp;
 use parchin_core::state::{Meter, State};
-use rusqlite::{Row, params};
 use serde::Serialize;
 
-use super::{Durability, Event, Store, Subject, Txn, time_at};
+use super::{Durability, Event, Row, Store, Subject, Txn, params};
 use crate::digest::Digest;
 use crate::{Error, Result};
 
@@ -83,7 +82,7 @@ impl Event for Changed<'_> {
 impl Txn<'_> {
     /// The session's turn, budget and repeats as the call with the digest `call` finds them.
     pub fn session_state(&self, visit: &Visit, call: &Digest) -> Result<State> {
-        let sql = "SELECT turn + NOT host_turns, turn,
+        let sql = "SELECT turn + 1 - host_turns, turn,
                      CASE WHEN last_call = ?2 THEN repeats ELSE 0 END
                    FROM sessions WHERE id = ?1";
         let row = self.one(sql, params![visit.session, call], |row| {
@@ -99,14 +98,14 @@ impl Txn<'_> {
     pub fn visit(&self, visit: &Visit, call: Option<(&Digest, u64)>) -> Result<()> {
         let Visit { session, caller, project, token_limit, turn } = *visit;
         self.execute(
-            "INSERT INTO sessions
+            "INSERT INTO sessions AS s
                (id, caller, project, started, seen, turn, host_turns, token_limit, last_call, repeats)
-             VALUES (?1, ?2, ?3, ?4, ?4, ?5, ?6, ?7, ?8, ?8 IS NOT NULL)
+             VALUES (?1, ?2, ?3, ?4, ?4, ?5, ?6, ?7, ?8, CAST(?8 IS NOT NULL AS INTEGER))
              ON CONFLICT (id) DO UPDATE SET
-               seen = ?4, turn = max(turn, ?5), host_turns = host_turns OR ?6, token_limit = ?7,
-               repeats = CASE WHEN ?8 IS NULL THEN repeats
-                              WHEN ?8 = last_call THEN repeats + 1 ELSE 1 END,
-               last_call = coalesce(?8, last_call)",
+               seen = ?4, turn = max(s.turn, ?5), host_turns = max(s.host_turns, ?6),
+               token_limit = ?7, last_call = coalesce(?8, s.last_call),
+               repeats = CASE WHEN ?8 IS NULL THEN s.repeats
+                              WHEN ?8 = s.last_call THEN s.repeats + 1 ELSE 1 END",
             params![
                 session,
                 caller,
@@ -143,8 +142,8 @@ impl Txn<'_> {
         if let Some((tool, limit)) = charge.tool {
             tokens = tokens.min(self.tool_meter(session, tool)?.left(limit));
             self.execute(
-                "INSERT INTO tool_budgets VALUES (?1, ?2, ?3, ?4, 0)
-                 ON CONFLICT (session, tool) DO UPDATE SET observed = observed + ?3, token_limit = ?4",
+                "INSERT INTO tool_budgets AS b VALUES (?1, ?2, ?3, ?4, 0) ON CONFLICT (session, tool)
+                 DO UPDATE SET observed = b.observed + ?3, token_limit = ?4",
                 params![root, tool, tokens, limit.min(MOST)],
             )?;
         }
@@ -172,8 +171,8 @@ impl Txn<'_> {
                 session: row.get(0)?,
                 caller: row.get(1)?,
                 project: row.get(2)?,
-                started: time_at(row, 3)?,
-                seen: time_at(row, 4)?,
+                started: row.time(3)?,
+                seen: row.time(4)?,
                 turn: row.get(5)?,
                 budget: Budget { tokens: row.get(6)?, limit: row.get(7)? },
                 tools: Vec::new(),
@@ -213,7 +212,8 @@ impl Store {
         tokens: Option<u64>,
         author: &str,
     ) -> Result<SessionSummary> {
-        let params = params![session, tokens.map(|tokens| tokens.min(MOST)), MOST];
+        let tokens = tokens.map(|tokens| tokens.min(MOST));
+        let params = params![session, tokens, MOST];
         self.change_session(session, "extend", author, |txn| {
             let spent_tools = txn.execute(
                 "UPDATE tool_budgets SET extension = min(extension + coalesce(?2, token_limit), ?3)
@@ -265,6 +265,6 @@ impl Store {
     }
 }
 
-fn meter_at(row: &Row, index: usize) -> rusqlite::Result<Meter> {
+fn meter_at(row: &Row, index: usize) -> Result<Meter> {
     Ok(Meter { used: row.get(index)?, extension: row.get(index + 1)? })
 }

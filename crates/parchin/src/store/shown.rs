@@ -1,9 +1,9 @@
 //! The tool results that a model has been shown, so that each is screened and charged once.
 
 use parchin_core::CallId;
-use rusqlite::params;
+use serde::de::IgnoredAny;
 
-use super::Txn;
+use super::{Txn, params};
 use crate::Result;
 use crate::digest::{Digest, hex};
 
@@ -54,8 +54,9 @@ impl Txn<'_> {
     /// Keeps `shown`, unless the result has been screened meanwhile.
     pub fn keep_shown(&self, session: &str, digest: &Digest, shown: &Shown) -> Result<()> {
         let Shown { call, turn, tokens, sealed, masked } = shown;
-        let sql = "INSERT INTO shown VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) ON CONFLICT
-                   DO UPDATE SET call = ?3, tokens = ?5, sealed = ?6 WHERE tokens IS NULL";
+        let sql = "INSERT INTO shown VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)
+                   ON CONFLICT (session, digest) DO UPDATE SET call = ?3, tokens = ?5, sealed = ?6
+                   WHERE shown.tokens IS NULL";
         self.execute(sql, params![session, digest, call.number(), turn, tokens, sealed, masked])
             .map(drop)
     }
@@ -81,7 +82,7 @@ impl Txn<'_> {
         runs: bool,
     ) -> Result<()> {
         let sql = "INSERT INTO proposed VALUES (?1, ?2, ?3, ?4)
-                   ON CONFLICT DO UPDATE SET call = ?3, runs = ?4";
+                   ON CONFLICT (session, digest) DO UPDATE SET call = ?3, runs = ?4";
         self.execute(sql, params![session, digest, call.number(), runs]).map(drop)
     }
 
@@ -89,7 +90,7 @@ impl Txn<'_> {
     pub fn hooks_are_live(&self, session: &str) -> Result<bool> {
         let sql = "SELECT details ->> 'event' <> 'SessionEnd' FROM records
                    WHERE session = ?1 AND kind = 'hook' ORDER BY seq DESC LIMIT 1";
-        Ok(self.one(sql, [session], |row| row.get::<_, Option<bool>>(0))?.flatten() == Some(true))
+        Ok(self.one(sql, [session], |row| row.get::<Option<bool>>(0))?.flatten() == Some(true))
     }
 
     pub fn is_shown(&self, call: CallId) -> Result<bool> {
@@ -105,12 +106,12 @@ impl Txn<'_> {
         any_local: bool,
         digests: &[Digest; 2],
     ) -> Result<Option<Settled>> {
-        let sql = "SELECT decided.call, settled.details ->> 'tokens',
-                     coalesce(json_array_length(settled.details, '$.findings'), 0)
+        let sql = "SELECT decided.call, CAST(settled.details ->> 'tokens' AS BIGINT),
+                     settled.details ->> 'findings'
                    FROM records decided CROSS JOIN records settled
                    WHERE decided.seq > ?5 AND decided.kind = 'decision'
                      AND decided.details ->> 'digest' IN (?3, ?4)
-                     AND (decided.session = ?1 OR (?2 AND decided.details ->> 'caller' = 'local'))
+                     AND (decided.session = ?1 OR (?2 = 1 AND decided.details ->> 'caller' = 'local'))
                      AND NOT EXISTS (SELECT 1 FROM shown WHERE shown.call = decided.call)
                      AND settled.session = decided.session AND settled.seq > decided.seq
                      AND settled.call = decided.call AND settled.kind = 'result'
@@ -124,7 +125,7 @@ impl Txn<'_> {
                 Ok(Settled {
                     call: CallId::from_number(row.get(0)?),
                     tokens: row.get(1)?,
-                    findings: row.get(2)?,
+                    findings: row.json::<Option<Vec<IgnoredAny>>>(2)?.map_or(0, |all| all.len()),
                 })
             },
         )
@@ -132,8 +133,10 @@ impl Txn<'_> {
 
     /// A session's ledger, the oldest first.
     pub fn ledger(&self, session: &str) -> Result<Vec<Entry>> {
-        let sql = "SELECT call, tool, details ->> 'turn', details ->> 'tokens' FROM records
-                   WHERE session = ?1 AND kind = 'result' AND details ->> 'tokens' IS NOT NULL ORDER BY seq";
+        let sql = "SELECT call, tool, CAST(details ->> 'turn' AS BIGINT),
+                     CAST(details ->> 'tokens' AS BIGINT)
+                   FROM records WHERE session = ?1 AND kind = 'result'
+                     AND details ->> 'tokens' IS NOT NULL ORDER BY seq";
         self.all(sql, [session], |row| {
             Ok(Entry {
                 call: CallId::from_number(row.get(0)?),

@@ -4,9 +4,8 @@ use parchin_core::json;
 use parchin_core::money::Usd;
 use parchin_core::money::cache::Shape;
 use parchin_core::money::reserve::Amount;
-use rusqlite::{Row, params};
 
-use super::{Store, Subject, Txn, json_at};
+use super::{Row, Subject, Txn, params};
 use crate::Result;
 use crate::digest::Digest;
 use crate::model::{Basis, RequestId, Spent};
@@ -46,18 +45,11 @@ pub(crate) struct Remains<'a> {
     pub calls: &'a [(String, String)],
 }
 
-impl Store {
-    /// Lets the write-ahead log grow to 32 MB between checkpoints, each of which waits for the disk.
-    pub fn expect_traffic(&self) -> Result<()> {
-        self.read(|txn| txn.one("PRAGMA wal_autocheckpoint = 8000", [], |_| Ok(()))).map(drop)
-    }
-}
-
 impl Txn<'_> {
     /// The latest session whose key starts with `prefix`, unless it has been idle too long.
     pub fn live_session(&self, prefix: &str) -> Result<Option<String>> {
         let sql = "SELECT id, seen FROM sessions WHERE id > ?1 AND id < ?1 || ':' ORDER BY id DESC LIMIT 1";
-        let latest = self.one(sql, [prefix], |row| Ok((row.get(0)?, row.get::<_, i64>(1)?)))?;
+        let latest = self.one(sql, [prefix], |row| Ok((row.get(0)?, row.get::<i64>(1)?)))?;
         Ok(latest.filter(|(_, seen)| self.millis() - seen < IDLE).map(|(id, _)| id))
     }
 
@@ -90,20 +82,20 @@ impl Txn<'_> {
 
     pub fn latest_model_session(&self) -> Result<Option<String>> {
         let sql = "SELECT session FROM records WHERE seq = (SELECT max(seq) FROM model_requests)";
-        self.one(sql, [], |row| row.get(0))
+        self.one(sql, (), |row| row.get(0))
     }
 
     /// Notes that a session's own limits refused a request, so that extending it raises them.
     pub fn note_refusal(&self, session: &str) -> Result<()> {
         let sql = "INSERT INTO spending (owner, day, refused) VALUES (?1, '', 1)
-                   ON CONFLICT DO UPDATE SET refused = 1";
+                   ON CONFLICT (owner, day) DO UPDATE SET refused = 1";
         self.execute(sql, [session]).map(drop)
     }
 
     /// Grants a session its limits once more, if they have refused a request.
     pub fn extend_spending(&self, session: &str) -> Result<bool> {
         let sql = "UPDATE spending SET grants = grants + 1, refused = 0
-                   WHERE owner = ?1 AND day = '' AND refused";
+                   WHERE owner = ?1 AND day = '' AND refused = 1";
         Ok(self.execute(sql, [session])? > 0)
     }
 
@@ -134,9 +126,8 @@ impl Txn<'_> {
     /// Charges each hold that nobody has renewed: its request may well have been billed.
     pub fn settle_lapsed_holds(&self) -> Result<()> {
         let sql = "SELECT session, draft FROM holds WHERE lease < ?1";
-        let lapsed = self.all(sql, [self.millis()], |row| {
-            Ok((row.get::<_, String>(0)?, json_at::<Spent>(row, 1)?))
-        })?;
+        let lapsed = self
+            .all(sql, [self.millis()], |row| Ok((row.get::<String>(0)?, row.json::<Spent>(1)?)))?;
         for (session, draft) in lapsed {
             self.remove_hold(draft.request)?;
             self.spend(&session, &draft, &Remains::default())?;
@@ -147,7 +138,7 @@ impl Txn<'_> {
     /// Records a request and charges it to its session and its caller's day.
     pub fn spend(&self, session: &str, spent: &Spent, remains: &Remains) -> Result<()> {
         self.record(Subject { session: Some(session), ..Subject::default() }, spent)?;
-        let seq = self.connection.last_insert_rowid();
+        let seq = self.head()?.seq;
         let (input, output) =
             (spent.usage.all_input().min(MOST_TOKENS), spent.usage.output.min(MOST_TOKENS));
         self.execute(
@@ -184,11 +175,12 @@ impl Txn<'_> {
 
     fn add_spending(&self, session: Option<&str>, spent: &Spent, sign: i64) -> Result<()> {
         self.roll_up(spent, sign)?;
-        // An integer that overflows becomes a float, which the cast brings back as the largest one.
-        let sql = "INSERT INTO spending (owner, day, usd, tokens, requests)
+        // Each sum stays between 0 and the largest integer.
+        let sql = "INSERT INTO spending AS s (owner, day, usd, tokens, requests)
                    VALUES (?1, ?2, max(?3, 0), max(?4, 0), max(?5, 0))
-                   ON CONFLICT DO UPDATE SET usd = CAST(max(usd + ?3, 0) AS INTEGER),
-                     tokens = CAST(max(tokens + ?4, 0) AS INTEGER), requests = max(requests + ?5, 0)";
+                   ON CONFLICT (owner, day) DO UPDATE SET requests = max(s.requests + ?5, 0),
+                     usd = max(s.usd + min(?3, 9223372036854775807 - s.usd), 0),
+                     tokens = max(s.tokens + min(?4, 9223372036854775807 - s.tokens), 0)";
         let (usd, tokens) =
             (spent.charged.picos() * sign, spent.usage.tokens().min(MOST_TOKENS) as i64 * sign);
         if let Some(session) = session {
@@ -216,17 +208,17 @@ impl Txn<'_> {
     pub fn requests(&self, session: Option<&str>, after: i64, most: u32) -> Result<Vec<Past>> {
         let only = if session.is_some() { "session = ?1" } else { "?1 IS NULL" };
         let sql = format!(
-            "SELECT seq, session, details, x'', '[]' FROM model_requests JOIN records USING (seq)
+            "SELECT seq, session, details, ?4, '[]' FROM model_requests JOIN records USING (seq)
              WHERE {only} AND seq > ?2 ORDER BY seq LIMIT ?3"
         );
-        self.all(&sql, params![session, after, most], past)
+        self.all(&sql, params![session, after, most, Vec::new()], past)
     }
 
     /// Marks a recent request with this usage as the one that an agent's telemetry tells of.
     pub fn match_report(&self, input: u64, output: u64) -> Result<bool> {
         let sql = "UPDATE model_requests SET reported = 1 WHERE seq = (
-                     SELECT seq FROM (SELECT * FROM model_requests ORDER BY seq DESC LIMIT 10000)
-                     WHERE input = ?1 AND output = ?2 AND NOT reported LIMIT 1)";
+                     SELECT seq FROM (SELECT * FROM model_requests ORDER BY seq DESC LIMIT 10000) r
+                     WHERE input = ?1 AND output = ?2 AND reported = 0 LIMIT 1)";
         Ok(self.execute(sql, [input.min(MOST_TOKENS), output.min(MOST_TOKENS)])? > 0)
     }
 
@@ -236,16 +228,16 @@ impl Txn<'_> {
     }
 }
 
-fn amount(row: &Row) -> rusqlite::Result<Amount> {
+fn amount(row: &Row) -> Result<Amount> {
     Ok(Amount { usd: Usd::from_picos(row.get(0)?), tokens: row.get(1)?, requests: row.get(2)? })
 }
 
-fn past(row: &Row) -> rusqlite::Result<Past> {
+fn past(row: &Row) -> Result<Past> {
     Ok(Past {
         seq: row.get(0)?,
         session: row.get(1)?,
-        spent: json_at(row, 2)?,
-        shape: Shape::from_bytes(row.get_ref(3)?.as_blob()?),
-        calls: json_at(row, 4)?,
+        spent: row.json(2)?,
+        shape: Shape::from_bytes(row.blob(3)?),
+        calls: row.json(4)?,
     })
 }

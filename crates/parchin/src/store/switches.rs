@@ -5,10 +5,9 @@ use parchin_core::json;
 use parchin_core::policy::Server;
 use parchin_core::switch::{Switch, Target};
 use parchin_text::secrets;
-use rusqlite::params;
 use serde::Serialize;
 
-use super::{Durability, Event, Store, Subject, Txn, json_at, time_at};
+use super::{Durability, Event, Store, Subject, Txn, params};
 use crate::{Error, Result};
 
 const MAX_TEXT_BYTES: usize = 1_024;
@@ -53,8 +52,8 @@ impl Txn<'_> {
     }
 
     fn numbered_switches(&self) -> Result<Vec<(i64, Switch)>> {
-        self.all("SELECT id, target, reason, author, at FROM switches ORDER BY id", [], |row| {
-            let (target, at) = (json_at(row, 1)?, time_at(row, 4)?);
+        self.all("SELECT id, target, reason, author, at FROM switches ORDER BY id", (), |row| {
+            let (target, at) = (row.json(1)?, row.time(4)?);
             Ok((row.get(0)?, Switch { target, reason: row.get(2)?, author: row.get(3)?, at }))
         })
     }
@@ -70,7 +69,9 @@ impl Txn<'_> {
         let sql = "SELECT call, session, tool, caller FROM approvals
                    JOIN sessions ON sessions.id = session WHERE state != 'rejected' AND expires > ?1";
         let mut open: Vec<(i64, String, String, String)> =
-            self.all(sql, [self.millis()], |row| row.try_into())?;
+            self.all(sql, [self.millis()], |row| {
+                Ok((row.get(0)?, row.get(1)?, row.get(2)?, row.get(3)?))
+            })?;
         open.retain(|(.., tool, caller)| switch.target.covers(caller, tool, servers));
         for (call, session, tool, _) in &open {
             let call = crate::CallId::from_number(*call);

@@ -5,10 +5,9 @@
 
 use jiff::{SignedDuration, Timestamp};
 use parchin_core::{Caller, Wildcard, json};
-use rusqlite::params;
 use serde::Serialize;
 
-use super::{Durability, Event, Store, Subject, Txn, json_at, time_at};
+use super::{Durability, Event, Store, Subject, Txn, params};
 use crate::digest::hex;
 use crate::{Error, Result};
 
@@ -105,10 +104,10 @@ impl Store {
     /// The caller whom `secret` names, unless it is unknown, expired, revoked or an operator's.
     pub fn authenticate(&self, secret: &str) -> Result<Option<Caller>> {
         let sql = "SELECT caller, scopes FROM tokens
-                   WHERE digest = ?1 AND expires > ?2 AND NOT revoked";
+                   WHERE digest = ?1 AND expires > ?2 AND revoked = 0";
         let caller = self.read(|txn| {
             txn.one(sql, params![self.key.digest(secret), txn.millis()], |row| {
-                let scopes: Vec<String> = json_at(row, 1)?;
+                let scopes: Vec<String> = row.json(1)?;
                 let scopes = Some(scopes.iter().map(Wildcard::new).collect());
                 Ok(Caller { name: row.get(0)?, scopes })
             })
@@ -131,9 +130,9 @@ impl Txn<'_> {
             Ok(Token {
                 id: row.get(0)?,
                 caller: row.get(1)?,
-                scopes: json_at(row, 2)?,
-                created: time_at(row, 3)?,
-                expires: time_at(row, 4)?,
+                scopes: row.json(2)?,
+                created: row.time(3)?,
+                expires: row.time(4)?,
                 revoked: row.get(5)?,
             })
         })

@@ -1,9 +1,7 @@
 //! What turning the log into spans needs of the store.
 
-use rusqlite::params;
-
 use super::audit::{COLUMNS, read_record};
-use super::{Record, Txn};
+use super::{Record, Txn, params};
 use crate::Result;
 
 /// How many of a session's records are searched for the model request that led to a call.
@@ -41,15 +39,9 @@ impl Txn<'_> {
     /// The trace context of the session's last model request before the record `seq`.
     pub fn model_context(&self, session: &str, seq: i64) -> Result<Option<String>> {
         let sql = "SELECT details ->> 'traceparent' FROM (
-                     SELECT kind, details FROM records WHERE session = ?1 AND seq < ?2 ORDER BY seq DESC LIMIT ?3
-                   ) WHERE kind = 'model' LIMIT 1";
+                     SELECT seq, kind, details FROM records WHERE session = ?1 AND seq < ?2
+                     ORDER BY seq DESC LIMIT ?3
+                   ) recent WHERE kind = 'model' ORDER BY seq DESC LIMIT 1";
         Ok(self.one(sql, params![session, seq, LOOK_BACK], |row| row.get(0))?.flatten())
-    }
-
-    /// Moves a collector's place in the log forward to `seq`, and returns its place.
-    pub fn advance_cursor(&self, collector: &str, seq: Option<i64>) -> Result<i64> {
-        let sql = "INSERT INTO cursors VALUES (?1, coalesce(?2, ?3))
-                   ON CONFLICT DO UPDATE SET seq = max(seq, coalesce(?2, 0)) RETURNING seq";
-        Ok(self.one(sql, params![collector, seq, self.head()?.seq], |row| row.get(0))?.unwrap_or(0))
     }
 }

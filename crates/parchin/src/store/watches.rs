@@ -5,10 +5,9 @@
 //! a result that does come late is still screened, and is then the call's outcome.
 
 use parchin_core::CallId;
-use rusqlite::params;
 use serde::Serialize;
 
-use super::{Durability, Event, Filter, Store, Txn, json_at};
+use super::{Durability, Event, Filter, Store, Txn, params};
 use crate::permit::Ticket;
 use crate::{Outcome, Result};
 
@@ -40,7 +39,7 @@ impl Txn<'_> {
     pub fn give_up_on(&self, session: &str, cause: &str) -> Result<()> {
         let sql = "SELECT ticket FROM open_calls LEFT JOIN watches ON call = id
                    WHERE session = ?1 AND (call IS NULL OR lease IS NOT NULL)";
-        let open: Vec<Ticket> = self.all(sql, [session], |row| json_at(row, 0))?;
+        let open: Vec<Ticket> = self.all(sql, [session], |row| row.json(0))?;
         open.iter().try_for_each(|ticket| self.lose(ticket, cause))
     }
 
@@ -61,7 +60,7 @@ impl Txn<'_> {
                                        AND seq > id >> 20 AND records.call = id AND at > ?2))
                    LIMIT ?3";
         let params = params![self.millis(), self.millis() - SILENCE, AT_ONCE];
-        self.all(sql, params, |row| Ok((json_at(row, 0)?, row.get(1)?)))
+        self.all(sql, params, |row| Ok((row.json(0)?, row.get(1)?)))
     }
 }
 
@@ -72,7 +71,7 @@ impl Store {
             self.write(Durability::Written, |txn| {
                 txn.execute(
                     "DELETE FROM watches WHERE call NOT IN (SELECT id FROM open_calls)",
-                    [],
+                    (),
                 )?;
                 txn.abandoned()?.iter().try_for_each(|(ticket, had_lease)| match had_lease {
                     true => txn.lose(ticket, "the process that waited for it is gone"),

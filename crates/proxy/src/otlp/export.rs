@@ -96,8 +96,7 @@ impl Collector {
 
     /// Makes a new collector's share of the log start here.
     pub fn enlist(&self, store: &Store) -> Result<(), SetupError> {
-        store.exported(self.url.as_str())?;
-        Ok(())
+        Ok(store.enlist(self.url.as_str())?)
     }
 
     /// A task that sends the spans of whatever is logged from now on, or since it last did.
@@ -125,21 +124,22 @@ impl Collector {
         &self,
         store: &Store,
     ) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
-        let name = self.url.as_str();
-        loop {
-            let after = block_in_place(|| store.exported(name))?;
-            let (spans, last) = block_in_place(|| store.spans(None, after, Self::BATCH))?;
-            if last == after {
-                return Ok(());
-            }
+        let (name, head) = (self.url.as_str(), block_in_place(|| store.head())?.seq);
+        while block_in_place(|| store.is_behind(name, head))? {
+            let Some(mut cursor) = block_in_place(|| store.take_cursor(name))? else {
+                tokio::time::sleep(PAUSES.0 / 10).await;
+                continue;
+            };
+            let (spans, last) = block_in_place(|| store.spans(None, cursor.after, Self::BATCH))?;
             match self.send(&spans).await {
                 Err(error @ ExportError::Rejected(_)) => {
                     eprintln!("parchin: {error}, so they are skipped")
                 }
                 sent => sent?,
             }
-            block_in_place(|| store.mark_exported(name, last))?;
+            block_in_place(|| cursor.advance(last))?;
         }
+        Ok(())
     }
 }
 

@@ -14,14 +14,13 @@ use std::{env, fs};
 use anyhow::{Context, Result};
 use parchin::coding::{Confinement, Host};
 use parchin::sandbox::{Author, Ending, Job, Limit, Stopper};
-use parchin::{Call, CallId, Caller, Store};
+use parchin::{Call, CallId, Caller, Guard, Store};
 use parchin_core::visible;
 use parchin_shell::quote;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Hook;
-use crate::setup;
 
 const TICKET_FILE: &str = "ticket.json";
 const TICKET_LASTS: Duration = Duration::from_secs(2 * 3_600);
@@ -126,9 +125,9 @@ impl Ticket {
         mut stderr: impl Write + Send,
         watch: impl FnOnce(Stopper) -> Result<()>,
     ) -> Result<u8> {
-        let store = Store::open(&self.state)?;
+        let store = Store::open_default_in(&self.state)?;
         let source = Host::source(&store, self.policy.as_deref(), &self.session, &self.project)?;
-        let mut host = Host::new(setup::guard(store, &source)?, &self.session);
+        let mut host = Host::new(Guard::new(store, &source)?, &self.session);
         host.hook_files = self.hook_files;
         let (guard, settings) = host.into_sandbox(self.confinement);
         let is_read_only = settings.read_only;

@@ -20,7 +20,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use event::Event;
 use parchin::coding::{Confinement, Host};
 use parchin::store::ApprovalState;
-use parchin::{Admission, Call, Store};
+use parchin::{Admission, Call, Guard, Store};
 use parchin_core::{Door, Via, json, visible};
 use serde_json::Value;
 
@@ -135,7 +135,7 @@ impl<'a> Hook<'a> {
         let policy = policy.map(std::path::absolute).transpose()?;
         let first_folder = event.workspace_cwd.as_deref().unwrap_or(&event.cwd);
         let source = Host::source(&store, policy.as_deref(), &session, first_folder)?;
-        let mut host = Host::new(setup::guard(store, &source)?, &session);
+        let mut host = Host::new(Guard::new(store, &source)?, &session);
         host.hook_files = install::hook_files(&Places::find(host.project())?);
         Ok(Self { agent, event, host, session, policy })
     }

@@ -82,6 +82,13 @@ pub fn install(args: &Args) -> Result<ExitCode> {
         server.starts_with("http://") || server.starts_with("https://"),
         "--proxy takes a URL, such as http://127.0.0.1:8787"
     );
+    let url_file = store.home().join(parchin::store::URL_FILE);
+    ensure!(
+        !store.is_remote() || url_file.exists(),
+        "the client may not pass PARCHIN_STORE on, and would then be guarded by another store. Put \
+         the URL into {}, and run this again",
+        url_file.display()
+    );
     ensure!(!args.telemetry || client == Client::Codex, "--telemetry is only for Codex");
     let source = Source::find(&store, None, &std::env::current_dir()?)?;
     let places = Places::find(&source.project)?;

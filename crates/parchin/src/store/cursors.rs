@@ -1,0 +1,69 @@
+//! How far each follower of the log, such as a webhook or a collector of spans, has got.
+//!
+//! Every replica runs every follower, so they take turns: one at a time holds a lease on the
+//! cursor. If that one dies, the lease lapses, and another repeats what it had not marked.
+
+use super::{Durability, Store, params};
+use crate::Result;
+
+/// In milliseconds. Longer than a follower waits for one delivery.
+const LEASE: i64 = 15_000;
+
+/// The sole right to move a cursor. Dropping it gives that up.
+pub struct Cursor {
+    /// The last record that has been dealt with.
+    pub after: i64,
+    store: Store,
+    follower: String,
+    lease: i64,
+}
+
+impl Store {
+    /// Starts a new follower at the end of the log. One that is known keeps its place.
+    pub fn enlist(&self, follower: &str) -> Result<()> {
+        self.write(Durability::Written, |txn| {
+            let sql = "INSERT INTO cursors VALUES (?1, ?2, 0) ON CONFLICT DO NOTHING";
+            txn.execute(sql, params![follower, txn.head()?.seq]).map(drop)
+        })
+    }
+
+    /// Whether an enlisted follower has yet to deal with the record `seq`.
+    pub fn is_behind(&self, follower: &str, seq: i64) -> Result<bool> {
+        let sql = "SELECT 1 FROM cursors WHERE collector = ?1 AND seq < ?2";
+        Ok(self.read(|txn| txn.one(sql, params![follower, seq], |_| Ok(())))?.is_some())
+    }
+
+    /// An enlisted follower's cursor, unless another process has it.
+    pub fn take_cursor(&self, follower: &str) -> Result<Option<Cursor>> {
+        let sql = "UPDATE cursors SET lease = ?3 WHERE collector = ?1 AND lease <= ?2
+                   RETURNING seq, lease";
+        let taken = self.write(Durability::Written, |txn| {
+            let params = params![follower, txn.millis(), txn.millis() + LEASE];
+            txn.one(sql, params, |row| Ok((row.get(0)?, row.get(1)?)))
+        })?;
+        let (store, follower) = (self.clone(), follower.into());
+        Ok(taken.map(|(after, lease)| Cursor { after, store, follower, lease }))
+    }
+}
+
+impl Cursor {
+    /// Notes that the records up to `seq` have been dealt with, and renews the lease.
+    pub fn advance(&mut self, seq: i64) -> Result<()> {
+        let sql = "UPDATE cursors SET seq = max(seq, ?2), lease = ?3 WHERE collector = ?1";
+        self.lease = self.store.write(Durability::Written, |txn| {
+            let lease = txn.millis() + LEASE;
+            txn.execute(sql, params![self.follower, seq, lease]).map(|_| lease)
+        })?;
+        self.after = seq;
+        Ok(())
+    }
+}
+
+impl Drop for Cursor {
+    fn drop(&mut self) {
+        let sql = "UPDATE cursors SET lease = 0 WHERE collector = ?1 AND lease = ?2";
+        let params = params![self.follower, self.lease];
+        // If this fails, the lease lapses.
+        let _ = self.store.write(Durability::Written, |txn| txn.execute(sql, params));
+    }
+}
