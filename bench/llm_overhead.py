@@ -24,7 +24,7 @@ import socket
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from mcp_overhead import Json, cpu_ns, peak_rss_mib, process_tree
@@ -115,9 +115,18 @@ def nginx(folder: Path, port: int, location: str, upstream: str = "") -> list[st
     config.write_text(
         f"daemon off; master_process off; pid {folder}/{port}.pid; events {{}}\n"
         f"http {{ access_log off; keepalive_requests 100000000; {temp} {upstream}\n"
+        "client_max_body_size 0;\n"
         f"server {{ listen 127.0.0.1:{port}; location = {PATH} {{ {location} }} }} }}\n"
     )
     return ["nginx", "-e", "stderr", "-p", str(folder), "-c", str(config)]
+
+
+def relay(folder: Path, port: int, to: int) -> list[str]:
+    """nginx as a bare reverse proxy, which keeps its connections open and its bodies in memory."""
+    location = """proxy_pass http://mock; proxy_http_version 1.1; proxy_set_header Connection "";
+        client_body_buffer_size 8m;"""
+    upstream = f"server 127.0.0.1:{to}; keepalive 64; keepalive_requests 100000000;"
+    return nginx(folder, port, location, f"upstream mock {{ {upstream} }}")
 
 
 def litellm(program: str, folder: Path, port: int, config: Json) -> list[str]:
@@ -129,9 +138,8 @@ def litellm(program: str, folder: Path, port: int, config: Json) -> list[str]:
 def parchin(program: str, folder: Path, port: int, upstream: str) -> list[str]:
     """Metering, a budget that is never reached, and the audit log are all on."""
     policy = folder / "parchin.toml"
-    policy.write_text(
-        f'version = 1\n[session]\nusd = 1000000\n[providers.openai]\nbase_url = "{upstream}"\n'
-    )
+    limits = "session = { usd = 1_000_000, observation_tokens = 1_000_000_000 }"
+    policy.write_text(f'version = 1\n{limits}\nproviders.openai.base_url = "{upstream}"\n')
     serve = ["serve", "--policy", str(policy), "--listen", f"127.0.0.1:{port}"]
     return ["env", f"PARCHIN_HOME={folder / 'state'}", program, *serve]
 
@@ -171,6 +179,36 @@ def measure(pid: int, start_s: float, port: int, seconds: int, script: Path) -> 
     return report
 
 
+def compare(
+    seconds: int, our_program: str | None, peer: str | None, other: Sequence[str] = ()
+) -> Json:
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        script, log = folder / "post.lua", folder / "servers.log"
+        script.write_text(WRK_SCRIPT)
+        mock_port = free_port()
+        upstream = f"http://127.0.0.1:{mock_port}/v1"
+        fixed = f"default_type application/json; return 200 '{json.dumps(ANSWER)}';"
+        with running(nginx(folder, mock_port, fixed), mock_port, log) as mock:
+            report = {"direct": measure(*mock, mock_port, seconds, script)}
+            port = free_port()
+            proxies = {"nginx_proxy": relay(folder, port, mock_port)}
+            if our_program:
+                proxies["parchin"] = parchin(our_program, folder, port, upstream)
+            if peer:
+                config = {"model_list": [deployment(MODEL, MODEL, upstream)]}
+                proxies["litellm"] = litellm(peer, folder, port, config)
+            if other:
+                proxies["proxy"] = [
+                    word.replace("{port}", str(port)).replace("{upstream}", upstream)
+                    for word in other
+                ]
+            for label, command in proxies.items():
+                with running(command, port, log) as proxy:
+                    report[label] = measure(*proxy, port, seconds, script)
+    return report
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -180,39 +218,7 @@ def main() -> None:
     parser.add_argument("--litellm", help="path of the litellm program")
     parser.add_argument("--seconds", type=int, default=10, help="length of each run")
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        script, log = folder / "post.lua", folder / "servers.log"
-        script.write_text(WRK_SCRIPT)
-        mock_port = free_port()
-        upstream = f"http://127.0.0.1:{mock_port}/v1"
-        fixed = f"default_type application/json; return 200 '{json.dumps(ANSWER)}';"
-        with running(nginx(folder, mock_port, fixed), mock_port, log) as mock:
-            report = {"direct": measure(*mock, mock_port, options.seconds, script)}
-            port = free_port()
-            proxies = {
-                "nginx_proxy": nginx(
-                    folder,
-                    port,
-                    "proxy_pass http://mock; proxy_http_version 1.1;"
-                    ' proxy_set_header Connection "";',
-                    f"upstream mock {{ server 127.0.0.1:{mock_port}; keepalive 64;"
-                    " keepalive_requests 100000000; }",
-                )
-            }
-            if options.parchin:
-                proxies["parchin"] = parchin(options.parchin, folder, port, upstream)
-            if options.litellm:
-                config = {"model_list": [deployment(MODEL, MODEL, upstream)]}
-                proxies["litellm"] = litellm(options.litellm, folder, port, config)
-            if options.proxy:
-                proxies["proxy"] = [
-                    word.replace("{port}", str(port)).replace("{upstream}", upstream)
-                    for word in options.proxy
-                ]
-            for label, command in proxies.items():
-                with running(command, port, log) as proxy:
-                    report[label] = measure(*proxy, port, options.seconds, script)
+    report = compare(options.seconds, options.parchin, options.litellm, options.proxy)
     print(json.dumps(report, indent=1))
 
 

@@ -485,7 +485,7 @@ def stress(gateway: list[str], options: argparse.Namespace) -> Json:
     return report
 
 
-def main() -> None:
+def parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
@@ -502,7 +502,11 @@ def main() -> None:
     add("--faults", action="store_true", help="server: offer the faulty tools")
     add("--linger", type=float, default=0, help="server: seconds to outlive stdin")
     add("--journal", default=os.devnull, help="server: file to note requests in")
-    options = parser.parse_args()
+    return parser
+
+
+def main() -> None:
+    options = parser().parse_args()
     if options.serve:
         serve(options.protocol, options.faults, options.linger, options.journal)
         return
