@@ -47,6 +47,9 @@ def figures(parchin: str) -> Iterator[Figure]:
         with tempfile.TemporaryDirectory() as scratch:
             project, event = Path(scratch, "project"), Path(scratch, "event.json")
             subprocess.run(["git", "clone", "-q", "--depth=1", ROOT.as_uri(), project], check=True)
+            # Until a clone's index has aged a second and been refreshed, git reads every file again.
+            time.sleep(1.1)
+            subprocess.run(["git", "update-index", "--refresh"], cwd=project, check=True)
             env = {"PATH": os.environ["PATH"], "HOME": f"{scratch}/home"}
             fields = {"hook_event_name": "PreToolUse", "cwd": str(project), "tool_name": tool}
             times = []

@@ -17,6 +17,10 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 use commands::*;
 
+/// A request is allocated on one thread and freed on another, which glibc does slowly.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// One guard around everything an AI agent does.
 #[derive(Parser)]
 #[command(

@@ -25,9 +25,14 @@ impl Event for Released<'_> {
 impl Txn<'_> {
     /// The session whose labels `session` shares: its own, unless it is a sub-agent.
     pub fn root_of(&self, session: &str) -> Result<String> {
-        let root =
-            self.one("SELECT root FROM subagents WHERE session = ?1", [session], |r| r.get(0))?;
-        Ok(root.unwrap_or_else(|| session.into()))
+        if let Some((_, root)) = self.root.borrow().as_ref().filter(|(of, _)| of == session) {
+            return Ok(root.clone());
+        }
+        let sql = "SELECT root FROM subagents WHERE session = ?1";
+        let root: String =
+            self.one(sql, [session], |row| row.get(0))?.unwrap_or_else(|| session.into());
+        self.root.replace(Some((session.into(), root.clone())));
+        Ok(root)
     }
 
     /// Makes `session` and its own sub-agents share the labels of `parent`. Both keep the stricter.
@@ -40,6 +45,7 @@ impl Txn<'_> {
             self.remember_secrets(&new, &self.secrets(&old)?.into_iter().collect::<Vec<_>>())?;
             self.execute("UPDATE subagents SET root = ?2 WHERE root = ?1", [&old, &new])?;
             self.execute("INSERT INTO subagents VALUES (?1, ?2)", [&old, &new])?;
+            self.root.take();
         }
         Ok(())
     }

@@ -25,7 +25,7 @@ mod tokens;
 mod tracing;
 mod watches;
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::fs::DirBuilder;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -78,6 +78,8 @@ pub(crate) struct Txn<'a> {
     is_open: bool,
     /// The end of the log, once it has been read.
     head: Cell<Option<Head>>,
+    /// The session whose root was last looked up, and that root.
+    root: RefCell<Option<(String, String)>>,
     pub now: Timestamp,
 }
 
@@ -184,7 +186,8 @@ impl Store {
             let shared = database.begin(access).inspect_err(|_| database.roll_back())?;
             let now = self.clock.as_ref().map(|clock| clock()).or(shared);
             let now = now.unwrap_or_else(Timestamp::now);
-            let mut txn = Txn { database: &*database, is_open: true, head: Cell::default(), now };
+            let (head, root) = Default::default();
+            let mut txn = Txn { database: &*database, is_open: true, head, root, now };
             let value = work(&txn)?;
             if self.commits {
                 txn.database.commit()?;

@@ -83,14 +83,15 @@ impl Txn<'_> {
     /// The session's turn, budget and repeats as the call with the digest `call` finds them.
     pub fn session_state(&self, visit: &Visit, call: &Digest) -> Result<State> {
         let sql = "SELECT turn + 1 - host_turns, turn,
-                     CASE WHEN last_call = ?2 THEN repeats ELSE 0 END
+                     CASE WHEN last_call = ?2 THEN repeats ELSE 0 END, observed, extension
                    FROM sessions WHERE id = ?1";
         let row = self.one(sql, params![visit.session, call], |row| {
-            Ok((row.get(0)?, row.get(1)?, row.get(2)?))
+            Ok((row.get(0)?, row.get(1)?, row.get(2)?, meter_at(row, 3)?))
         })?;
-        let (next, current, repeats) = row.unwrap_or((1, 0, 0));
+        let (next, current, repeats, own) = row.unwrap_or((1, 0, 0, Meter::default()));
         let turn = visit.turn.map_or(next, |turn| turn.min(MOST).max(current));
-        let observed = self.meter(&self.root_of(visit.session)?)?;
+        let root = self.root_of(visit.session)?;
+        let observed = if root == visit.session { own } else { self.meter(&root)? };
         Ok(State { turn, observed, repeats, ..State::default() })
     }
 

@@ -16,7 +16,7 @@ use super::{
 use crate::{Error, Result};
 
 /// Each process that opens the store alone reads this much of the write-ahead log again.
-const MAX_KEPT_LOG_BYTES: u64 = 1 << 20;
+const MAX_KEPT_LOG_BYTES: u64 = 256 << 10;
 
 pub(in crate::store) struct Sqlite {
     connection: Connection,
