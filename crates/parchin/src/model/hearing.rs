@@ -1,6 +1,6 @@
-//! Tool calls that a model proposes in its reply, and tools that a provider would run for it.
+//! Tool calls that a model makes in its reply, and tools that a provider would run for it.
 //!
-//! A proposed call goes through [`Guard::admit`] like any other. Its permit stays open until the
+//! Such a call goes through [`Guard::admit`] like any other. Its permit stays open until the
 //! result comes back in a later request. A coding agent's calls are left to its hooks while those
 //! are live, because they see what really runs, inside Codex's code mode too.
 
@@ -37,7 +37,7 @@ pub struct Hearing {
 
 /// A call in a reply.
 #[derive(Clone, Copy, Debug)]
-pub struct Proposal<'a> {
+pub struct ToolCall<'a> {
     /// The model's id for it.
     pub id: &'a str,
     /// The tool's name on the wire.
@@ -46,13 +46,13 @@ pub struct Proposal<'a> {
     pub args: &'a Value,
 }
 
-/// What becomes of a proposed call.
+/// What becomes of a call in a reply.
 #[derive(Debug)]
 #[must_use]
 pub enum Judgement {
     /// It goes on to the client.
     Runs,
-    /// It waits for a person. Propose it again once they have answered.
+    /// It waits for a person. Have it heard again once they have answered.
     Waits(Pending),
     /// The client gets this text in its place.
     Stopped(String),
@@ -82,13 +82,14 @@ impl Event for Denied<'_> {
     const KIND: &'static str = "decision";
 }
 
+#[doc(hidden)]
 impl Guard {
-    /// Judges a call that a model has proposed.
-    pub fn propose(&self, hearing: &Hearing, proposal: Proposal) -> Result<Judgement> {
+    /// Judges a call in a model's reply.
+    pub fn hear(&self, hearing: &Hearing, heard: ToolCall) -> Result<Judgement> {
         if let Some(next) = self.successor()? {
-            return next.propose(hearing, proposal);
+            return next.hear(hearing, heard);
         }
-        let (session, digest) = (&hearing.session, self.proposal_digest(proposal.id));
+        let (session, digest) = (&hearing.session, self.tool_call_digest(heard.id));
         let (is_left_to_hooks, earlier) = self.store.read(|txn| {
             Ok((
                 hearing.may_have_hooks && txn.hooks_are_live(session)?,
@@ -101,9 +102,9 @@ impl Guard {
         if is_left_to_hooks || (hearing.is_fetched && earlier.is_some_and(is_open)) {
             return Ok(Judgement::Runs);
         }
-        let tool = self.policy_name(proposal.tool);
-        let unreadable = match proposal.args {
-            _ if hearing.may_have_hooks && proposal.tool == "exec" => Some(
+        let tool = self.policy_name(heard.tool);
+        let unreadable = match heard.args {
+            _ if hearing.may_have_hooks && heard.tool == "exec" => Some(
                 "what a code-mode script calls cannot be seen here, and this session's hooks are not \
                  live. Ask the user to run `parchin install codex`",
             ),
@@ -112,7 +113,7 @@ impl Guard {
         };
         let admission = match unreadable {
             Some(why) => Admission::Refusal(self.deny(hearing, &tool, why)?),
-            None => self.admit(self.call_of(hearing, &tool, proposal.args.clone()))?,
+            None => self.admit(self.call_of(hearing, &tool, heard.args.clone()))?,
         };
         let (call, verdict) = (admission.call(), admission.decision().verdict);
         // A kill switch also stops a session that is only observed.
@@ -147,8 +148,10 @@ impl Guard {
         if self.store.read(|txn| self.switched_off(txn, &hearing.payer.caller, tool))?.is_some() {
             return Ok(false);
         }
-        let runs_unasked =
-            self.policy.tool(tool).is_some_and(|tool| tool.approval == Some(Approval::Never));
+        let runs_unasked = self
+            .policy
+            .tool(tool)
+            .is_some_and(|tool| tool.approval == Some(Approval::Never) && !tool.needs_proposal());
         if runs_unasked && self.offers(&self.call_of(hearing, tool, Value::Null), Venue::default())
         {
             return Ok(true);
@@ -189,7 +192,7 @@ impl Guard {
                 past.iter().flat_map(|past| past.calls.iter().map(move |call| (past, call)))
             {
                 if matches!(
-                    txn.proposed(&past.session, &self.proposal_digest(id))?,
+                    txn.proposed(&past.session, &self.tool_call_digest(id))?,
                     Some((_, false))
                 ) {
                     stopped.push(id.clone());
@@ -213,8 +216,8 @@ impl Guard {
         Ok(Refusal { call, decision })
     }
 
-    pub(super) fn proposal_digest(&self, id: &str) -> Digest {
-        self.store.key.hasher().bytes("proposed").bytes(id).finish()
+    pub(super) fn tool_call_digest(&self, id: &str) -> Digest {
+        self.store.key.hasher().bytes("tool call").bytes(id).finish()
     }
 
     /// A call whose caller and session make the key `hearing.session`.
