@@ -1,10 +1,12 @@
 //! A call, who makes it, and its id.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::str::FromStr;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use crate::proposal::Proposal;
 use crate::{Json, Via, Wildcard};
 
 /// One request to use a tool, as a door hands it to the pipeline.
@@ -24,6 +26,8 @@ pub struct Call {
     pub traceparent: Option<String>,
     /// How it came in, if another door may see it too.
     pub via: Option<Via>,
+    /// The structured proposal that it was made from.
+    pub proposal: Option<Box<Proposal>>,
 }
 
 impl Call {
@@ -38,6 +42,7 @@ impl Call {
             turn: None,
             traceparent: None,
             via: None,
+            proposal: None,
         }
     }
 }
@@ -132,6 +137,16 @@ impl Serialize for CallId {
 impl<'de> Deserialize<'de> for CallId {
     fn deserialize<D: Deserializer<'de>>(reader: D) -> Result<Self, D::Error> {
         String::deserialize(reader)?.parse().map_err(serde::de::Error::custom)
+    }
+}
+
+impl schemars::JsonSchema for CallId {
+    fn schema_name() -> Cow<'static, str> {
+        "CallId".into()
+    }
+
+    fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+        schemars::json_schema!({"type": "string", "description": "The id of a call.", "examples": ["c1k7f3"]})
     }
 }
 

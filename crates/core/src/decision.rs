@@ -7,7 +7,9 @@ use serde::{Deserialize, Serialize};
 use crate::flow::Destination;
 
 /// The three answers, from the most lenient to the strictest.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, schemars::JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Verdict {
     /// The call runs.
@@ -19,7 +21,7 @@ pub enum Verdict {
 }
 
 /// A verdict with its grounds.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Decision {
     /// The answer.
     pub verdict: Verdict,

@@ -16,6 +16,7 @@ pub mod json;
 pub mod money;
 pub mod observation;
 pub mod policy;
+pub mod proposal;
 pub mod replay;
 mod schema;
 pub mod secret_files;

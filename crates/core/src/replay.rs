@@ -10,7 +10,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::argument::{self, Lookup, Place};
+use crate::gate::proposal::by_rating;
 use crate::policy::{Approval, ArgRule, Kind, Policy, Tool};
+use crate::proposal::Link;
 use crate::state::State;
 use crate::{Call, Chain, Context, Decision, Verdict};
 
@@ -33,6 +35,8 @@ pub struct Recorded {
     pub decision: Decision,
     /// The guarded arguments, by dotted name.
     pub args: Map<String, Value>,
+    /// The structured proposal that the call came from.
+    pub proposal: Option<Link>,
 }
 
 /// How far a session had got before a call.
@@ -98,7 +102,10 @@ impl Version {
         let case = Case { draft: self, old, name, tool, old_tool, recorded, views: &views };
         let denied = Chain::partial_args(tool, &context, |rule| case.can_run(rule));
         let denied = denied.or_else(|| case.standing_denial());
-        if let Some(denied) = denied.or_else(|| case.over_budget(progress)) {
+        let risk = recorded.proposal.as_ref().map(|link| link.risk);
+        let rated = by_rating(policy, tool, risk).at_gate("proposal");
+        let unproposed = (rated.verdict == Verdict::Deny).then(|| rated.clone());
+        if let Some(denied) = denied.or_else(|| case.over_budget(progress)).or(unproposed) {
             return certain(denied);
         }
         let mut blind_spots = Vec::new();
@@ -107,8 +114,13 @@ impl Version {
         }
         blind_spots.extend(case.other_blind_spots(progress).map(String::from));
         let decision = match tool.approval {
+            _ if rated.verdict == Verdict::Ask => rated,
             Some(Approval::Always) => view("approval").unwrap_or(before).clone(),
-            Some(Approval::Unvouched) if before.verdict == Verdict::Ask => before.clone(),
+            Some(Approval::Unvouched)
+                if before.verdict == Verdict::Ask && before.gate.as_deref() != Some("proposal") =>
+            {
+                before.clone()
+            }
             _ => Decision::pass(),
         };
         Judgement { decision, blind_spots }
@@ -239,6 +251,8 @@ impl Case<'_> {
             "flow" => self.tool.is_flow_controlled() && self.keeps_flow(),
             "budget" if key == "session.max_repeats" => self.keeps(&["session", "max_repeats"]),
             "budget" => self.keeps_budgets(),
+            // With no rule, the call was not the one proposed.
+            "proposal" => key.is_empty(),
             "approval" => false,
             // A gate of the host's own, which no policy governs.
             _ => true,

@@ -12,7 +12,7 @@ use crate::policy::Server;
 use crate::{Decision, Wildcard, visible};
 
 /// Something that is turned off.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, schemars::JsonSchema)]
 pub struct Switch {
     /// What.
     #[serde(flatten)]
@@ -26,7 +26,7 @@ pub struct Switch {
 }
 
 /// What a switch can turn off.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(tag = "target", content = "name", rename_all = "lowercase")]
 pub enum Target {
     /// Every call and every model request.

@@ -6,4 +6,5 @@ mod cases {
     mod cutting;
     mod gates;
     mod policies;
+    mod proposals;
 }

@@ -1,31 +1,56 @@
 //! One guard around what an AI agent may call and read.
 //!
-//! Every call goes through the same two steps, whichever door it came in by. [`Guard::admit`]
-//! judges it and, if it may run, returns a [`Permit`] that owns the arguments. The tool's output
-//! becomes an [`Unscreened`], which only [`Guard::settle`] can open. Each step records what it did
-//! in one transaction of the [`Store`], which all of a user's parchin processes share.
+//! A [`Guard`] enforces a policy on the tools of an agent that runs in your process. It shares its
+//! [`Store`] with the `parchin` command, so approvals, kill switches, the log and the console work
+//! as they do for any other agent.
 //!
 //! ```
-//! use parchin::{Admission, Call, Guard, Output, Source, Store};
-//! use serde_json::json;
+//! use parchin::{Call, Guard, Ran, Source, Store, json};
 //!
 //! # let home = tempfile::tempdir()?;
 //! let policy = "version = 1\n[tools.search]\neffect = 'read'";
+//! // In a program of your own: `Guard::from_file("parchin.toml")?`.
 //! let guard = Guard::new(Store::open(home.path())?, &Source::from_text(policy, ".")?)?;
 //!
-//! let Admission::Permit(permit) = guard.admit(Call::new("s1", "search", json!({"q": "tea"})))? else {
-//!     panic!("a declared read runs");
-//! };
-//! let result = guard.settle(permit.finish(Output::new(json!("Tea is a drink."))))?;
-//! assert_eq!(result.tokens, 5);
+//! let search = Call::new("s1", "search", json!({"q": "tea"}));
+//! let ran = guard.run(search, |_args| Ok::<_, String>(json!("Tea is a drink.")))?;
+//! assert_eq!(ran.into_content(), "Tea is a drink.");
 //!
-//! let undeclared = guard.admit(Call::new("s1", "delete", json!({})))?;
-//! assert!(matches!(undeclared, Admission::Refusal(_)));
+//! let delete = Call::new("s1", "delete", json!({}));
+//! let ran = guard.run(delete, |_| -> Result<_, String> { unreachable!("it is not declared") })?;
+//! assert!(matches!(ran, Ran::Refusal(_)));
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
+//!
+//! | To | Use |
+//! |---|---|
+//! | guard a tool | [`Guard::run`]; for an async one, [`Guard::admit`] and then [`Guard::settle`] |
+//! | say what the user asked for, which vouches for destinations | [`Guard::prompt`] |
+//! | answer a call that waits | [`Store::approve`], [`Store::reject`] |
+//! | add a rule in code | [`Gate`], [`Guard::with_gate`] |
+//! | have the model state its action first | [`Guard::proposal_schema`], [`Guard::propose`] |
+//! | read a cut result, or see what was read | [`Guard::page`], [`Guard::ledger`], [`Guard::mask`] |
+//! | see how a run went | [`Store::receipt`], [`Store::records`] |
+//! | defend a retrieval service, or scan any text | [`text::rag`], [`text::detect`] |
+//! | price a model's usage | [`money`] |
+//!
+//! [`examples`] has whole programs.
+//!
+//! # The two steps
+//!
+//! [`Guard::admit`] judges a call and, if it may run, returns a [`Permit`] that owns the arguments.
+//! The tool's output becomes an [`Unscreened`], which only [`Guard::settle`] can open, so a loop that
+//! forgets to screen a result has nothing to show its model. A refusal is a value. An [`Error`] means
+//! that there is no decision, and then the call must not run.
+//!
+//! Each step is one transaction of the store and blocks while it runs. A guard can be shared between
+//! threads; in async code, call it from `spawn_blocking` or its like.
+//!
+//! What is hidden from these pages serves parchin's own doors, and may change in any release.
 
 mod admit;
 mod bundle;
+#[doc(hidden)]
 pub mod coding;
 mod detector;
 mod digest;
@@ -33,40 +58,109 @@ mod error;
 mod flow;
 mod guard;
 mod join;
+#[doc(hidden)]
 pub mod model;
 mod page;
 mod paths;
 mod permit;
 mod pins;
 mod preview;
+mod proposal;
 mod receipt;
 mod remote;
+mod run;
+#[doc(hidden)]
 pub mod sandbox;
 mod screen;
 mod settle;
 mod source;
 pub mod store;
 mod succession;
+#[doc(hidden)]
 pub mod trial;
 mod watch;
 
 pub use admit::Venue;
-pub use detector::{Download, load_detector};
 pub use error::{Error, Result};
 pub use guard::Guard;
+#[doc(inline)]
+pub use model::{Ledger, Masked};
 pub use page::pager_schema;
 pub use parchin_core::observation::Form;
+pub use parchin_core::proposal::{BadActions, BadProposal, Proposal, Risk};
 pub use parchin_core::{
     Call, CallId, Caller, Context, Decision, Gate, Json, Policy, Schema, Verdict,
 };
 pub use permit::{
     Admission, Outcome, Output, Paging, Pending, Permit, Refusal, Screened, Unscreened,
 };
-pub use pins::PinChange;
 pub use preview::Request;
-pub use receipt::{Ended, Exit, Fate, Receipt, Resource, Status};
-pub use remote::{Lack, StepUp};
-pub use screen::{Finding, Purpose};
-pub use source::{Origin, Source, policy_diff, read_text};
+pub use proposal::{Proposed, Reply};
+pub use receipt::{Ended, Fate, Receipt, Resource, Status};
+pub use run::Ran;
+pub use screen::Finding;
+#[doc(no_inline)]
+pub use serde_json::{Value, json};
+pub use source::{Origin, Source};
+#[doc(inline)]
 pub use store::Store;
-pub use watch::Probe;
+// For the doors.
+#[doc(hidden)]
+pub use {
+    detector::{Download, load_detector},
+    pins::PinChange,
+    receipt::Exit,
+    remote::{Lack, StepUp},
+    screen::Purpose,
+    source::{policy_diff, read_text, read_text_from},
+    watch::Probe,
+};
+
+/// The parts of a [`Policy`], and of the [`Context`] that a [`Gate`] is given.
+pub mod policy {
+    pub use parchin_core::Wildcard;
+    pub use parchin_core::argument::{Argument, Place};
+    pub use parchin_core::flow::Destination;
+    pub use parchin_core::policy::{
+        Approval, ArgRule, Effect, Kind, OnInjection, PolicyError, Session, Tool,
+    };
+    pub use parchin_core::state::{Meter, State};
+    pub use parchin_core::switch::{Switch, Target};
+}
+
+/// Prices and exact costs. A policy's own table is [`Policy::prices`].
+pub mod money {
+    pub use parchin_core::money::reserve::Amount;
+    pub use parchin_core::money::{Bill, Cost, Prices, Tier, Unpriced, Usage, Usd};
+}
+
+/// Work on text alone, with no policy or store: detection, sanitising, redaction, and retrieval.
+pub mod text {
+    pub use parchin_text::{detect, rag, sanitise, secrets, tokens};
+}
+
+/// Whole programs. Each is also in the crate's `examples` folder.
+///
+/// # A loop that meets its budget
+///
+/// ```
+#[doc = include_str!("../examples/budget.rs")]
+/// ```
+///
+/// # A gate of your own
+///
+/// ```
+#[doc = include_str!("../examples/custom_gate.rs")]
+/// ```
+///
+/// # A structured proposal
+///
+/// ```
+#[doc = include_str!("../examples/proposal.rs")]
+/// ```
+#[cfg(any(doc, doctest))]
+pub mod examples {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

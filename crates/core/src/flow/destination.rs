@@ -14,7 +14,9 @@ use crate::policy::{Kind, Tool};
 const MAX_BYTES: usize = 4_096;
 
 /// Somewhere that a call can reach, or anything else that can be granted by name.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, schemars::JsonSchema,
+)]
 pub struct Destination {
     /// `email`, `url`, `path`, or a kind of the user's own.
     pub kind: String,

@@ -10,6 +10,7 @@ mod budget;
 mod flow;
 mod kill;
 mod pattern;
+pub(crate) mod proposal;
 mod recency;
 mod views;
 
@@ -67,6 +68,7 @@ impl Default for Chain {
             Box::new(recency::RecencyGate),
             Box::new(flow::FlowGate),
             Box::new(budget::BudgetGate),
+            Box::new(proposal::ProposalGate),
             Box::new(approval::ApprovalGate),
         ];
         Self { gates }

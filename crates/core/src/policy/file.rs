@@ -20,6 +20,8 @@ pub(super) struct PolicyFile {
     #[serde(default)]
     pub approvals: Approvals,
     #[serde(default)]
+    pub proposals: super::Proposals,
+    #[serde(default)]
     pub coding: super::coding::CodingEntry,
     #[serde(default)]
     pub detect: super::Detect,
@@ -198,6 +200,8 @@ pub(super) struct ToolEntry {
     /// Words that a person would use in asking for it. With these, a call that names no destination
     /// asks unless a prompt has one of them.
     pub topics: Option<Vec<String>>,
+    #[serde(default)]
+    pub proposal: super::proposal::ProposalEntry,
     /// Rules by argument name. A dot reaches into an object, as in "edits.path".
     #[serde(default)]
     pub args: BTreeMap<String, ArgEntry>,
@@ -321,6 +325,7 @@ impl ToolEntry {
             spends: either(&self.spends, &base.spends),
             public: self.public.or(base.public),
             grants_access: self.grants_access.or(base.grants_access),
+            proposal: self.proposal.over(&base.proposal),
             args,
         }
     }

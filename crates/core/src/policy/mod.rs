@@ -14,6 +14,7 @@ mod models;
 mod operations;
 mod pack;
 mod pattern;
+mod proposal;
 mod remote;
 mod sandbox;
 mod server;
@@ -35,10 +36,13 @@ pub use flow::{Flow, FlowSettings, ToolFlow};
 pub use models::{Daily, Provider, ToolCalls, Traces};
 pub use operations::{Example, ReadBack, Topic, Webhook, without_secrets};
 pub use pattern::normalise;
+pub(crate) use proposal::ValueType;
+pub use proposal::{AskAt, Proposals};
 pub use remote::{Algorithm, Auth, OAuth, Remote, is_scope};
 pub use sandbox::{SHELL, Sandbox, SandboxBackend};
 pub use server::Server;
 pub use tool::Tool;
+pub(crate) use tool::is_same_name;
 
 use crate::Wildcard;
 
@@ -60,6 +64,8 @@ pub struct Policy {
     pub session: Session,
     /// How long approvals take.
     pub approvals: Approvals,
+    /// How structured proposals are judged and logged.
+    pub proposals: Proposals,
     /// Limits on one caller's model requests in a day.
     pub daily: Daily,
     /// The model APIs behind the proxy, by name.
@@ -181,6 +187,7 @@ impl Policy {
             scopes: file.session.scopes.as_ref().map(|all| all.iter().map(Wildcard::new).collect()),
             session: file.session,
             approvals: file.approvals,
+            proposals: file.proposals,
             flow,
             coding,
             daily: file.daily,
@@ -203,7 +210,7 @@ impl Policy {
 }
 
 /// The request that `name` declares, alone or for one server as in `fs.resources/read`.
-fn request_in(name: &str) -> Option<&'static str> {
+pub(crate) fn request_in(name: &str) -> Option<&'static str> {
     let bare = name.split_once('.').map_or(name, |(_, bare)| bare);
     REQUESTS.into_iter().find(|request| *request == bare)
 }

@@ -29,6 +29,8 @@ pub struct Example {
     pub scopes: Option<Vec<String>>,
     /// The folder that the tool reads relative paths from. Default: the policy's.
     pub cwd: Option<String>,
+    /// The rating of the structured proposal that the call comes from. Default: there is none.
+    pub risk: Option<crate::proposal::Risk>,
     /// "allow", "ask" or "deny".
     #[schemars(with = "String", extend("enum" = ["allow", "ask", "deny"]))]
     pub verdict: Verdict,

@@ -5,6 +5,7 @@ use super::arg::ArgRule;
 use super::error::Mistake;
 use super::file::{Approval, Effect, OnInjection, ToolEntry};
 use super::flow::ToolFlow;
+use super::proposal::ToolProposal;
 
 /// What the policy says about one tool, or about every tool that matches a wildcard.
 #[derive(Debug)]
@@ -32,6 +33,7 @@ pub struct Tool {
     /// Its part in flow control.
     pub flow: ToolFlow,
     pub(crate) args: Vec<ArgRule>,
+    pub(crate) proposal: ToolProposal,
 }
 
 impl Tool {
@@ -56,6 +58,8 @@ impl Tool {
                 .map_err(|mistake| mistake.under(&["args", arg]))?;
             Ok(ArgRule { is_amount: entry.spends.as_ref() == Some(arg), ..rule })
         });
+        let args = args.collect::<Result<Vec<_>, Mistake>>()?;
+        let proposal = ToolProposal::new(name, &entry.proposal, &args);
         Ok(Self {
             name: name.into(),
             effect,
@@ -68,7 +72,8 @@ impl Tool {
             web: entry.web.unwrap_or(false),
             pinned: entry.pinned.unwrap_or(true),
             flow: ToolFlow::new(entry)?,
-            args: args.collect::<Result<_, _>>()?,
+            proposal: proposal.map_err(|mistake| mistake.under(&["proposal"]))?,
+            args,
         })
     }
 
@@ -80,6 +85,11 @@ impl Tool {
     /// Whether it changes anything.
     pub fn writes(&self) -> bool {
         matches!(self.effect, Effect::Write | Effect::Destructive)
+    }
+
+    /// Whether it runs only from a structured proposal.
+    pub fn needs_proposal(&self) -> bool {
+        self.proposal.required
     }
 
     /// Whether the flow gate has a say in its calls.
@@ -95,13 +105,18 @@ impl Tool {
 
     /// The declared rule for the argument `name`, in any letter case.
     pub(crate) fn arg(&self, name: &str) -> Option<&ArgRule> {
-        // Through upper case and back, as Go's JSON reader folds `ſ` and the Kelvin sign.
-        fn fold(text: &str) -> impl Iterator<Item = char> {
-            text.chars().flat_map(char::to_uppercase).flat_map(char::to_lowercase)
-        }
         let exact = self.args.iter().find(|rule| rule.name == name);
-        exact.or_else(|| self.args.iter().find(|rule| fold(&rule.name).eq(fold(name))))
+        exact.or_else(|| self.args.iter().find(|rule| is_same_name(&rule.name, name)))
     }
+}
+
+/// Whether some tool would take two arguments' names for the same.
+pub(crate) fn is_same_name(one: &str, other: &str) -> bool {
+    // Through upper case and back, as Go's JSON reader folds `ſ` and the Kelvin sign.
+    fn fold(text: &str) -> impl Iterator<Item = char> {
+        text.chars().flat_map(char::to_uppercase).flat_map(char::to_lowercase)
+    }
+    fold(one).eq(fold(other))
 }
 
 fn key_of(name: &str) -> String {
