@@ -13,7 +13,7 @@ mod setup;
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use commands::*;
 
 /// One guard around everything an AI agent does.
@@ -90,6 +90,12 @@ enum Command {
     Scan(scan::Args),
     /// Measure the defences
     Eval(eval::Args),
+    /// Print the OpenAPI description of what `serve` offers under /api/
+    Openapi,
+    /// Print a shell's completion script
+    Completions(manual::CompletionsArgs),
+    /// Print the manual page, or write one for every command
+    Man(manual::ManArgs),
 }
 
 fn main() -> ExitCode {
@@ -125,6 +131,9 @@ fn main() -> ExitCode {
         Command::Trace(args) => trace::run(&args),
         Command::Scan(args) => scan::run(&args),
         Command::Eval(args) => eval::run(&args),
+        Command::Openapi => api::print_description(),
+        Command::Completions(args) => manual::completions(&args, Cli::command()),
+        Command::Man(args) => manual::man(&args, Cli::command()),
     });
     result.unwrap_or_else(|error| {
         // Whoever read our output, such as `head`, has seen enough.

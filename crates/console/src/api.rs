@@ -3,81 +3,185 @@
 use std::sync::Arc;
 
 use axum::extract::{Path, Query, Request, State};
-use axum::http::{StatusCode, header};
+use axum::http::{Method, StatusCode, header};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
-use axum::routing::{get, post};
-use axum::{Extension, Json, Router};
+use axum::{Json, Router};
 use parchin::store::Scope;
-use parchin::{CallId, Error, Source};
+use parchin::{CallId, Result, Source};
 use parchin_core::switch::Target;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 use tokio::task::block_in_place;
 
 use crate::Console;
+use crate::endpoint::{Endpoint, Operator, failure};
+use crate::openapi::Failure;
 use crate::pages::Search;
 
-type Shared = State<Arc<Console>>;
-
-/// The name of the operator whose token a request carries.
-#[derive(Clone)]
-struct Operator(String);
-
-#[derive(Deserialize)]
+/// A person's answer to a waiting call.
+#[derive(Deserialize, JsonSchema)]
 #[serde(tag = "answer", rename_all = "lowercase", deny_unknown_fields)]
-enum Answer {
-    Approve { remember: Option<Remember> },
-    Reject { message: Option<String> },
+enum Ruling {
+    /// Let it through, once.
+    Approve {
+        /// Also grant its destinations, so that the same question does not come again.
+        remember: Option<Remember>,
+    },
+    /// Refuse it.
+    Reject {
+        /// What to tell the model.
+        message: Option<String>,
+    },
 }
 
-#[derive(Deserialize)]
+/// How far a grant reaches.
+#[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 enum Remember {
     Session,
     Project,
 }
 
-#[derive(Deserialize)]
+#[derive(Serialize, JsonSchema)]
+struct Answered {
+    call: CallId,
+}
+
+/// What to turn off or on.
+#[derive(Deserialize, JsonSchema)]
 struct Flip {
     #[serde(flatten)]
     target: Target,
+    /// Why it is turned off, for the log and the model.
     #[serde(default)]
     reason: String,
 }
 
-#[derive(Deserialize)]
-struct Session {
+#[derive(Serialize, JsonSchema)]
+struct Enabled {
+    /// Whether it had been off.
+    lifted: bool,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct SessionName {
+    /// The session's key, as the list of sessions has it.
     session: String,
 }
 
+pub(crate) fn endpoints() -> Vec<Endpoint> {
+    let get = |path: &'static str| (Method::GET, path);
+    let post = |path: &'static str| (Method::POST, path);
+    vec![
+        Endpoint::new(
+            get("/state"),
+            "getState",
+            "The policy in force, the waiting calls, and what is turned off",
+            |console, by, (): ()| console.state(by),
+        ),
+        Endpoint::new(
+            get("/approvals/{call}"),
+            "getApproval",
+            "What a waiting call would do",
+            |console, _, Path(call): Path<CallId>| console.approval(call),
+        ),
+        Endpoint::new(
+            post("/approvals/{call}"),
+            "answer",
+            "Approve or reject a waiting call",
+            answer,
+        ),
+        Endpoint::new(
+            get("/records"),
+            "listRecords",
+            "A page of the log, oldest first",
+            |console, _, Query(search): Query<Search>| console.records(search),
+        ),
+        Endpoint::new(
+            get("/sessions"),
+            "listSessions",
+            "The latest sessions",
+            |console, _, (): ()| console.sessions(),
+        ),
+        Endpoint::new(
+            get("/session"),
+            "getSession",
+            "One session's budgets",
+            |console, _, Query(named): Query<SessionName>| console.session(&named.session),
+        ),
+        Endpoint::new(
+            get("/receipt"),
+            "getReceipt",
+            "How a session's run went, without its list of calls",
+            |console, _, Query(named): Query<SessionName>| console.receipt(&named.session),
+        ),
+        Endpoint::new(
+            post("/extend"),
+            "extendSession",
+            "Give a session its budgets once more",
+            |console, by, Json(named): Json<SessionName>| {
+                console.store.extend_session(&named.session, None, by)
+            },
+        ),
+        Endpoint::new(get("/spend"), "getSpend", "Model costs by day", |console, _, (): ()| {
+            console.spend()
+        }),
+        Endpoint::new(
+            get("/capabilities"),
+            "getCapabilities",
+            "The tools, servers, providers and callers, each with its switch",
+            |console, _, (): ()| console.capabilities(),
+        ),
+        Endpoint::new(
+            post("/disable"),
+            "disable",
+            "Turn something off, at once",
+            |console, by, Json(flip): Json<Flip>| {
+                let policy = console.guard.policy();
+                console.store.disable(flip.target, &flip.reason, by, &policy.servers)
+            },
+        ),
+        Endpoint::new(
+            post("/enable"),
+            "enable",
+            "Turn it back on",
+            |console, by, Json(flip): Json<Flip>| {
+                Ok(Enabled { lifted: console.store.enable(&flip.target, by)? })
+            },
+        ),
+        Endpoint::new(
+            get("/policies"),
+            "listPolicies",
+            "The applied versions of the project's policy, newest first",
+            |console, _, (): ()| console.policies(),
+        ),
+        Endpoint::new(
+            get("/policies/{version}"),
+            "getPolicy",
+            "One version, by its number or digest",
+            |console, _, Path(version): Path<String>| console.version(&version),
+        ),
+        Endpoint::new(
+            post("/policies/{version}/rollback"),
+            "rollBack",
+            "Put that version back in force",
+            |console, by, Path(version): Path<String>| {
+                Source::roll_back(&console.store, &console.guard.project(), Some(&version), by)
+            },
+        ),
+    ]
+}
+
 pub(crate) fn router(console: &Arc<Console>) -> Router {
-    Router::new()
-        .route("/state", get(async |c: Shared, by: Extension<Operator>| reply(|| c.state(&by.0.0))))
-        .route("/approvals/{call}", get(approval).post(answer))
-        .route("/records", get(async |c: Shared, q: Query<Search>| reply(|| c.records(q.0))))
-        .route("/sessions", get(async |c: Shared| reply(|| c.sessions())))
-        .route(
-            "/session",
-            get(async |c: Shared, q: Query<Session>| reply(|| c.session(&q.session))),
-        )
-        .route(
-            "/receipt",
-            get(async |c: Shared, q: Query<Session>| reply(|| c.receipt(&q.session))),
-        )
-        .route("/extend", post(extend))
-        .route("/spend", get(async |c: Shared| reply(|| c.spend())))
-        .route("/capabilities", get(async |c: Shared| reply(|| c.capabilities())))
-        .route("/disable", post(disable))
-        .route("/enable", post(enable))
-        .route("/policies", get(async |c: Shared| reply(|| c.policies())))
-        .route("/policies/{version}", get(version))
-        .route("/policies/{version}/rollback", post(rollback))
+    endpoints()
+        .into_iter()
+        .fold(Router::new(), |router, endpoint| router.route(endpoint.path, endpoint.route))
         .route_layer(from_fn_with_state(Arc::clone(console), authenticate))
         .with_state(Arc::clone(console))
 }
 
-async fn authenticate(console: Shared, mut request: Request, next: Next) -> Response {
+async fn authenticate(console: State<Arc<Console>>, mut request: Request, next: Next) -> Response {
     let given = request.headers().get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
     let token = given.and_then(|value| value.rsplit(' ').next()).unwrap_or_default();
     match block_in_place(|| console.store.authenticate_operator(token)) {
@@ -89,70 +193,25 @@ async fn authenticate(console: Shared, mut request: Request, next: Next) -> Resp
             let error = "that is not an operator's token, or it has expired or been revoked. Make \
                          one with `parchin token create NAME --operator`";
             let challenge = [(header::WWW_AUTHENTICATE, "Bearer")];
-            (StatusCode::UNAUTHORIZED, challenge, Json(json!({"error": error}))).into_response()
+            (StatusCode::UNAUTHORIZED, challenge, Json(Failure { error: error.into() }))
+                .into_response()
         }
         Err(error) => failure(&error),
     }
 }
 
-async fn approval(console: Shared, Path(call): Path<CallId>) -> Response {
-    reply(|| console.approval(call))
-}
-
-async fn answer(
-    console: Shared,
-    Extension(Operator(by)): Extension<Operator>,
-    Path(call): Path<CallId>,
-    Json(answer): Json<Answer>,
-) -> Response {
+fn answer(
+    console: &Console,
+    by: &str,
+    (Path(call), Json(ruling)): (Path<CallId>, Json<Ruling>),
+) -> Result<Answered> {
     let store = &console.store;
-    let remember = |scope| store.approve_and_remember(call, &by, scope);
-    reply(|| {
-        let answered = match answer {
-            Answer::Approve { remember: None } => store.approve(call, &by),
-            Answer::Approve { remember: Some(Remember::Session) } => remember(Scope::Session),
-            Answer::Approve { remember: Some(Remember::Project) } => remember(Scope::Project),
-            Answer::Reject { message } => store.reject(call, &by, message.as_deref()),
-        };
-        answered.map(|_| json!({"call": call}))
-    })
-}
-
-async fn extend(console: Shared, by: Extension<Operator>, body: Json<Session>) -> Response {
-    reply(|| console.store.extend_session(&body.session, None, &by.0.0))
-}
-
-async fn disable(console: Shared, by: Extension<Operator>, Json(flip): Json<Flip>) -> Response {
-    let servers = &console.guard.policy().servers;
-    reply(|| console.store.disable(flip.target, &flip.reason, &by.0.0, servers))
-}
-
-async fn enable(console: Shared, by: Extension<Operator>, flip: Json<Flip>) -> Response {
-    reply(|| Ok(json!({"lifted": console.store.enable(&flip.target, &by.0.0)?})))
-}
-
-async fn version(console: Shared, Path(version): Path<String>) -> Response {
-    reply(|| console.version(&version))
-}
-
-async fn rollback(console: Shared, by: Extension<Operator>, version: Path<String>) -> Response {
-    reply(|| Source::roll_back(&console.store, &console.guard.project(), Some(&version), &by.0.0))
-}
-
-fn reply<T: Serialize>(work: impl FnOnce() -> parchin::Result<T>) -> Response {
-    block_in_place(|| {
-        work().map_or_else(|error| failure(&error), |value| Json(value).into_response())
-    })
-}
-
-fn failure(error: &Error) -> Response {
-    let status = match error {
-        Error::NotPending(_) | Error::NoSession(_) | Error::NoVersion(_) => StatusCode::NOT_FOUND,
-        Error::TooLong { .. }
-        | Error::NoTarget
-        | Error::NothingToRemember(_)
-        | Error::Policy { .. } => StatusCode::BAD_REQUEST,
-        _ => StatusCode::SERVICE_UNAVAILABLE,
-    };
-    (status, Json(json!({"error": error.to_string()}))).into_response()
+    let remember = |scope| store.approve_and_remember(call, by, scope);
+    match ruling {
+        Ruling::Approve { remember: None } => store.approve(call, by),
+        Ruling::Approve { remember: Some(Remember::Session) } => remember(Scope::Session),
+        Ruling::Approve { remember: Some(Remember::Project) } => remember(Scope::Project),
+        Ruling::Reject { message } => store.reject(call, by, message.as_deref()),
+    }?;
+    Ok(Answered { call })
 }

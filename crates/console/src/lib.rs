@@ -8,6 +8,9 @@
 
 mod api;
 mod assets;
+mod capabilities;
+mod endpoint;
+pub mod openapi;
 mod pages;
 pub mod webhooks;
 
@@ -52,7 +55,12 @@ impl Console {
 
     /// Its routes: `/`, `/console/…` and `/api/operator/…`. They do their own authentication.
     pub fn router(self: &Arc<Self>) -> Router {
-        assets::router().nest("/api/operator", api::router(self)).layer(map_response(harden))
+        assets::router().nest(endpoint::PREFIX, api::router(self)).layer(map_response(harden))
+    }
+
+    /// Adds its routes under `/api/` to an OpenAPI description.
+    pub fn describe(description: &mut openapi::Description) {
+        api::endpoints().iter().for_each(|endpoint| endpoint.describe(description));
     }
 
     /// A task that logs the calls whose process has died, so that a page need not write to show them.

@@ -1,18 +1,40 @@
 //! `parchin check`: the pipeline over JSON lines, for an agent loop in any language.
+//!
+//! [`OPERATIONS`] is what both carries out a line and describes it in OpenAPI.
 
-use std::path::PathBuf;
+mod calls;
+mod proposals;
+
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
-use parchin::{Admission, Call, CallId, Caller, Guard, Json, Output, Paging, Venue};
+use parchin::{Call, Caller, Guard, Json};
 use parchin_core::json::to_raw;
 use parchin_mcp::stdio::{read_line, too_long};
+use schemars::{JsonSchema, Schema, SchemaGenerator};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 use serde_json::value::RawValue;
+use serde_json::{Value, json};
 
+use super::rag;
 use crate::output;
 use crate::setup::{self, PolicyOption};
+
+pub const OPERATIONS: &[Operation] = &[
+    Operation::of::<calls::PromptOp>("prompt"),
+    Operation::of::<calls::CallOp>("call"),
+    Operation::of::<calls::ResultOp>("result"),
+    Operation::of::<calls::PageOp>("page"),
+    Operation::of::<calls::MaskOp>("mask"),
+    Operation::of::<calls::LedgerOp>("ledger"),
+    Operation::of::<proposals::SchemaOp>("schema"),
+    Operation::of::<proposals::ProposeOp>("propose"),
+    Operation::of::<proposals::TrailOp>("trail"),
+    Operation::rag::<rag::ScreenOp, Sifted>("rag.screen"),
+    Operation::rag::<rag::MessagesOp, Messages>("rag.messages"),
+    Operation::rag::<rag::CheckOp, rag::Checked<'static>>("rag.check"),
+];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -21,57 +43,50 @@ pub struct Args {
 }
 
 /// The fields that every operation has.
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 struct Header {
     op: String,
+    /// The session, as the host names it. Never text that a model wrote.
     session: Option<String>,
     /// The session that started this one, if it is a sub-agent.
     parent: Option<String>,
 }
 
-#[derive(Deserialize)]
-struct PromptOp {
-    text: String,
-    /// Whether a model wrote it, as it does a summary.
-    #[serde(default)]
-    generated: bool,
+/// Who sent a line, and the guard that answers it.
+struct Asker<'a> {
+    guard: &'a Guard,
+    caller: &'a Caller,
+    session: &'a str,
 }
 
-#[derive(Deserialize)]
-struct CallOp {
-    tool: String,
-    args: Option<Box<RawValue>>,
-    turn: Option<u64>,
-    /// Where the tool reads relative paths from.
-    cwd: Option<PathBuf>,
-    traceparent: Option<String>,
+/// The fields of one kind of line, and what is done with them.
+trait Op: DeserializeOwned + JsonSchema {
+    type Reply: Serialize + JsonSchema;
+
+    fn run(self, asker: &Asker) -> Result<Self::Reply>;
 }
 
-#[derive(Deserialize)]
-struct ResultOp {
-    call: CallId,
-    content: Box<RawValue>,
-    #[serde(default)]
-    failed: bool,
+/// One kind of line.
+pub struct Operation {
+    /// Its `op`.
+    pub name: &'static str,
+    /// Describes its reply.
+    pub reply: fn(&mut SchemaGenerator) -> Schema,
+    /// The name of its type, and the objects whose fields it has besides the header's.
+    parts: fn(&mut SchemaGenerator) -> (String, Vec<Schema>),
+    run: fn(&Asker, &str, &[u8]) -> Result<Box<RawValue>>,
 }
 
-#[derive(Deserialize, Serialize)]
-struct PageOp {
-    call: CallId,
-    #[serde(default)]
-    offset: u64,
-    #[serde(default)]
-    search: String,
-    #[serde(skip_serializing)]
-    turn: Option<u64>,
+/// The reply to `rag.screen`.
+#[derive(Serialize, JsonSchema)]
+struct Sifted {
+    context: parchin::text::rag::Context,
 }
 
-#[derive(Deserialize)]
-struct MaskOp {
-    turn: Option<u64>,
-    /// Whether the provider's cache has expired, so that a rewrite costs nothing.
-    #[serde(default)]
-    cold: bool,
+/// The reply to `rag.messages`.
+#[derive(Serialize, JsonSchema)]
+struct Messages {
+    messages: Vec<parchin::text::rag::Message>,
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
@@ -94,6 +109,10 @@ pub fn answer(
     line: &[u8],
 ) -> Result<Box<RawValue>> {
     let header: Header = parse(line)?;
+    let Some(operation) = OPERATIONS.iter().find(|operation| operation.name == header.op) else {
+        let names: Vec<_> = OPERATIONS.iter().map(|operation| operation.name).collect();
+        bail!("unknown `op`; use one of {}", names.join(", "));
+    };
     let session = header
         .session
         .as_deref()
@@ -102,55 +121,54 @@ pub fn answer(
     if let Some(parent) = &header.parent {
         guard.adopt(caller, session, parent)?;
     }
-    let call = |tool, args: Json, turn| Call {
-        caller: caller.clone(),
-        turn,
-        ..Call::new(session, tool, args)
-    };
-    Ok(match header.op.as_str() {
-        "prompt" => {
-            let PromptOp { text, generated } = parse(line)?;
-            guard.prompt(caller, session, if generated { "" } else { &text })?;
-            to_raw(&json!({"ok": true}))
+    (operation.run)(&Asker { guard, caller, session }, operation.name, line)
+}
+
+impl Operation {
+    const fn of<T: Op>(name: &'static str) -> Self {
+        Self {
+            name,
+            reply: SchemaGenerator::subschema_for::<T::Reply>,
+            parts: |generator| (T::schema_name().into(), vec![T::json_schema(generator)]),
+            run: |asker, _, line| Ok(to_raw(&parse::<T>(line)?.run(asker)?)),
         }
-        "call" => {
-            let CallOp { tool, args, turn, cwd, traceparent } = parse(line)?;
-            let args = args.map_or_else(|| Ok(json!({}).into()), Json::from_raw)?;
-            let cwd = cwd.map(std::path::absolute).transpose()?;
-            let venue = Venue { schema: None, folders: cwd.as_slice() };
-            verdict(&guard.admit_at(Call { traceparent, ..call(tool, args, turn) }, venue)?)
+    }
+
+    const fn rag<T: JsonSchema, R: JsonSchema>(name: &'static str) -> Self {
+        Self {
+            name,
+            reply: SchemaGenerator::subschema_for::<R>,
+            parts: |generator| {
+                let parts = vec![T::json_schema(generator), rag::Settings::json_schema(generator)];
+                (format!("Rag{}", T::schema_name()), parts)
+            },
+            run: |asker, op, line| rag::answer(asker.guard, asker.caller, asker.session, op, line),
         }
-        "result" => {
-            let op: ResultOp = parse(line)?;
-            let mut output = Output::new(Json::from_raw(op.content)?);
-            output.failed |= op.failed;
-            to_raw(&guard.settle(guard.resume(caller, session, op.call, output)?)?)
+    }
+
+    /// A name for such a line, and its schema as one flat object.
+    pub fn request(&self, generator: &mut SchemaGenerator) -> (String, Value) {
+        let (name, parts) = (self.parts)(generator);
+        let mut whole = Header::json_schema(generator).to_value();
+        whole["properties"]["op"]["const"] = self.name.into();
+        whole["description"] = json!(parts.first().and_then(|own| own.get("description")));
+        for part in parts.into_iter().map(Schema::to_value) {
+            for (field, schema) in part["properties"].as_object().into_iter().flatten() {
+                whole["properties"][field] = schema.clone();
+            }
+            let required = [&whole, &part].map(|object| object["required"].as_array());
+            whole["required"] = required.into_iter().flatten().flatten().cloned().collect();
         }
-        "page" => {
-            let op: PageOp = parse(line)?;
-            let page = guard.page(call(String::new(), json!(op).into(), op.turn), Paging::Host)?;
-            page.map_or_else(|admission| verdict(&admission), |page| to_raw(&page))
-        }
-        "mask" => {
-            let MaskOp { turn, cold } = parse(line)?;
-            to_raw(&json!({"masked": guard.mask(caller, session, turn, cold)?}))
-        }
-        "ledger" => to_raw(&guard.ledger(caller, session)?),
-        op if op.starts_with("rag.") => super::rag::answer(guard, caller, session, op, line)?,
-        _ => bail!("unknown `op`; use prompt, call, result, page, mask, ledger or one of rag.*"),
-    })
+        (name, whole)
+    }
+}
+
+impl Asker<'_> {
+    fn call(&self, tool: String, args: Json) -> Call {
+        Call { caller: self.caller.clone(), ..Call::new(self.session, tool, args) }
+    }
 }
 
 fn parse<'a, T: Deserialize<'a>>(line: &'a [u8]) -> Result<T> {
     serde_json::from_slice(line).context("the line is not a valid operation")
-}
-
-fn verdict(admission: &Admission) -> Box<RawValue> {
-    #[derive(Serialize)]
-    struct Reply<'a> {
-        call: CallId,
-        #[serde(flatten)]
-        decision: &'a parchin::Decision,
-    }
-    to_raw(&Reply { call: admission.call(), decision: admission.decision() })
 }
