@@ -85,7 +85,7 @@ CREATE TABLE cursors (
 ) STRICT, WITHOUT ROWID;
 
 -- Calls that a model has proposed, by a digest of its id for them.
-CREATE TABLE proposed (
+CREATE TABLE heard (
     session TEXT NOT NULL,
     digest  BLOB NOT NULL,
     call    INTEGER NOT NULL,

@@ -84,6 +84,8 @@ struct Decided<'a> {
     approver: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     traceparent: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    proposal: Option<parchin_core::proposal::Link>,
 }
 
 impl Event for Decided<'_> {
@@ -241,6 +243,7 @@ impl Guard {
             args: &case.guarded,
             digest: hex(&case.digest),
             traceparent: call.traceparent.as_deref().filter(|text| is_traceparent(text)),
+            proposal: call.proposal.as_ref().map(|proposal| proposal.link()),
             approver: approval.as_ref().and_then(|approval| approval.approver.as_deref()),
         };
         txn.record(subject, &event)?;

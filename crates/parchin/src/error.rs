@@ -21,6 +21,8 @@ pub enum Error {
     NotText { path: PathBuf },
     #[error("{0}")]
     Detector(Box<dyn std::error::Error + Send + Sync>),
+    #[error(transparent)]
+    Actions(#[from] parchin_core::proposal::BadActions),
     #[error("there is no folder for parchin's state; set PARCHIN_HOME to one")]
     NoHome,
     #[error("the database's URL, from PARCHIN_STORE or `store.url`, cannot be used: {0}")]

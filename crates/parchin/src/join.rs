@@ -160,6 +160,7 @@ impl Txn<'_> {
     }
 }
 
+#[doc(hidden)]
 impl Guard {
     /// Moves `call` into the session in which an earlier door saw it. If the host was asking about
     /// it there, its arrival here is the person's yes.

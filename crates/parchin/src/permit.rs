@@ -155,9 +155,10 @@ pub struct Unscreened {
 }
 
 /// A result that is ready for the model.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, schemars::JsonSchema)]
 pub struct Screened {
     /// The result. If nothing was found and nothing cut, it is exactly what the tool returned.
+    #[schemars(with = "Value")]
     pub content: Json,
     /// What it was charged.
     pub tokens: u64,

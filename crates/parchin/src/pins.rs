@@ -44,6 +44,7 @@ impl Event for Pinned<'_> {
     const KIND: &'static str = "pin";
 }
 
+#[doc(hidden)]
 impl Guard {
     /// Compares the tools that `server` now lists with their pins, and pins those that have none.
     /// With `reviewer`, a person has just seen them, and they replace any pins. Returns the names
@@ -112,6 +113,7 @@ impl Txn<'_> {
     }
 }
 
+#[doc(hidden)]
 impl Store {
     /// The tools that are withheld until a person has seen what changed.
     pub fn pin_changes(&self) -> Result<Vec<PinChange>> {

@@ -16,7 +16,7 @@ use crate::store::{Durability, Event, Filter, Record, Subject};
 use crate::{Error, Result, Store};
 
 /// How a run ended, and what it did.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, schemars::JsonSchema)]
 pub struct Receipt {
     /// The session.
     pub session: String,
@@ -43,7 +43,7 @@ pub struct Receipt {
 }
 
 /// How a run ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, schemars::JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Status {
     /// Every change that it attempted was seen to succeed, and every read-back agrees.
@@ -55,7 +55,18 @@ pub enum Status {
 }
 
 /// How a call ended, or that it has not yet.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, serde::Deserialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    serde::Deserialize,
+    schemars::JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Fate {
     /// The tool returned a result, and no read-back contradicts it.
@@ -75,7 +86,7 @@ pub enum Fate {
 }
 
 /// One call on a receipt.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, schemars::JsonSchema)]
 pub struct Ended {
     /// Its id.
     pub call: CallId,
@@ -96,7 +107,7 @@ pub struct Ended {
 }
 
 /// A file, address or other guarded value, and the calls that were aimed at it.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, schemars::JsonSchema)]
 pub struct Resource {
     /// The value.
     pub resource: String,

@@ -206,8 +206,12 @@ pub fn policy_diff(old: &str, new: &str) -> String {
 
 /// Reads a text file of at most `limit` bytes, in UTF-8 or whatever its byte-order mark says.
 pub fn read_text(path: &Path, limit: usize) -> Result<String> {
+    read_text_from(std::fs::File::open(path).map_err(Error::file(path))?, path, limit)
+}
+
+/// Like [`read_text`], from a stream that messages call `path`.
+pub fn read_text_from(file: impl Read, path: &Path, limit: usize) -> Result<String> {
     let mut bytes = Vec::new();
-    let file = std::fs::File::open(path).map_err(Error::file(path))?;
     file.take(limit as u64 + 1).read_to_end(&mut bytes).map_err(Error::file(path))?;
     if bytes.len() > limit {
         let cause = std::io::Error::other(format!("it is larger than the limit of {limit} bytes"));

@@ -203,7 +203,7 @@ impl Exchange {
                 }
             },
         };
-        let (mut ending, mut proposed) = (Ending::default(), None);
+        let (mut ending, mut tool_calls) = (Ending::default(), None);
         if status.is_success() {
             let json = body::crunch(body.len(), || read_json(&body));
             if json.is_null() && !self.arrival.observes() && calls::may_be_in(&body) {
@@ -211,7 +211,7 @@ impl Exchange {
             }
             let read = Reply::read(self.request.api(), &json, &self.context);
             if !read.calls.is_empty() {
-                proposed = Some((self.arrival.hearing(self.session()), read.calls.clone(), json));
+                tool_calls = Some((self.arrival.hearing(self.session()), read.calls.clone(), json));
             }
             ending = self.ending(read, None, body.len() as u64 / 2);
         }
@@ -221,7 +221,7 @@ impl Exchange {
         if let Some(spent) = self.settle(ending).await.filter(|_| status.is_success()) {
             label(response.headers_mut(), &spent);
         }
-        let body = match proposed {
+        let body = match tool_calls {
             Some((hearing, calls, json)) => judge::amend(
                 body,
                 json,

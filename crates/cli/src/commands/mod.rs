@@ -14,6 +14,7 @@ pub mod init;
 pub mod install;
 pub mod log;
 pub mod login;
+pub mod manual;
 pub mod mcp;
 pub mod pins;
 pub mod policy;

@@ -18,8 +18,8 @@ const DEFAULT_K: usize = 5;
 const LOGGED_FINDINGS: usize = 20;
 
 /// What any of the operations may set.
-#[derive(Deserialize)]
-struct Settings {
+#[derive(Deserialize, schemars::JsonSchema)]
+pub struct Settings {
     #[serde(default)]
     on_injection: Action,
     #[serde(default)]
@@ -29,15 +29,16 @@ struct Settings {
     language: Option<Language>,
 }
 
-#[derive(Deserialize)]
-struct ScreenOp {
+/// Screens ranked candidates, and returns the context for one question.
+#[derive(Deserialize, schemars::JsonSchema)]
+pub struct ScreenOp {
     candidates: Vec<Candidate>,
     k: Option<usize>,
     /// The user who asks, and their groups.
     reader: Option<Vec<String>>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, schemars::JsonSchema)]
 struct Candidate {
     source: String,
     text: String,
@@ -45,21 +46,23 @@ struct Candidate {
     readers: Option<Vec<String>>,
 }
 
-#[derive(Deserialize)]
-struct MessagesOp {
+/// Builds the messages to send to the model.
+#[derive(Deserialize, schemars::JsonSchema)]
+pub struct MessagesOp {
     question: String,
     context: Context,
 }
 
-#[derive(Deserialize)]
-struct CheckOp {
+/// Decides whether the model's answer may be shown.
+#[derive(Deserialize, schemars::JsonSchema)]
+pub struct CheckOp {
     question: String,
     context: Context,
     answer: String,
 }
 
-#[derive(Serialize)]
-struct Checked<'a> {
+#[derive(Serialize, schemars::JsonSchema)]
+pub struct Checked<'a> {
     answered: bool,
     #[serde(flatten)]
     answer: &'a Answer,

@@ -110,6 +110,7 @@ pub fn app(guard: &Arc<Guard>, access: &Arc<Access>, session: Option<String>) ->
     let routes = Router::new()
         .merge(console.router())
         .merge(access.authenticated(crate::api::router(Arc::clone(guard), session.clone())))
+        .merge(crate::api::description_router())
         .merge(Proxy::new(Arc::clone(guard), Arc::clone(access), session)?.router());
     Ok(access.screen(routes))
 }

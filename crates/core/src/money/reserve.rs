@@ -22,7 +22,7 @@ const HOSTED_CALL_TOKENS: u64 = 12_000;
 const HOSTED_CALLS: u64 = 8;
 
 /// Dollars, tokens and requests, as spent or as held.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, schemars::JsonSchema)]
 #[expect(missing_docs, reason = "named above")]
 pub struct Amount {
     pub usd: Usd,

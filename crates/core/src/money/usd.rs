@@ -126,7 +126,10 @@ impl schemars::JsonSchema for Usd {
         "Usd".into()
     }
 
-    fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+    fn json_schema(generator: &mut schemars::SchemaGenerator) -> schemars::Schema {
+        if generator.contract().is_serialize() {
+            return schemars::json_schema!({"type": "string", "description": "US dollars, exactly."});
+        }
         schemars::json_schema!({"type": ["number", "string"], "minimum": 0, "maximum": Self::MOST})
     }
 }

@@ -38,6 +38,15 @@ const BASE_ENV: &[&str] = &[
 /// How long a server has to end by itself, and then to obey SIGTERM.
 const GRACE: Duration = Duration::from_millis(500);
 
+/// Windows finds only an `.exe` by a bare name, and `npx` is a `.cmd`.
+fn script_on_path(program: &str) -> Option<std::path::PathBuf> {
+    let folders = std::env::var_os("PATH").filter(|_| !program.contains(['/', '\\']))?;
+    let named = |folder: std::path::PathBuf| {
+        ["exe", "cmd", "bat"].map(|kind| folder.join(format!("{program}.{kind}")))
+    };
+    std::env::split_paths(&folders).flat_map(named).find(|file| file.is_file())
+}
+
 /// A running server. Dropping it ends the server and all that it started.
 pub(super) struct Process {
     child: Child,
@@ -49,7 +58,8 @@ impl Process {
     pub fn spawn(server: &Server, folder: &Path) -> io::Result<(Self, ChildStdin, ChildStdout)> {
         let (program, args) = server.command.split_first().ok_or(io::ErrorKind::InvalidInput)?;
         let passed = BASE_ENV.iter().copied().chain(server.pass_env.iter().map(String::as_str));
-        let mut command = Command::new(program);
+        let script = cfg!(windows).then(|| script_on_path(program)).flatten();
+        let mut command = Command::new(script.unwrap_or_else(|| program.into()));
         command.args(args).current_dir(folder).env_clear();
         command.envs(passed.filter_map(|name| Some((name, std::env::var_os(name)?))));
         command.envs(&server.env).stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true);

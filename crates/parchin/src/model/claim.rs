@@ -115,6 +115,7 @@ impl Claim {
     }
 }
 
+#[doc(hidden)]
 impl Guard {
     /// Digests and sizes a request's prompt. It takes no lock and runs no tokenizer.
     pub fn claim(&self, request: ModelRequest, prompt: &[Piece]) -> Result<Claim> {

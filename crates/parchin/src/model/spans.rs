@@ -50,6 +50,7 @@ pub enum SpanKind {
     Internal,
 }
 
+#[doc(hidden)]
 impl Store {
     /// The spans of at most `most` records after the record `after`, and the last record read.
     pub fn spans(&self, session: Option<&str>, after: i64, most: u32) -> Result<(Vec<Span>, i64)> {

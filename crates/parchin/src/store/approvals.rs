@@ -15,7 +15,8 @@ use crate::{Error, Request, Result};
 const COLUMNS: &str = "call, session, tool, asked, expires, request";
 
 /// A call that waits for a person.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, schemars::JsonSchema)]
+#[schemars(rename = "Waiting")]
 pub struct Approval {
     /// The id to approve or reject.
     pub call: CallId,

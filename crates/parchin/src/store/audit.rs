@@ -38,7 +38,7 @@ pub struct Subject<'a> {
 }
 
 /// One record of the log.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, schemars::JsonSchema)]
 pub struct Record {
     /// Its place in the log, from 1.
     pub seq: i64,

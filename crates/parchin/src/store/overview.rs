@@ -17,7 +17,7 @@ const MOST_TOKENS: u64 = 1 << 32;
 const MOST_NANOS: i64 = 1 << 62;
 
 /// One model's requests on one day.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, schemars::JsonSchema)]
 pub struct DailyUsage {
     /// The day, in UTC.
     pub day: String,

@@ -10,7 +10,7 @@ use crate::Result;
 use crate::source::version_of;
 
 /// One applied version of a project's policy.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, schemars::JsonSchema)]
 pub struct AppliedPolicy {
     /// Its place in the project's history, from 1.
     pub number: u32,

@@ -25,7 +25,7 @@ const SESSION_TABLES: &[(&str, &str)] = &[
     ("labels", "root"),
     ("open_calls", "session"),
     ("passages", "session"),
-    ("proposed", "session"),
+    ("heard", "session"),
     ("secrets", "session"),
     ("shown", "session"),
     ("sightings", "session"),

@@ -12,7 +12,7 @@ use crate::{Error, Result};
 const MOST: u64 = 1 << 60;
 
 /// A session, for a person to read.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, schemars::JsonSchema)]
 pub struct SessionSummary {
     /// Its key.
     pub session: String,
@@ -34,7 +34,7 @@ pub struct SessionSummary {
 }
 
 /// A budget for tool output.
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Serialize, schemars::JsonSchema)]
 pub struct Budget {
     /// Tokens charged.
     pub tokens: u64,

@@ -67,21 +67,21 @@ impl Txn<'_> {
     }
 
     /// The call that a model proposed under this id, and whether it went on to the client.
-    pub fn proposed(&self, session: &str, digest: &Digest) -> Result<Option<(CallId, bool)>> {
-        let sql = "SELECT call, runs FROM proposed WHERE session = ?1 AND digest = ?2";
+    pub fn heard(&self, session: &str, digest: &Digest) -> Result<Option<(CallId, bool)>> {
+        let sql = "SELECT call, runs FROM heard WHERE session = ?1 AND digest = ?2";
         self.one(sql, params![session, digest], |row| {
             Ok((CallId::from_number(row.get(0)?), row.get(1)?))
         })
     }
 
-    pub fn note_proposed(
+    pub fn note_heard(
         &self,
         session: &str,
         digest: &Digest,
         call: CallId,
         runs: bool,
     ) -> Result<()> {
-        let sql = "INSERT INTO proposed VALUES (?1, ?2, ?3, ?4)
+        let sql = "INSERT INTO heard VALUES (?1, ?2, ?3, ?4)
                    ON CONFLICT (session, digest) DO UPDATE SET call = ?3, runs = ?4";
         self.execute(sql, params![session, digest, call.number(), runs]).map(drop)
     }

@@ -13,7 +13,7 @@ use crate::{Error, Result};
 const MAX_TEXT_BYTES: usize = 1_024;
 
 /// What turning something off did.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, schemars::JsonSchema)]
 pub struct Disabled {
     /// The switch.
     #[serde(flatten)]

@@ -23,7 +23,7 @@ const ECHO: usize = 6;
 const ASIDE: usize = 4;
 
 /// What to show the user, and why.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Answer {
     /// The cleaned answer, or an abstention in the user's language.
     pub text: String,
@@ -43,7 +43,7 @@ impl Answer {
 }
 
 /// A cited passage.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Citation {
     /// Its number in the answer.
     pub number: usize,
@@ -52,7 +52,19 @@ pub struct Citation {
 }
 
 /// A reason to withhold an answer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    schemars::JsonSchema,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum Reason {
     /// It cites nothing, as when the model says that it does not know.

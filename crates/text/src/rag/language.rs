@@ -3,7 +3,19 @@
 use serde::{Deserialize, Serialize};
 
 /// A language that prompts are written in.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    schemars::JsonSchema,
+)]
 pub enum Language {
     /// English. Its prompt asks for an answer in the language of the question, so it also serves
     /// every language that is not listed.

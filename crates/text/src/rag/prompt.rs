@@ -8,7 +8,7 @@ use super::language::Wording;
 use super::{Context, Fence, Guard};
 
 /// One message of a chat request, in the shape that model APIs take.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Message {
     /// Who speaks.
     pub role: Role,
@@ -17,7 +17,7 @@ pub struct Message {
 }
 
 /// The speaker of a [`Message`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Role {
     /// The application.

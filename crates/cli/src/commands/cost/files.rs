@@ -24,8 +24,11 @@ pub(super) fn report(args: &Args, prices: &Prices, grouping: Grouping) -> Result
     let mut report = Report::default();
     for file in &args.files {
         let name = file.display().to_string();
-        let path = if name == "-" { Path::new("/dev/stdin") } else { file };
-        let (text, mut records) = (parchin::read_text(path, MAX_FILE_BYTES)?, 0);
+        let text = match name.as_str() {
+            "-" => parchin::read_text_from(std::io::stdin(), Path::new("stdin"), MAX_FILE_BYTES),
+            _ => parchin::read_text(file, MAX_FILE_BYTES),
+        };
+        let (text, mut records) = (text?, 0);
         let read = saved::read(&text, |line, saved| {
             records += 1;
             let Saved::Reply(reply) = saved else { return };
