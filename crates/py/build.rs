@@ -1,0 +1,5 @@
+//! Lets macOS link a library whose Python symbols come from the interpreter that loads it.
+
+fn main() {
+    pyo3_build_config::add_extension_module_link_args();
+}

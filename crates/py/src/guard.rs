@@ -1,0 +1,303 @@
+//! The guard: calls, approvals, the ledger and the log. Every caller is the local user.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use parchin::store::{ApprovalState, Event, Filter, Scope, Subject};
+use parchin::{Call, CallId, Caller, Source, Venue};
+use parchin_core::{Door, Via};
+use parchin_text::secrets;
+use pyo3::prelude::*;
+use serde::Serialize;
+use serde_json::{Map, Value, json};
+
+use crate::error::{PolicyError, UsageError, failed, invalid, permit_of};
+use crate::gate::PythonGate;
+use crate::permit::{self, Permit, Settled};
+use crate::process::released;
+use crate::shared::Shared;
+use crate::value::{self, Schema};
+
+/// A policy and a store.
+#[pyclass(frozen, module = "parchin._native")]
+pub struct Guard {
+    pub shared: Arc<Shared>,
+    /// Whether the host has named a session, in which the model proxy may see the calls first.
+    joins: bool,
+}
+
+/// What an agent's SDK says of its own work.
+#[derive(Serialize)]
+struct Telemetry(Map<String, Value>);
+
+impl Event for Telemetry {
+    const KIND: &'static str = "telemetry";
+}
+
+/// The link between a waiting call and an SDK's own question about it.
+#[derive(Serialize)]
+struct Interruption<'a> {
+    call_id: &'a str,
+}
+
+impl Event for Interruption<'_> {
+    const KIND: &'static str = "interruption";
+}
+
+#[pymethods]
+impl Guard {
+    #[new]
+    fn new(
+        py: Python<'_>,
+        file: Option<PathBuf>,
+        text: Option<String>,
+        folder: PathBuf,
+        home: Option<PathBuf>,
+        joins: bool,
+    ) -> PyResult<Self> {
+        let find = |store: &parchin::Store| {
+            let source = match text {
+                Some(text) => Source::from_text(text, &folder),
+                None => Source::find(store, file.as_deref(), &folder),
+            };
+            source.map_err(|error| match error {
+                parchin::Error::File { .. } => PolicyError::new_err(error.to_string()),
+                other => failed(other),
+            })
+        };
+        Ok(Self { shared: released(py, || Shared::new(home, find))?, joins })
+    }
+
+    /// The store's folder, the policy's file, a file that looks like the policy and is not in
+    /// force, and how long the policy says to wait for an approval.
+    #[expect(clippy::type_complexity, reason = "Python unpacks it at once")]
+    fn describe(
+        &self,
+        py: Python<'_>,
+        folder: PathBuf,
+    ) -> PyResult<(PathBuf, Option<PathBuf>, Option<PathBuf>, Option<u32>)> {
+        let source = &self.shared.source;
+        self.shared.with(py, |guard| {
+            let (home, wait) = (guard.store().home().into(), guard.policy().approvals.wait_seconds);
+            Ok((home, source.file.clone(), source.unapplied_draft(&folder), wait))
+        })
+    }
+
+    fn add_gate(&self, py: Python<'_>, name: String, judge: Py<PyAny>) -> PyResult<()> {
+        released(py, || {
+            self.shared.add_gate(PythonGate { name, judge: Arc::new(judge) });
+            Ok(())
+        })
+    }
+
+    fn close(&self, py: Python<'_>) -> PyResult<()> {
+        released(py, || {
+            self.shared.close();
+            Ok(())
+        })
+    }
+
+    fn warm_up(&self, py: Python<'_>) -> PyResult<()> {
+        self.shared.with(py, |guard| {
+            guard.warm_up();
+            Ok(())
+        })
+    }
+
+    #[pyo3(signature = (session, tool, args, turn, cwd=None, schema=None, traceparent=None))]
+    #[expect(clippy::too_many_arguments, reason = "a struct would cost each call an allocation")]
+    fn admit(
+        &self,
+        py: Python<'_>,
+        session: String,
+        tool: String,
+        args: &Bound<'_, PyAny>,
+        turn: Option<u64>,
+        cwd: Option<PathBuf>,
+        schema: Option<&Bound<'_, Schema>>,
+        traceparent: Option<String>,
+    ) -> PyResult<Permit> {
+        let mut call = Call::new(session, tool, value::arguments(args)?);
+        (call.turn, call.traceparent) = (turn, traceparent);
+        // The tool runs here, so like the gateway this is the last door.
+        call.via = self.joins.then(|| Via::new(Door::Gateway, None));
+        let schema = schema.map(|schema| &schema.get().0);
+        self.shared.with(py, |guard| {
+            // The program may have changed its folder since the guard was made.
+            let folder = cwd.map_or_else(std::env::current_dir, std::path::absolute);
+            let folders = [folder.map_err(|e| invalid(format!("no working folder: {e}")))?];
+            let admission = guard.admit_at(call, Venue { schema, folders: &folders });
+            Ok(Permit::new(&self.shared, permit_of(admission.map_err(failed)?)?))
+        })
+    }
+
+    fn page(
+        &self,
+        py: Python<'_>,
+        session: String,
+        args: &Bound<'_, PyAny>,
+        turn: Option<u64>,
+        has_pager: bool,
+    ) -> PyResult<Settled> {
+        let mut call = Call::new(session, "", value::arguments(args)?);
+        call.turn = turn;
+        self.shared.with(py, |guard| {
+            match guard.page(call, permit::paging(has_pager)).map_err(failed)? {
+                Ok(page) => Ok(permit::settled(page, None)),
+                Err(refusal) => permit_of(refusal).and(Err(invalid("there is no such page"))),
+            }
+        })
+    }
+
+    fn prompt(&self, py: Python<'_>, session: &str, text: &str) -> PyResult<()> {
+        self.shared.with(py, |guard| guard.prompt(&Caller::local(), session, text).map_err(failed))
+    }
+
+    fn adopt(&self, py: Python<'_>, session: &str, parent: &str) -> PyResult<()> {
+        self.shared.with(py, |guard| guard.adopt(&Caller::local(), session, parent).map_err(failed))
+    }
+
+    fn ledger(&self, py: Python<'_>, session: &str) -> PyResult<String> {
+        self.shared.with(py, |guard| reply(guard.ledger(&Caller::local(), session)))
+    }
+
+    fn mask(
+        &self,
+        py: Python<'_>,
+        session: &str,
+        turn: Option<u64>,
+        cold: bool,
+    ) -> PyResult<String> {
+        self.shared.with(py, |guard| reply(guard.mask(&Caller::local(), session, turn, cold)))
+    }
+
+    fn log(
+        &self,
+        py: Python<'_>,
+        session: Option<&str>,
+        call: Option<&str>,
+        kind: Option<String>,
+        last: u32,
+    ) -> PyResult<String> {
+        let (session, call) = (session.map(key), call.map(call_id).transpose()?);
+        let filter = Filter { session, call, kind, last: Some(last), ..Filter::default() };
+        self.shared.with(py, |guard| reply(guard.store().records(&filter)))
+    }
+
+    /// Adds a record of the agent's own to the log. `details` must hold no content.
+    fn note(
+        &self,
+        py: Python<'_>,
+        session: &str,
+        tool: Option<&str>,
+        details: &str,
+    ) -> PyResult<()> {
+        self.shared.with(py, |guard| {
+            let mut details: Map<String, Value> = serde_json::from_str(details).map_err(invalid)?;
+            for value in details.values_mut() {
+                if let Value::String(text) = value {
+                    *text = label(text);
+                }
+            }
+            let (session, tool) = (key(session), tool.map(label));
+            let subject = Subject { session: Some(&session), call: None, tool: tool.as_deref() };
+            guard.store().record(subject, &Telemetry(details)).map_err(failed)
+        })
+    }
+
+    /// Records that an SDK asks a person about `call`, which it knows as `call_id`.
+    fn note_interruption(
+        &self,
+        py: Python<'_>,
+        session: &str,
+        call: &str,
+        tool: &str,
+        call_id: &str,
+    ) -> PyResult<()> {
+        let (session, call) = (key(session), Some(self::call_id(call)?));
+        let subject = Subject { session: Some(&session), call, tool: Some(tool) };
+        self.shared.with(py, |guard| {
+            guard.store().record(subject, &Interruption { call_id }).map_err(failed)
+        })
+    }
+
+    /// Charges a model's reply to the session, unless the proxy has done so.
+    fn witness(&self, py: Python<'_>, session: &str, reply: &str) -> PyResult<()> {
+        self.shared.with(py, |guard| crate::cost::witness(guard, session, reply))
+    }
+
+    fn approvals(&self, py: Python<'_>, session: Option<&str>) -> PyResult<String> {
+        let session = session.map(key);
+        self.shared.with(py, |guard| {
+            let waiting = guard.store().approvals().map_err(failed)?.into_iter();
+            let waiting = waiting.filter(|it| session.as_ref().is_none_or(|s| *s == it.session));
+            let shown = waiting.map(|it| json!([it, it.request.describe()]));
+            Ok(value::text(&shown.collect::<Vec<_>>()))
+        })
+    }
+
+    fn is_pending(&self, py: Python<'_>, call: &str) -> PyResult<bool> {
+        let call = call_id(call)?;
+        self.shared.with(py, |guard| {
+            Ok(guard.store().approval_state(call).map_err(failed)? == ApprovalState::Pending)
+        })
+    }
+
+    fn approve(
+        &self,
+        py: Python<'_>,
+        call: &str,
+        by: &str,
+        remember: Option<&str>,
+    ) -> PyResult<()> {
+        let call = call_id(call)?;
+        let scope = remember.map(|scope| match scope {
+            "session" => Ok(Scope::Session),
+            "project" => Ok(Scope::Project),
+            _ => Err(invalid("`remember` must be \"session\", \"project\" or None")),
+        });
+        let scope = scope.transpose()?;
+        self.shared.with(py, |guard| {
+            if parchin::agent::is_under_agent() {
+                return Err(UsageError::new_err(format!(
+                    "approving is for the user, and an agent started this process. Ask the user to \
+                     run `parchin approve {call}` in their own terminal"
+                )));
+            }
+            let approved = match scope {
+                Some(scope) => guard.store().approve_and_remember(call, by, scope),
+                None => guard.store().approve(call, by),
+            };
+            approved.map(drop).map_err(failed)
+        })
+    }
+
+    fn reject(&self, py: Python<'_>, call: &str, by: &str, message: Option<&str>) -> PyResult<()> {
+        let call = call_id(call)?;
+        self.shared
+            .with(py, |guard| guard.store().reject(call, by, message).map(drop).map_err(failed))
+    }
+}
+
+/// The JSON Schema of the paging tool's arguments.
+#[pyfunction]
+pub fn pager_schema() -> String {
+    parchin::pager_schema().to_string()
+}
+
+fn reply(result: parchin::Result<impl Serialize>) -> PyResult<String> {
+    result.map(|value| value::text(&value)).map_err(failed)
+}
+
+fn key(session: &str) -> String {
+    Caller::local().session_key(session)
+}
+
+fn call_id(text: &str) -> PyResult<CallId> {
+    text.parse().map_err(invalid)
+}
+
+/// A name as the log keeps it.
+fn label(text: &str) -> String {
+    secrets::redact(text).chars().take(256).collect()
+}

@@ -1,0 +1,116 @@
+//! A guard that can be closed and opened again, as a fork and a new gate both need.
+//!
+//! The policy's text is read once, so a file that an agent has edited since changes nothing.
+
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+
+use parchin::{Guard, Source, Store};
+use pyo3::prelude::*;
+
+use crate::error::{UsageError, failed};
+use crate::gate::PythonGate;
+use crate::process::{is_in_gate, is_unsound, released};
+
+static ALL: Mutex<Vec<Weak<Shared>>> = Mutex::new(Vec::new());
+
+/// What a Python guard and its permits have in common.
+pub struct Shared {
+    /// `None` for the database that the environment names.
+    home: Option<PathBuf>,
+    pub source: Source,
+    state: Mutex<State>,
+}
+
+struct State {
+    gates: Vec<PythonGate>,
+    open: Option<Arc<Guard>>,
+}
+
+impl Shared {
+    /// Opens the store in `home`, or the user's, and loads the policy that `find` gives.
+    pub fn new(
+        home: Option<PathBuf>,
+        find: impl FnOnce(&Store) -> PyResult<Source>,
+    ) -> PyResult<Arc<Self>> {
+        refuse_in_gate()?;
+        let store = open_store(home.as_ref())?;
+        let is_remote =
+            home.is_none() && std::env::var_os("PARCHIN_STORE").is_some_and(|url| !url.is_empty());
+        let home = (!is_remote).then(|| store.home().to_owned());
+        let source = find(&store)?;
+        let open = Some(Arc::new(Guard::new(store, &source).map_err(failed)?));
+        let state = Mutex::new(State { gates: Vec::new(), open });
+        let shared = Arc::new(Self { home, source, state });
+        let mut all = lock(&ALL);
+        all.retain(|other| other.strong_count() > 0);
+        all.push(Arc::downgrade(&shared));
+        Ok(shared)
+    }
+
+    /// Runs `work` on the guard, without the interpreter lock.
+    pub fn with<T: Send>(
+        &self,
+        py: Python<'_>,
+        work: impl FnOnce(&Guard) -> PyResult<T> + Send,
+    ) -> PyResult<T> {
+        released(py, || work(&*self.guard()?))
+    }
+
+    /// The guard, opened if need be. Call it only within [`released`].
+    pub fn guard(&self) -> PyResult<Arc<Guard>> {
+        refuse_in_gate()?;
+        let mut state = lock(&self.state);
+        if let Some(open) = &state.open {
+            return Ok(Arc::clone(open));
+        }
+        let guard = Guard::new(open_store(self.home.as_ref())?, &self.source).map_err(failed)?;
+        let guard = state.gates.iter().cloned().fold(guard, |guard, gate| guard.with_gate(gate));
+        Ok(Arc::clone(state.open.insert(Arc::new(guard))))
+    }
+
+    /// Adds a gate for the calls that start from now on.
+    pub fn add_gate(&self, gate: PythonGate) {
+        let mut state = lock(&self.state);
+        state.gates.push(gate);
+        state.open = None;
+    }
+
+    /// Lets go of the store until it is needed again.
+    pub fn close(&self) {
+        lock(&self.state).open = None;
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        if is_unsound() {
+            let state = self.state.get_mut().unwrap_or_else(PoisonError::into_inner);
+            std::mem::forget(state.open.take());
+        }
+    }
+}
+
+/// Closes every guard of the process.
+pub fn close_all() {
+    lock(&ALL).iter().filter_map(Weak::upgrade).for_each(|shared| shared.close());
+}
+
+/// Nothing that these locks protect is left half changed by a panic.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn open_store(home: Option<&PathBuf>) -> PyResult<Store> {
+    home.map_or_else(Store::open_default, Store::open).map_err(failed)
+}
+
+fn refuse_in_gate() -> PyResult<()> {
+    match is_in_gate() {
+        true => Err(UsageError::new_err(
+            "a gate runs inside the store's transaction, so it cannot use a guard or a guarded \
+             tool. Decide from the call that it is given",
+        )),
+        false => Ok(()),
+    }
+}

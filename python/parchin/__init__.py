@@ -1,0 +1,77 @@
+"""One guard around everything an AI agent does.
+
+    import parchin
+
+    guard = parchin.Guard("parchin.toml")
+
+    @guard.tool
+    def search(query: str) -> str: ...
+
+`InjectionGuard` defends retrieval, `cost` prices a reply, and `parchin.agents` is for the OpenAI
+Agents SDK.
+"""
+
+from ._command import command
+from ._cost import Cost, Usage, cost
+from ._gates import Call, Gate, Objection, ask, deny
+from ._guard import Guard
+from ._injection import Answer, Context, Flagged, InjectionGuard, Passage, Retriever, Scan
+from ._native import VERSION
+from ._permit import Permit
+from ._records import Approval, Finding, Ledger, Screened
+from ._session import Session
+from .errors import (
+    ApprovalPending,
+    Denied,
+    Error,
+    InternalError,
+    InvalidType,
+    InvalidValue,
+    NotPending,
+    PolicyError,
+    Refused,
+    StoreError,
+    ToolFailed,
+    Unpriced,
+    UsageError,
+)
+
+__version__ = VERSION
+__all__ = [
+    "Answer",
+    "Approval",
+    "ApprovalPending",
+    "Call",
+    "Context",
+    "Cost",
+    "Denied",
+    "Error",
+    "Finding",
+    "Flagged",
+    "Gate",
+    "Guard",
+    "InjectionGuard",
+    "InternalError",
+    "InvalidType",
+    "InvalidValue",
+    "Ledger",
+    "NotPending",
+    "Objection",
+    "Passage",
+    "Permit",
+    "PolicyError",
+    "Refused",
+    "Retriever",
+    "Scan",
+    "Screened",
+    "Session",
+    "StoreError",
+    "ToolFailed",
+    "Unpriced",
+    "Usage",
+    "UsageError",
+    "ask",
+    "command",
+    "cost",
+    "deny",
+]
