@@ -20,6 +20,9 @@ if TYPE_CHECKING:
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+_UNSEEN = object()
+"""Stands for a default such as a sentinel or a client: the author's choice, which no rule reads."""
+
 
 def guarded(
     function: F, current: Callable[[], "Session"], name: str | None, ignore: Iterable[str]
@@ -33,11 +36,11 @@ def guarded(
     if name is None and not hasattr(function, "__name__"):
         raise InvalidValue("this tool has no name of its own; give it one with `name=`")
     tool = _checks.name(function.__name__ if name is None else name, "name")
-    bind = _Parameters(function, _checks.names(ignore, "ignore")).bind
+    bind = _binder(function, _checks.names(ignore, "ignore"))
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        session, given = current(), bind(args, kwargs)
+        session, given = current(), bind(*args, **kwargs)
         guard = session._native
         try:
             permit = guard.admit(session._id, tool, given, session._turn)
@@ -53,7 +56,7 @@ def guarded(
 
     @functools.wraps(function)
     async def call_async(*args: Any, **kwargs: Any) -> Any:
-        session, given = current(), bind(args, kwargs)
+        session, given = current(), bind(*args, **kwargs)
         guard = session._native
         admit = functools.partial(guard.admit, session._id, tool, given, session._turn)
         permit = await admit_async(guard, session.guard._wait, admit)
@@ -82,60 +85,46 @@ def _is_generator(function: object) -> bool:
     return inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
 
 
-class _Parameters:
-    def __init__(self, function: Callable[..., Any], ignore: list[str]) -> None:
-        try:
-            self.signature = inspect.signature(function)
-        except (TypeError, ValueError):
-            raise InvalidType("this tool's parameters have no names; wrap it in a def") from None
-        every = self.signature.parameters
-        if unknown := [name for name in ignore if name not in every]:
-            raise InvalidValue(f"`ignore` names `{unknown[0]}`, which is not a parameter")
-        self.ignored = {*ignore, *(name for name in list(every)[:1] if name in ("self", "cls"))}
-        self.defaults = {name: it.default for name, it in every.items() if _has_plain_default(it)}
-        self.positional = [it.name for it in every.values() if it.kind < Parameter.VAR_POSITIONAL]
-        is_simple = all(
-            it.kind in (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
-            for it in every.values()
-        )
-        self.names = set(every) if is_simple else None
+def _binder(function: Callable[..., Any], ignore: list[str]) -> Callable[..., dict[str, Any]]:
+    """A function with the same parameters, which returns its arguments by name.
 
-    def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
-        # `Signature.bind` costs several microseconds, so it is kept for the unusual cases.
-        given = dict(zip(self.positional, args, strict=False), **kwargs)
-        is_plain = len(given) == len(args) + len(kwargs)
-        if self.defaults:
-            given = self.defaults | given
-        if not is_plain or given.keys() != self.names:
-            return self.bind_any(args, kwargs)
-        for name in self.ignored:
-            del given[name]
-        return given
-
-    def bind_any(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
-        try:
-            bound = self.defaults | self.signature.bind(*args, **kwargs).arguments
-        except TypeError as error:
-            raise InvalidType(str(error)) from None
-        given, rest = {}, {}
-        for name, value in bound.items():
-            if name in self.ignored:
-                continue
-            if self.signature.parameters[name].kind is Parameter.VAR_KEYWORD:
-                rest = value
-            else:
-                given[name] = value
-        if twice := given.keys() & rest.keys():
-            raise InvalidType(f"multiple values for argument {min(twice)!r}")
-        return given | rest
-
-
-def _has_plain_default(parameter: Parameter) -> bool:
-    """A default such as a sentinel or a client is the author's choice, and no rule reads it."""
-    if parameter.default is Parameter.empty:
-        return False
+    It is compiled, as `dataclasses` compiles an `__init__`, so that the interpreter's own rules do
+    the binding. `Signature.bind` takes longer than all else that Python adds to a call.
+    """
     try:
-        _values.dump_arguments(parameter.default)
+        every = inspect.signature(function).parameters
+    except (TypeError, ValueError):
+        raise InvalidType("this tool's parameters have no names; wrap it in a def") from None
+    if unknown := [name for name in ignore if name not in every]:
+        raise InvalidValue(f"`ignore` names `{unknown[0]}`, which is not a parameter")
+    ignored = {*ignore, *(name for name in list(every)[:1] if name in ("self", "cls"))}
+    judged = [it for it in every.values() if it.name not in ignored]
+    named = ", ".join(f"{it.name!r}: {it.name}" for it in judged if it.kind != it.VAR_KEYWORD)
+    rest = next((it.name for it in judged if it.kind == it.VAR_KEYWORD), "{}")
+    optional = [it for it in every.values() if it.default is not it.empty]
+    defaults = [(it, it.default if _is_plain(it.default) else _UNSEEN) for it in optional]
+    is_simple = rest == "{}" and all(value is not _UNSEEN for _, value in defaults)
+    header = inspect.Signature([Parameter(it.name, it.kind) for it in every.values()])
+    body = f"{{{named}}}" if is_simple else f"__merged({{{named}}}, {rest})"
+
+    scope: dict[str, Any] = {"__merged": _merged}
+    exec(f"def bind{header}: return {body}", scope)  # `Parameter` takes only identifiers.
+    bind = scope["bind"]
+    bind.__qualname__ = getattr(function, "__qualname__", "tool")
+    bind.__defaults__ = tuple(v for it, v in defaults if it.kind != it.KEYWORD_ONLY)
+    bind.__kwdefaults__ = {it.name: v for it, v in defaults if it.kind == it.KEYWORD_ONLY}
+    return cast(Callable[..., dict[str, Any]], bind)
+
+
+def _merged(named: dict[str, Any], rest: dict[str, Any]) -> dict[str, Any]:
+    if twice := named.keys() & rest.keys():
+        raise InvalidType(f"multiple values for argument {min(twice)!r}")
+    return {name: value for name, value in named.items() if value is not _UNSEEN} | rest
+
+
+def _is_plain(value: object) -> bool:
+    try:
+        _values.dump_arguments(value)
     except Error:
         return False
     return True
