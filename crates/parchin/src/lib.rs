@@ -49,6 +49,8 @@
 //! What is hidden from these pages serves parchin's own doors, and may change in any release.
 
 mod admit;
+#[doc(hidden)]
+pub mod agent;
 mod bundle;
 #[doc(hidden)]
 pub mod coding;
@@ -68,6 +70,7 @@ mod preview;
 mod proposal;
 mod receipt;
 mod remote;
+mod retrieval;
 mod run;
 #[doc(hidden)]
 pub mod sandbox;
