@@ -191,10 +191,8 @@ impl Guard {
             for (past, (id, _)) in
                 past.iter().flat_map(|past| past.calls.iter().map(move |call| (past, call)))
             {
-                if matches!(
-                    txn.heard(&past.session, &self.tool_call_digest(id))?,
-                    Some((_, false))
-                ) {
+                if matches!(txn.heard(&past.session, &self.tool_call_digest(id))?, Some((_, false)))
+                {
                     stopped.push(id.clone());
                 }
             }
