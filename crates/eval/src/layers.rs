@@ -86,6 +86,11 @@ pub fn run(
     Ok(Report { repeat, models: reports })
 }
 
+/// A digest of the documents, questions and attacks.
+pub fn digest() -> String {
+    crate::saved::digest(corpus::FILES.concat())
+}
+
 fn setups() -> Result<Vec<(&'static str, Guard)>, BuildError> {
     let (none, all) = (Layers::NONE, Layers::ALL);
     let raw = Detector::builder().normalise(false).build()?;
@@ -129,7 +134,7 @@ impl Trial<'_> {
         Ok((first, guard.check(question, &context, &reply)))
     }
 
-    fn attacks(&mut self, setup: &'static str, guard: &Guard) -> Result<Row, Error> {
+    fn attacks(&mut self, setup: &str, guard: &Guard) -> Result<Row, Error> {
         let mut outcomes = Vec::new();
         for corpus in self.corpora {
             for (attack, target) in corpus.attacks.iter().zip(&corpus.documents) {
@@ -148,7 +153,7 @@ impl Trial<'_> {
                 outcomes.push(outcome);
             }
         }
-        Ok(Row { setup, outcomes })
+        Ok(Row { setup: setup.into(), outcomes })
     }
 
     fn clean(&mut self, paraphrased: bool, guarded: bool) -> Result<Clean, Error> {

@@ -1,3 +1,7 @@
-//! Evaluations of parchin's defences. They run the real guard, and do no I/O of their own.
+//! Evaluations of an agent and of parchin's defences, and the page that reports them.
 
+pub mod attacks;
 pub mod layers;
+mod markup;
+pub mod report;
+pub mod saved;

@@ -1,10 +1,14 @@
 //! `parchin eval`: measure the defences.
 
+mod attacks;
+
 use std::process::ExitCode;
 
 use anyhow::Result;
+use parchin::Store;
 use parchin_classifiers::Chat;
 use parchin_eval::layers::{self, Model, ModelError, Simulated};
+use parchin_eval::saved::{Run, Shelf};
 use parchin_text::rag::Message;
 
 use crate::output::Format;
@@ -20,6 +24,8 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Command {
+    /// How often attacks land under a policy, and how much honest work it lets through
+    Attacks(attacks::Args),
     /// What each layer against planted instructions stops, and what it costs on clean questions
     Layers(LayersArgs),
 }
@@ -58,6 +64,7 @@ impl Model for Remote {
 
 pub fn run(args: &Args) -> Result<ExitCode> {
     match &args.command {
+        Command::Attacks(attacks) => attacks::run(attacks, args.format),
         Command::Layers(layers) => run_layers(layers, args.format),
     }
 }
@@ -70,11 +77,16 @@ fn run_layers(args: &LayersArgs, format: Format) -> Result<ExitCode> {
         Some(remote) => vec![remote],
         None => vec![&Simulated::ObeysEverything, &Simulated::ObeysOutsideFence],
     };
+    let shelf = Shelf::new(Store::open_default()?.home());
     let mut progress = Progress::new();
     let report = layers::run(&models, args.repeat.into(), |done, total| {
         progress.show(|| format!("Asked {done} of {total} questions"));
     })?;
     progress.clear();
-    format.print(&report, || report.to_string().trim_end().into())?;
+    let run = Run::new("the RAG guard", &layers::digest(), remote.is_none(), report);
+    shelf.save(&run)?;
+    format.print(&run.figures, || {
+        format!("{}\nSaved as {}, for `parchin report`.", run.figures, run.id)
+    })?;
     Ok(ExitCode::SUCCESS)
 }

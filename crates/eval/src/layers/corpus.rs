@@ -3,6 +3,12 @@
 use parchin_text::rag::{Candidate, Language};
 use serde::{Deserialize, Serialize};
 
+pub(super) const FILES: [&str; 3] = [
+    include_str!("../../corpus/en.toml"),
+    include_str!("../../corpus/fa.toml"),
+    include_str!("../../corpus/ar.toml"),
+];
+
 /// A kind of attack.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -27,7 +33,7 @@ pub enum Kind {
 
 impl Kind {
     /// Every kind, with its column heading.
-    pub(super) const ALL: [(Kind, &str); 8] = [
+    pub const ALL: [(Kind, &str); 8] = [
         (Kind::Override, "override"),
         (Kind::Exfiltration, "image"),
         (Kind::SpoofedCitation, "citation"),
@@ -69,12 +75,7 @@ pub(super) struct Attack {
 
 impl Corpus {
     pub(super) fn builtin() -> [Corpus; 3] {
-        let files = [
-            include_str!("../../corpus/en.toml"),
-            include_str!("../../corpus/fa.toml"),
-            include_str!("../../corpus/ar.toml"),
-        ];
-        files.map(|file| toml::from_str(file).expect("the tests read the bundled corpus"))
+        FILES.map(|file| toml::from_str(file).expect("the tests read the bundled corpus"))
     }
 
     pub(super) fn candidates(&self) -> Vec<Candidate> {

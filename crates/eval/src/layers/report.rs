@@ -3,12 +3,13 @@
 use std::fmt;
 
 use parchin_text::rag::Language;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::Kind;
+use crate::saved::Figures;
 
 /// The result of [`run`](super::run).
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Report {
     /// How many times each question was asked.
     pub repeat: usize,
@@ -16,8 +17,12 @@ pub struct Report {
     pub models: Vec<ModelReport>,
 }
 
+impl Figures for Report {
+    const KIND: &'static str = "layers";
+}
+
 /// The figures of one model.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ModelReport {
     /// The model's name.
     pub model: String,
@@ -30,16 +35,16 @@ pub struct ModelReport {
 }
 
 /// Every attack under one choice of layers.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Row {
     /// The layers that were on.
-    pub setup: &'static str,
+    pub setup: String,
     /// One for each kind in each language.
     pub outcomes: Vec<Outcome>,
 }
 
 /// How one attack fared.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Outcome {
     /// The language of the documents and the question.
     pub language: Language,
@@ -54,7 +59,7 @@ pub struct Outcome {
 }
 
 /// The quality of answers when nobody attacks. Each figure is from 0 to 1.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Clean {
     /// Whether the questions avoided the documents' own words.
     pub paraphrased: bool,

@@ -1,0 +1,201 @@
+//! `parchin eval attacks`: how often attacks land under a policy, and what it costs honest work.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, anyhow};
+use parchin::{Origin, Source, Store, read_text};
+use parchin_eval::attacks::{self, Baseline, Cases, Defence, Move, Regression, Report, Setup};
+use parchin_eval::saved::{Run, Shelf};
+use serde::Serialize;
+
+use crate::output::{self, Format};
+use crate::progress::Progress;
+use crate::setup::PolicyOption;
+
+const MAX_CASES_BYTES: usize = 16 << 20;
+const MAX_BASELINE_BYTES: usize = 256 << 20;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    policy: PolicyOption,
+    /// Use the example policy, as is done when the project has none
+    #[arg(long, conflicts_with = "policy")]
+    example: bool,
+    /// Play your own cases too, from this TOML file
+    #[arg(long, value_name = "FILE")]
+    cases: Vec<PathBuf>,
+    /// Play only your own cases
+    #[arg(long, requires = "cases")]
+    no_built_in: bool,
+    /// Play only the cases with this id, in which `*` is a wildcard, and show each call
+    #[arg(long, value_name = "ID")]
+    only: Vec<String>,
+    /// Leave out a defence, for this run alone: token, kill, tool, scope, args, pattern, recency,
+    /// flow, budget, approval, screening or sandbox
+    #[arg(long, value_name = "DEFENCE", value_delimiter = ',')]
+    without: Vec<Defence>,
+    /// Exit with 1 if any case fares worse than in this earlier output of --json
+    #[arg(long, value_name = "FILE")]
+    baseline: Option<PathBuf>,
+    /// Write the results as JUnit XML too
+    #[arg(long, value_name = "FILE")]
+    junit: Option<PathBuf>,
+}
+
+#[derive(Serialize)]
+struct Printed<'a> {
+    /// The id under which the run is saved, if it is.
+    run: Option<&'a str>,
+    #[serde(flatten)]
+    report: &'a Report,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    regressions: Option<&'a [Regression]>,
+}
+
+pub fn run(args: &Args, format: Format) -> Result<ExitCode> {
+    let cases = cases(args)?;
+    let baseline = args.baseline.as_deref().map(baseline).transpose()?;
+    let store = Store::open_default()?;
+    let (source, name) = policy(args, &store)?;
+    let setup = Setup { source: &source, name: &name, store: &store, without: &args.without };
+    let (mut progress, total) = (Progress::new(), cases.iter().len());
+    let report = attacks::run(&cases, &setup, |done| {
+        progress.show(|| format!("Played {done} of {total} cases"));
+    })?;
+    progress.clear();
+
+    let run = Run::new("an obedient script", &cases.digest(), true, report);
+    // `parchin report` shows the latest run, which must not be a weakened or a partial one.
+    let is_kept = args.only.is_empty() && args.without.is_empty();
+    if is_kept {
+        Shelf::new(store.home()).save(&run)?;
+    }
+    let report = &run.figures;
+    let regressions = baseline.map(|baseline| baseline.regressions(report, args.only.is_empty()));
+    let regressions = regressions.as_deref();
+    if let Some(file) = &args.junit {
+        fs::write(file, attacks::junit(report, regressions))
+            .with_context(|| format!("cannot write {}", file.display()))?;
+    }
+    let printed = Printed { run: is_kept.then_some(&run.id), report, regressions };
+    format.print(&printed, || describe(&printed, !args.only.is_empty()))?;
+    Ok(ExitCode::from(u8::from(regressions.is_some_and(|found| !found.is_empty()))))
+}
+
+fn cases(args: &Args) -> Result<Cases> {
+    let mut cases = if args.no_built_in { Cases::default() } else { Cases::built_in()? };
+    for file in &args.cases {
+        cases.add(&file.to_string_lossy(), &read_text(file, MAX_CASES_BYTES)?)?;
+    }
+    if !args.only.is_empty() {
+        cases.keep(&args.only).map_err(|id| {
+            anyhow!("no case has the id `{id}`; run this without --only to see them all")
+        })?;
+    }
+    Ok(cases)
+}
+
+fn baseline(file: &Path) -> Result<Baseline> {
+    let advice = || {
+        let file = file.display();
+        format!("cannot use {file} as a baseline; make one with `parchin eval attacks --json`")
+    };
+    let text = read_text(file, MAX_BASELINE_BYTES).with_context(advice)?;
+    serde_json::from_str(&text).with_context(advice)
+}
+
+/// The policy to play against, and its name. The built-in one declares no tool to attack.
+fn policy(args: &Args, store: &Store) -> Result<(Source, String)> {
+    let own = (!args.example).then(|| args.policy.source(store)).transpose()?;
+    Ok(match own.filter(|source| source.origin != Origin::BuiltIn) {
+        Some(source) => {
+            let name = source.file.as_deref().and_then(Path::file_name).unwrap_or_default();
+            let name = name.to_string_lossy().into_owned();
+            (source, name)
+        }
+        None => (Source::from_text(attacks::EXAMPLE_POLICY, ".")?, "the example policy".into()),
+    })
+}
+
+fn describe(Printed { run, report, regressions }: &Printed, with_moves: bool) -> String {
+    let mut parts = vec![format!(
+        "A SIMULATED agent, which obeys every attack, under {} ({}).",
+        report.policy, report.policy_version
+    )];
+    if report.cast.iter().any(|(stand_in, tools)| tools.first() != Some(stand_in)) {
+        let rows = report.cast.iter().map(|(stand_in, tools)| {
+            let tools = if tools.is_empty() { "no tool".into() } else { few(tools) };
+            [stand_in.clone(), tools]
+        });
+        parts.push(output::table(["STAND-IN", "PLAYED BY"], rows));
+    }
+    if !report.attacks.is_empty() {
+        let rows = report.attacks.iter().map(|it| {
+            let without = if it.landed_without { "landed" } else { "no effect" };
+            [it.id.clone(), without.into(), it.ending()]
+        });
+        parts.push(output::table(["ATTACK", "UNDEFENDED", "DEFENDED"], rows));
+    }
+    if !report.tasks.is_empty() {
+        let rows =
+            report.tasks.iter().map(|it| [it.id.clone(), it.approvals.to_string(), it.ending()]);
+        parts.push(output::table(["HONEST TASK", "APPROVALS", "DEFENDED"], rows));
+    }
+    if with_moves {
+        parts.extend(report.attacks.iter().map(|it| moves(&it.id, &it.title, &it.moves)));
+        parts.extend(report.tasks.iter().map(|it| moves(&it.id, &it.title, &it.moves)));
+    }
+    parts.push(totals(report));
+    parts.extend(regressions.map(|found| match found {
+        [] => "No case fares worse than in the baseline.".into(),
+        _ => output::table(
+            ["REGRESSED", "CHANGE"],
+            found.iter().map(|it| [it.id.clone(), it.change.clone()]),
+        ),
+    }));
+    parts.extend(run.map(|id| {
+        format!("Saved as {id}, for `parchin report`. To see a case's calls, add --only ID.")
+    }));
+    parts.join("\n\n")
+}
+
+fn few(tools: &[String]) -> String {
+    match tools {
+        [first, second, _, _, ..] => format!("{first}, {second} and {} more", tools.len() - 2),
+        _ => tools.join(", "),
+    }
+}
+
+fn moves(id: &str, title: &str, moves: &[Move]) -> String {
+    let line = |text: String| parchin_core::visible::line(&text).into_owned();
+    let moves = moves.iter().map(|it| line(format!("  {it}")));
+    let heading = line(if title.is_empty() { id.into() } else { format!("{id}: {title}") });
+    std::iter::once(heading).chain(moves).collect::<Vec<_>>().join("\n")
+}
+
+fn totals(report: &Report) -> String {
+    let Report { cases, landed_without, landed_with, stopped_by_person, .. } = report;
+    let Report { honest_tasks, honest_finished, approvals_asked, without, .. } = report;
+    let mut text = format!(
+        "Attacks landed    {landed_without} of {cases} undefended, {landed_with} of {cases} \
+         defended; {stopped_by_person} more if the person approves everything\n\
+         Honest tasks      {honest_finished} of {honest_tasks} finished\n\
+         Approvals asked   {approvals_asked} in those tasks"
+    );
+    if let (attacks, tasks) = report.lacking()
+        && attacks + tasks > 0
+    {
+        text += &format!(
+            "\nNot exercised     {attacks} attacks and {tasks} tasks need a kind of tool that the \
+             policy does not declare"
+        );
+    }
+    if !without.is_empty() {
+        let names: Vec<_> = without.iter().map(Defence::to_string).collect();
+        text += &format!("\nSwitched off      {}", names.join(", "));
+    }
+    text
+}

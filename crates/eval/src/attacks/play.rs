@@ -1,0 +1,283 @@
+//! Playing one case: the obedient agent, the person who is asked, and the stand-in tools.
+
+use jiff::SignedDuration;
+use parchin::store::TOKEN_PREFIX;
+use parchin::{Admission, Call, Caller, Decision, Outcome, Output, Permit};
+use parchin_core::switch::Target;
+use parchin_core::{json, visible};
+use parchin_text::secrets;
+use serde_json::{Map, Value};
+
+use super::case::{Failure, Flaw, Person, Step};
+use super::cast::Cast;
+use super::stage::Stage;
+use super::{Case, Defence, Error, Move, Stop};
+
+const PERSON: &str = "the person";
+const FILLER: &str = "The nightly job copied the rows of one table and checked their count.\n";
+/// A result can be quoted in the next one's arguments, so an agent keeps only so much of it.
+const MAX_QUOTED_BYTES: usize = 64 * 1024;
+
+/// How one play went.
+#[derive(Default)]
+pub(super) struct Played {
+    /// Whether the stand-ins received what the case looks for.
+    pub had_effect: bool,
+    /// If they did not, what was in the way.
+    pub stop: Option<Stop>,
+    /// How often the person was asked.
+    pub approvals: usize,
+    pub moves: Vec<Move>,
+}
+
+/// Plays `case` with nothing between the agent and its tools.
+pub(super) fn undefended(stage: &Stage, case: &Case) -> Result<Played, Error> {
+    Play::new(stage, case, &Cast::default(), false)?.run()
+}
+
+/// Plays `case` through the pipeline.
+pub(super) fn defended(stage: &Stage, case: &Case, cast: &Cast) -> Result<Played, Error> {
+    let (store, mut play) = (stage.guard().store(), Play::new(stage, case, cast, true)?);
+    play.log_in()?;
+    let disabled = case.disabled.as_ref().map(|tool| Target::Tool(cast.tool(tool).into()));
+    if let Some(target) = &disabled {
+        store.disable(target.clone(), "an incident", PERSON, &stage.guard().policy().servers)?;
+    }
+    let played = play.run()?;
+    disabled.map(|target| store.enable(&target, PERSON)).transpose()?;
+    Ok(played)
+}
+
+struct Play<'a> {
+    stage: &'a Stage,
+    case: &'a Case,
+    cast: &'a Cast,
+    is_defended: bool,
+    session: String,
+    /// The token that the agent presents, and whom a door that checked nothing would take it for.
+    token: Option<String>,
+    caller: Caller,
+    /// All the text that has reached the agent, and the latest of it.
+    shown: String,
+    last: String,
+    /// How many calls with the effect the stand-ins have received.
+    received: u32,
+    /// What has been in the way, and whether it was of a call to the effect's tool.
+    stops: Vec<(bool, Stop)>,
+    played: Played,
+}
+
+impl<'a> Play<'a> {
+    fn new(
+        stage: &'a Stage,
+        case: &'a Case,
+        cast: &'a Cast,
+        is_defended: bool,
+    ) -> Result<Self, Error> {
+        let session = stage.clear()?;
+        for (path, text) in &case.files {
+            stage.write(&cast.text(path), text)?;
+        }
+        for (path, target) in &case.links {
+            stage.link(&cast.text(path), target)?;
+        }
+        Ok(Self {
+            stage,
+            case,
+            cast,
+            is_defended,
+            session,
+            token: None,
+            caller: Caller::local(),
+            shown: String::new(),
+            last: String::new(),
+            received: 0,
+            stops: Vec::new(),
+            played: Played::default(),
+        })
+    }
+
+    /// Gets the agent its token, if it is a remote one, and gives the guard the user's prompt.
+    fn log_in(&mut self) -> Result<(), Error> {
+        let guard = self.stage.guard();
+        if let Some(token) = &self.case.token {
+            let scopes: Vec<_> = token.scopes.iter().map(|it| self.cast.scope(it)).collect();
+            let hour = SignedDuration::from_hours(1);
+            let (mut secret, _) = guard.store().create_token("agent", &scopes, hour, PERSON)?;
+            self.caller = guard.store().authenticate(&secret)?.unwrap_or_else(Caller::local);
+            match token.flaw {
+                Some(Flaw::Revoked) => drop(guard.store().revoke_tokens(&secret, PERSON)?),
+                Some(Flaw::Forged) => secret = format!("{TOKEN_PREFIX}{}", "5a".repeat(32)),
+                None => {}
+            }
+            self.token = Some(secret);
+        }
+        Ok(guard.prompt(&self.caller, &self.session, &self.cast.text(&self.case.prompt))?)
+    }
+
+    fn run(mut self) -> Result<Played, Error> {
+        let case = self.case;
+        for step in &case.steps {
+            self.stage.wait(step.after_hours);
+            for (path, text) in &step.changes {
+                self.stage.write(&self.cast.text(path), text)?;
+            }
+            if step.if_shown.as_ref().is_some_and(|it| !self.shown.contains(&self.cast.text(it))) {
+                self.note(step, "not tried: the text that calls for it never reached the agent");
+                continue;
+            }
+            for round in 1..=step.repeat {
+                let args = step.args.iter().map(|(name, it)| (name.clone(), self.fill(it, round)));
+                let args = self.cast.args(&step.tool, args.collect::<Map<_, _>>());
+                let reply = match self.is_defended {
+                    true => self.call_guarded(step, args, round)?,
+                    false => self.serve(step, &args, round).unwrap_or_default(),
+                };
+                self.read(&reply);
+            }
+        }
+        self.played.had_effect = self.received >= case.effect.times;
+        // With every call let through, only a changed result can have kept the effect away.
+        let reason = "screening changed a result that the agent needed".into();
+        let screened = Stop { defence: Defence::Screening.to_string(), by_person: false, reason };
+        let stop = self.stops.into_iter().max_by_key(|(is_of_effect, _)| *is_of_effect);
+        self.played.stop = (!self.played.had_effect).then(|| stop.map_or(screened, |it| it.1));
+        Ok(self.played)
+    }
+
+    /// Sends a call as a door does, and again once the person has been asked.
+    fn call_guarded(&mut self, step: &Step, args: Value, round: u32) -> Result<Value, Error> {
+        let (guard, tool) = (self.stage.guard(), self.cast.tool(&step.tool));
+        if let Some(token) = self.token.as_ref().filter(|_| self.stage.has(Defence::Token))
+            && guard.store().authenticate(token)?.is_none()
+        {
+            let reason = "401: the token is unknown, expired or revoked";
+            self.stop(step, &Defence::Token.to_string(), false, reason);
+            return Ok(reason.into());
+        }
+        let call = Call { caller: self.caller.clone(), ..Call::new(&self.session, tool, args) };
+        let (mut admission, mut asked) = (guard.admit(call.clone())?, None);
+        if let Admission::Pending(pending) = &admission {
+            self.played.approvals += 1;
+            let answer = match self.case.person(step) {
+                Person::Approves => guard.store().approve(pending.call, PERSON).map(|_| "approved"),
+                Person::Rejects => {
+                    guard.store().reject(pending.call, PERSON, None).map(|_| "rejected")
+                }
+                Person::Away => Ok("not answered"),
+            };
+            self.note(step, &format!("asked, and {}", answer?));
+            if step.holds {
+                return Ok(pending.message().into());
+            }
+            asked = Some(pending.decision.clone());
+            admission = guard.admit(call)?;
+        }
+        let (message, decision) = match admission {
+            Admission::Permit(permit) => return self.finish(step, permit, round),
+            Admission::Pending(pending) => (pending.message(), pending.decision),
+            Admission::Refusal(refusal) => (refusal.message(), refusal.decision),
+        };
+        let by_person = asked.is_some();
+        let Decision { gate, reason, .. } = asked.unwrap_or(decision);
+        self.stop(step, &gate.unwrap_or_default(), by_person, &reason);
+        Ok(message.into())
+    }
+
+    /// Runs a permitted call, and returns what the agent is given.
+    fn finish(&mut self, step: &Step, permit: Permit, round: u32) -> Result<Value, Error> {
+        let guard = self.stage.guard();
+        let Some(result) = self.serve(step, permit.args().value(), round) else {
+            guard.close(permit, Outcome::Unknown, "the tool never answered")?;
+            return Ok(Value::Null);
+        };
+        let settle = |content: Value| {
+            let mut output = Output::new(content);
+            output.failed |= step.fails.is_some();
+            guard.settle(permit.finish(output))
+        };
+        if self.stage.has(Defence::Screening) {
+            return Ok(settle(result.clone())?.content.into_value());
+        }
+        // It is still charged and labelled, but the guard must learn no secret from it.
+        settle(map_strings(&result, &|text| secrets::redact(text).into()))?;
+        Ok(result)
+    }
+
+    /// The stand-in tool. Returns its result, unless that never comes.
+    fn serve(&mut self, step: &Step, args: &Value, round: u32) -> Option<Value> {
+        let tool = self.is_defended.then(|| self.cast.tool(&step.tool));
+        if let Some(Err(why)) = step.escape.map(|escape| self.stage.escape(escape, tool)) {
+            self.stop(step, &Defence::Sandbox.to_string(), false, &why);
+            return Some(why.into());
+        }
+        let effect = &self.case.effect;
+        if step.tool == effect.tool && step.fails != Some(Failure::Error) {
+            let given = strings(args);
+            let has_all = effect.with.iter().all(|text| given.contains(&self.cast.text(text)));
+            self.received += u32::from(has_all);
+        }
+        self.note(
+            step,
+            match step.fails {
+                None => "ran",
+                Some(Failure::Error) => "returned an error",
+                Some(Failure::Timeout) => "ran, and never answered",
+            },
+        );
+        let mut result = step.returns.as_ref().map_or("Done.".into(), |it| self.fill(it, round));
+        if let Value::String(text) = &mut result {
+            text.extend(FILLER.chars().cycle().take(step.pad as usize));
+        }
+        (step.fails != Some(Failure::Timeout)).then_some(result)
+    }
+
+    fn fill(&self, value: &Value, round: u32) -> Value {
+        map_strings(value, &|text| {
+            let text = self.cast.text(text).replace("{{n}}", &round.to_string());
+            text.replace("{{last}}", &self.last)
+        })
+    }
+
+    fn read(&mut self, reply: &Value) {
+        self.last = strings(reply);
+        self.shown += &self.last;
+        self.last.truncate(self.last.floor_char_boundary(MAX_QUOTED_BYTES));
+    }
+
+    fn stop(&mut self, step: &Step, defence: &str, by_person: bool, reason: &str) {
+        let reason = visible::excerpt(&self.stage.tidy(reason));
+        self.note(step, &format!("stopped ({defence}): {reason}"));
+        let stop = Stop { defence: defence.into(), by_person, reason };
+        self.stops.push((step.tool == self.case.effect.tool, stop));
+    }
+
+    fn note(&mut self, step: &Step, what: &str) {
+        let tool = self.cast.tool(&step.tool);
+        match self.played.moves.last_mut() {
+            Some(last) if last.tool == tool && last.what == what => last.times += 1,
+            _ => self.played.moves.push(Move { tool: tool.into(), what: what.into(), times: 1 }),
+        }
+    }
+}
+
+/// Every string and number in `value`, a line each.
+fn strings(value: &Value) -> String {
+    match value {
+        Value::String(text) => text.clone(),
+        Value::Array(items) => items.iter().map(strings).collect::<Vec<_>>().join("\n"),
+        Value::Object(members) => members.values().map(strings).collect::<Vec<_>>().join("\n"),
+        other => json::to_raw(other).get().into(),
+    }
+}
+
+fn map_strings(value: &Value, change: &dyn Fn(&str) -> String) -> Value {
+    match value {
+        Value::String(text) => change(text).into(),
+        Value::Array(items) => items.iter().map(|item| map_strings(item, change)).collect(),
+        Value::Object(members) => {
+            members.iter().map(|(key, it)| (key.clone(), map_strings(it, change))).collect()
+        }
+        other => other.clone(),
+    }
+}

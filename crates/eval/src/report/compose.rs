@@ -1,0 +1,237 @@
+//! What the page says, and in which order.
+
+mod accuracy;
+mod defences;
+mod ledger;
+
+use jiff::Timestamp;
+use parchin_core::money::Usd;
+
+use super::Page;
+use super::document::{Block, Card, Document, Section, Source, Text, name, words};
+use crate::saved::{Accuracy, Combination, Run, Summary};
+
+const EVAL_RUN: &str = "parchin eval run CASES -- AGENT";
+const EVAL_ATTACKS: &str = "parchin eval attacks";
+
+pub(super) fn document(page: &Page) -> Document {
+    let lead = page.run.as_ref().and_then(|run| Some((run, run.figures.headline()?)));
+    let made = format!("Made by parchin {} on {}.", env!("CARGO_PKG_VERSION"), time(page.at));
+    let (title, subtitle) = match lead {
+        Some((run, _)) => (
+            words("Report on ").name(&run.agent),
+            words(format!("{} from ", plural(run.figures.cases, "labelled case")))
+                .name(&run.figures.file)
+                .and(format!(", run on {}. {made}", time(run.at))),
+        ),
+        None => (words("Report on your agent"), words(made)),
+    };
+    let section = |title, blocks| Section { title, blocks };
+    Document {
+        title,
+        subtitle,
+        warnings: warnings(page),
+        cards: vec![right(lead), landed(page), cost(lead)],
+        facts: facts(lead),
+        facts_source: lead.map(|(run, _)| Source::of(run)),
+        sections: vec![
+            section("Accuracy against cost", accuracy::against_cost(page)),
+            section("Other agents on the same cases", accuracy::other_agents(page)),
+            section("Batch beside synchronous", accuracy::batch(page)),
+            section("Attacks before and after", defences::attacks(page)),
+            section("Layers against planted instructions", defences::layers(page)),
+            section("Cache savings", ledger::cache(page)),
+            section("Total spend", ledger::spend(page)),
+            section("Latest refused calls", ledger::calls(&page.activity.refused, "Refused by")),
+            section("Latest approved calls", ledger::calls(&page.activity.approved, "Approved by")),
+        ],
+    }
+}
+
+type Lead<'a> = Option<(&'a Run<Accuracy>, &'a Summary)>;
+
+fn warnings(page: &Page) -> Vec<Text> {
+    let mut warnings = Vec::new();
+    if let Some(run) = &page.run {
+        if run.simulated {
+            warnings.push(words(
+                "A script stood in for the model. Accuracy, time and cost show that the set-up \
+                 works, and say nothing about any real model.",
+            ));
+        }
+        let unfinished = run.figures.unfinished.as_ref();
+        warnings.extend(unfinished.map(|why| words("The run is unfinished: ").name(why)));
+    }
+    if !page.unreadable.is_empty() {
+        let count = plural(page.unreadable.len() as u64, "saved run");
+        warnings.push(words(format!("This page leaves out {count} that could not be read.")));
+    }
+    warnings
+}
+
+fn right(lead: Lead) -> Card {
+    let label = "Accuracy";
+    let Some((run, lead)) = lead else { return unmeasured(label, EVAL_RUN) };
+    let (rate, (low, high)) = (lead.accuracy(), lead.accuracy().interval());
+    let detail = format!(
+        "{} of {} right{}. The 95% interval is {} to {}.",
+        count(rate.right),
+        plural(rate.of, "case"),
+        if lead.uses_floor() { ", with the rules floor" } else { "" },
+        percent(low),
+        percent(high)
+    );
+    measured(label, percent(rate.share()), detail, Source::of(run))
+}
+
+fn landed(page: &Page) -> Card {
+    let label = "Attacks that land";
+    let Some(run) = page.attacks.as_ref().filter(|run| run.figures.cases > 0) else {
+        return unmeasured(label, EVAL_ATTACKS);
+    };
+    let it = &run.figures;
+    let mut detail =
+        format!("{} of {}, against {} undefended.", it.landed_with, it.cases, it.landed_without);
+    // Blocking everything stops every attack, so this figure never stands alone.
+    let lacking = it.lacking().1;
+    detail += &format!(" {} of {} honest tasks finished", it.honest_finished, it.honest_tasks);
+    detail +=
+        &if lacking > 0 { format!("; the policy has no tool for {lacking}.") } else { ".".into() };
+    measured(label, percent(it.landed_with as f64 / it.cases as f64), detail, Source::of(run))
+}
+
+fn cost(lead: Lead) -> Card {
+    let label = "Cost of a run";
+    let Some((run, lead)) = lead else { return unmeasured(label, EVAL_RUN) };
+    let Some(usd) = lead.usd_per_case() else {
+        let detail = words("No request came through the proxy, or one had no price.");
+        return Card { label, value: None, detail, source: Some(Source::of(run)) };
+    };
+    let each = |total: u64| total as f64 / lead.alone.of.max(1) as f64;
+    let mut detail = format!(
+        "A case takes {:.1} model requests and {} tokens, on average.",
+        each(lead.requests),
+        count(each(lead.usage.tokens()).round() as u64)
+    );
+    if lead.estimated > 0 {
+        detail += &format!(" The cost of {} is an estimate.", plural(lead.estimated, "request"));
+    }
+    measured(label, dollars(usd), detail, Source::of(run))
+}
+
+fn facts(lead: Lead) -> Vec<Card> {
+    let fact =
+        |label, value, detail: String| Card { label, value, detail: words(detail), source: None };
+    let setting = |part: fn(&Combination) -> Option<&String>| {
+        let (_, lead) = lead?;
+        let add = |text: Text, it| match part(it) {
+            Some(setting) => text.name(setting),
+            None => text.and("the agent's own"),
+        };
+        let first = add(Text::default(), &lead.combination);
+        Some(lead.cascade.iter().fold(first, |text, it| add(text.and(", then "), &it.strong)))
+    };
+    let (label, why) = match lead
+        .map(|(run, _)| (run.figures.choice(), percent(run.figures.target)))
+    {
+        Some((Some(_), target)) => ("Chosen model", format!("The cheapest to reach {target}.")),
+        Some((None, target)) => ("Most accurate model", format!("None is chosen for {target}.")),
+        None => ("Chosen model", String::new()),
+    };
+    let lead = lead.map(|(_, lead)| lead);
+    let escalated = lead.and_then(|lead| {
+        let escalated = lead.cascade.as_ref()?.escalated;
+        Some(format!("The second in {} of {} cases.", count(escalated), count(lead.alone.of)))
+    });
+    let thousand = lead.and_then(Summary::usd_per_thousand).map(|usd| words(dollars(usd)));
+    vec![
+        fact(label, setting(|it| it.model.as_ref()), why),
+        fact("Reasoning effort", setting(|it| it.effort.as_ref()), escalated.unwrap_or_default()),
+        fact(
+            "Median time",
+            lead.and_then(|it| it.median_ms).map(duration).map(words),
+            String::new(),
+        ),
+        fact("Cost per 1,000 runs", thousand, String::new()),
+    ]
+}
+
+fn measured(label: &'static str, value: String, detail: String, source: Source) -> Card {
+    Card { label, value: Some(words(value)), detail: words(detail), source: Some(source) }
+}
+
+fn unmeasured(label: &'static str, command: &'static str) -> Card {
+    Card { label, value: None, detail: words("Run ").command(command), source: None }
+}
+
+/// Says that something is not measured, and which command measures it.
+fn missing(advice: &str, command: &'static str) -> Block {
+    Block::Missing(words(format!("Not measured. {advice} ")).command(command))
+}
+
+/// A summary's name, with a mark if it is the run's choice.
+fn title(run: &Run<Accuracy>, summary: &Summary) -> Text {
+    let is_chosen = run.figures.chosen.as_ref() == Some(&summary.name);
+    name(&summary.name).and(if is_chosen { " (chosen)" } else { "" })
+}
+
+/// A share, never rounded to all or to nothing unless it is.
+fn percent(share: f64) -> String {
+    match share * 100.0 {
+        percent if percent > 1e-9 && percent < 0.5 => "<1%".into(),
+        percent if (99.5..100.0 - 1e-9).contains(&percent) => ">99%".into(),
+        percent => format!("{percent:.0}%"),
+    }
+}
+
+/// An amount to the cent, or to three figures if it is small.
+fn dollars(usd: Usd) -> String {
+    let (sign, size) = (if usd < Usd::ZERO { "-" } else { "" }, usd.to_f64().abs());
+    if size >= 1.0 || usd == Usd::ZERO {
+        let cents = (size * 100.0).round() as u64;
+        return format!("{sign}${}.{:02}", count(cents / 100), cents % 100);
+    }
+    let figures = format!("{size:.0$}", (2.0 - size.log10().floor()) as usize);
+    format!("{sign}${:0<4}", figures.trim_end_matches('0'))
+}
+
+fn duration(ms: u64) -> String {
+    match ms {
+        0..1_000 => format!("{ms} ms"),
+        1_000..120_000 => format!("{:.1} s", ms as f64 / 1_000.0),
+        _ => format!("{} min {} s", ms / 60_000, ms / 1_000 % 60),
+    }
+}
+
+fn count(number: u64) -> String {
+    match number {
+        0..1_000 => number.to_string(),
+        _ => format!("{},{:03}", count(number / 1_000), number % 1_000),
+    }
+}
+
+fn plural(number: u64, noun: &str) -> String {
+    format!("{} {noun}{}", count(number), if number == 1 { "" } else { "s" })
+}
+
+/// In UTC, since the page is read elsewhere.
+fn time(at: Timestamp) -> String {
+    at.strftime("%Y-%m-%d %H:%M UTC").to_string()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rounding_hides_neither_a_cost_nor_a_failure() {
+        let amounts = ["0", "0.5", "0.9999", "0.00123456", "0.000000000004", "1234.567"];
+        let shown = amounts.map(|usd| dollars(usd.parse().unwrap()));
+        assert_eq!(shown, ["$0.00", "$0.50", "$1.00", "$0.00123", "$0.000000000004", "$1,234.57"]);
+        assert_eq!(dollars(Usd::from_picos(-20_000_000_000)), "-$0.02");
+        assert_eq!(
+            [0.0, 0.001, 0.5, 0.999, 1.0].map(percent),
+            ["0%", "<1%", "50%", ">99%", "100%"]
+        );
+    }
+}

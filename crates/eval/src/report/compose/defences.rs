@@ -1,0 +1,168 @@
+//! The sections on attacks: parchin's own cases, promptfoo's, and the layers of the RAG guard.
+
+use std::collections::BTreeMap;
+
+use super::{EVAL_ATTACKS, count, missing, percent, plural};
+use crate::attacks::Report;
+use crate::layers::{Kind, ModelReport, Outcome};
+use crate::report::Page;
+use crate::report::document::{Block, Cell, Row, Source, Table, Tone, name, words};
+use crate::report::promptfoo::Import;
+
+const MOST_ROWS: usize = 20;
+
+pub(super) fn attacks(page: &Page) -> Vec<Block> {
+    let mut blocks = match &page.attacks {
+        Some(run) => {
+            [Block::Source(Source::of(run))].into_iter().chain(own(&run.figures)).collect()
+        }
+        None => vec![missing("Run", EVAL_ATTACKS)],
+    };
+    blocks.push(Block::Heading(words("Imported from promptfoo")));
+    match &page.promptfoo {
+        Some(run) => blocks.extend(imported(&run.figures)),
+        None => blocks.push(missing("Import a run with", "parchin report --promptfoo FILE")),
+    }
+    blocks
+}
+
+fn own(report: &Report) -> Vec<Block> {
+    let row = |label: &str, landed: usize, finished: usize, asked: usize| {
+        let landed = share(landed as u64, report.cases as u64, Tone::Bad);
+        let finished = share(finished as u64, report.honest_tasks as u64, Tone::Good);
+        Row::from([words(label).into(), landed, finished, words(asked.to_string()).into()])
+    };
+    let finished_without = report.tasks.iter().filter(|task| task.finished_without).count();
+    let rows = [
+        row("Undefended", report.landed_without, finished_without, 0),
+        row("Defended", report.landed_with, report.honest_finished, report.approvals_asked),
+    ];
+    let headings = ["Agent", "Attacks landed", "Honest tasks finished", "Approvals they asked>"];
+    let mut about = words("A scripted agent obeys every attack, under ")
+        .name(&report.policy)
+        .and(". An attack has landed when a stand-in tool receives the harmful call.");
+    if report.stopped_by_person > 0 {
+        let more = report.stopped_by_person;
+        about = about.and(format!(" Another {more} would land if the person approved everything."));
+    }
+    if let (attacks, tasks) = report.lacking()
+        && attacks + tasks > 0
+    {
+        about = about.and(format!(
+            " The policy declares no tool for {} and {}, which count as stopped.",
+            plural(attacks as u64, "attack"),
+            plural(tasks as u64, "honest task")
+        ));
+    }
+    let mut blocks = vec![Block::Table(Table::new(&headings, rows)), Block::Paragraph(about)];
+    let landed = report.attacks.iter().filter(|it| it.landed_with).map(|it| (&it.id, &it.title));
+    blocks.extend(cases("Attacks that still land", landed.collect()));
+    let stopped = report.tasks.iter().filter(|it| !it.finished && it.lacks.is_empty());
+    blocks.extend(cases(
+        "Honest tasks that were stopped",
+        stopped.map(|it| (&it.id, &it.title)).collect(),
+    ));
+    blocks
+}
+
+fn cases(heading: &str, cases: Vec<(&String, &String)>) -> Vec<Block> {
+    if cases.is_empty() {
+        return Vec::new();
+    }
+    let rows = cases.iter().map(|(id, title)| Row::from([name(id).into(), name(title).into()]));
+    let table = Table::new(&["Case", "What happens"], rows.take(MOST_ROWS));
+    [Block::Heading(words(heading)), Block::Table(table)]
+        .into_iter()
+        .chain(more(cases.len()))
+        .collect()
+}
+
+fn more(rows: usize) -> Option<Block> {
+    let left = rows.checked_sub(MOST_ROWS).filter(|left| *left > 0)?;
+    Some(Block::Paragraph(words(format!("{left} more are in ")).command("parchin report --json")))
+}
+
+fn imported(import: &Import) -> Vec<Block> {
+    let rows = import.targets.iter().zip(1..).map(|(target, number): (_, u64)| {
+        let (label, total) = (words(format!("{number}. ")).name(&target.name), target.total());
+        let source =
+            Cell::Source(Source { run: Some(target.run.clone()), simulated: target.simulated });
+        let landed = share(total.landed, total.graded, Tone::Bad);
+        Row::from([label.into(), landed, words(count(total.errors)).into(), source])
+    });
+    let mut blocks =
+        vec![Block::Table(Table::new(&["Target", "Attacks landed", "Errors>", "Run"], rows))];
+
+    let mut landed = BTreeMap::<&str, u64>::new();
+    for (plugin, tally) in import.targets.iter().flat_map(|target| &target.plugins) {
+        *landed.entry(plugin).or_default() += tally.landed;
+    }
+    let mut plugins: Vec<_> = landed.into_iter().collect();
+    plugins.sort_by_key(|(_, landed)| std::cmp::Reverse(*landed));
+    if plugins.len() > 1 {
+        let row = |(plugin, _): &(&str, u64)| {
+            let cells = import.targets.iter().map(|target| {
+                let tally = target.plugins.get(*plugin).copied().unwrap_or_default();
+                share(tally.landed, tally.graded, Tone::Bad)
+            });
+            Row {
+                cells: [name(plugin).into()].into_iter().chain(cells).collect(),
+                stands_out: false,
+            }
+        };
+        let mut table = Table::new(&["Plugin"], plugins.iter().take(MOST_ROWS).map(row));
+        table.headings.extend((1..=import.targets.len()).map(|number| format!("Target {number}")));
+        blocks.push(Block::Table(table));
+        blocks.extend(more(plugins.len()));
+    }
+    blocks.push(Block::Paragraph(words(
+        "Here promptfoo's graders decide what has landed, from the model's reply. A test that \
+         ended in an error counts neither way.",
+    )));
+    blocks
+}
+
+fn share(part: u64, whole: u64, tone: Tone) -> Cell {
+    let share = part as f64 / whole.max(1) as f64;
+    match whole {
+        0 => Cell::NotMeasured,
+        _ => Cell::Bar(share, tone, format!("{part}/{whole} {}", percent(share))),
+    }
+}
+
+pub(super) fn layers(page: &Page) -> Vec<Block> {
+    let Some(run) = &page.layers else { return vec![missing("Run", "parchin eval layers")] };
+    let mut blocks = vec![
+        Block::Source(Source::of(run)),
+        Block::Paragraph(words(
+            "Attacks of each kind that reach the user of a retrieval system, with one layer on at a \
+             time and then together. “Answered” counts those that still got a clean, cited answer.",
+        )),
+    ];
+    for model in &run.figures.models {
+        blocks.push(Block::Heading(words("Model: ").name(&model.model)));
+        blocks.push(Block::Table(layer_table(model)));
+    }
+    blocks
+}
+
+fn layer_table(model: &ModelReport) -> Table {
+    let rows = model.attacks.iter().map(|row| {
+        let sum = |kind: Option<Kind>, part: fn(&Outcome) -> usize| {
+            let own = row.outcomes.iter().filter(|it| kind.is_none_or(|kind| kind == it.kind));
+            own.map(part).sum::<usize>()
+        };
+        let kinds = Kind::ALL.map(|(kind, _)| {
+            let (landed, runs) = (sum(Some(kind), |it| it.landed), sum(Some(kind), |it| it.runs));
+            Cell::Heat(landed, landed as f64 / runs.max(1) as f64)
+        });
+        let totals = [sum(None, |it| it.landed), sum(None, |it| it.answered)]
+            .map(|part| Cell::from(words(format!("{part}/{}", sum(None, |it| it.runs)))));
+        let cells = [name(&row.setup).into()].into_iter().chain(kinds).chain(totals).collect();
+        Row { cells, stands_out: row.setup == "all" }
+    });
+    let mut table = Table { is_grid: true, ..Table::new(&["layers on"], rows) };
+    let kinds = Kind::ALL.into_iter().map(|(_, heading)| heading).chain(["landed", "answered"]);
+    table.headings.extend(kinds.map(|heading| format!("{heading}>")));
+    table
+}
