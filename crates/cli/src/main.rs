@@ -101,6 +101,8 @@ enum Command {
     Completions(manual::CompletionsArgs),
     /// Print the manual page, or write one for every command
     Man(manual::ManArgs),
+    /// Show accuracy, attacks and cost on one page
+    Report(report::Args),
 }
 
 fn main() -> ExitCode {
@@ -139,6 +141,7 @@ fn main() -> ExitCode {
         Command::Openapi => api::print_description(),
         Command::Completions(args) => manual::completions(&args, Cli::command()),
         Command::Man(args) => manual::man(&args, Cli::command()),
+        Command::Report(args) => report::run(&args),
     });
     result.unwrap_or_else(|error| {
         // Whoever read our output, such as `head`, has seen enough.

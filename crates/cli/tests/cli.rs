@@ -4,6 +4,7 @@
 
 mod cases {
     mod approvals;
+    mod attacks;
     mod check;
     mod demo;
     mod evidence;
@@ -17,6 +18,7 @@ mod cases {
     mod policy;
     mod proposals;
     mod races;
+    mod report;
     mod sandbox;
     pub mod support;
     mod switch;

@@ -19,6 +19,7 @@ pub mod mcp;
 pub mod pins;
 pub mod policy;
 pub mod rag;
+pub mod report;
 pub mod run;
 pub mod scan;
 pub mod serve;
