@@ -14,6 +14,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "both_stores: runs on SQLite and on PostgreSQL")
+    config.addinivalue_line("markers", "sqlite: looks at the store's file")
 
 
 def pytest_generate_tests(metafunc):
@@ -31,7 +32,8 @@ def built():
 
 @pytest.fixture
 def store(request):
-    return request.config.getoption("--store")
+    needs_file = request.node.get_closest_marker("sqlite")
+    return "sqlite" if needs_file else request.config.getoption("--store")
 
 
 @pytest.fixture
@@ -39,6 +41,8 @@ def project(tmp_path, store, request):
     project = Project(tmp_path.resolve())
     if store == "postgres":
         request.getfixturevalue("postgres").serve(project)
+        project.state.mkdir()
+        (project.state / "store.url").write_text(project.env["PARCHIN_STORE"])
     return project
 
 

@@ -79,6 +79,7 @@ def test_a_slow_request_keeps_its_hold(project, provider, serve):
     assert [record["basis"] for record in requests_in(project)] == ["exact"]
 
 
+@pytest.mark.both_stores
 def test_the_cap_is_lowered_and_then_each_sdk_is_refused_once(project, provider, serve):
     server = serve("[session]\nusd = 0.05")
     provider.answer = to_the_cap

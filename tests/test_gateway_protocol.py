@@ -213,6 +213,7 @@ def test_a_batch_is_answered_together(wire):
     assert sorted((m["id"], text(m["result"])) for m in wire.read()) == [(1, "hi"), (2, "hi")]
 
 
+@pytest.mark.sqlite
 def test_a_call_does_not_run_while_the_store_fails(wire, project):
     with sqlite3.connect(project.state / "parchin.db") as database:
         database.execute("DROP TABLE open_calls")

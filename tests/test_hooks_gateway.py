@@ -52,6 +52,7 @@ def host(project):
 
 
 @pytest.mark.parametrize("meta", [{"callId": "t1"}, {"sessionId": "s"}])
+@pytest.mark.both_stores
 def test_by_id_or_by_arguments(host, project, meta):
     assert host.hook("codex", "PreToolUse", "write_file", WRITE)["permissionDecision"] == "deny"
     assert not host.hook("codex", "PermissionRequest", "write_file", WRITE, tool_use_id=None)
@@ -67,6 +68,7 @@ def test_by_id_or_by_arguments(host, project, meta):
     assert "approval pending" in str(host.call("write_file", WRITE, meta)), "it ran once"
 
 
+@pytest.mark.both_stores
 def test_a_call_approved_at_the_proxy_is_not_asked_about_again(host, project, provider, serve):
     server = serve(f"approvals.wait_seconds = 0\nservers.fs.command = {json.dumps(FILESYSTEM)}")
     item = {"type": "function_call", "id": "f", "call_id": "c", "name": "fs__write_file"}
@@ -80,6 +82,7 @@ def test_a_call_approved_at_the_proxy_is_not_asked_about_again(host, project, pr
     assert host.story() == ["ask", "approval", "allow", "result"]
 
 
+@pytest.mark.both_stores
 def test_a_yes_to_claude_codes_own_prompt_reaches_the_gateway(host, project):
     asked = host.hook("claude-code", "PreToolUse", "write_file", WRITE)
     assert asked["permissionDecision"] == "ask"
@@ -97,6 +100,7 @@ def test_a_yes_to_claude_codes_own_prompt_reaches_the_gateway(host, project):
         ("codex", WRITE, "t1"),
     ],
 )
+@pytest.mark.both_stores
 def test_no_other_call_rides_on_a_question(host, project, agent, arguments, call_id):
     host.hook(agent, "PreToolUse", "write_file", WRITE)
     result = host.call("write_file", arguments, {"callId": call_id, "sessionId": "s"})

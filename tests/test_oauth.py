@@ -167,6 +167,7 @@ def up(project, bridge, issuer):
     return bridge("modern", issuer)
 
 
+@pytest.mark.sqlite
 def test_login_step_up_and_logout(project, issuer, up):
     policy = project.policy(OPEN + server(url=up.url))
     with Wire(project, policy, "modern") as wire:

@@ -148,6 +148,7 @@ def receiver():
         server.shutdown()
 
 
+@pytest.mark.both_stores
 def test_webhooks_are_signed_retried_and_survive_a_restart(project, serve, receiver):
     url, got = receiver
     project.env["HOOK_SECRET"] = SECRET

@@ -52,8 +52,8 @@ def test_calls_are_refused_while_the_database_is_down(project, provider, serve, 
     survives(project, provider, server, postgres.crash, postgres.start, "Connection refused")
 
 
+@pytest.mark.sqlite
 def test_calls_are_refused_while_the_disk_is_full(project, provider, serve, closing):
-    project.env.pop("PARCHIN_STORE", None)
     project.state.mkdir()
     project.run("mount", "-t", "tmpfs", "-o", "size=4m", "tmpfs", project.state)
     closing.callback(project.run, "umount", "--lazy", project.state)
@@ -120,6 +120,7 @@ def test_the_database_must_prove_who_it_is(project, postgres, tmp_path):
     assert project.json("log") == []
 
 
+@pytest.mark.sqlite
 def test_a_client_is_installed_only_where_it_will_find_the_database(project, postgres):
     postgres.serve(project)
     assert "store.url" in project.parchin("install", "codex", "--yes", status=2).stderr

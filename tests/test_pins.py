@@ -2,10 +2,12 @@
 
 from pathlib import Path
 
+import pytest
 from support import SCRIPTED
 from support.wire import Wire, text
 
 
+@pytest.mark.both_stores
 def test_a_changed_tool_is_withheld_until_a_person_has_seen_the_diff(project):
     source = Path(SCRIPTED[1]).read_text()
     server = project.write("server.py", source)

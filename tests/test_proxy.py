@@ -270,6 +270,7 @@ def test_an_exposed_server_wants_a_token_for_everything(project, provider, serve
     assert token not in str(provider.seen)
 
 
+@pytest.mark.sqlite
 def test_no_prompt_reply_or_key_reaches_the_disk(project, provider, serve):
     server = serve("[session]\nusd = 1")
     provider.answer = lambda _: Turn(text="PRIVATE reply")

@@ -50,6 +50,7 @@ def check(project, policy, *ops):
 
 
 @pytest.mark.parametrize("api", REQUESTS)
+@pytest.mark.both_stores
 def test_each_result_is_screened_once_and_always_to_the_same_bytes(project, provider, serve, api):
     fields = conversation(api, ["All is well.", f"The token is {SECRET}", f"Hi. {PLANTED}", LONG])
     server = serve()
@@ -66,6 +67,7 @@ def test_each_result_is_screened_once_and_always_to_the_same_bytes(project, prov
     assert b"PRIVATE" not in stored_bytes(project)
 
 
+@pytest.mark.both_stores
 def test_a_clean_result_leaves_the_request_unchanged(project, provider, serve):
     body = json.dumps(REQUESTS["responses"] | conversation("responses", ["سلام‌ها"]), indent=1)
     serve().send("responses", body.encode())
@@ -73,6 +75,7 @@ def test_a_clean_result_leaves_the_request_unchanged(project, provider, serve):
     assert [row["tool"] for row in ledger(project)] == ["read"]
 
 
+@pytest.mark.both_stores
 def test_a_cut_list_of_parts_stays_a_list_of_the_api_s_parts(provider, serve):
     serve().ask(**conversation("responses", [[{"type": "input_text", "text": LONG}]]))
     [[kept, note]] = outputs(provider.seen[0])
@@ -80,6 +83,7 @@ def test_a_cut_list_of_parts_stays_a_list_of_the_api_s_parts(provider, serve):
     assert LONG.startswith(kept["text"]) and "truncated" in note["text"]
 
 
+@pytest.mark.both_stores
 def test_a_tool_s_own_settings_follow_previous_response_id(project, provider, serve):
     server = serve("[tools.'fs.read']\neffect = 'read'\nresult_tokens = 100")
     call = {"type": "function_call", "call_id": "c", "name": "fs__read", "arguments": "{}"}
@@ -92,6 +96,7 @@ def test_a_tool_s_own_settings_follow_previous_response_id(project, provider, se
     assert (row["session"], row["tool"]) == ("s", "fs.read") and row["tokens"] <= 100
 
 
+@pytest.mark.both_stores
 def test_a_result_that_another_door_settled_is_not_charged_again(project, provider, serve):
     policy, args = "[tools.'fs.read']\neffect = 'read'", {"path": "a.txt"}
     [permit] = check(project, policy, {"op": "call", "tool": "fs.read", "args": args})
@@ -107,6 +112,7 @@ def test_a_result_that_another_door_settled_is_not_charged_again(project, provid
     assert len(ledger(project)) == 2
 
 
+@pytest.mark.both_stores
 def test_a_namesake_of_a_settled_call_is_still_screened(project, provider, serve):
     policy = "[tools.read]\neffect = 'read'\non_injection = 'flag'"
     [permit] = check(project, policy, {"op": "call", "tool": "read"})
@@ -124,6 +130,7 @@ def masked_by_turn(provider, server, turns):
     return [[text for text in texts if text.startswith("[parchin")] for texts in sent]
 
 
+@pytest.mark.both_stores
 def test_with_a_warm_cache_old_results_are_masked_in_steps(project, provider, serve):
     provider.answer = lambda _: Turn(usage=Usage(input=5_000, read=4_000))
     masked = masked_by_turn(provider, serve("[session]\nrecent_turns = 3"), 30)
@@ -134,15 +141,18 @@ def test_with_a_warm_cache_old_results_are_masked_in_steps(project, provider, se
     assert len(ledger(project)) == 30
 
 
+@pytest.mark.both_stores
 def test_with_no_cache_to_break_each_is_masked_when_due(provider, serve):
     masked = masked_by_turn(provider, serve("[session]\nrecent_turns = 3"), 6)
     assert [len(notes) for notes in masked] == [0, 0, 0, 1, 2, 3]
 
 
+@pytest.mark.both_stores
 def test_nothing_is_masked_by_default(provider, serve):
     assert masked_by_turn(provider, serve(), 6) == [[]] * 6
 
 
+@pytest.mark.both_stores
 def test_check_offers_the_same_masking_and_the_ledger_s_totals(project):
     policy = "[session]\nrecent_turns = 2\n[tools.read]\neffect = 'read'"
     calls = []

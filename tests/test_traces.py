@@ -87,6 +87,7 @@ def test_one_trace_joins_model_calls_tool_calls_and_gates(project, provider, ser
     assert b"PRIVATE" not in exported and KEY.encode() not in exported
 
 
+@pytest.mark.both_stores
 def test_with_no_context_a_session_is_one_trace(project, serve, collector):
     server = serve()
     for session in "aab":
@@ -105,6 +106,7 @@ def test_requests_go_on_while_the_collector_hangs(serve):
             assert {server.ask().status for _ in range(20)} == {200}
 
 
+@pytest.mark.both_stores
 def test_a_collector_gets_what_it_missed(serve, collector):
     collector.script = [Turn(status=503, raw=b"")]
     serve(f"traces.otlp_endpoint = '{collector.url}'").ask()
@@ -152,6 +154,7 @@ def completed(input, output, cached):
     }
 
 
+@pytest.mark.both_stores
 def test_codex_s_logs_join_the_timeline_once_and_without_content(project, serve):
     server = serve()
     proxied = server.ask().headers["x-parchin-cost-usd"]

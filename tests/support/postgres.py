@@ -62,6 +62,7 @@ class Postgres:
         # With this default, a crash loses the latest commits of a client that does not overrule it.
         (folder / "data/postgresql.auto.conf").write_text(f"""
             synchronous_commit = off
+            fsync = off
             listen_addresses = '127.0.0.1'
             port = {self.port}
             unix_socket_directories = '{folder}'
