@@ -47,7 +47,7 @@ def figures(parchin: str) -> Iterator[Figure]:
         with tempfile.TemporaryDirectory() as scratch:
             project, event = Path(scratch, "project"), Path(scratch, "event.json")
             subprocess.run(["git", "clone", "-q", "--depth=1", ROOT.as_uri(), project], check=True)
-            # Until a clone's index has aged a second and been refreshed, git reads every file again.
+            # Until a clone is a second old and its index is refreshed, git reads every file.
             time.sleep(1.1)
             subprocess.run(["git", "update-index", "--refresh"], cwd=project, check=True)
             env = {"PATH": os.environ["PATH"], "HOME": f"{scratch}/home"}
