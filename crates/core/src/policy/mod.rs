@@ -41,8 +41,8 @@ pub use proposal::{AskAt, Proposals};
 pub use remote::{Algorithm, Auth, OAuth, Remote, is_scope};
 pub use sandbox::{SHELL, Sandbox, SandboxBackend};
 pub use server::Server;
-pub use tool::{Slot, Tool};
 pub(crate) use tool::is_same_name;
+pub use tool::{Slot, Tool};
 
 use crate::Wildcard;
 
