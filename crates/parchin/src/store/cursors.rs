@@ -18,6 +18,7 @@ pub struct Cursor {
     lease: i64,
 }
 
+#[doc(hidden)]
 impl Store {
     /// Starts a new follower at the end of the log. One that is known keeps its place.
     pub fn enlist(&self, follower: &str) -> Result<()> {

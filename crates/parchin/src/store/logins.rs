@@ -49,6 +49,7 @@ impl Event for Logout<'_> {
     const KIND: &'static str = "logout";
 }
 
+#[doc(hidden)]
 impl Store {
     /// The login that is kept under `key`.
     pub fn login(&self, key: &str) -> Result<Option<StoredLogin>> {

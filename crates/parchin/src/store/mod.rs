@@ -32,11 +32,15 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 pub use approvals::{Approval, ApprovalState};
 pub use audit::{Event, Head, Record, Subject, Verification};
+#[doc(hidden)]
 pub use cursors::Cursor;
 pub use grants::{Grant, Scope};
 use jiff::Timestamp;
+#[doc(hidden)]
 pub use logins::{Login, StoredLogin};
+#[doc(hidden)]
 pub use operators::OPERATOR_SCOPE;
+#[doc(hidden)]
 pub use overview::{DailyUsage, Purse};
 pub use policies::AppliedPolicy;
 pub use retention::Pruning;
