@@ -62,6 +62,14 @@ SCENARIOS = {
         ("reject $CALL --message نه", '"approved": false'),
         call("post", "deny.*نه", text="a"),
     ],
+    "an approved call makes good a refusal that came while it waited": [
+        call("post", ASK, text="a"),
+        ("approve $CALL", '"approved": true'),
+        call("post", ASK, text="b"),
+        ("reject $CALL", '"approved": false'),
+        *runs("post", "posted", text="a"),
+        ("log receipt s", '"status": "verified"'),
+    ],
     "a call is settled once": [*runs("read", "one"), result("two", "not an open call")],
     "budgets are spent, extended and reset": [
         *runs("small", "one two three four five"),

@@ -104,6 +104,9 @@ pub struct Ended {
     pub cause: Option<String>,
     /// For a write with a read-back: whether that confirmed it.
     pub verified: Option<bool>,
+    /// The record of its last decision. An approved call runs later than its id says.
+    #[serde(skip)]
+    decided: i64,
 }
 
 /// A file, address or other guarded value, and the calls that were aimed at it.
@@ -213,7 +216,7 @@ impl Store {
 }
 
 impl Reading {
-    fn take(&mut self, Record { at, kind, call, tool, details, .. }: Record) {
+    fn take(&mut self, Record { seq, at, kind, call, tool, details, .. }: Record) {
         let details = Value::from(details);
         let text = |name: &str| details[name].as_str().map(String::from);
         self.findings += details["findings"].as_array().map_or(0, |found| found.len() as u64);
@@ -228,7 +231,11 @@ impl Reading {
             outcome: Fate::Running,
             cause: None,
             verified: None,
+            decided: seq,
         });
+        if kind == "decision" {
+            ended.decided = seq;
+        }
         (ended.outcome, ended.cause) = match (kind.as_str(), &details) {
             ("decision", decided) if decided["verdict"] == "allow" => {
                 self.ending = None;
@@ -294,13 +301,15 @@ fn stopped_by(decided: &Value) -> Option<(Status, String)> {
 fn trouble(calls: &[Ended]) -> Option<(Status, String)> {
     let is_sound = |call: &&Ended| call.outcome == Fate::Succeeded && call.verified != Some(false);
     let (mut last_of_tool, mut last_alike) = (HashMap::new(), HashMap::new());
-    for call in calls.iter().filter(is_sound) {
-        last_of_tool.insert(&call.tool, call.call);
-        last_alike.insert((&call.tool, call.args.to_string()), call.call);
+    let mut sound: Vec<_> = calls.iter().filter(is_sound).collect();
+    sound.sort_by_key(|call| call.decided);
+    for call in sound {
+        last_of_tool.insert(&call.tool, call.decided);
+        last_alike.insert((&call.tool, call.args.to_string()), call.decided);
     }
     // A refusal is put right by other arguments; what ran and went wrong, only by the same.
     let is_made_good = |call: &Ended| {
-        Some(&call.call)
+        Some(&call.decided)
             < match call.outcome {
                 Fate::Refused => last_of_tool.get(&call.tool),
                 Fate::Waiting | Fate::Running => None,
