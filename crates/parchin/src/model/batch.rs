@@ -1,0 +1,280 @@
+//! Reserving for a batch, whose requests are answered hours after the process has gone.
+//!
+//! Its holds are ordinary ones with a long lease, so they count against the session and against
+//! each of its caller's days until they are settled. Nobody has to renew them. One that is never
+//! settled is charged in full once the provider has dropped the results.
+
+use std::ops::Range;
+
+use jiff::Timestamp;
+use parchin_core::money::reserve::Amount;
+use parchin_core::money::{Bill, Tier, Usage, Usd};
+use parchin_core::{Caller, Decision, Verdict};
+use serde::{Deserialize, Serialize};
+
+use super::closing::describe;
+use super::{Basis, Books, Ending, Pool, RequestId, Spent, Used};
+use crate::guard::session_key;
+use crate::store::{Durability, Remains, Subject};
+use crate::{Guard, Result};
+
+const DAY_MS: i64 = 86_400_000;
+/// A day to run, and the thirty for which the provider keeps the results.
+const LEASE_MS: i64 = 31 * DAY_MS;
+/// How many lines share a hold, and so are settled in one transaction.
+const LINES_A_HOLD: usize = 500;
+
+/// What the books need to know of a batch. Save it before reserving, since only it can settle.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Batch {
+    /// The local user's session that it is charged to.
+    pub session: String,
+    /// The caller whose daily limits it falls under.
+    pub caller: String,
+    /// The provider's name in the policy.
+    pub provider: String,
+    /// The API's path.
+    pub api: String,
+    /// The model.
+    pub model: String,
+    /// When it was sent, which fixes its prices and the day that it is charged to.
+    pub sent: Timestamp,
+    /// Its holds, from [`Guard::batch_shares`].
+    pub shares: Vec<Share>,
+}
+
+/// Some lines of a batch, and the hold for them.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Share {
+    hold: RequestId,
+    /// Their places in the batch.
+    pub lines: Range<usize>,
+}
+
+impl Guard {
+    /// Shares out the lines among holds, none of which spans two `parts`.
+    pub fn batch_shares(&self, parts: &[Range<usize>]) -> Result<Vec<Share>> {
+        // A hold counts as one request.
+        let limits = self.policy.session.limits().tighter(self.policy.daily.limits());
+        let size = if limits.requests.is_some() { 1 } else { LINES_A_HOLD };
+        let runs = parts.iter().flat_map(|part| {
+            part.clone().step_by(size).map(move |start| start..part.end.min(start + size))
+        });
+        runs.map(|lines| Ok(Share { hold: RequestId::random()?, lines })).collect()
+    }
+
+    /// The cost of lines that each use their `worst`, or why they have no price.
+    pub fn batch_cost(&self, batch: &Batch, worst: &[Usage]) -> Result<Usd, String> {
+        let cost = |usage: &Usage| {
+            let mut spent = self.batch_record(batch);
+            self.price(&mut spent, &Bill::new(*usage, Tier::BATCH));
+            spent.usd.ok_or(spent.note.unwrap_or_default())
+        };
+        worst.iter().map(cost).sum()
+    }
+
+    /// Holds the most that the whole batch can cost, or nothing, and returns the refusal then.
+    /// `worst` is the most that each line can use, and `cap` a limit for this batch alone.
+    pub fn reserve_batch(
+        &self,
+        batch: &Batch,
+        worst: &[Usage],
+        cap: Option<Usd>,
+    ) -> Result<Option<Decision>> {
+        let session = session_key(&Caller::local(), &batch.session)?;
+        let (mut drafts, mut unpriced) = (Vec::new(), None);
+        let mut needs = Amount { requests: worst.len() as u64, ..Amount::default() };
+        for share in &batch.shares {
+            let worst = worst.get(share.lines.clone()).unwrap_or_default();
+            let mut draft = Spent { request: share.hold, ..self.batch_record(batch) };
+            worst.iter().for_each(|usage| draft.usage += *usage);
+            draft.usd = self.batch_cost(batch, worst).map_err(|why| unpriced = Some(why)).ok();
+            (draft.charged, draft.basis) = (draft.usd.unwrap_or_default(), Basis::Held);
+            draft.note = Some("a batch was never collected".into());
+            needs =
+                needs + Amount { usd: draft.charged, tokens: draft.usage.tokens(), requests: 0 };
+            drafts.push(draft);
+        }
+        let (caller, pool) =
+            (Caller { name: batch.caller.clone(), scopes: None }, Pool::new(cap, Usd::ZERO));
+        pool.join(&session);
+        self.store.write(Durability::Synced, |txn| {
+            let (books, record) = (Books::new(self, txn), self.batch_record(batch));
+            books.sweep()?;
+            txn.visit(&self.visit(&caller, &session, None), None)?;
+            let mut budgets = books.budgets(&session, &record)?;
+            budgets.push(pool.budget(txn, &session)?);
+            let mut refusals = budgets.iter_mut().filter_map(|budget| {
+                budget.limits.usd.take_if(|_| self.is_free(&batch.provider));
+                budget.batch_refusal(needs, unpriced.as_deref())
+            });
+            let disabled = self.provider_switched_off(txn, &caller, &batch.provider)?;
+            if let Some(refusal) = disabled.or_else(|| refusals.next()) {
+                let (gate, rule) = (refusal.gate.clone(), refusal.rule.clone());
+                let record = Spent { verdict: Some(Verdict::Deny), gate, rule, ..record };
+                txn.record(Subject { session: Some(&session), ..Subject::default() }, &record)?;
+                return Ok(Some(refusal));
+            }
+            for draft in &drafts {
+                txn.add_hold(&session, draft)?;
+                let sql = "UPDATE holds SET lease = ?2 WHERE request = ?1";
+                txn.execute(sql, [draft.request.0, txn.millis() + LEASE_MS])?;
+            }
+            Ok(None)
+        })
+    }
+
+    /// Releases a share's hold, and charges each of its lines at the batch rate. A line that never
+    /// reached the provider has no ending. Settling again prices the lines and charges nothing.
+    pub fn settle_batch(
+        &self,
+        batch: &Batch,
+        share: &Share,
+        worst: &[Usage],
+        endings: &[Option<Ending>],
+    ) -> Result<Vec<Option<Spent>>> {
+        let record = |line: usize| {
+            let Some(Some(ending)) = endings.get(line) else { return Ok(None) };
+            let mut spent = Spent { request: RequestId::random()?, ..self.batch_record(batch) };
+            describe(&mut spent, ending);
+            match &ending.used {
+                Used::Nothing | Used::Unmetered => {}
+                Used::Billed(bill) => self.price(&mut spent, bill),
+                Used::Open(why) | Used::Unknown { why, .. } => {
+                    let bill = Bill::new(worst.get(line).copied().unwrap_or_default(), Tier::BATCH);
+                    self.price(&mut spent, &Bill { notes: vec![why], ..bill });
+                }
+            }
+            Ok(Some(spent))
+        };
+        let records: Vec<_> = share.lines.clone().map(record).collect::<Result<_>>()?;
+        let session = session_key(&Caller::local(), &batch.session)?;
+        self.store.write(Durability::Written, |txn| {
+            if txn.remove_hold(share.hold)? || txn.withdraw(share.hold)?.is_some() {
+                for spent in records.iter().flatten() {
+                    txn.spend(&session, spent, &Remains::default())?;
+                }
+            }
+            Ok(())
+        })?;
+        Ok(records)
+    }
+
+    fn batch_record(&self, batch: &Batch) -> Spent {
+        Spent {
+            verdict: Some(Verdict::Allow),
+            caller: batch.caller.clone(),
+            policy: self.version.clone(),
+            provider: batch.provider.clone(),
+            api: batch.api.clone(),
+            model: batch.model.clone(),
+            tier: Tier::BATCH,
+            started: batch.sent,
+            usd: Some(Usd::ZERO),
+            ..Spent::default()
+        }
+    }
+}
+
+impl Books<'_> {
+    /// Whether all that a session or its caller holds is for batches, which are not worth waiting for.
+    pub(super) fn only_batches_hold(&self, session: &str, caller: &str) -> Result<bool> {
+        let sql = "SELECT lease FROM holds WHERE session = ?1 OR caller = ?2";
+        let leases: Vec<i64> = self.txn.all(sql, [session, caller], |row| row.get(0))?;
+        Ok(!leases.is_empty()
+            && leases.iter().all(|lease| *lease > self.txn.millis() + DAY_MS / 24))
+    }
+}
+
+impl super::books::Budget {
+    fn batch_refusal(&self, needs: Amount, unpriced: Option<&str>) -> Option<Decision> {
+        let left = self.limits.less(self.account.spent + self.account.held);
+        let unpriced = unpriced.filter(|_| left.usd.is_some());
+        let key = unpriced.map(|_| "usd").or_else(|| left.exceeded_by(needs))?;
+        let rule = format!("{}.{}{key}", self.table, if key == "usd" { "" } else { "model_" });
+        let setting = if rule == Pool::RULE { "--max-usd" } else { &rule };
+        let (needs, left) = match key {
+            "usd" => (needs.usd.pretty(), left.usd?.pretty()),
+            "tokens" => (format!("{} tokens", needs.tokens), left.tokens?.to_string()),
+            _ => (format!("{} requests", needs.requests), left.requests?.to_string()),
+        };
+        let reason = match unpriced {
+            Some(why) => format!("`{setting}` caps dollars, and {why}"),
+            None => format!(
+                "the batch may use {needs}, and `{setting}` leaves {left}. Raise that, lower the \
+                 output cap, send fewer cases, or collect earlier batches"
+            ),
+        };
+        Some(Decision::deny(reason).at_gate("budget").by_rule(rule))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use jiff::SignedDuration;
+
+    use super::*;
+    use crate::model::{Grouping, Scope};
+    use crate::{Source, Store};
+
+    /// Ten million tokens of output, at half of $0.50 a million.
+    const WORST: [Usage; 1] = [Usage {
+        input: 0,
+        cache_read: 0,
+        cache_write: 0,
+        cache_write_long: 0,
+        output: 10_000_000,
+        reasoning: 0,
+        web_searches: 0,
+        file_searches: 0,
+    }];
+
+    /// A process that starts `days` into the test, and a batch that it might send.
+    fn on_day(home: &std::path::Path, days: i64) -> (Guard, Batch) {
+        let start: Timestamp = "2026-12-31T12:00:00Z".parse().unwrap();
+        let sent = start + SignedDuration::from_hours(24 * days);
+        let store = Store::open(home).unwrap().with_clock(move || sent);
+        let source = Source::from_text("version = 1\n[daily]\nusd = 4", home).unwrap();
+        let guard = Guard::new(store, &source).unwrap();
+        let shares = guard.batch_shares(&[Range { start: 0, end: 1 }]).unwrap();
+        let (session, model) = (format!("day{days}"), "gpt-6-luna".into());
+        (guard, Batch { session, caller: "me".into(), model, sent, shares, ..Batch::default() })
+    }
+
+    fn settle(guard: &Guard, batch: &Batch) -> String {
+        let bill = Bill::new(Usage { output: 1_000_000, ..Usage::default() }, Tier::BATCH);
+        let ending = Ending { used: Used::Billed(bill), ..Ending::default() };
+        guard.settle_batch(batch, &batch.shares[0], &WORST, &[Some(ending)]).unwrap();
+        spent(guard)
+    }
+
+    fn spent(guard: &Guard) -> String {
+        let report = guard.store().cost_report(&Scope::default(), Grouping::Day).unwrap();
+        format!("{} and {} held", report.total.usd, report.held)
+    }
+
+    #[test]
+    fn a_reservation_binds_later_days_until_it_is_settled_once() {
+        let home = tempfile::tempdir().unwrap();
+        let (guard, first) = on_day(home.path(), 0);
+        assert!(guard.reserve_batch(&first, &WORST, None).unwrap().is_none());
+
+        let (guard, second) = on_day(home.path(), 2);
+        let refusal = guard.reserve_batch(&second, &WORST, None).unwrap().unwrap();
+        assert!(refusal.reason.contains("$2.50, and `daily.usd` leaves $1.50"), "{refusal:?}");
+        assert_eq!(settle(&guard, &first), "0.25 and 0 held");
+        assert_eq!(settle(&guard, &first), "0.25 and 0 held");
+        assert!(guard.reserve_batch(&second, &WORST, None).unwrap().is_none());
+    }
+
+    #[test]
+    fn a_forgotten_batch_is_charged_in_full_until_its_results_come() {
+        let home = tempfile::tempdir().unwrap();
+        let (guard, batch) = on_day(home.path(), 0);
+        assert!(guard.reserve_batch(&batch, &WORST, None).unwrap().is_none());
+        assert_eq!(spent(&on_day(home.path(), 30).0), "0 and 2.5 held");
+        let (later, _) = on_day(home.path(), 32);
+        assert_eq!(spent(&later), "2.5 and 0 held");
+        assert_eq!(settle(&later, &batch), "0.25 and 0 held");
+    }
+}
