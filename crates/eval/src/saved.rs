@@ -13,6 +13,7 @@ use std::path::{Path, PathBuf};
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+pub(crate) use summary::signed;
 pub use summary::{Accuracy, Cascade, Combination, Rate, Summary};
 
 const VERSION: u32 = 1;

@@ -15,7 +15,7 @@ use crate::access::{self, text};
 use crate::problem::Problem;
 use crate::upstream::Upstream;
 use crate::wire::{Api, Vendor};
-use crate::{Proxy, exchange, passage};
+use crate::{Proxy, Seat, exchange, passage};
 
 /// An authenticated request, apart from its body.
 pub(crate) struct Arrival {
@@ -23,6 +23,7 @@ pub(crate) struct Arrival {
     pub upstream: Arc<Upstream>,
     pub vendor: Vendor,
     pub payer: Payer,
+    pub seat: Option<Arc<Seat>>,
     pub trace: Option<TraceParent>,
     /// It comes from Claude Code or Codex.
     pub is_coding_agent: bool,
@@ -48,6 +49,7 @@ pub(crate) async fn enter(State(proxy): State<Arc<Proxy>>, request: Request) -> 
     let path = path.trim_start_matches("v1/").trim_end_matches('/');
     let api = Api::at(path).filter(|_| head.method == Method::POST);
     let vendor = api.map_or_else(|| access::vendor(&head.headers), Api::vendor);
+    let seat = head.extensions.get::<Arc<Seat>>().cloned();
     let arrival = admit(&proxy, provider.unwrap_or(vendor.name()), path, &head.headers).map(
         |(upstream, payer)| Arrival {
             trace: text(&head.headers, "traceparent").and_then(|header| header.parse().ok()),
@@ -59,7 +61,11 @@ pub(crate) async fn enter(State(proxy): State<Arc<Proxy>>, request: Request) -> 
             proxy,
             upstream,
             vendor,
-            payer,
+            payer: match &seat {
+                Some(seat) => seat.payer(payer.caller),
+                None => payer,
+            },
+            seat,
         },
     );
     let arrival = match arrival {
@@ -111,11 +117,11 @@ fn admit(
     let named =
         text(headers, "x-parchin-session").or(proxy.session.as_deref().filter(|_| is_local));
     let session = named.map(String::from).or_else(|| client_session(headers));
-    Ok((Arc::clone(upstream), Payer { caller, is_local, session }))
+    Ok((Arc::clone(upstream), Payer { caller, is_local, session, pool: None }))
 }
 
 /// Whether every server reads `path` as parchin does. Only a model's name may need an escape.
-fn is_plain(path: &str) -> bool {
+pub(crate) fn is_plain(path: &str) -> bool {
     let plain =
         path.strip_prefix("models/").map(|name| name.replace("%2F", "/").replace("%3A", ":"));
     plain.as_deref().unwrap_or(path).split('/').all(|part| {

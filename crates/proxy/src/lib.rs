@@ -7,6 +7,7 @@
 //! It needs tokio's multi-threaded runtime.
 
 mod access;
+pub mod batch;
 mod body;
 mod clerk;
 mod door;
@@ -19,6 +20,7 @@ mod probe;
 mod problem;
 mod prompt;
 mod relay;
+mod seat;
 mod upstream;
 pub mod wire;
 
@@ -31,6 +33,7 @@ use axum::routing::{any, get, post};
 use parchin::Guard;
 use parchin_core::policy::{Provider, ToolCalls};
 pub use probe::{Probe, ProbeError, Probed};
+pub use seat::Seat;
 
 /// The proxy for the providers of one policy.
 pub struct Proxy {
@@ -52,6 +55,10 @@ pub enum SetupError {
         "{0} cannot be sent as an HTTP header; check it for line breaks and other stray characters"
     )]
     NotAHeader(String),
+    #[error("the policy has no provider `{0}`; add `[providers.{0}]`")]
+    NoProvider(String),
+    #[error("there is no key for the provider; set {0}")]
+    NoKey(String),
     #[error("that is not a web address; write it in full, from `http://` or `https://`")]
     Address,
     #[error("cannot make an HTTP client: {0}")]
@@ -84,15 +91,7 @@ impl Proxy {
     ) -> Result<Arc<Self>, SetupError> {
         let mut providers = guard.policy().providers.clone();
         for (name, provider) in &mut providers {
-            let is_default = provider.base_url == format!("https://api.{name}.com/v1")
-                && provider.api_key_env.is_none();
-            if let Some(url) = variable("", &format!("{}_BASE_URL", name.to_uppercase()))
-                .ok()
-                .filter(|_| is_default)
-            {
-                let version = if name == "anthropic" { "/v1" } else { "" };
-                provider.base_url = format!("{}{version}", url.trim_end_matches('/'));
-            }
+            inherit_address(name, provider);
             if observe {
                 provider.tools = ToolCalls::Observe;
             }
@@ -116,6 +115,11 @@ impl Proxy {
         Ok(Arc::new(Self { guard, access, session, upstreams, clerk, metrics }))
     }
 
+    /// Whether `provider` is taken for a script that stands in for a model.
+    pub fn seems_simulated(&self, provider: &str) -> bool {
+        self.upstreams.get(provider).is_some_and(|upstream| upstream.seems_simulated)
+    }
+
     /// Its routes: `/v1/…`, `/providers/NAME/v1/…` and `/metrics`. They do their own
     /// authentication. Pass the server's whole router through [`Access::screen`].
     pub fn router(self: &Arc<Self>) -> Router {
@@ -125,6 +129,16 @@ impl Proxy {
             .route("/v1/{*path}", any(door::enter))
             .route("/providers/{*path}", any(door::enter))
             .with_state(Arc::clone(self))
+    }
+}
+
+/// Gives a vendor for which the policy names no address or key the address that its SDK would use.
+fn inherit_address(name: &str, provider: &mut Provider) {
+    let is_default =
+        provider.base_url == format!("https://api.{name}.com/v1") && provider.api_key_env.is_none();
+    if is_default && let Ok(url) = variable("", &format!("{}_BASE_URL", name.to_uppercase())) {
+        let version = if name == "anthropic" { "/v1" } else { "" };
+        provider.base_url = format!("{}{version}", url.trim_end_matches('/'));
     }
 }
 

@@ -39,7 +39,9 @@ pub(crate) struct Upstream {
     pub name: String,
     pub flex: bool,
     pub tools: ToolCalls,
-    base: Url,
+    /// It is on this machine, and yet the policy does not call it a free server of the user's own.
+    pub seems_simulated: bool,
+    pub base: Url,
     /// The key that parchin holds: bare, and as a bearer token.
     key: Option<[HeaderValue; 2]>,
     client: Client,
@@ -65,6 +67,7 @@ impl Upstream {
             name: name.into(),
             flex: provider.flex,
             tools: provider.tools,
+            seems_simulated: base.host_str().is_some_and(is_loopback) && !provider.free,
             client: client(&base)?,
             base,
             key: key.transpose()?,

@@ -62,7 +62,7 @@ pub struct Combination {
 /// Such as `gpt-6-luna (low)`.
 impl fmt::Display for Combination {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(self.model.as_deref().unwrap_or("the agent's own model"))?;
+        f.write_str(self.model.as_deref().unwrap_or("as configured"))?;
         self.effort.iter().try_for_each(|effort| write!(f, " ({effort})"))
     }
 }

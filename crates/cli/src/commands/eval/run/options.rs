@@ -1,0 +1,96 @@
+//! The options that `eval run` and `batch submit` share.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::Result;
+use jiff::SignedDuration;
+use parchin_core::money::Usd;
+use parchin_eval::cases::Case;
+use parchin_eval::saved::Accuracy;
+
+use super::scoring::{self, Scorer};
+
+const USUAL_TARGET: f64 = 0.9;
+
+#[derive(Clone, clap::Args)]
+pub struct Common {
+    /// The most to spend in all, in dollars, or `none`
+    #[arg(long, value_name = "USD", default_value = "5")]
+    pub max_usd: Cap,
+    /// How to tell a right answer: exact, superset, contains, or a shell command
+    #[arg(long, value_name = "SCORER", default_value = "exact")]
+    pub scorer: Scorer,
+    /// A shell command that labels a case by rules, for nothing. Its labels are added to the model's
+    #[arg(long, value_name = "COMMAND")]
+    pub floor: Option<String>,
+    /// The accuracy to reach, such as 95%. If it is given and missed, the exit status is 1 [default: 90%]
+    #[arg(long, value_name = "SHARE", value_parser = parse_share)]
+    pub target: Option<f64>,
+    /// What reports call the agent
+    #[arg(long, value_name = "NAME")]
+    pub name: Option<String>,
+    /// A script stands in for the model. Assumed of a provider on this machine that is not `free`
+    #[arg(long, conflicts_with = "real")]
+    simulated: bool,
+    /// The model is a real one, though its provider is on this machine
+    #[arg(long)]
+    real: bool,
+}
+
+impl Common {
+    /// The figures of a run that has only begun. This gives the cases their floor.
+    pub async fn figures(&self, file: &Path, cases: &mut [Case]) -> Result<Accuracy> {
+        Ok(Accuracy {
+            file: file.file_name().unwrap_or_default().to_string_lossy().into_owned(),
+            cases: cases.len() as u64,
+            scorer: (self.scorer != Scorer::Exact).then(|| self.scorer.to_string()),
+            target: self.target.unwrap_or(USUAL_TARGET),
+            floor: scoring::lay_floor(self.floor.as_deref(), &self.scorer, cases).await?,
+            unfinished: Some("it has not ended".into()),
+            ..Accuracy::default()
+        })
+    }
+
+    pub fn is_simulated(&self, seems_so: bool) -> bool {
+        self.simulated || (seems_so && !self.real)
+    }
+
+    /// False if a target was given, and nothing reaches it.
+    pub fn is_met(&self, figures: &Accuracy) -> bool {
+        self.target.is_none() || is_reached(figures)
+    }
+}
+
+pub fn is_reached(figures: &Accuracy) -> bool {
+    let mut whole = figures.summaries.iter().filter(|summary| summary.alone.of == figures.cases);
+    whole.any(|summary| figures.is_reached_by(summary.accuracy()))
+}
+
+/// Dollars, or no limit.
+#[derive(Clone, Copy)]
+pub struct Cap(pub Option<Usd>);
+
+impl std::str::FromStr for Cap {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        Ok(Self((!text.eq_ignore_ascii_case("none")).then(|| text.parse()).transpose()?))
+    }
+}
+
+fn parse_share(text: &str) -> Result<f64, &'static str> {
+    let number = text.trim().trim_end_matches('%').trim().parse::<f64>().ok();
+    let share = number.map(|it| if text.contains('%') || it > 1.0 { it / 100.0 } else { it });
+    share.filter(|share| (0.0..=1.0).contains(share)).ok_or("write a share such as 95% or 0.95")
+}
+
+pub fn parse_duration(text: &str) -> Result<Duration, &'static str> {
+    let time = text.parse::<SignedDuration>().or_else(|_| format!("{text}s").parse()).ok();
+    let time = time.filter(|time| time.is_positive() && time.as_hours() <= 24 * 30);
+    time.map(SignedDuration::unsigned_abs).ok_or("write a time such as 90s or 10m")
+}
+
+pub fn parse_word(text: &str) -> Result<String, &'static str> {
+    Some(text.trim().to_owned()).filter(|word| !word.is_empty()).ok_or("a name is empty")
+}

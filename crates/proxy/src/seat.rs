@@ -1,0 +1,48 @@
+//! The terms on which one case of an evaluation uses the proxy.
+
+use std::sync::Arc;
+
+use parchin::Caller;
+use parchin::model::{Payer, Pool};
+use serde_json::json;
+
+use crate::wire::{Api, Request};
+
+/// A server adds one to a request's extensions, in an `Arc`. The client has no say in it.
+#[derive(Debug)]
+pub struct Seat {
+    /// The local user's session that the request is in, whatever it names itself.
+    pub session: String,
+    /// The cap that the session shares.
+    pub pool: Arc<Pool>,
+    /// The model to ask, in place of the request's own.
+    pub model: Option<String>,
+    /// The reasoning effort to ask for, in place of the request's own.
+    pub effort: Option<String>,
+}
+
+impl Seat {
+    pub(crate) fn payer(&self, caller: Caller) -> Payer {
+        let (session, pool) = (Some(self.session.clone()), Some(Arc::clone(&self.pool)));
+        Payer { caller, is_local: true, session, pool }
+    }
+
+    /// Sets the model and the effort. A request for embeddings keeps its own model.
+    pub(crate) fn steer(&self, request: &mut Request) {
+        let api = request.api();
+        if let Some(model) = self.model.as_deref().filter(|_| api != Api::Embeddings) {
+            request.replace("/model", model.into());
+        }
+        let Some(effort) = self.effort.as_deref() else { return };
+        let holder = match api {
+            Api::Responses => "reasoning",
+            Api::Messages => "output_config",
+            Api::Chat => return request.replace("/reasoning_effort", effort.into()),
+            Api::Compact | Api::Embeddings => return,
+        };
+        match request.body()[holder].is_object() {
+            true => request.replace(&format!("/{holder}/effort"), effort.into()),
+            false => request.replace(&format!("/{holder}"), json!({"effort": effort})),
+        }
+    }
+}
