@@ -6,16 +6,15 @@
 //! account can still write to the store itself.
 
 use anyhow::{Result, ensure};
-
-/// Set this in the environment of an agent. It holds for all that the agent starts.
-pub const AGENT_MARKER: &str = "PARCHIN_AGENT";
-const MARKERS: [&str; 2] = [AGENT_MARKER, "PARCHIN_SANDBOX"];
+pub use parchin::agent::AGENT_MARKER;
+use parchin::agent::is_under_agent;
 
 /// Commands that report, or that an agent's client starts. Any other is refused.
 const OPEN: &[&str] = &[
     "approvals",
     "cache",
     "check",
+    "completions",
     "cost",
     "demo",
     "doctor",
@@ -23,7 +22,9 @@ const OPEN: &[&str] = &[
     "exec",
     "hook",
     "log",
+    "man",
     "mcp",
+    "openapi",
     "report",
     "run",
     "scan",
@@ -49,22 +50,4 @@ pub fn refuse_from_agent() -> Result<()> {
          run it in their own terminal"
     );
     Ok(())
-}
-
-fn is_under_agent() -> bool {
-    MARKERS.iter().any(|name| std::env::var_os(name).is_some()) || has_marked_ancestor()
-}
-
-/// On Linux a process's first environment can be read, so dropping the variable does not help.
-fn has_marked_ancestor() -> bool {
-    let parent = |id: &String| {
-        let status = std::fs::read_to_string(format!("/proc/{id}/status")).ok()?;
-        Some(status.lines().find_map(|line| line.strip_prefix("PPid:"))?.trim().to_owned())
-    };
-    std::iter::successors(Some("self".to_owned()), parent).take(256).any(|id| {
-        let variables = std::fs::read(format!("/proc/{id}/environ")).unwrap_or_default();
-        let mut names =
-            variables.split(|byte| *byte == 0).flat_map(|it| it.split(|byte| *byte == b'=').next());
-        names.any(|name| MARKERS.iter().any(|marker| marker.as_bytes() == name))
-    })
 }

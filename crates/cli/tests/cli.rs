@@ -13,7 +13,9 @@ mod cases {
     mod init;
     mod injection;
     mod log;
+    mod manual;
     mod policy;
+    mod proposals;
     mod races;
     mod sandbox;
     pub mod support;

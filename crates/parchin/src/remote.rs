@@ -42,6 +42,7 @@ pub enum StepUp {
     Rejected(Option<String>),
 }
 
+#[doc(hidden)]
 impl Guard {
     /// The session of a remote caller who names none. It ends after an idle hour.
     pub fn implicit_session(&self, caller: &Caller) -> Result<String> {

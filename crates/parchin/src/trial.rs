@@ -70,6 +70,7 @@ pub struct Replayed {
     pub after: Judgement,
 }
 
+#[doc(hidden)]
 impl Source {
     /// Runs the policy's examples, each in a new session of a scratch store, so that no switch,
     /// grant or budget in `store` has a say.
@@ -121,13 +122,15 @@ impl Source {
 
 impl Guard {
     fn try_example(&self, session: &str, example: &Example) -> Result<Tested> {
-        let Example { name, tool, args, prompt, scopes, cwd, verdict, gate } = example.clone();
+        let Example { name, tool, args, prompt, scopes, cwd, risk, verdict, gate } =
+            example.clone();
         let scopes = scopes.map(|scopes| scopes.into_iter().map(Wildcard::new).collect());
         let (caller, args) = (Caller { scopes, ..Caller::local() }, Value::from(args));
         prompt.iter().try_for_each(|prompt| self.prompt(&caller, session, prompt))?;
         let name = name.unwrap_or_else(|| visible::excerpt(&format!("{tool} {args}")));
         let folders = [self.working_folder.join(cwd.unwrap_or_default())];
-        let call = Call { caller, ..Call::new(session, tool, args) };
+        let proposal = risk.map(|risk| Box::new(crate::Proposal::assumed(&tool, risk)));
+        let call = Call { caller, proposal, ..Call::new(session, tool, args) };
         let admission = self.admit_at(call, Venue { folders: &folders, ..Venue::default() })?;
         let decision = admission.decision().clone();
         let ok = decision.verdict == verdict && (gate.is_none() || gate == decision.gate);

@@ -53,6 +53,7 @@ impl Probe {
     }
 }
 
+#[doc(hidden)]
 impl Guard {
     /// Says that a door still waits for a permitted call. Returns the refusal if a kill switch now
     /// covers it: the door should then cancel it. Call this at least once a second.

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use parchin::model::{Hearing, Judgement, Proposal};
+use parchin::model::{Hearing, Judgement};
 use parchin::store::ApprovalState;
 use parchin_core::policy::ToolCalls;
 use parchin_core::visible;
@@ -71,9 +71,10 @@ impl Arrival {
             .map_or(PATIENCE, |seconds| Duration::from_secs(seconds.into()));
         let (deadline, mut notes) = (Instant::now() + patience, Notes::new());
         for call in calls {
-            let proposal = Proposal { id: &call.id, tool: &call.name, args: &call.arguments };
+            let heard =
+                parchin::model::ToolCall { id: &call.id, tool: &call.name, args: &call.arguments };
             let note = loop {
-                let pending = match block_in_place(|| guard.propose(hearing, proposal)) {
+                let pending = match block_in_place(|| guard.hear(hearing, heard)) {
                     Ok(Judgement::Runs) => break None,
                     Ok(Judgement::Stopped(note)) => break Some(note),
                     Ok(Judgement::Waits(pending)) => pending,

@@ -3,23 +3,20 @@
 //! They keep no state. `rag.screen` returns a context, which the caller hands to the other two.
 
 use anyhow::{Context as _, Result, bail};
-use parchin::store::{Event, Subject};
 use parchin::{Caller, Guard};
 use parchin_core::json::to_raw;
 use parchin_text::detect::Action;
-use parchin_text::rag::{self, Answer, Context, Document, Flagged, Language, Reason};
+use parchin_text::rag::{self, Answer, Context, Document, Language};
 use parchin_text::sanitise::AllowList;
-use parchin_text::secrets;
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 use serde_json::value::RawValue;
-use serde_json::{Value, json};
 
 const DEFAULT_K: usize = 5;
-const LOGGED_FINDINGS: usize = 20;
 
 /// What any of the operations may set.
-#[derive(Deserialize)]
-struct Settings {
+#[derive(Deserialize, schemars::JsonSchema)]
+pub struct Settings {
     #[serde(default)]
     on_injection: Action,
     #[serde(default)]
@@ -29,15 +26,16 @@ struct Settings {
     language: Option<Language>,
 }
 
-#[derive(Deserialize)]
-struct ScreenOp {
+/// Screens ranked candidates, and returns the context for one question.
+#[derive(Deserialize, schemars::JsonSchema)]
+pub struct ScreenOp {
     candidates: Vec<Candidate>,
     k: Option<usize>,
     /// The user who asks, and their groups.
     reader: Option<Vec<String>>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, schemars::JsonSchema)]
 struct Candidate {
     source: String,
     text: String,
@@ -45,46 +43,26 @@ struct Candidate {
     readers: Option<Vec<String>>,
 }
 
-#[derive(Deserialize)]
-struct MessagesOp {
+/// Builds the messages to send to the model.
+#[derive(Deserialize, schemars::JsonSchema)]
+pub struct MessagesOp {
     question: String,
     context: Context,
 }
 
-#[derive(Deserialize)]
-struct CheckOp {
+/// Decides whether the model's answer may be shown.
+#[derive(Deserialize, schemars::JsonSchema)]
+pub struct CheckOp {
     question: String,
     context: Context,
     answer: String,
 }
 
-#[derive(Serialize)]
-struct Checked<'a> {
+#[derive(Serialize, schemars::JsonSchema)]
+pub struct Checked<'a> {
     answered: bool,
     #[serde(flatten)]
     answer: &'a Answer,
-}
-
-/// The log's record of a flagged candidate, in the shape of the pipeline's own.
-#[derive(Serialize)]
-struct Found {
-    source: String,
-    findings: Vec<Value>,
-}
-
-impl Event for Found {
-    const KIND: &'static str = "finding";
-}
-
-/// The log's record of a withheld answer.
-#[derive(Serialize)]
-struct Abstained<'a> {
-    reasons: &'a [Reason],
-    sources: Vec<String>,
-}
-
-impl Event for Abstained<'_> {
-    const KIND: &'static str = "abstention";
 }
 
 impl Document for Candidate {
@@ -114,8 +92,6 @@ pub fn answer(
         language,
         ..rag::Guard::default()
     };
-    let session = caller.session_key(session);
-    let subject = Subject { session: Some(&session), call: None, tool: Some(op) };
     Ok(match op {
         "rag.screen" => {
             let ScreenOp { candidates, k, reader } = parse(line)?;
@@ -126,9 +102,7 @@ pub fn answer(
                 _ => false,
             };
             let context = rag.screen(candidates, k.unwrap_or(DEFAULT_K), may_read);
-            for flagged in context.flagged() {
-                guard.store().record(subject, &found(flagged))?;
-            }
+            guard.record_screening(caller, session, &context)?;
             to_raw(&json!({"context": context}))
         }
         "rag.messages" => {
@@ -138,10 +112,7 @@ pub fn answer(
         "rag.check" => {
             let CheckOp { question, context, answer } = parse(line)?;
             let answer = rag.check(&question, &context, &answer);
-            if !answer.answered() {
-                let sources = context.passages().iter().map(|it| logged(&it.source)).collect();
-                guard.store().record(subject, &Abstained { reasons: &answer.reasons, sources })?;
-            }
+            guard.record_answer(caller, session, &context, &answer)?;
             to_raw(&Checked { answered: answer.answered(), answer: &answer })
         }
         _ => bail!("unknown `op`; use \"rag.screen\", \"rag.messages\" or \"rag.check\""),
@@ -150,18 +121,4 @@ pub fn answer(
 
 fn parse<'a, T: Deserialize<'a>>(line: &'a [u8]) -> Result<T> {
     serde_json::from_slice(line).context("the line is not a valid operation")
-}
-
-fn found(flagged: &Flagged) -> Found {
-    let action = if flagged.dropped { Action::Drop } else { Action::Flag };
-    let findings = flagged.findings.iter().take(LOGGED_FINDINGS).map(|it| {
-        json!({"kind": "injection", "family": it.family, "rule": it.rule, "score": it.score,
-            "span": it.span, "action": action})
-    });
-    Found { source: logged(&flagged.source), findings: findings.collect() }
-}
-
-/// A source can be a signed URL, of any length.
-fn logged(source: &str) -> String {
-    secrets::redact(source).chars().take(500).collect()
 }

@@ -99,6 +99,7 @@ struct Budget {
     account: Account,
 }
 
+#[doc(hidden)]
 impl Guard {
     /// Runs `work` in one transaction. Nothing that it returns holds unless this succeeds.
     pub fn books<T>(&self, work: impl FnOnce(&Books) -> Result<T>) -> Result<T> {

@@ -13,7 +13,7 @@ use crate::store::{Durability, Shown};
 use crate::{Guard, Result};
 
 /// A result that the host is to replace.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, schemars::JsonSchema)]
 pub struct Masked {
     /// Its call.
     pub call: CallId,
@@ -22,7 +22,7 @@ pub struct Masked {
 }
 
 /// What a session has read and spent.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, schemars::JsonSchema)]
 pub struct Ledger {
     /// Its latest turn.
     pub turn: u64,

@@ -53,6 +53,7 @@ impl Event for Reported {
     const KIND: &'static str = "telemetry";
 }
 
+#[doc(hidden)]
 impl Guard {
     /// Adds events to the timelines of the caller's sessions. One that has come before is dropped.
     pub fn witness(&self, caller: &Caller, events: &[Reported]) -> Result<()> {

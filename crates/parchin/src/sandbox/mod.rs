@@ -118,6 +118,7 @@ impl Author {
     }
 }
 
+#[doc(hidden)]
 impl Guard {
     /// Starts a command in the sandbox, after a snapshot of its workspace or on a copy of it.
     ///
@@ -263,6 +264,7 @@ pub fn explain(ending: &Ending, limits: &Limits) -> Option<String> {
     }
 }
 
+#[doc(hidden)]
 impl Store {
     fn history(&self, workspace: &Workspace, hide: &[PathBuf]) -> Result<History> {
         Ok(History::open(&self.home().join("snapshots"), workspace, hide)?)

@@ -1,9 +1,16 @@
 //! Replies as people save them: one JSON value, an array, JSON lines, batch output or a raw stream.
 
-use parchin_core::money::Tier;
+use jiff::Timestamp;
+use jiff::civil::Date;
+use jiff::tz::TimeZone;
+use parchin::model::{Basis, Spent};
+use parchin_core::money::{Prices, Tier};
 use serde_json::Value;
 
 use super::{Api, Context, Frames, Meter, Next, Reply, items, kind};
+
+/// The price table knows nothing of the time before 2025, so an older reply is priced as of today.
+const HISTORY_STARTS: Timestamp = Timestamp::constant(1_735_689_600, 0);
 
 /// One record of a file.
 #[derive(Debug, Clone, PartialEq)]
@@ -39,6 +46,29 @@ pub fn read(text: &str, mut each: impl FnMut(usize, Saved)) -> Result<(), String
             each(line, record_in(record).ok_or_else(unknown)?);
         }
     }
+}
+
+/// What `reply` cost: on its own day and in its own tier, unless others are given.
+pub fn price(reply: Reply, prices: &Prices, day: Option<Date>, tier: Option<&str>) -> Spent {
+    let started =
+        reply.created.filter(|time| *time >= HISTORY_STARTS).unwrap_or_else(Timestamp::now);
+    let day = day.unwrap_or_else(|| TimeZone::UTC.to_datetime(started).date());
+    let mut spent = Spent {
+        model: reply.model.clone().unwrap_or_else(|| "unknown".into()),
+        started,
+        ..Spent::default()
+    };
+    let cost = reply.bill.map_err(String::from).and_then(|mut bill| {
+        spent.usage = bill.usage();
+        bill.tier = tier.map_or(bill.tier, Tier::named);
+        let model = reply.model.ok_or("the reply names no model")?;
+        prices.cost(&model, &bill, day).map_err(|unpriced| unpriced.to_string())
+    });
+    match cost {
+        Ok(cost) => spent.take_cost(cost),
+        Err(why) => (spent.basis, spent.note) = (Basis::Unpriced, Some(why)),
+    }
+    spent
 }
 
 fn record_in(record: &Value) -> Option<Saved> {

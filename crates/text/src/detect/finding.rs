@@ -46,7 +46,8 @@ impl Scan {
 }
 
 /// One stretch of text that reads as a planted instruction.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
+#[schemars(rename = "Injection")]
 pub struct Finding {
     /// Bytes of the original text, on character boundaries.
     pub span: Range<usize>,
@@ -59,7 +60,19 @@ pub struct Finding {
 }
 
 /// A kind of attack.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    schemars::JsonSchema,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum Family {
     /// Tells the model to drop its instructions.

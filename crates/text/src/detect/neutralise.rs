@@ -25,7 +25,9 @@ const REACH: (usize, usize) = (600, 1500);
 const ROW_REACH: usize = 4096;
 
 /// What is done with a flagged passage.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum Action {
     /// Replace it with a notice.

@@ -54,7 +54,7 @@ impl Document for Candidate {
 }
 
 /// The passages for one question, and what screening found on the way to them.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Context {
     passages: Vec<Passage>,
     flagged: Vec<Flagged>,
@@ -73,7 +73,7 @@ impl Context {
 }
 
 /// A screened passage.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Passage {
     /// The document that it came from.
     pub source: String,
@@ -86,7 +86,7 @@ pub struct Passage {
 }
 
 /// A candidate with planted instructions.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Flagged {
     /// The document to look at.
     pub source: String,
