@@ -121,7 +121,7 @@ class MockApi(ThreadingHTTPServer):
         return checked(Response, response)
 
     def upload(self, kind: str, body: bytes) -> Json:
-        form = {}
+        form: dict[bytes, bytes] = {}
         for part in (b"\r\n" + body).split(b"\r\n--" + kind.partition("boundary=")[2].encode()):
             head, _, content = part.partition(b"\r\n\r\n")
             form |= dict.fromkeys(re.findall(rb'; name="(\w+)"', head), content)
