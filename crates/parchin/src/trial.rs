@@ -86,6 +86,27 @@ impl Source {
         examples.map(|(index, example)| guard.try_example(&index.to_string(), example)).collect()
     }
 
+    /// A guard for a drill: this policy as if it lay in `folder`, on the store `scratch`, and less
+    /// the gates named in `off`. It is for stand-in tools only. `store` lends its downloaded
+    /// classifiers, and is not written to.
+    pub fn drill(
+        &self,
+        store: &Store,
+        scratch: Store,
+        folder: &Path,
+        off: &[&str],
+    ) -> Result<Guard> {
+        let mut guard = Guard::new(store.clone(), &self.fixed())?;
+        let moved = Self::from_text(self.text(), folder)?;
+        guard.policy = moved.parse()?.into();
+        guard.chain = Chain::without(off);
+        guard.project = moved.project.to_string_lossy().into_owned();
+        guard.working_folder = moved.project;
+        guard.protected.push(scratch.home().into());
+        guard.store = scratch;
+        Ok(guard)
+    }
+
     /// Judges `call` against the real state of its session, and undoes whatever that wrote.
     pub fn explain(&self, store: &Store, call: Call) -> Result<Explanation> {
         let (listener, views) = std::sync::mpsc::channel();

@@ -36,6 +36,21 @@ pub struct Tool {
     pub(crate) proposal: ToolProposal,
 }
 
+/// A declared argument, as someone who must make up a call needs to know it.
+#[derive(Clone, Debug)]
+pub struct Slot<'a> {
+    /// Its dotted name.
+    pub name: &'a str,
+    /// Its kind, such as `text`, `path` or `iban`; `amount` for the money that the call spends.
+    pub kind: &'a str,
+    /// Whether a call must give it.
+    pub required: bool,
+    /// A value from its `enum` or `allow` list, if it has one.
+    pub listed: Option<serde_json::Value>,
+    /// Its fewest characters.
+    pub min_length: usize,
+}
+
 impl Tool {
     pub(super) fn new(name: &str, entry: &ToolEntry, folders: &Folders) -> Result<Self, Mistake> {
         let Some(effect) = entry.effect else {
@@ -101,6 +116,21 @@ impl Tool {
     pub fn destinations(&self) -> impl Iterator<Item = (&str, &str)> {
         let rules = self.args.iter().filter(|rule| rule.is_destination);
         rules.map(|rule| (rule.name.as_str(), rule.kind.family()))
+    }
+
+    /// Its declared arguments.
+    pub fn slots(&self) -> impl Iterator<Item = Slot<'_>> {
+        self.args.iter().map(|rule| {
+            let allowed = rule.allow.as_ref().and_then(|list| list.written.first());
+            let allowed = allowed.map(|it| it.replace("**", "*").replace('*', "sample").into());
+            Slot {
+                name: &rule.name,
+                kind: if rule.is_amount { "amount" } else { rule.kind.family() },
+                required: rule.required,
+                listed: rule.one_of.as_ref().and_then(|all| all.first().cloned()).or(allowed),
+                min_length: rule.min_length.unwrap_or(0),
+            }
+        })
     }
 
     /// The declared rule for the argument `name`, in any letter case.
