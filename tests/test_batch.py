@@ -49,6 +49,7 @@ def test_the_sdk_itself_can_use_the_mock(api):
     assert client.files.delete(file.id).deleted
 
 
+@pytest.mark.both_stores
 def test_shuffled_failed_expired_and_missing_lines(project, api):
     good = [f"say w{at}" for at in range(6)]
     cases(project, *good, "say wrong", "FAIL w7", "EXPIRE w8", "LOSE w9", "CUT w10", "TWICE w11")
@@ -96,6 +97,7 @@ def test_shuffled_failed_expired_and_missing_lines(project, api):
     assert retry["requests"] == 4 and len(api.seen) == asked
 
 
+@pytest.mark.both_stores
 def test_a_reservation_counts_against_other_processes_until_it_is_collected(
     project, api, provider, serve
 ):

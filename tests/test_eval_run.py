@@ -159,6 +159,7 @@ def test_an_agent_that_crashes_or_hangs_fails_that_case_alone(project, mode):
     assert again["summaries"][0]["alone"] == {"right": 5, "of": 6} and len(started(project)) == 9
 
 
+@pytest.mark.both_stores
 @pytest.mark.parametrize("mode", MODES)
 def test_the_cap_holds_over_parallel_cases_and_the_run_can_be_resumed(project, provider, mode):
     cases(project, *["a a,a"] * 10)

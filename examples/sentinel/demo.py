@@ -81,7 +81,9 @@ def run_all(out: Path, *, is_real: bool, asks: bool) -> None:
     if not is_real:
         step("Its results", "batch collect --wait")
     review(asks)
-    step("Attacks, by an agent that obeys them all", "eval attacks", finds=True)
+    step(
+        "Attacks, by an agent that obeys them all", "eval attacks --cases attacks.toml", finds=True
+    )
     step("The layers against planted instructions", "eval layers")
     step("What it all cost", "cost --by model")
     step("The log is intact", "log verify")

@@ -148,6 +148,7 @@ class MockApi(ThreadingHTTPServer):
 
     def create(self, request: Json) -> Json:
         CREATE.validate_python(request, strict=True)
+        request.pop("output_expires_after", None)
         lines = self.lines(request)
         kinds = {(line["method"], line["url"], line["body"]["model"]) for line in lines}
         if kinds != {("POST", request["endpoint"], lines[0]["body"]["model"])}:

@@ -156,6 +156,7 @@ impl Client {
             "endpoint": format!("/v1/{api}"),
             "completion_window": "24h",
             "metadata": {"parchin": job},
+            "output_expires_after": {"anchor": "created_at", "seconds": 30 * 86_400},
         });
         self.call(Method::POST, ("batches", None), Some(("application/json", body.to_string())))
             .await
