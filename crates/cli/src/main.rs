@@ -89,6 +89,8 @@ enum Command {
     Cost(cost::Args),
     /// Explain a session's cache misses
     Cache(cache::Args),
+    /// Run one-shot cases through OpenAI's Batch API, at half price
+    Batch(batch::Args),
     /// Export the log as spans
     Trace(trace::Args),
     /// Look for planted instructions in files, folders or stdin
@@ -135,6 +137,7 @@ fn main() -> ExitCode {
         Command::Token(args) => token::run(args),
         Command::Cost(args) => cost::run(args),
         Command::Cache(args) => cache::run(args),
+        Command::Batch(args) => batch::run(&args),
         Command::Trace(args) => trace::run(&args),
         Command::Scan(args) => scan::run(&args),
         Command::Eval(args) => eval::run(&args),

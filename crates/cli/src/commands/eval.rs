@@ -1,6 +1,7 @@
 //! `parchin eval`: measure the defences.
 
 mod attacks;
+pub mod run;
 
 use std::process::ExitCode;
 
@@ -28,6 +29,8 @@ enum Command {
     Attacks(attacks::Args),
     /// What each layer against planted instructions stops, and what it costs on clean questions
     Layers(LayersArgs),
+    /// How often an agent is right on labelled cases, and at what cost, for each model and effort
+    Run(Box<run::Args>),
 }
 
 #[derive(clap::Args)]
@@ -66,6 +69,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     match &args.command {
         Command::Attacks(attacks) => attacks::run(attacks, args.format),
         Command::Layers(layers) => run_layers(layers, args.format),
+        Command::Run(run) => run::run(run, args.format),
     }
 }
 

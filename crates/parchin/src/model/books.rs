@@ -91,12 +91,12 @@ impl Hold {
     }
 }
 
-/// One of the two budgets that a request falls under.
-struct Budget {
-    /// Its table in the policy.
-    table: &'static str,
-    limits: Limits,
-    account: Account,
+/// One of the budgets that a request falls under.
+pub(super) struct Budget {
+    /// Its table in the policy, or `run` for a pool.
+    pub table: &'static str,
+    pub limits: Limits,
+    pub account: Account,
 }
 
 #[doc(hidden)]
@@ -106,9 +106,7 @@ impl Guard {
         if let Some(next) = self.successor()? {
             return next.books(work);
         }
-        self.store.write(Durability::Written, |txn| {
-            work(&Books { guard: self, txn, swept: false.into() })
-        })
+        self.store.write(Durability::Written, |txn| work(&Books::new(self, txn)))
     }
 
     /// Whether the policy says that every model of `provider` costs nothing.
@@ -125,7 +123,11 @@ impl Guard {
     }
 }
 
-impl Books<'_> {
+impl<'a> Books<'a> {
+    pub(super) fn new(guard: &'a Guard, txn: &'a Txn<'a>) -> Self {
+        Self { guard, txn, swept: false.into() }
+    }
+
     /// Says that a request is still under way.
     pub fn renew(&self, request: RequestId) -> Result<()> {
         self.txn.renew_hold(request)
@@ -153,6 +155,9 @@ impl Books<'_> {
 
         let is_free = guard.is_free(&request.provider);
         let mut budgets = self.budgets(&session, &draft)?;
+        if let Some(pool) = &request.payer.pool {
+            budgets.push(pool.budget(txn, &session)?);
+        }
         budgets.iter_mut().filter(|_| is_free).for_each(|budget| budget.limits.usd = None);
         let left = |used: fn(&Account) -> Amount| {
             let rooms = budgets.iter().map(|budget| budget.limits.less(used(&budget.account)));
@@ -218,6 +223,11 @@ impl Books<'_> {
             Plan::Refuse(least) => {
                 return refuse(draft, self.shortfall(&session, &budgets, least)?);
             }
+            _ if patience == Patience::Waits
+                && self.only_batches_hold(&session, &caller.name)? =>
+            {
+                return self.reserve(claim, Patience::Spent);
+            }
             _ => return Ok(Reservation::Wait),
         };
 
@@ -262,7 +272,7 @@ impl Books<'_> {
     }
 
     /// The budgets that have a limit.
-    fn budgets(&self, session: &str, draft: &Spent) -> Result<Vec<Budget>> {
+    pub(super) fn budgets(&self, session: &str, draft: &Spent) -> Result<Vec<Budget>> {
         let (policy, mut budgets) = (&self.guard.policy, Vec::new());
         if policy.session.limits() != Limits::default() {
             let account = self.txn.account(session, "")?;
@@ -305,6 +315,8 @@ impl Books<'_> {
                 session.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_./@".contains(&b));
             let name = if is_plain { session } else { "SESSION" };
             ("the session's", format!("Ask the user to run `parchin session extend {name}`"))
+        } else if *table == "run" {
+            ("the run's", "Raise `--max-usd`".into())
         } else {
             ("today's", format!("Wait for midnight UTC, or ask the user to raise `{rule}`"))
         };
@@ -328,6 +340,7 @@ impl Books<'_> {
         draft: Spent,
         decision: Decision,
     ) -> Result<Reservation> {
+        claim.request.payer.pool.iter().for_each(|pool| pool.note(session, &decision));
         let record = Spent {
             verdict: Some(Verdict::Deny),
             gate: decision.gate.clone(),

@@ -28,6 +28,8 @@ pub struct Payer {
     pub is_local: bool,
     /// The session, if the host names one.
     pub session: Option<String>,
+    /// A cap that the session shares with others.
+    pub pool: Option<std::sync::Arc<super::Pool>>,
 }
 
 /// What a door has read from a model request, apart from its prompt.

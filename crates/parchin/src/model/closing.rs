@@ -176,7 +176,7 @@ impl Guard {
     }
 }
 
-fn describe(spent: &mut Spent, ending: &Ending) {
+pub(super) fn describe(spent: &mut Spent, ending: &Ending) {
     spent.status = ending.status;
     spent.error = ending.error.map(String::from);
     spent.reply = ending.reply.clone();

@@ -37,6 +37,7 @@ impl Bench {
     fn reserve(&self, session: Option<&str>, patience: Patience) -> Reservation {
         let request = ModelRequest {
             payer: Payer {
+                pool: None,
                 caller: Caller::local(),
                 is_local: true,
                 session: session.map(String::from),
