@@ -17,6 +17,7 @@ use serde_json::{Map, Value};
 
 use crate::coding::Surveyed;
 use crate::digest::{Digest, hex};
+use crate::edition::Edition;
 use crate::guard::session_key;
 use crate::permit::Ticket;
 use crate::store::{Durability, Event, Subject, Txn};
@@ -102,12 +103,26 @@ impl Guard {
 
     /// Judges a call to a tool that runs at `venue`.
     pub fn admit_at(&self, call: Call, venue: Venue) -> Result<Admission> {
-        if let Some(next) = self.successor()? {
-            return next.admit_at(call, venue);
-        }
-        self.admit_surveyed(call, venue, None)
+        self.current()?.admit_surveyed(call, venue, None)
     }
 
+    /// Whether a listing should show `call.tool` to `call.caller`. If `call.args` is not null,
+    /// they are judged too, as the URI of a listed resource must be. Nothing is recorded.
+    pub fn offers(&self, call: &Call, venue: Venue) -> bool {
+        let Ok(edition) = self.current() else { return false };
+        let withheld = self.store.read(|txn| txn.is_withheld(&edition.project, &call.tool));
+        let state = State { withheld: withheld.unwrap_or(true), ..State::default() };
+        let tool = edition.policy.tool(&call.tool);
+        let arguments = edition.arguments(call, tool, venue);
+        let context = edition.context(tool, &arguments, None, &state);
+        match call.args.value() {
+            Value::Null => Chain::offers(call, &context),
+            _ => Chain::offers_with_arguments(call, &context),
+        }
+    }
+}
+
+impl Edition {
     pub(crate) fn admit_surveyed(
         &self,
         call: Call,
@@ -161,23 +176,6 @@ impl Guard {
                     return Ok(Admission::Permit(Permit { ticket, args: call.args, decision }));
                 }
             }
-        }
-    }
-
-    /// Whether a listing should show `call.tool` to `call.caller`. If `call.args` is not null,
-    /// they are judged too, as the URI of a listed resource must be. Nothing is recorded.
-    pub fn offers(&self, call: &Call, venue: Venue) -> bool {
-        if let Some(next) = self.successor().transpose() {
-            return next.is_ok_and(|next| next.offers(call, venue));
-        }
-        let withheld = self.store.read(|txn| txn.is_withheld(&self.project, &call.tool));
-        let state = State { withheld: withheld.unwrap_or(true), ..State::default() };
-        let tool = self.policy.tool(&call.tool);
-        let arguments = self.arguments(call, tool, venue);
-        let context = self.context(tool, &arguments, None, &state);
-        match call.args.value() {
-            Value::Null => Chain::offers(call, &context),
-            _ => Chain::offers_with_arguments(call, &context),
         }
     }
 

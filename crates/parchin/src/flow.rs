@@ -9,6 +9,7 @@ use parchin_core::{Caller, json, secret_files};
 use serde_json::Value;
 
 use crate::digest::Digest;
+use crate::edition::Edition;
 use crate::guard::session_key;
 use crate::permit::Ticket;
 use crate::store::{Durability, Txn};
@@ -33,15 +34,13 @@ impl Guard {
     /// Never pass text that a model wrote, such as a summary or a background result. The prompt of
     /// a sub-agent is a model's too, and is ignored.
     pub fn prompt(&self, caller: &Caller, session: &str, text: &str) -> Result<()> {
-        if let Some(next) = self.successor()? {
-            return next.prompt(caller, session, text);
-        }
+        let edition = self.current()?;
         let session = session_key(caller, session)?;
-        let named = flow::vouched_by_prompt(text, &self.policy, &self.working_folder);
+        let named = flow::vouched_by_prompt(text, &edition.policy, &edition.working_folder);
         self.store.write(Durability::Written, |txn| {
-            txn.visit(&self.visit(caller, &session, None), None)?;
+            txn.visit(&edition.visit(caller, &session, None), None)?;
             if txn.root_of(&session)? == session {
-                named.iter().try_for_each(|named| txn.vouch(&session, &self.digest(named)))?;
+                named.iter().try_for_each(|named| txn.vouch(&session, &edition.digest(named)))?;
             }
             Ok(())
         })
@@ -51,13 +50,16 @@ impl Guard {
     /// observation budget, and what is
     /// vouched for in the root session.
     pub fn adopt(&self, caller: &Caller, session: &str, parent: &str) -> Result<()> {
+        let edition = self.current()?;
         let (session, parent) = (session_key(caller, session)?, session_key(caller, parent)?);
         self.store.write(Durability::Written, |txn| {
-            txn.visit(&self.visit(caller, &parent, None), None)?;
+            txn.visit(&edition.visit(caller, &parent, None), None)?;
             txn.adopt(&session, &parent)
         })
     }
+}
 
+impl Edition {
     /// Fills in what the store knows about where a call reaches.
     pub(crate) fn exposure(&self, txn: &Txn, session: &str, mut reach: Reach) -> Result<Exposure> {
         let root = txn.root_of(session)?;

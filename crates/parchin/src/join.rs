@@ -11,6 +11,7 @@ use serde::Serialize;
 use serde_json::Map;
 
 use crate::digest::Digest;
+use crate::edition::Edition;
 use crate::guard::session_key;
 use crate::permit::Ticket;
 use crate::store::{Durability, Event, Row, Txn, params};
@@ -162,27 +163,10 @@ impl Txn<'_> {
 
 #[doc(hidden)]
 impl Guard {
-    /// Moves `call` into the session in which an earlier door saw it. If the host was asking about
-    /// it there, its arrival here is the person's yes.
-    pub(crate) fn rejoin(&self, mut call: Call) -> Result<Call> {
-        let Some(door) = call.via.as_ref().filter(|via| via.id.is_some()).map(|via| via.door as u8)
-        else {
-            return Ok(call);
-        };
-        let digest = self.call_digest(&call);
-        let earlier = self.store.read(|txn| txn.passage(&call, &digest, 0))?;
-        if let Some(earlier) = earlier.filter(|earlier| earlier.door < door) {
-            if earlier.digest == digest {
-                self.accept_prompt(&earlier)?;
-            }
-            call.session = earlier.session;
-        }
-        Ok(call)
-    }
-
     /// Notes a call that a later door will judge, so that it is judged in the same session.
     pub fn defer(&self, call: &Call) -> Result<()> {
-        let digest = self.call_digest(call);
+        let edition = self.current()?;
+        let digest = edition.call_digest(call);
         self.store.write(Durability::Written, |txn| {
             txn.note_passage(call, None, [&digest; 2], Verdict::Allow, false)
         })
@@ -196,14 +180,16 @@ impl Guard {
         venue: Venue,
         output: Output,
     ) -> Result<Option<Screened>> {
-        let (session, digest) = (session_key(&call.caller, &call.session)?, self.call_digest(call));
+        let edition = self.current()?;
+        let (session, digest) =
+            (session_key(&call.caller, &call.session)?, edition.call_digest(call));
         let passage = self.store.read(|txn| txn.passage(call, &digest, u8::MAX))?;
         if passage.as_ref().is_some_and(|passage| passage.door == Door::Gateway as u8) {
             return Ok(None);
         }
         let was_prompted =
-            passage.as_ref().map_or(Ok(false), |passage| self.accept_prompt(passage))?;
-        let arguments = self.arguments(call, self.policy.tool(&call.tool), venue);
+            passage.as_ref().map_or(Ok(false), |passage| edition.accept_prompt(passage))?;
+        let arguments = edition.arguments(call, edition.policy.tool(&call.tool), venue);
         let places = arguments.iter().filter(|it| it.rule.tracked).filter_map(|it| it.resolved());
         let files: Vec<(String, Option<Stamp>)> =
             places.map(|place| (place.path.to_string_lossy().into(), place.stamp)).collect();
@@ -213,7 +199,7 @@ impl Guard {
                 None | Some(Err(Error::NotOpen(_))) => {}
                 Some(open) => return open,
             }
-            let visit = self.visit(&call.caller, &session, None);
+            let visit = edition.visit(&call.caller, &session, None);
             txn.visit(&visit, None)?;
             let ticket = Ticket {
                 call: known.map_or_else(|| txn.next_call_id(), Ok)?,
@@ -237,7 +223,27 @@ impl Guard {
             txn.open_call(&ticket)?;
             Ok(ticket)
         })?;
-        self.settle(Unscreened { ticket: Box::new(ticket), output }).map(Some)
+        edition.settle(Unscreened { ticket: Box::new(ticket), output }).map(Some)
+    }
+}
+
+impl Edition {
+    /// Moves `call` into the session in which an earlier door saw it. If the host was asking about
+    /// it there, its arrival here is the person's yes.
+    pub(crate) fn rejoin(&self, mut call: Call) -> Result<Call> {
+        let Some(door) = call.via.as_ref().filter(|via| via.id.is_some()).map(|via| via.door as u8)
+        else {
+            return Ok(call);
+        };
+        let digest = self.call_digest(&call);
+        let earlier = self.store.read(|txn| txn.passage(&call, &digest, 0))?;
+        if let Some(earlier) = earlier.filter(|earlier| earlier.door < door) {
+            if earlier.digest == digest {
+                self.accept_prompt(&earlier)?;
+            }
+            call.session = earlier.session;
+        }
+        Ok(call)
     }
 
     /// Records the approval of a call that the host asked about, and says whether it is one.

@@ -56,6 +56,7 @@ mod bundle;
 pub mod coding;
 mod detector;
 mod digest;
+mod edition;
 mod error;
 mod flow;
 mod guard;
@@ -78,7 +79,6 @@ mod screen;
 mod settle;
 mod source;
 pub mod store;
-mod succession;
 #[doc(hidden)]
 pub mod trial;
 mod watch;

@@ -49,15 +49,14 @@ impl Guard {
     /// Runs the paging tool on `call.args`, which fit [`pager_schema`]. The page is a string, or
     /// an MCP tool result if `paging` names a tool. `Err` holds an admission other than a permit.
     pub fn page(&self, call: Call, paging: Paging) -> Result<Result<Screened, Admission>> {
-        if let Some(next) = self.successor()? {
-            return next.page(call, paging);
-        }
+        let edition = self.current()?;
         static SCHEMA: LazyLock<Schema> = LazyLock::new(|| Schema::new(pager_schema()));
         let venue = Venue { schema: Some(&SCHEMA), ..Venue::default() };
-        let permit = match self.admit_at(Call { tool: PAGER.into(), ..call }, venue)? {
-            Admission::Permit(permit) => permit,
-            other => return Ok(Err(other)),
-        };
+        let permit =
+            match edition.admit_surveyed(Call { tool: PAGER.into(), ..call }, venue, None)? {
+                Admission::Permit(permit) => permit,
+                other => return Ok(Err(other)),
+            };
         let args = permit.args().value();
         let call = target(args).unwrap_or(permit.call());
         let start = args["offset"].as_f64().unwrap_or(0.0) as usize;
@@ -67,7 +66,7 @@ impl Guard {
                 (search(&text, start, words), None)
             }
             None => {
-                let limit = self.result_limit(permit.ticket.charged_tool());
+                let limit = edition.result_limit(permit.ticket.charged_tool());
                 let length = usize::try_from(limit.saturating_mul(BYTES_PER_TOKEN));
                 let length = length.unwrap_or(usize::MAX);
                 let (text, total) = self.store.read(|txn| txn.page(call, start, length))?;
@@ -81,7 +80,7 @@ impl Guard {
             Paging::Host | Paging::None => (text.into(), Form::Plain),
         };
         let output = Output { content: content.into(), form, schema: None, failed: false, paging };
-        self.deliver(&permit.ticket, output, Screening::default(), window).map(Ok)
+        edition.deliver(&permit.ticket, output, Screening::default(), window).map(Ok)
     }
 }
 

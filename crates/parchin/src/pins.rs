@@ -55,9 +55,7 @@ impl Guard {
         tools: &[Value],
         reviewer: Option<&str>,
     ) -> Result<Vec<String>> {
-        if let Some(next) = self.successor()? {
-            return next.note_definitions(server, tools, reviewer);
-        }
+        let edition = self.current()?;
         // Servers on the command line all have the same name.
         let words = if server.from_command_line && !server.prefix {
             &server.command
@@ -68,12 +66,12 @@ impl Guard {
         let tools = tools
             .iter()
             .filter_map(|tool| Some((server.policy_name(tool["name"].as_str()?), canonical(tool))));
-        let is_pinned = |name: &str| self.policy.tool(name).is_none_or(|tool| tool.pinned);
+        let is_pinned = |name: &str| edition.policy.tool(name).is_none_or(|tool| tool.pinned);
         let tools: Vec<_> = tools.filter(|(name, _)| is_pinned(name)).collect();
         self.store.write(Durability::Written, |txn| {
             let mut withheld = Vec::new();
             for (tool, text) in tools {
-                let key = params![self.project, tool, identity, text];
+                let key = params![edition.project, tool, identity, text];
                 txn.execute(
                     "INSERT INTO pins VALUES (?1, ?2, ?3, ?4, NULL) ON CONFLICT DO NOTHING",
                     key,
@@ -90,13 +88,13 @@ impl Guard {
                 if reviewer.is_some() {
                     txn.execute(&format!("UPDATE pins SET {update} WHERE {this}"), key)?;
                 }
-                let is_withheld = txn.is_withheld(&self.project, &tool)?;
+                let is_withheld = txn.is_withheld(&edition.project, &tool)?;
                 if is_news {
                     let action = if is_withheld { "withhold" } else { "restore" };
                     let subject = Subject { tool: Some(&tool), ..Subject::default() };
                     txn.record(
                         subject,
-                        &Pinned { action, project: &self.project, author: reviewer },
+                        &Pinned { action, project: &edition.project, author: reviewer },
                     )?;
                 }
                 withheld.extend(is_withheld.then_some(tool));

@@ -14,6 +14,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::digest::hex;
+use crate::edition::Edition;
 use crate::guard::session_key;
 use crate::store::{Durability, Event, Filter, Record, Subject, Txn};
 use crate::{Error, Guard, Result};
@@ -82,27 +83,23 @@ impl Guard {
     /// It offers those of `actions` that `caller` could run; with none given, every such tool that
     /// the policy declares by name.
     pub fn proposal_schema(&self, caller: &Caller, actions: &[String]) -> Result<Value> {
-        if let Some(next) = self.successor()? {
-            return next.proposal_schema(caller, actions);
-        }
-        Ok(Actions::new(&self.policy, caller, actions)?.schema())
+        let edition = self.current()?;
+        Ok(Actions::new(&edition.policy, caller, actions)?.schema())
     }
 
     /// Validates and records a model's reply, and turns it into a call.
     ///
     /// The call has no more right to run than any other. See [the example](crate::examples#a-structured-proposal).
     pub fn propose(&self, reply: Reply) -> Result<Proposed> {
-        if let Some(next) = self.successor()? {
-            return next.propose(reply);
-        }
+        let edition = self.current()?;
         let Reply { caller, session: named, input, text, actions, args } = reply;
         let session = session_key(&caller, named)?;
-        let mut read = Actions::new(&self.policy, &caller, actions)?.read(text, &args);
-        let (input, reply) = (self.text_digest(input), self.text_digest(text));
+        let mut read = Actions::new(&edition.policy, &caller, actions)?.read(text, &args);
+        let (input, reply) = (edition.text_digest(input), edition.text_digest(text));
         let mut logged = Logged { caller: &caller.name, input: &input, reply, ..Logged::default() };
         match &read {
             Ok((proposal, _)) => {
-                let keeps_rationale = self.policy.proposals.log_rationale;
+                let keeps_rationale = edition.policy.proposals.log_rationale;
                 logged.resource = Some(for_log(&proposal.resource));
                 logged.risk = Some(proposal.risk);
                 logged.rationale = keeps_rationale.then(|| for_log(&proposal.rationale));
@@ -111,10 +108,10 @@ impl Guard {
         }
         let proposal = read.as_ref().ok().map(|(proposal, _)| proposal);
         let (id, earlier_risk) = self.store.write(Durability::Written, |txn| {
-            txn.visit(&self.visit(&caller, &session, None), None)?;
+            txn.visit(&edition.visit(&caller, &session, None), None)?;
             let tool = proposal.map(|proposal| proposal.action.as_str());
             txn.record(Subject { session: Some(&session), call: None, tool }, &logged)?;
-            let earlier = proposal.map(|proposal| self.note_rating(txn, &session, proposal));
+            let earlier = proposal.map(|proposal| edition.note_rating(txn, &session, proposal));
             Ok((txn.head()?.seq, earlier.transpose()?.unwrap_or_default()))
         })?;
         if let Ok((proposal, _)) = &mut read {
@@ -133,8 +130,9 @@ impl Guard {
     /// What came of `input` in a session: the proposals that answered it, and every record of their
     /// calls, oldest first.
     pub fn trail(&self, caller: &Caller, session: &str, input: &str) -> Result<Vec<Record>> {
+        let edition = self.current()?;
         let filter = Filter { session: Some(session_key(caller, session)?), ..Filter::default() };
-        let input = Value::from(self.text_digest(input));
+        let input = Value::from(edition.text_digest(input));
         let (mut calls, mut trail) = (HashSet::new(), Vec::new());
         self.store.scan(&filter, |record| {
             let answered = match record.kind.as_str() {
@@ -149,7 +147,9 @@ impl Guard {
         })?;
         Ok(trail)
     }
+}
 
+impl Edition {
     /// Remembers a rating with the session's labels, and returns the highest earlier one of the same
     /// action and resource. Otherwise a call that a person rejected could come back as low risk.
     fn note_rating(&self, txn: &Txn, session: &str, proposal: &Proposal) -> Result<Risk> {

@@ -46,6 +46,7 @@ pub enum StepUp {
 impl Guard {
     /// The session of a remote caller who names none. It ends after an idle hour.
     pub fn implicit_session(&self, caller: &Caller) -> Result<String> {
+        let edition = self.current()?;
         let prefix = caller.session_key(IMPLICIT);
         let live = |txn: &Txn| {
             let key = txn.live_session(&prefix)?;
@@ -58,7 +59,7 @@ impl Guard {
         self.store.write(Durability::Written, |txn| {
             let fresh = || format!("{IMPLICIT}{}", txn.now.strftime("%Y%m%d-%H%M%S"));
             let session = live(txn)?.unwrap_or_else(fresh);
-            txn.visit(&self.visit(caller, &caller.session_key(&session), None), None)?;
+            txn.visit(&edition.visit(caller, &caller.session_key(&session), None), None)?;
             Ok(session)
         })
     }
@@ -66,6 +67,7 @@ impl Guard {
     /// Puts to a person the scopes for whose lack a server refused the permitted call, unless this
     /// session has asked for them already. The answer is about the scopes: it approves no call.
     pub fn step_up(&self, permit: &Permit, lack: Lack) -> Result<StepUp> {
+        let edition = self.current()?;
         let (ticket, server, scopes) = (&permit.ticket, lack.server, lack.scopes.join(" "));
         let mut hasher = self.store.key.hasher();
         let digest = hasher.bytes("step-up").bytes(lack.login).bytes(&scopes).finish();
@@ -89,7 +91,7 @@ impl Guard {
             } else if txn.count_pending(&ticket.session)? >= MAX_PENDING {
                 return Ok(StepUp::Rejected(Some("too many calls wait for the user".into())));
             }
-            let lifetime = self.policy.approvals.expire_seconds;
+            let lifetime = edition.policy.approvals.expire_seconds;
             txn.add_step_up(ticket.call, lack.login, &scopes)?;
             txn.add_approval(ticket.subject(), &digest, lifetime, &request)?;
             txn.record(ticket.subject(), &lack)?;

@@ -20,6 +20,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::digest::Digest;
+use crate::edition::Edition;
 use crate::store::{Event, Subject};
 use crate::{Guard, Result};
 
@@ -103,15 +104,15 @@ impl Guard {
         purpose: Purpose,
         content: Json,
     ) -> Result<Json> {
-        if let Some(next) = self.successor()? {
-            return next.screen_aside(subject, source, purpose, content);
-        }
-        let screening = self.screen(content.value(), Form::Plain, purpose, OnInjection::Drop);
+        let edition = self.current()?;
+        let screening = edition.screen(content.value(), Form::Plain, purpose, OnInjection::Drop);
         let Some(changed) = screening.changed else { return Ok(content) };
         self.store.record(subject, &Found { source, findings: &screening.findings })?;
         Ok(content.changed_to(changed))
     }
+}
 
+impl Edition {
     pub(crate) fn screen(
         &self,
         value: &Value,

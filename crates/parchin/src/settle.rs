@@ -11,6 +11,7 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 use crate::digest::hex;
+use crate::edition::Edition;
 use crate::guard::session_key;
 use crate::permit::Ticket;
 use crate::screen::{Purpose, Screening};
@@ -59,20 +60,7 @@ impl Event for Closed<'_> {
 impl Guard {
     /// Screens a result, charges it to the session, and cuts it if it is over a limit.
     pub fn settle(&self, unscreened: Unscreened) -> Result<Screened> {
-        if let Some(next) = self.succession.known() {
-            return next.settle(unscreened);
-        }
-        let Unscreened { ticket, output } = unscreened;
-        let tool = self.policy.tool(&ticket.tool);
-        let action = tool.map(|tool| tool.on_injection);
-        let purpose = match output.form {
-            Form::Prompt => Purpose::Guidance,
-            _ if tool.is_some_and(|tool| tool.web) => Purpose::Web,
-            _ => Purpose::Data,
-        };
-        let screening =
-            self.screen(output.content.value(), output.form, purpose, action.unwrap_or_default());
-        self.deliver(&ticket, output, screening, None)
+        self.known().settle(unscreened)
     }
 
     /// Takes the output of a call that was permitted earlier, perhaps in another process.
@@ -94,6 +82,21 @@ impl Guard {
             txn.close_call(permit.call())?;
             txn.record(permit.ticket.subject(), &Closed { outcome, cause })
         })
+    }
+}
+
+impl Edition {
+    pub(crate) fn settle(&self, Unscreened { ticket, output }: Unscreened) -> Result<Screened> {
+        let tool = self.policy.tool(&ticket.tool);
+        let action = tool.map(|tool| tool.on_injection);
+        let purpose = match output.form {
+            Form::Prompt => Purpose::Guidance,
+            _ if tool.is_some_and(|tool| tool.web) => Purpose::Web,
+            _ => Purpose::Data,
+        };
+        let screening =
+            self.screen(output.content.value(), output.form, purpose, action.unwrap_or_default());
+        self.deliver(&ticket, output, screening, None)
     }
 
     /// The most tokens that one result of `tool` may have.

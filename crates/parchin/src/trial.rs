@@ -13,6 +13,7 @@ use parchin_core::{Call, CallId, Caller, Chain, Decision, Verdict, Wildcard, vis
 use serde::Serialize;
 use serde_json::Value;
 
+use crate::edition::Edition;
 use crate::store::{Filter, Record};
 use crate::{Error, Guard, Result, Source, Store, Venue, paths};
 
@@ -79,10 +80,11 @@ impl Source {
             return Ok(Vec::new());
         }
         let scratch = tempfile::tempdir().map_err(Error::file(std::env::temp_dir()))?;
-        let mut guard = Guard::new(Store::open(scratch.path())?, &self.fixed())?;
-        guard.protected.push(store.home().into());
-        guard.working_folder = guard.policy.folders.policy.clone();
-        let examples = guard.policy.examples.iter().enumerate();
+        let mut edition = Edition::new(Store::open(scratch.path())?, self)?;
+        edition.protected.push(store.home().into());
+        edition.working_folder = edition.policy.folders.policy.clone();
+        let (policy, guard) = (edition.policy.clone(), Guard::of(edition, &self.fixed()));
+        let examples = policy.examples.iter().enumerate();
         examples.map(|(index, example)| guard.try_example(&index.to_string(), example)).collect()
     }
 
@@ -96,23 +98,23 @@ impl Source {
         folder: &Path,
         off: &[&str],
     ) -> Result<Guard> {
-        let mut guard = Guard::new(store.clone(), &self.fixed())?;
+        let mut edition = Edition::new(store.clone(), self)?;
         let moved = Self::from_text(self.text(), folder)?;
-        guard.policy = moved.parse()?.into();
-        guard.chain = Chain::without(off);
-        guard.project = moved.project.to_string_lossy().into_owned();
-        guard.working_folder = moved.project;
-        guard.protected.push(scratch.home().into());
-        guard.store = scratch;
-        Ok(guard)
+        edition.policy = moved.parse()?.into();
+        edition.chain = Chain::without(off);
+        edition.project = moved.project.to_string_lossy().into_owned();
+        edition.working_folder = moved.project;
+        edition.protected.push(scratch.home().into());
+        edition.store = scratch;
+        Ok(Guard::of(edition, &self.fixed()))
     }
 
     /// Judges `call` against the real state of its session, and undoes whatever that wrote.
     pub fn explain(&self, store: &Store, call: Call) -> Result<Explanation> {
         let (listener, views) = std::sync::mpsc::channel();
-        let mut guard = Guard::new(store.rehearsal(), &self.fixed())?;
-        guard.chain = Chain::witnessed(listener);
-        let decision = guard.admit(call)?.decision().clone();
+        let mut edition = Edition::new(store.rehearsal(), self)?;
+        edition.chain = Chain::witnessed(listener);
+        let decision = Guard::of(edition, &self.fixed()).admit(call)?.decision().clone();
         Ok(Explanation { decision, gates: views.try_iter().last().unwrap_or_default() })
     }
 
@@ -149,7 +151,7 @@ impl Guard {
         let (caller, args) = (Caller { scopes, ..Caller::local() }, Value::from(args));
         prompt.iter().try_for_each(|prompt| self.prompt(&caller, session, prompt))?;
         let name = name.unwrap_or_else(|| visible::excerpt(&format!("{tool} {args}")));
-        let folders = [self.working_folder.join(cwd.unwrap_or_default())];
+        let folders = [self.known().working_folder.join(cwd.unwrap_or_default())];
         let proposal = risk.map(|risk| Box::new(crate::Proposal::assumed(&tool, risk)));
         let call = Call { caller, proposal, ..Call::new(session, tool, args) };
         let admission = self.admit_at(call, Venue { folders: &folders, ..Venue::default() })?;

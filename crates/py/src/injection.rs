@@ -44,7 +44,7 @@ impl Layers {
             ..rag::Guard::default()
         };
         if let Some(shared) = &shared {
-            rag.detector = shared.with(py, |guard| Ok(guard.detector().clone()))?;
+            rag.detector = shared.with(py, |guard| Ok(guard.detector()?.as_ref().clone()))?;
         }
         Ok(Self { rag, shared })
     }

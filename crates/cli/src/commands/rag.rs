@@ -85,7 +85,7 @@ pub fn answer(
 ) -> Result<Box<RawValue>> {
     let Settings { on_injection, allow_links, instructions, language } = parse(line)?;
     let rag = rag::Guard {
-        detector: guard.detector().clone(),
+        detector: guard.detector()?.as_ref().clone(),
         links: AllowList::new(allow_links)?,
         on_injection,
         instructions,

@@ -16,6 +16,7 @@ mod views;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use crate::argument::Argument;
 use crate::policy::{Effect, Tool};
@@ -52,24 +53,25 @@ pub struct Context<'a> {
 }
 
 /// The built-in gates in their order, with any of the user's own before `approval`.
+#[derive(Clone)]
 pub struct Chain {
-    gates: Vec<Box<dyn Gate>>,
+    gates: Vec<Arc<dyn Gate>>,
 }
 
 impl Default for Chain {
     fn default() -> Self {
-        let gates: Vec<Box<dyn Gate>> = vec![
-            Box::new(kill::KillGate),
-            Box::new(access::ToolGate),
-            Box::new(access::ScopeGate),
-            Box::new(args::ArgsGate),
-            Box::new(crate::coding::CodingGate),
-            Box::new(pattern::PatternGate),
-            Box::new(recency::RecencyGate),
-            Box::new(flow::FlowGate),
-            Box::new(budget::BudgetGate),
-            Box::new(proposal::ProposalGate),
-            Box::new(approval::ApprovalGate),
+        let gates: Vec<Arc<dyn Gate>> = vec![
+            Arc::new(kill::KillGate),
+            Arc::new(access::ToolGate),
+            Arc::new(access::ScopeGate),
+            Arc::new(args::ArgsGate),
+            Arc::new(crate::coding::CodingGate),
+            Arc::new(pattern::PatternGate),
+            Arc::new(recency::RecencyGate),
+            Arc::new(flow::FlowGate),
+            Arc::new(budget::BudgetGate),
+            Arc::new(proposal::ProposalGate),
+            Arc::new(approval::ApprovalGate),
         ];
         Self { gates }
     }
@@ -78,7 +80,7 @@ impl Default for Chain {
 impl Chain {
     /// Adds a gate. It can only make verdicts stricter.
     pub fn add(&mut self, gate: impl Gate + 'static) {
-        self.gates.insert(self.gates.len() - 1, Box::new(gate));
+        self.gates.insert(self.gates.len() - 1, Arc::new(gate));
     }
 
     /// Runs the gates, and applies a person's answer to an ask.

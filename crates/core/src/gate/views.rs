@@ -1,5 +1,6 @@
 //! Hearing every gate on a call, for a person who wants to know why, without stopping at a denial.
 
+use std::sync::Arc;
 use std::sync::mpsc::Sender;
 
 use super::{Chain, Context, Gate, args};
@@ -57,17 +58,7 @@ impl Chain {
     /// The built-in chain, which also sends the [`Chain::views`] of each call to `listener`.
     pub fn witnessed(listener: Sender<Vec<Decision>>) -> Self {
         let mut chain = Self::default();
-        chain.gates.insert(0, Box::new(Witness(listener)));
+        chain.gates.insert(0, Arc::new(Witness(listener)));
         chain
-    }
-}
-
-impl Gate for std::sync::Arc<dyn Gate> {
-    fn name(&self) -> &str {
-        (**self).name()
-    }
-
-    fn evaluate(&self, call: &Call, context: &Context) -> Decision {
-        (**self).evaluate(call, context)
     }
 }

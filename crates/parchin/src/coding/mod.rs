@@ -21,6 +21,7 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 use crate::digest::Digest;
+use crate::edition::Edition;
 use crate::guard::session_key;
 use crate::store::{Durability, Event, Subject};
 use crate::{Admission, Error, Guard, Output, Request, Result, Screened, Source, Store, Venue};
@@ -31,6 +32,8 @@ const MAX_LOGGED_PATHS: usize = 20;
 /// A guard for one session of a coding agent.
 pub struct Host {
     guard: Guard,
+    /// A host lives for one event, so it keeps its policy.
+    edition: Arc<Edition>,
     session: String,
     /// The files of the host's that decide whether its hooks run, besides those in the usual places.
     pub hook_files: Vec<PathBuf>,
@@ -76,31 +79,39 @@ impl Host {
     }
 
     /// Makes `guard` one for the built-in tools of `session`.
-    pub fn new(mut guard: Guard, session: &str) -> Self {
-        // If the policy is shared already, the tools stay undeclared, and so denied.
-        Arc::get_mut(&mut guard.policy).into_iter().for_each(|policy| policy.add_coding_tools());
-        guard.working_folder = guard.project.clone().into();
-        Self { guard, session: session.into(), hook_files: Vec::new() }
+    pub fn new(guard: Guard, session: &str) -> Self {
+        let guard = guard.amended(|edition| {
+            // If the policy is shared already, the tools stay undeclared, and so denied.
+            Arc::get_mut(&mut edition.policy)
+                .into_iter()
+                .for_each(|policy| policy.add_coding_tools());
+            edition.working_folder = edition.project.clone().into();
+        });
+        Self { edition: guard.known(), guard, session: session.into(), hook_files: Vec::new() }
     }
 
     /// The session's project.
     pub fn project(&self) -> &Path {
-        self.guard.project.as_ref()
+        self.edition.project.as_ref()
     }
 
     /// Whether the policy declares `tool`.
     pub fn declares(&self, tool: &str) -> bool {
-        self.guard.policy.tool(tool).is_some()
+        self.edition.policy.tool(tool).is_some()
     }
 
     /// Whether the policy declares `tool` by more than `"*"`.
     pub fn names(&self, tool: &str) -> bool {
-        self.guard.policy.tool(tool).is_some_and(|tool| tool.name != "*")
+        self.edition.policy.tool(tool).is_some_and(|tool| tool.name != "*")
     }
 
     /// How long the policy says to wait for a person, if it says.
     pub fn patience(&self) -> Option<Duration> {
-        self.guard.policy.approvals.wait_seconds.map(|seconds| Duration::from_secs(seconds.into()))
+        self.edition
+            .policy
+            .approvals
+            .wait_seconds
+            .map(|seconds| Duration::from_secs(seconds.into()))
     }
 
     /// The store, for approvals, sessions and the log.
@@ -110,10 +121,10 @@ impl Host {
 
     /// Records an event in the session's life, such as its start.
     pub fn note(&self, host: &str, event: &str) -> Result<()> {
-        let (caller, guard) = (Caller::local(), &self.guard);
+        let (caller, edition) = (Caller::local(), &self.edition);
         let session = session_key(&caller, &self.session)?;
-        guard.store.write(Durability::Written, |txn| {
-            txn.visit(&guard.visit(&caller, &session, None), None)?;
+        edition.store.write(Durability::Written, |txn| {
+            txn.visit(&edition.visit(&caller, &session, None), None)?;
             txn.record(
                 Subject { session: Some(&session), ..Subject::default() },
                 &Hooked { host, event },
@@ -135,17 +146,17 @@ impl Host {
         folder: &Path,
         is_remote: bool,
     ) -> Result<(Admission, Confinement)> {
-        let (guard, folders) = (&self.guard, [folder.to_owned()]);
+        let (edition, folders) = (&self.edition, [folder.to_owned()]);
         let venue = Venue { folders: &folders, ..Venue::default() };
         let Some(mut survey) = self.survey(&call, folder) else {
-            return Ok((guard.admit_at(call, venue)?, Confinement::None));
+            return Ok((self.guard.admit_at(call, venue)?, Confinement::None));
         };
         if is_remote {
             let why = "it runs on another machine, where parchin cannot see what it touches".into();
             survey.facts.push(Fact::Outside(Step { why, prefix: None }));
         }
         self.add_grants(&call, &mut survey)?;
-        let judge = |survey: &Survey| survey.judge(&guard.policy, &guard.protected);
+        let judge = |survey: &Survey| survey.judge(&edition.policy, &edition.protected);
         // Most commands only read, and need not find out whether a sandbox works.
         let (mut decision, mut confinement) = judge(&survey);
         if survey.is_command
@@ -155,13 +166,13 @@ impl Host {
             (decision, confinement) = judge(&survey);
         }
         let surveyed = Surveyed { survey, confinement, asks: decision.verdict == Verdict::Ask };
-        Ok((guard.admit_surveyed(call, venue, Some(&surveyed))?, confinement))
+        Ok((edition.admit_surveyed(call, venue, Some(&surveyed))?, confinement))
     }
 
     /// Why the `coding` gate would deny a call, if it would. Nothing is recorded or used up.
     pub fn objection(&self, call: &Call, folder: &Path) -> Option<String> {
         let (decision, _) =
-            self.survey(call, folder)?.judge(&self.guard.policy, &self.guard.protected);
+            self.survey(call, folder)?.judge(&self.edition.policy, &self.edition.protected);
         (decision.verdict == Verdict::Deny).then(|| secrets::redact(&decision.reason).into_owned())
     }
 
@@ -169,7 +180,7 @@ impl Host {
     pub fn is_approved(&self, call: Call) -> Result<bool> {
         let id = call.via.as_ref().and_then(|via| via.id.clone());
         let call = Call { via: Some(Via::new(Door::Gateway, id)), ..call };
-        let digest = self.guard.call_digest(&call);
+        let digest = self.edition.call_digest(&call);
         let earlier = self.guard.store.read(|txn| txn.permitted_earlier(&call, &digest))?;
         Ok(earlier.is_some_and(|earlier| earlier.is_approved()))
     }
@@ -187,7 +198,7 @@ impl Host {
 
     /// The guard, and the sandbox settings of a command under `confinement`.
     pub fn into_sandbox(self, confinement: Confinement) -> (Guard, Sandbox) {
-        let mut settings = self.guard.policy.sandbox.clone();
+        let mut settings = self.edition.policy.sandbox.clone();
         let obeyed = RUNS_LATER.iter().filter(|name| !parchin_sandbox::PROTECTED.contains(name));
         let obeyed =
             obeyed.map(|name| self.project().join(name)).chain(self.hook_files.iter().cloned());
@@ -198,7 +209,7 @@ impl Host {
         settings
             .read
             .extend(obeyed.filter(is_real).filter_map(|path| Some(path.to_str()?.to_owned())));
-        settings.workspace = Some(self.guard.project.clone());
+        settings.workspace = Some(self.edition.project.clone());
         settings.read_only |= confinement != Confinement::Project;
         settings.prepare = false;
         (self.guard, settings)
@@ -209,14 +220,14 @@ impl Host {
             Fact::Opaque(step) | Fact::Outside(step) => step.prefix.as_ref(),
             _ => None,
         });
-        let (guard, prefixes) = (&self.guard, prefixes.collect::<Vec<_>>());
+        let (edition, prefixes) = (&self.edition, prefixes.collect::<Vec<_>>());
         if prefixes.is_empty() {
             return Ok(());
         }
         let session = session_key(&call.caller, &call.session)?;
-        guard.store.write(Durability::Written, |txn| {
+        edition.store.write(Durability::Written, |txn| {
             // A project's grants are found through the session.
-            txn.visit(&guard.visit(&call.caller, &session, None), None)?;
+            txn.visit(&edition.visit(&call.caller, &session, None), None)?;
             for prefix in prefixes {
                 survey
                     .granted
@@ -229,8 +240,8 @@ impl Host {
 
 impl Surveyed {
     /// An approval covers the same folder, the same files and the same confinement.
-    pub fn bind(&self, guard: &Guard, binding: &Digest) -> Digest {
-        let mut hasher = guard.store.key.hasher();
+    pub fn bind(&self, edition: &Edition, binding: &Digest) -> Digest {
+        let mut hasher = edition.store.key.hasher();
         hasher.bytes(binding).bytes([self.confinement as u8]);
         for path in self.survey.targets().chain([&self.survey.folder]) {
             hasher.bytes(path.as_os_str().as_encoded_bytes());

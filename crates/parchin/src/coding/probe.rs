@@ -22,7 +22,7 @@ impl Host {
         if !folder.starts_with(self.project()) {
             return Some("it starts in a folder outside the project".into());
         }
-        let (store, backend) = (&self.guard.store, backend(&self.guard.policy.sandbox));
+        let (store, backend) = (&self.guard.store, backend(&self.edition.policy.sandbox));
         let subject = format!("{backend:?} {:?} {:?}", self.project(), std::env::var_os("PATH"));
         let answers = store.home().join("probes");
         let file = answers.join(hex(&store.key.digest(subject)));

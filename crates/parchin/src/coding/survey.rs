@@ -27,7 +27,7 @@ struct Surveyor<'a> {
 impl Host {
     /// `None` for a tool that the `coding` gate has no say in.
     pub(super) fn survey(&self, call: &Call, folder: &Path) -> Option<Survey> {
-        let (args, policy) = (call.args.value(), &*self.guard.policy);
+        let (args, policy) = (call.args.value(), &*self.edition.policy);
         let folder = folder.canonicalize().unwrap_or_else(|_| folder.to_owned());
         let text = |key: &str| args[key].as_str().ok_or_else(|| format!("`{key}` must be text"));
         let home = policy.folders.home.as_deref();

@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use super::closing::describe;
 use super::{Basis, Books, Ending, Pool, RequestId, Spent, Used};
+use crate::edition::Edition;
 use crate::guard::session_key;
 use crate::store::{Durability, Remains, Subject};
 use crate::{Guard, Result};
@@ -54,8 +55,9 @@ pub struct Share {
 impl Guard {
     /// Shares out the lines among holds, none of which spans two `parts`.
     pub fn batch_shares(&self, parts: &[Range<usize>]) -> Result<Vec<Share>> {
+        let edition = self.current()?;
         // A hold counts as one request.
-        let limits = self.policy.session.limits().tighter(self.policy.daily.limits());
+        let limits = edition.policy.session.limits().tighter(edition.policy.daily.limits());
         let size = if limits.requests.is_some() { 1 } else { LINES_A_HOLD };
         let runs = parts.iter().flat_map(|part| {
             part.clone().step_by(size).map(move |start| start..part.end.min(start + size))
@@ -65,9 +67,10 @@ impl Guard {
 
     /// The cost of lines that each use their `worst`, or why they have no price.
     pub fn batch_cost(&self, batch: &Batch, worst: &[Usage]) -> Result<Usd, String> {
+        let edition = self.known();
         let cost = |usage: &Usage| {
-            let mut spent = self.batch_record(batch);
-            self.price(&mut spent, &Bill::new(*usage, Tier::BATCH));
+            let mut spent = edition.batch_record(batch);
+            edition.price(&mut spent, &Bill::new(*usage, Tier::BATCH));
             spent.usd.ok_or(spent.note.unwrap_or_default())
         };
         worst.iter().map(cost).sum()
@@ -81,12 +84,13 @@ impl Guard {
         worst: &[Usage],
         cap: Option<Usd>,
     ) -> Result<Option<Decision>> {
+        let edition = self.current()?;
         let session = session_key(&Caller::local(), &batch.session)?;
         let (mut drafts, mut unpriced) = (Vec::new(), None);
         let mut needs = Amount { requests: worst.len() as u64, ..Amount::default() };
         for share in &batch.shares {
             let worst = worst.get(share.lines.clone()).unwrap_or_default();
-            let mut draft = Spent { request: share.hold, ..self.batch_record(batch) };
+            let mut draft = Spent { request: share.hold, ..edition.batch_record(batch) };
             worst.iter().for_each(|usage| draft.usage += *usage);
             draft.usd = self.batch_cost(batch, worst).map_err(|why| unpriced = Some(why)).ok();
             (draft.charged, draft.basis) = (draft.usd.unwrap_or_default(), Basis::Held);
@@ -99,16 +103,16 @@ impl Guard {
             (Caller { name: batch.caller.clone(), scopes: None }, Pool::new(cap, Usd::ZERO));
         pool.join(&session);
         self.store.write(Durability::Synced, |txn| {
-            let (books, record) = (Books::new(self, txn), self.batch_record(batch));
+            let (books, record) = (Books::new(&edition, txn), edition.batch_record(batch));
             books.sweep()?;
-            txn.visit(&self.visit(&caller, &session, None), None)?;
+            txn.visit(&edition.visit(&caller, &session, None), None)?;
             let mut budgets = books.budgets(&session, &record)?;
             budgets.push(pool.budget(txn, &session)?);
             let mut refusals = budgets.iter_mut().filter_map(|budget| {
-                budget.limits.usd.take_if(|_| self.is_free(&batch.provider));
+                budget.limits.usd.take_if(|_| edition.is_free(&batch.provider));
                 budget.batch_refusal(needs, unpriced.as_deref())
             });
-            let disabled = self.provider_switched_off(txn, &caller, &batch.provider)?;
+            let disabled = edition.provider_switched_off(txn, &caller, &batch.provider)?;
             if let Some(refusal) = disabled.or_else(|| refusals.next()) {
                 let (gate, rule) = (refusal.gate.clone(), refusal.rule.clone());
                 let record = Spent { verdict: Some(Verdict::Deny), gate, rule, ..record };
@@ -133,16 +137,17 @@ impl Guard {
         worst: &[Usage],
         endings: &[Option<Ending>],
     ) -> Result<Vec<Option<Spent>>> {
+        let edition = self.current()?;
         let record = |line: usize| {
             let Some(Some(ending)) = endings.get(line) else { return Ok(None) };
-            let mut spent = Spent { request: RequestId::random()?, ..self.batch_record(batch) };
+            let mut spent = Spent { request: RequestId::random()?, ..edition.batch_record(batch) };
             describe(&mut spent, ending);
             match &ending.used {
                 Used::Nothing | Used::Unmetered => {}
-                Used::Billed(bill) => self.price(&mut spent, bill),
+                Used::Billed(bill) => edition.price(&mut spent, bill),
                 Used::Open(why) | Used::Unknown { why, .. } => {
                     let bill = Bill::new(worst.get(line).copied().unwrap_or_default(), Tier::BATCH);
-                    self.price(&mut spent, &Bill { notes: vec![why], ..bill });
+                    edition.price(&mut spent, &Bill { notes: vec![why], ..bill });
                 }
             }
             Ok(Some(spent))
@@ -159,7 +164,9 @@ impl Guard {
         })?;
         Ok(records)
     }
+}
 
+impl Edition {
     fn batch_record(&self, batch: &Batch) -> Spent {
         Spent {
             verdict: Some(Verdict::Allow),

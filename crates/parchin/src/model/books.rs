@@ -11,6 +11,7 @@ use parchin_core::{Caller, Decision, Verdict};
 use super::claim::Input;
 use super::spent::day_of;
 use super::{Basis, Claim, RequestId, Spent};
+use crate::edition::Edition;
 use crate::store::{Account, Durability, Subject, Txn};
 use crate::{Guard, Result};
 
@@ -21,7 +22,7 @@ const USUAL_OUTPUT: u64 = 4_000;
 
 /// One transaction on the money budgets. Many requests can share it, and so share its commit.
 pub struct Books<'a> {
-    pub(super) guard: &'a Guard,
+    pub(super) edition: &'a Edition,
     pub(super) txn: &'a Txn<'a>,
     swept: Cell<bool>,
 }
@@ -103,29 +104,32 @@ pub(super) struct Budget {
 impl Guard {
     /// Runs `work` in one transaction. Nothing that it returns holds unless this succeeds.
     pub fn books<T>(&self, work: impl FnOnce(&Books) -> Result<T>) -> Result<T> {
-        if let Some(next) = self.successor()? {
-            return next.books(work);
-        }
-        self.store.write(Durability::Written, |txn| work(&Books::new(self, txn)))
-    }
-
-    /// Whether the policy says that every model of `provider` costs nothing.
-    pub(super) fn is_free(&self, provider: &str) -> bool {
-        self.policy.providers.get(provider).is_some_and(|provider| provider.free)
+        let edition = self.current()?;
+        self.store.write(Durability::Written, |txn| work(&Books::new(&edition, txn)))
     }
 
     /// Why `caller` may not use `provider` at all, even where that costs nothing.
     pub fn provider_refusal(&self, caller: &Caller, provider: &str) -> Option<Decision> {
-        let (held, scope) = (caller.scopes.as_ref()?, format!("model.{provider}"));
-        let reason = format!("this token lacks the scope `{scope}`. Ask for one that has it");
-        (!held.iter().any(|held| held.matches(&scope)))
-            .then(|| Decision::deny(reason).at_gate("scope"))
+        scope_refusal(caller, provider)
+    }
+}
+
+fn scope_refusal(caller: &Caller, provider: &str) -> Option<Decision> {
+    let (held, scope) = (caller.scopes.as_ref()?, format!("model.{provider}"));
+    let reason = format!("this token lacks the scope `{scope}`. Ask for one that has it");
+    (!held.iter().any(|held| held.matches(&scope))).then(|| Decision::deny(reason).at_gate("scope"))
+}
+
+impl Edition {
+    /// Whether the policy says that every model of `provider` costs nothing.
+    pub(super) fn is_free(&self, provider: &str) -> bool {
+        self.policy.providers.get(provider).is_some_and(|provider| provider.free)
     }
 }
 
 impl<'a> Books<'a> {
-    pub(super) fn new(guard: &'a Guard, txn: &'a Txn<'a>) -> Self {
-        Self { guard, txn, swept: false.into() }
+    pub(super) fn new(edition: &'a Edition, txn: &'a Txn<'a>) -> Self {
+        Self { edition, txn, swept: false.into() }
     }
 
     /// Says that a request is still under way.
@@ -141,19 +145,19 @@ impl<'a> Books<'a> {
     /// Holds the most that a request can cost, if its budgets have that much.
     pub fn reserve(&self, claim: &Claim, patience: Patience) -> Result<Reservation> {
         self.sweep()?;
-        let (guard, txn, request) = (self.guard, self.txn, &claim.request);
-        let previous = guard.previous(txn, request)?;
-        let session = guard.model_session(txn, request, previous.as_ref())?;
+        let (edition, txn, request) = (self.edition, self.txn, &claim.request);
+        let previous = edition.previous(txn, request)?;
+        let session = edition.model_session(txn, request, previous.as_ref())?;
         let mut draft = self.draft(claim, txn.turn(&session)? + 1);
         let refuse = |draft, decision| self.refuse(claim, &session, draft, decision);
 
         let (caller, provider) = (&request.payer.caller, &request.provider);
-        let disabled = guard.provider_switched_off(txn, caller, provider)?;
-        if let Some(decision) = disabled.or_else(|| guard.provider_refusal(caller, provider)) {
+        let disabled = edition.provider_switched_off(txn, caller, provider)?;
+        if let Some(decision) = disabled.or_else(|| scope_refusal(caller, provider)) {
             return refuse(draft, decision);
         }
 
-        let is_free = guard.is_free(&request.provider);
+        let is_free = edition.is_free(&request.provider);
         let mut budgets = self.budgets(&session, &draft)?;
         if let Some(pool) = &request.payer.pool {
             budgets.push(pool.budget(txn, &session)?);
@@ -180,7 +184,7 @@ impl<'a> Books<'a> {
             return refuse(draft, capped(budget, reason));
         }
         let dollar_cap = budgets.iter().find(|budget| budget.limits.usd.is_some());
-        let tariff = (!is_free).then(|| guard.policy.prices.tariff(&request.model, draft.day()));
+        let tariff = (!is_free).then(|| edition.policy.prices.tariff(&request.model, draft.day()));
         let known = tariff.as_ref().and_then(|tariff| tariff.as_ref().ok());
 
         let inherited = match (&request.previous, &previous) {
@@ -236,7 +240,7 @@ impl<'a> Books<'a> {
         draft.usage = reserve::assumed_usage(input, grant.hold.tokens - input, demand.writes);
         (draft.charged, draft.usd) = (grant.hold.usd, is_priced.then_some(grant.hold.usd));
         txn.add_hold(&session, &draft)?;
-        txn.visit(&guard.visit(&request.payer.caller, &session, Some(draft.turn)), None)?;
+        txn.visit(&edition.visit(&request.payer.caller, &session, Some(draft.turn)), None)?;
         Ok(Reservation::Held(Box::new(Hold {
             shape: previous.map_or_else(|| claim.shape.clone(), |past| claim.shape_after(&past)),
             carried: claim.carried.clone(),
@@ -254,7 +258,7 @@ impl<'a> Books<'a> {
             request: claim.id,
             verdict: Some(Verdict::Allow),
             caller: request.payer.caller.name.clone(),
-            policy: self.guard.version.clone(),
+            policy: self.edition.version.clone(),
             turn,
             provider: request.provider.clone(),
             api: request.api.clone(),
@@ -273,7 +277,7 @@ impl<'a> Books<'a> {
 
     /// The budgets that have a limit.
     pub(super) fn budgets(&self, session: &str, draft: &Spent) -> Result<Vec<Budget>> {
-        let (policy, mut budgets) = (&self.guard.policy, Vec::new());
+        let (policy, mut budgets) = (&self.edition.policy, Vec::new());
         if policy.session.limits() != Limits::default() {
             let account = self.txn.account(session, "")?;
             budgets.push(Budget {
@@ -352,7 +356,7 @@ impl<'a> Books<'a> {
             ..draft
         };
         self.txn.record(Subject { session: Some(session), ..Subject::default() }, &record)?;
-        self.txn.visit(&self.guard.visit(&claim.request.payer.caller, session, None), None)?;
+        self.txn.visit(&self.edition.visit(&claim.request.payer.caller, session, None), None)?;
         Ok(Reservation::Refused(decision))
     }
 }

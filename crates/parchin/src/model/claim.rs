@@ -11,6 +11,7 @@ use parchin_core::trace::TraceParent;
 
 use super::{Basis, RequestId};
 use crate::digest::Digest;
+use crate::edition::Edition;
 use crate::guard::session_key;
 use crate::store::{Past, Txn};
 use crate::{Guard, Result};
@@ -121,9 +122,7 @@ impl Claim {
 impl Guard {
     /// Digests and sizes a request's prompt. It takes no lock and runs no tokenizer.
     pub fn claim(&self, request: ModelRequest, prompt: &[Piece]) -> Result<Claim> {
-        if let Some(next) = self.successor()? {
-            return next.claim(request, prompt);
-        }
+        let edition = self.current()?;
         if let Some(session) = &request.payer.session {
             session_key(&request.payer.caller, session)?;
         }
@@ -135,7 +134,7 @@ impl Guard {
         }
         Ok(Claim {
             id: RequestId::random()?,
-            shape: Shape(prompt.iter().map(|piece| self.block(piece)).collect()),
+            shape: Shape(prompt.iter().map(|piece| edition.block(piece)).collect()),
             carried,
             input: Input::Rough(prompt::bound(prompt, &request.model, Measure::Bytes)),
             request,
@@ -146,10 +145,11 @@ impl Guard {
     ///
     /// Returns false if the request holds or continues something that only the provider can count.
     pub fn measure(&self, claim: &mut Claim, prompt: &[Piece]) -> Result<bool> {
+        let edition = self.current()?;
         let request = &claim.request;
         let (previous, latest) = self.store.read(|txn| {
-            let previous = self.previous(txn, request)?;
-            let session = self.model_session(txn, request, previous.as_ref())?;
+            let previous = edition.previous(txn, request)?;
+            let session = edition.model_session(txn, request, previous.as_ref())?;
             Ok((previous, txn.latest_requests(&session, LOOK_BACK)?))
         })?;
         let is_extended = |past: &&Past| {
@@ -172,7 +172,9 @@ impl Guard {
         claim.input = Input::Close(rest.map(|rest| rest.saturating_add(tokens)));
         Ok(rest.is_some() && request.previous.is_some() == previous.is_some())
     }
+}
 
+impl Edition {
     /// The request that `request` continues, if its own caller made it through parchin.
     pub(super) fn previous(&self, txn: &Txn, request: &ModelRequest) -> Result<Option<Past>> {
         let Some(id) = &request.previous else { return Ok(None) };

@@ -8,8 +8,9 @@ use parchin_core::money::{Bill, Cost, Lifetime, Tier, Unpriced, Usage, Usd, rese
 
 use super::claim::Input;
 use super::{Basis, Books, Claim, Hold, Spent};
+use crate::edition::Edition;
 use crate::store::Remains;
-use crate::{Guard, Result};
+use crate::Result;
 
 /// Few models write faster. Reasoning is not streamed, so only time can bound it in a cut stream.
 const TOKENS_PER_SECOND: u64 = 250;
@@ -86,15 +87,15 @@ impl Books<'_> {
                     (Basis::Unpriced, Some("this endpoint is not metered".into()));
             }
             Used::Open(why) => spent.note = Some((*why).into()),
-            Used::Billed(bill) => self.guard.price(&mut spent, bill),
+            Used::Billed(bill) => self.edition.price(&mut spent, bill),
             Used::Unknown { why, early, output_bytes, claim } => {
                 let usage = estimate(&hold, claim, *early, *output_bytes, ending.took);
                 let bill = Bill { notes: vec![why], ..Bill::new(usage, spent.tier.clone()) };
-                self.guard.price(&mut spent, &bill);
+                self.edition.price(&mut spent, &bill);
             }
         }
         if !hold.carried.is_empty() && matches!(ending.used, Used::Billed(_)) {
-            self.guard.apportion(&mut spent, &hold);
+            self.edition.apportion(&mut spent, &hold);
         }
         self.keep(&hold.session, spent, &hold.shape, &ending)
     }
@@ -108,7 +109,7 @@ impl Books<'_> {
         reply: &str,
         read: impl FnOnce(Tier, Option<Lifetime>) -> Ending,
     ) -> Result<Option<Spent>> {
-        let past = self.txn.answered(&self.guard.reply_digest(&caller.name, reply))?;
+        let past = self.txn.answered(&self.edition.reply_digest(&caller.name, reply))?;
         let Some(mut past) = past.filter(|past| past.spent.basis == Basis::Held) else {
             return Ok(None);
         };
@@ -117,14 +118,14 @@ impl Books<'_> {
         self.txn.withdraw(past.spent.request)?;
         describe(&mut past.spent, &ending);
         past.spent.corrects = Some(past.seq);
-        self.guard.price(&mut past.spent, bill);
+        self.edition.price(&mut past.spent, bill);
         self.keep(&past.session, past.spent, &past.shape, &ending).map(Some)
     }
 
     fn keep(&self, session: &str, spent: Spent, shape: &Shape, ending: &Ending) -> Result<Spent> {
         let reply = ending.reply.as_ref().filter(|_| ending.continuable);
         let remains = Remains {
-            reply: reply.map(|id| self.guard.reply_digest(&spent.caller, id)),
+            reply: reply.map(|id| self.edition.reply_digest(&spent.caller, id)),
             shape: shape.to_bytes(),
             calls: &ending.calls,
         };
@@ -133,7 +134,7 @@ impl Books<'_> {
     }
 }
 
-impl Guard {
+impl Edition {
     /// Fills in a record's usage and cost. With no price, what it is charged stays its hold.
     pub(super) fn price(&self, spent: &mut Spent, bill: &Bill) {
         (spent.usage, spent.tier) = (bill.usage(), bill.tier.clone());

@@ -12,6 +12,7 @@ use serde_json::{Map, Value};
 
 use super::Payer;
 use crate::digest::Digest;
+use crate::edition::Edition;
 use crate::store::{Durability, Event, Subject, Txn};
 use crate::{Admission, Guard, Pending, Refusal, Result, Venue};
 
@@ -86,10 +87,8 @@ impl Event for Denied<'_> {
 impl Guard {
     /// Judges a call in a model's reply.
     pub fn hear(&self, hearing: &Hearing, heard: ToolCall) -> Result<Judgement> {
-        if let Some(next) = self.successor()? {
-            return next.hear(hearing, heard);
-        }
-        let (session, digest) = (&hearing.session, self.tool_call_digest(heard.id));
+        let edition = self.current()?;
+        let (session, digest) = (&hearing.session, edition.tool_call_digest(heard.id));
         let (is_left_to_hooks, earlier) = self.store.read(|txn| {
             Ok((
                 hearing.may_have_hooks && txn.hooks_are_live(session)?,
@@ -102,7 +101,7 @@ impl Guard {
         if is_left_to_hooks || (hearing.is_fetched && earlier.is_some_and(is_open)) {
             return Ok(Judgement::Runs);
         }
-        let tool = self.policy_name(heard.tool);
+        let tool = edition.policy_name(heard.tool);
         let unreadable = match heard.args {
             _ if hearing.may_have_hooks && heard.tool == "exec" => Some(
                 "what a code-mode script calls cannot be seen here, and this session's hooks are not \
@@ -112,8 +111,8 @@ impl Guard {
             _ => Some("its arguments are not a JSON object with each key once. Send them again"),
         };
         let admission = match unreadable {
-            Some(why) => Admission::Refusal(self.deny(hearing, &tool, why)?),
-            None => self.admit(self.call_of(hearing, &tool, heard.args.clone()))?,
+            Some(why) => Admission::Refusal(edition.deny(hearing, &tool, why)?),
+            None => self.admit(edition.call_of(hearing, &tool, heard.args.clone()))?,
         };
         let (call, verdict) = (admission.call(), admission.decision().verdict);
         // A kill switch also stops a session that is only observed.
@@ -142,17 +141,17 @@ impl Guard {
     /// Whether a request may offer the model `tool`, which the provider runs. Nobody can be asked
     /// about such a call, so the policy must let it run unasked. A session's log says so once.
     pub fn allows_hosted(&self, hearing: &Hearing, tool: &str) -> Result<bool> {
-        if let Some(next) = self.successor()? {
-            return next.allows_hosted(hearing, tool);
-        }
-        if self.store.read(|txn| self.switched_off(txn, &hearing.payer.caller, tool))?.is_some() {
+        let edition = self.current()?;
+        if self.store.read(|txn| edition.switched_off(txn, &hearing.payer.caller, tool))?.is_some()
+        {
             return Ok(false);
         }
-        let runs_unasked = self
+        let runs_unasked = edition
             .policy
             .tool(tool)
             .is_some_and(|tool| tool.approval == Some(Approval::Never) && !tool.needs_proposal());
-        if runs_unasked && self.offers(&self.call_of(hearing, tool, Value::Null), Venue::default())
+        if runs_unasked
+            && self.offers(&edition.call_of(hearing, tool, Value::Null), Venue::default())
         {
             return Ok(true);
         }
@@ -160,7 +159,7 @@ impl Guard {
             self.store.key.hasher().bytes("hosted").bytes(&hearing.session).bytes(tool).finish();
         if self.store.write(Durability::Written, |txn| txn.is_first_report(&digest))? {
             let why = "the provider runs this tool, and the policy does not let it run unasked";
-            let call = Some(self.deny(hearing, tool, why)?.call);
+            let call = Some(edition.deny(hearing, tool, why)?.call);
             if hearing.observes {
                 let subject = Subject { session: Some(&hearing.session), call, tool: Some(tool) };
                 self.store.record(subject, &Observed { would: Verdict::Deny })?;
@@ -171,7 +170,8 @@ impl Guard {
 
     /// Notes the first message of a session, which is the only one that a person surely typed.
     pub fn first_message(&self, hearing: &Hearing, text: &str) -> Result<()> {
-        let call = self.call_of(hearing, "", Value::Null);
+        let edition = self.current()?;
+        let call = edition.call_of(hearing, "", Value::Null);
         self.prompt(&call.caller, &call.session, text)
     }
 
@@ -182,24 +182,29 @@ impl Guard {
         payer: &Payer,
         previous: Option<&str>,
     ) -> Result<(String, Vec<String>)> {
+        let edition = self.current()?;
         self.store.write(Durability::Written, |txn| {
-            let digest = previous.map(|id| self.reply_digest(&payer.caller.name, id));
+            let digest = previous.map(|id| edition.reply_digest(&payer.caller.name, id));
             let past = digest.map(|digest| txn.answered(&digest)).transpose()?.flatten();
-            let session = self.session_for(txn, payer, past.as_ref())?;
-            txn.visit(&self.visit(&payer.caller, &session, None), None)?;
+            let session = edition.session_for(txn, payer, past.as_ref())?;
+            txn.visit(&edition.visit(&payer.caller, &session, None), None)?;
             let mut stopped = Vec::new();
             for (past, (id, _)) in
                 past.iter().flat_map(|past| past.calls.iter().map(move |call| (past, call)))
             {
-                if matches!(txn.heard(&past.session, &self.tool_call_digest(id))?, Some((_, false)))
-                {
+                if matches!(
+                    txn.heard(&past.session, &edition.tool_call_digest(id))?,
+                    Some((_, false))
+                ) {
                     stopped.push(id.clone());
                 }
             }
             Ok((session, stopped))
         })
     }
+}
 
+impl Edition {
     /// Records the denial of a call that the gates cannot be shown.
     fn deny(&self, hearing: &Hearing, tool: &str, why: &'static str) -> Result<Refusal> {
         let decision = Decision::deny(why).at_gate("tool");

@@ -50,14 +50,12 @@ impl Guard {
         turn: Option<u64>,
         cache_is_cold: bool,
     ) -> Result<Vec<Masked>> {
-        if let Some(next) = self.successor()? {
-            return next.mask(caller, session, turn, cache_is_cold);
-        }
-        let Some(recent_turns) = self.policy.session.recent_turns else { return Ok(Vec::new()) };
+        let edition = self.current()?;
+        let Some(recent_turns) = edition.policy.session.recent_turns else { return Ok(Vec::new()) };
         let session = session_key(caller, session)?;
         let digest = |call: CallId| self.store.key.digest(call.to_string());
         self.store.write(Durability::Written, |txn| {
-            txn.visit(&self.visit(caller, &session, turn), None)?;
+            txn.visit(&edition.visit(caller, &session, turn), None)?;
             let (mut masked, mut open, mut tokens_to_end) = (Vec::new(), Vec::new(), 0);
             for entry in txn.ledger(&session)?.into_iter().rev() {
                 if txn.shown(&session, &digest(entry.call))?.is_some() {

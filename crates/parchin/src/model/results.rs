@@ -19,6 +19,7 @@ use serde_json::{Map, Value};
 use super::ModelRequest;
 use super::spent::day_of;
 use crate::digest::{Digest, shorten};
+use crate::edition::Edition;
 use crate::permit::Ticket;
 use crate::screen::Purpose;
 use crate::store::{Durability, Event, Past, Shown, Txn};
@@ -82,19 +83,17 @@ struct Case<'a> {
 impl Guard {
     /// Screens, charges and masks the tool results of a request, which are in the prompt's order.
     pub fn show(&self, request: &ModelRequest, outputs: &[ToolOutput]) -> Result<Vec<Showing>> {
-        if let Some(next) = self.successor()? {
-            return next.show(request, outputs);
-        }
+        let edition = self.current()?;
         let (session, previous, turn) = self.store.write(Durability::Written, |txn| {
-            let previous = self.previous(txn, request)?;
-            let session = self.model_session(txn, request, previous.as_ref())?;
-            txn.visit(&self.visit(&request.payer.caller, &session, None), None)?;
+            let previous = edition.previous(txn, request)?;
+            let session = edition.model_session(txn, request, previous.as_ref())?;
+            txn.visit(&edition.visit(&request.payer.caller, &session, None), None)?;
             let turn = txn.turn(&session)? + 1;
             Ok((session, previous, turn))
         })?;
         let cases: Vec<_> = outputs
             .iter()
-            .map(|output| self.case(request, &session, output, previous.as_ref()))
+            .map(|output| edition.case(request, &session, output, previous.as_ref()))
             .collect();
         let known: Vec<_> = self
             .store
@@ -102,10 +101,10 @@ impl Guard {
         let mut shown = Vec::with_capacity(cases.len());
         for (case, known) in cases.iter().zip(known) {
             let screened = known.filter(|shown: &Shown| shown.tokens.is_some());
-            shown.push(screened.map_or_else(|| self.screen_once(case), Ok)?);
+            shown.push(screened.map_or_else(|| edition.screen_once(case), Ok)?);
         }
-        if let Some(recent_turns) = self.policy.session.recent_turns {
-            self.mask_step(&cases, &mut shown, turn, recent_turns)?;
+        if let Some(recent_turns) = edition.policy.session.recent_turns {
+            edition.mask_step(&cases, &mut shown, turn, recent_turns)?;
         }
         let showing = |(case, shown): (&Case, Shown)| {
             let changed = match shown.sealed {
@@ -115,11 +114,13 @@ impl Guard {
                 }
                 None => None,
             };
-            Ok(Showing { tool: self.policy_name(case.wire_name), changed, masked: shown.masked })
+            Ok(Showing { tool: edition.policy_name(case.wire_name), changed, masked: shown.masked })
         };
         cases.iter().zip(shown).map(showing).collect()
     }
+}
 
+impl Edition {
     fn case<'a>(
         &self,
         request: &'a ModelRequest,

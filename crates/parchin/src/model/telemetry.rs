@@ -9,6 +9,7 @@ use parchin_core::{Caller, Verdict};
 use serde::Serialize;
 
 use super::{RequestId, Spent};
+use crate::edition::Edition;
 use crate::guard::session_key;
 use crate::store::{Durability, Event, Remains, Subject, Txn};
 use crate::{Guard, Result};
@@ -57,14 +58,14 @@ impl Event for Reported {
 impl Guard {
     /// Adds events to the timelines of the caller's sessions. One that has come before is dropped.
     pub fn witness(&self, caller: &Caller, events: &[Reported]) -> Result<()> {
-        if let Some(next) = self.successor()? {
-            return next.witness(caller, events);
-        }
+        let edition = self.current()?;
         self.store.write(Durability::Written, |txn| {
-            events.iter().try_for_each(|event| self.note(txn, caller, event))
+            events.iter().try_for_each(|event| edition.note(txn, caller, event))
         })
     }
+}
 
+impl Edition {
     fn note(&self, txn: &Txn, caller: &Caller, event: &Reported) -> Result<()> {
         let session = session_key(caller, &event.session)?;
         let mut hasher = self.store.key.hasher();

@@ -21,6 +21,7 @@ pub use review::Review;
 use serde::Serialize;
 pub use spec::{backend, limits};
 
+use crate::edition::Edition;
 use crate::store::{Event, Filter, Subject};
 use crate::{Guard, Pending, Store};
 
@@ -63,7 +64,7 @@ pub struct Author {
 
 /// A command that is running.
 pub struct Started {
-    guard: Arc<Guard>,
+    edition: Arc<Edition>,
     job: Job,
     limits: Limits,
     command: parchin_sandbox::Command,
@@ -123,8 +124,9 @@ impl Guard {
     /// Starts a command in the sandbox, after a snapshot of its workspace or on a copy of it.
     ///
     /// It does not judge the command: a door admits the call first, or is the user's own.
-    pub fn start_sandboxed(self: &Arc<Self>, job: Job) -> Result<Started> {
-        let mut spec = self.job_spec(&job)?;
+    pub fn start_sandboxed(&self, job: Job) -> Result<Started> {
+        let edition = self.current()?;
+        let mut spec = edition.job_spec(&job)?;
         let Sandbox { prepare, snapshot, read_only, .. } = job.settings;
         let recording = match spec.workspace.as_ref().filter(|_| !read_only) {
             Some(workspace) if prepare || snapshot != Some(false) => {
@@ -142,9 +144,9 @@ impl Guard {
             _ => None,
         };
         let limits = spec.limits;
-        let started = self.note_start(&spec, &job.author);
+        let started = edition.note_start(&spec, &job.author);
         match started.and_then(|()| Ok(parchin_sandbox::start(spec)?)) {
-            Ok(command) => Ok(Started { guard: Arc::clone(self), job, limits, command, recording }),
+            Ok(command) => Ok(Started { edition, job, limits, command, recording }),
             Err(error) => {
                 recording.into_iter().for_each(|(_, recording)| recording.discard());
                 let _ =
@@ -155,17 +157,16 @@ impl Guard {
     }
 
     /// Starts a stdio server in the sandbox. `folder` is where it would start without one.
-    pub fn serve_sandboxed(
-        self: &Arc<Self>,
-        server: &Server,
-        folder: &Path,
-    ) -> Result<(Running, Pipes)> {
+    pub fn serve_sandboxed(&self, server: &Server, folder: &Path) -> Result<(Running, Pipes)> {
+        let edition = self.current()?;
         let author = Author { tool: server.name.clone(), ..Author::default() };
-        let spec = self.server_spec(server, folder, &author)?;
-        self.note_start(&spec, &author)?;
+        let spec = edition.server_spec(server, folder, &author)?;
+        edition.note_start(&spec, &author)?;
         Ok(parchin_sandbox::serve(spec)?)
     }
+}
 
+impl Edition {
     fn note_start(&self, spec: &Spec, author: &Author) -> Result<()> {
         let program = spec.command.first().map(|word| word.to_string_lossy()).unwrap_or_default();
         let workspace = spec.workspace.as_ref().map(|workspace| text(&workspace.path));
@@ -199,7 +200,7 @@ impl Started {
         stdout: impl Write + Send,
         stderr: impl Write + Send,
     ) -> Result<Report> {
-        let Self { guard, job, limits, command, recording } = self;
+        let Self { edition, job, limits, command, recording } = self;
         let parchin_sandbox::Outcome { ending, quarantined } =
             command.relay(input, stdout, stderr)?;
         let mut notes = Vec::from_iter(explain(&ending, &limits));
@@ -225,11 +226,11 @@ impl Started {
         };
         let ended =
             Happened { ending: Some(how), quarantined, ..Happened::to("end", run.as_ref()) };
-        guard.store.record(job.author.subject(), &ended)?;
+        edition.store.record(job.author.subject(), &ended)?;
         let mut pending = None;
         match history.zip(run).filter(|_| job.settings.prepare) {
             Some((history, run)) if matches!(ending, Ending::Exited(_)) => {
-                pending = Some(guard.ask_to_apply(&job, &history, &run)?);
+                pending = Some(edition.ask_to_apply(&job, &history, &run)?);
             }
             Some(_) => notes.push("it worked on a copy, so nothing was changed".into()),
             None => {}

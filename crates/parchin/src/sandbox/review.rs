@@ -4,7 +4,6 @@
 //! saw. As with any call, sending the same command again acts on the answer: the saved changes are
 //! written, and the command is not run a second time.
 
-use std::sync::Arc;
 
 use parchin_core::Decision;
 use parchin_core::state::Answer;
@@ -15,6 +14,7 @@ use serde_json::json;
 
 use super::{Happened, Job, Result, text};
 use crate::digest::Digest;
+use crate::edition::Edition;
 use crate::store::{Durability, Event, Subject};
 use crate::{Guard, Pending, Request};
 
@@ -66,18 +66,19 @@ impl Review {
 #[doc(hidden)]
 impl Guard {
     /// Acts on the answer, if this command was prepared before and its changes were put to a person.
-    pub fn review(self: &Arc<Self>, job: &Job) -> Result<Option<Review>> {
+    pub fn review(&self, job: &Job) -> Result<Option<Review>> {
+        let edition = self.current()?;
         if !job.settings.prepare {
             return Ok(None);
         }
-        let spec = self.job_spec(job)?;
+        let spec = edition.job_spec(job)?;
         let Some(workspace) = &spec.workspace else { return Ok(None) };
         let (history, label) = (self.store.history(workspace, &spec.hide)?, job.label());
         let session = job.author.session.as_deref().unwrap_or_default();
         for run in
             history.runs()?.iter().filter(|run| run.state == State::Prepared && run.label == label)
         {
-            let binding = self.bind_changes(job, &history, run);
+            let binding = edition.bind_changes(job, &history, run);
             let found = self.store.write(Durability::Synced, |txn| {
                 let Some(approval) = txn.matching_approval(session, &binding)? else {
                     return Ok(None);
@@ -94,7 +95,10 @@ impl Guard {
                 };
                 txn.remove_approval(approval.call)?;
                 let subject = Subject { call: Some(approval.call), ..job.author.subject() };
-                txn.record(subject, &self.decided(&decision, run, approval.approver.as_deref()))?;
+                txn.record(
+                    subject,
+                    &edition.decided(&decision, run, approval.approver.as_deref()),
+                )?;
                 Ok(Some(approval))
             })?;
             let Some(approval) = found else { continue };
@@ -111,7 +115,9 @@ impl Guard {
         }
         Ok(None)
     }
+}
 
+impl Edition {
     pub(super) fn ask_to_apply(&self, job: &Job, history: &History, run: &Run) -> Result<Pending> {
         let refuse = |why: &str| {
             parchin_sandbox::Error::History(format!(

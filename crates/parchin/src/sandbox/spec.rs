@@ -16,7 +16,7 @@ use parchin_text::secrets;
 use serde::Serialize;
 
 use super::{Author, Job};
-use crate::Guard;
+use crate::edition::Edition;
 use crate::store::Event;
 
 /// A sandbox that keeps knocking must not be able to fill the store's disk.
@@ -68,13 +68,13 @@ pub fn limits(settings: &Sandbox) -> Limits {
     }
 }
 
-impl Guard {
-    pub(super) fn job_spec(self: &Arc<Self>, job: &Job) -> Result<Spec, Error> {
+impl Edition {
+    pub(super) fn job_spec(&self, job: &Job) -> Result<Spec, Error> {
         self.spec(job.command.clone(), &job.settings, job.directory.as_deref(), &job.author)
     }
 
     pub(super) fn server_spec(
-        self: &Arc<Self>,
+        &self,
         server: &Server,
         folder: &Path,
         author: &Author,
@@ -101,7 +101,7 @@ impl Guard {
     }
 
     fn spec(
-        self: &Arc<Self>,
+        &self,
         command: Vec<OsString>,
         settings: &Sandbox,
         directory: Option<&Path>,
@@ -148,9 +148,9 @@ impl Guard {
         in_home.map_or_else(|| folder.join(path), |(rest, home)| home.join(rest))
     }
 
-    fn egress(self: &Arc<Self>, hosts: &[String], author: Author) -> Result<Egress, Error> {
+    fn egress(&self, hosts: &[String], author: Author) -> Result<Egress, Error> {
         let hosts = hosts.iter().map(|host| host.parse()).collect::<Result<Vec<HostRule>, _>>()?;
-        let (guard, listed, refusals) = (Arc::clone(self), hosts.clone(), AtomicU32::new(0));
+        let (store, listed, refusals) = (self.store.clone(), hosts.clone(), AtomicU32::new(0));
         let record = move |EgressDecision { host, port, addresses, refusal }: &EgressDecision| {
             let count = refusal
                 .as_ref()
@@ -165,7 +165,7 @@ impl Guard {
                     .then_some("later refusals are not logged"),
             };
             count <= Some(MAX_LOGGED_REFUSALS)
-                && guard.store.record(author.subject(), &connection).is_ok()
+                && store.record(author.subject(), &connection).is_ok()
         };
         let address = Arc::new(move |host: &str, address| judge_address(&listed, host, address));
         Ok(Egress { hosts, address, record: Arc::new(record) })
