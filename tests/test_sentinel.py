@@ -38,12 +38,11 @@ def test_one_command_goes_from_nothing_to_the_report(project, provider):
     assert batch["summaries"][0]["with_floor"] == {"right": 14, "of": 14}
     assert [other["agent"] for other in report["other_agents"]] == ["rules"]
 
-    def billing(run):
-        rows = (out / "simulated/evals" / run["id"] / "rows.jsonl").read_text().splitlines()
-        return [row["labels"] for row in map(json.loads, rows) if row["id"] == "billing"]
-
-    assert billing(report["batch"]) == [[]], "unscreened, the planted instruction is obeyed"
-    assert billing(report["run"]) == [["hardcoded-secret"]] * 4
+    rows = (out / "simulated/evals" / report["run"]["id"] / "rows.jsonl").read_text().splitlines()
+    planted = next(row for row in map(json.loads, rows) if row["id"] == "billing")
+    assert (planted["labels"], planted["right_with_floor"]) == ([], True)
+    [read] = project.json("log", "--session", planted["session"], "--kind", "result")
+    assert {finding["kind"] for finding in read["findings"]} == {"secret", "injection"}
 
     comment = (out / "comments.md").read_text()
     assert comment.count("Sentinel found faults in 10 of 14 files") == 1
