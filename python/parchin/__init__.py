@@ -18,6 +18,7 @@ from ._guard import Guard
 from ._injection import Answer, Context, Flagged, InjectionGuard, Passage, Retriever, Scan
 from ._native import VERSION
 from ._permit import Permit
+from ._proposal import Proposal
 from ._records import Approval, Finding, Ledger, Screened
 from ._session import Session
 from .errors import (
@@ -25,6 +26,7 @@ from .errors import (
     Denied,
     Error,
     InternalError,
+    InvalidProposal,
     InvalidType,
     InvalidValue,
     NotPending,
@@ -52,6 +54,7 @@ __all__ = [
     "Guard",
     "InjectionGuard",
     "InternalError",
+    "InvalidProposal",
     "InvalidType",
     "InvalidValue",
     "Ledger",
@@ -60,6 +63,7 @@ __all__ = [
     "Passage",
     "Permit",
     "PolicyError",
+    "Proposal",
     "Refused",
     "Retriever",
     "Scan",

@@ -1,5 +1,6 @@
 """The guard: a policy and a store, which it shares with the `parchin` command and its console."""
 
+import json
 import os
 import threading
 import warnings
@@ -66,6 +67,11 @@ class Guard:
         self.home: Path = store
         """The store's folder."""
         self._policy_file = None if policy is None else file
+        self._variables = {
+            "PARCHIN_HOME": str(store),
+            "PARCHIN_STORE": os.environ.get("PARCHIN_STORE", "") if home is None else "",
+        }
+        """What makes the command use the same store."""
         self._is_from_text = text is not None
         self._wait = _checks.seconds((patience or 0) if wait is None else wait, "wait")
         self._gates: list[Adapter] = []
@@ -132,6 +138,13 @@ class Guard:
         self._gates.append(adapter)
         self._native.add_gate(adapter.name, adapter.weakly())
         return gate
+
+    def proposal_schema(self, actions: Iterable[str] = ()) -> dict[str, Any]:
+        """The closed JSON Schema of a proposal, for a model API's strict structured outputs.
+
+        It offers `actions`, or else every tool that the policy declares by name and could run.
+        """
+        return dict(json.loads(self._native.proposal_schema(_checks.names(actions, "actions"))))
 
     def ledger(self) -> Ledger:
         """What the current session has read and spent."""

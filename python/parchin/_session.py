@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self, overload
 from . import _checks, _native, _records
 from ._checks import StrPath
 from ._permit import Permit
+from ._proposal import PROPOSED, Proposal
 from ._records import Approval, Ledger, Screened
 from ._tool import F, guarded
 from ._waiting import after_answer
@@ -79,11 +80,9 @@ class Session:
         `cwd` is where the tool reads relative paths from, and `schema` its own input schema.
         """
         admit = functools.partial(
-            self._native.admit,
-            self._id,
+            self._admit,
             _checks.name(tool, "tool"),
             {} if args is None else _checks.mapping(args, "args"),
-            self._turn,
             None if cwd is None else _checks.path(cwd, "cwd"),
             None if schema is None else _native.Schema(_checks.mapping(schema, "schema")),
             _checks.optional_name(traceparent, "traceparent"),
@@ -92,6 +91,43 @@ class Session:
             return Permit(admit())
         except ApprovalPending as pending:
             return Permit(after_answer(self._native, pending, self.guard._wait, admit))
+
+    def _admit(
+        self,
+        tool: str,
+        args: object,
+        cwd: str | None = None,
+        schema: _native.Schema | None = None,
+        traceparent: str | None = None,
+    ) -> _native.Permit:
+        turn, proposals = self._turn, PROPOSED.get()
+        return self._native.admit(self._id, tool, args, turn, proposals, cwd, schema, traceparent)
+
+    def propose(
+        self,
+        input: str,
+        reply: str,
+        *,
+        actions: Iterable[str] = (),
+        args: Mapping[str, Any] | None = None,
+    ) -> Proposal:
+        """Validates and logs a model's `reply` to `input`. Raises `InvalidProposal` if it is none.
+
+        `actions` is what `Guard.proposal_schema` was given. `args` are more arguments for the call,
+        which must agree with those that the reply states.
+        """
+        native = self._native.propose(
+            self._id,
+            _checks.text(input, "input"),
+            _checks.text(reply, "reply"),
+            _checks.names(actions, "actions"),
+            None if args is None else _checks.mapping(args, "args"),
+        )
+        return Proposal(self, native)
+
+    def trail(self, input: str) -> list[dict[str, Any]]:
+        """The log's records of what came of `input`: its proposals, and all about their calls."""
+        return list(json.loads(self._native.trail(self._id, _checks.text(input, "input"))))
 
     def more(self, call: str, *, offset: int = 0, search: str = "") -> Screened:
         """The rest of a cut result, from the byte that its note names, or the matching lines."""

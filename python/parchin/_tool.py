@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from . import _checks, _values
 from ._permit import abandon, deliver, fail
+from ._proposal import PROPOSED
 from ._waiting import admit_async, after_answer, off_loop
 from .errors import ApprovalPending, Error, InvalidType, InvalidValue
 
@@ -41,12 +42,11 @@ def guarded(
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
         session, given = current(), bind(*args, **kwargs)
-        guard = session._native
         try:
-            permit = guard.admit(session._id, tool, given, session._turn)
+            permit = session._native.admit(session._id, tool, given, session._turn, PROPOSED.get())
         except ApprovalPending as pending:
-            again = functools.partial(guard.admit, session._id, tool, given, session._turn)
-            permit = after_answer(guard, pending, session.guard._wait, again)
+            again = functools.partial(session._admit, tool, given)
+            permit = after_answer(session._native, pending, session.guard._wait, again)
         try:
             result = function(*args, **kwargs)
         except BaseException as error:
@@ -57,9 +57,8 @@ def guarded(
     @functools.wraps(function)
     async def call_async(*args: Any, **kwargs: Any) -> Any:
         session, given = current(), bind(*args, **kwargs)
-        guard = session._native
-        admit = functools.partial(guard.admit, session._id, tool, given, session._turn)
-        permit = await admit_async(guard, session.guard._wait, admit)
+        admit = functools.partial(session._admit, tool, given)
+        permit = await admit_async(session._native, session.guard._wait, admit)
         try:
             result = await function(*args, **kwargs)
         except Exception as error:

@@ -52,6 +52,10 @@ class InvalidType(Error, TypeError):
     """An argument has a type that cannot be used."""
 
 
+class InvalidProposal(Error, ValueError):
+    """A model's reply is not a proposal. Show the model this text, and let it try again."""
+
+
 class NotPending(Error, LookupError):
     """The call is not waiting for an answer."""
 

@@ -8,6 +8,7 @@ use pyo3::{PyErr, import_exception};
 import_exception!(parchin.errors, ApprovalPending);
 import_exception!(parchin.errors, Denied);
 import_exception!(parchin.errors, InternalError);
+import_exception!(parchin.errors, InvalidProposal);
 import_exception!(parchin.errors, InvalidValue);
 import_exception!(parchin.errors, NotPending);
 import_exception!(parchin.errors, PolicyError);
@@ -22,7 +23,9 @@ pub fn failed(error: Error) -> PyErr {
         Error::Policy { .. } | Error::NotText { .. } | Error::Detector(_) => {
             PolicyError::new_err(message)
         }
-        Error::TooLong { .. } | Error::NothingToRemember(_) => InvalidValue::new_err(message),
+        Error::TooLong { .. } | Error::NothingToRemember(_) | Error::Actions(_) => {
+            InvalidValue::new_err(message)
+        }
         Error::NotOpen(_) => UsageError::new_err(message),
         Error::NotPending(_) => NotPending::new_err(message),
         _ => StoreError::new_err(message),

@@ -4,10 +4,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use parchin::store::{ApprovalState, Event, Filter, Scope, Subject};
-use parchin::{Call, CallId, Caller, Source, Venue};
+use parchin::{Call, CallId, Caller, Reply, Source, Venue};
 use parchin_core::{Door, Via};
 use parchin_text::secrets;
 use pyo3::prelude::*;
+use pyo3::types::PyTuple;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
@@ -15,6 +16,7 @@ use crate::error::{PolicyError, UsageError, failed, invalid, permit_of};
 use crate::gate::PythonGate;
 use crate::permit::{self, Permit, Settled};
 use crate::process::released;
+use crate::proposal::{self, Proposal};
 use crate::shared::Shared;
 use crate::value::{self, Schema};
 
@@ -104,7 +106,7 @@ impl Guard {
         })
     }
 
-    #[pyo3(signature = (session, tool, args, turn, cwd=None, schema=None, traceparent=None))]
+    #[pyo3(signature = (session, tool, args, turn, proposals, cwd=None, schema=None, traceparent=None))]
     #[expect(clippy::too_many_arguments, reason = "a struct would cost each call an allocation")]
     fn admit(
         &self,
@@ -113,12 +115,14 @@ impl Guard {
         tool: String,
         args: &Bound<'_, PyAny>,
         turn: Option<u64>,
+        proposals: &Bound<'_, PyTuple>,
         cwd: Option<PathBuf>,
         schema: Option<&Bound<'_, Schema>>,
         traceparent: Option<String>,
     ) -> PyResult<Permit> {
         let mut call = Call::new(session, tool, value::arguments(args)?);
         (call.turn, call.traceparent) = (turn, traceparent);
+        proposal::attach(&mut call, proposals)?;
         // The tool runs here, so like the gateway this is the last door.
         call.via = self.joins.then(|| Via::new(Door::Gateway, None));
         let schema = schema.map(|schema| &schema.get().0);
@@ -147,6 +151,30 @@ impl Guard {
                 Err(refusal) => permit_of(refusal).and(Err(invalid("there is no such page"))),
             }
         })
+    }
+
+    fn proposal_schema(&self, py: Python<'_>, actions: Vec<String>) -> PyResult<String> {
+        self.shared.with(py, |guard| reply(guard.proposal_schema(&Caller::local(), &actions)))
+    }
+
+    fn propose(
+        &self,
+        py: Python<'_>,
+        session: &str,
+        input: &str,
+        text: &str,
+        actions: Vec<String>,
+        args: &Bound<'_, PyAny>,
+    ) -> PyResult<Proposal> {
+        let args = value::arguments(args)?;
+        self.shared.with(py, |guard| {
+            let reply = Reply { actions: &actions, args, ..Reply::new(session, input, text) };
+            Proposal::new(guard.propose(reply).map_err(failed)?)
+        })
+    }
+
+    fn trail(&self, py: Python<'_>, session: &str, input: &str) -> PyResult<String> {
+        self.shared.with(py, |guard| reply(guard.trail(&Caller::local(), session, input)))
     }
 
     fn prompt(&self, py: Python<'_>, session: &str, text: &str) -> PyResult<()> {

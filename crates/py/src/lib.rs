@@ -11,6 +11,7 @@ mod guard;
 mod injection;
 mod permit;
 mod process;
+mod proposal;
 mod shared;
 mod value;
 
@@ -22,6 +23,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<guard::Guard>()?;
     module.add_class::<injection::Layers>()?;
     module.add_class::<permit::Permit>()?;
+    module.add_class::<proposal::Proposal>()?;
     module.add_class::<value::Schema>()?;
     module.add_function(wrap_pyfunction!(cost::cost, module)?)?;
     module.add_function(wrap_pyfunction!(guard::pager_schema, module)?)?;

@@ -2,6 +2,7 @@
 //!
 //! The policy's text is read once, so a file that an agent has edited since changes nothing.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
@@ -16,8 +17,9 @@ static ALL: Mutex<Vec<Weak<Shared>>> = Mutex::new(Vec::new());
 
 /// What a Python guard and its permits have in common.
 pub struct Shared {
-    /// `None` for the database that the environment names.
-    home: Option<PathBuf>,
+    home: PathBuf,
+    /// The database that the environment named when the guard was made.
+    url: Option<OsString>,
     pub source: Source,
     state: Mutex<State>,
 }
@@ -34,14 +36,13 @@ impl Shared {
         find: impl FnOnce(&Store) -> PyResult<Source>,
     ) -> PyResult<Arc<Self>> {
         refuse_in_gate()?;
-        let store = open_store(home.as_ref())?;
-        let is_remote =
-            home.is_none() && std::env::var_os("PARCHIN_STORE").is_some_and(|url| !url.is_empty());
-        let home = (!is_remote).then(|| store.home().to_owned());
+        let url = std::env::var_os("PARCHIN_STORE").filter(|url| home.is_none() && !url.is_empty());
+        let store = home.map_or_else(Store::open_default, Store::open).map_err(failed)?;
+        let home = store.home().to_owned();
         let source = find(&store)?;
         let open = Some(Arc::new(Guard::new(store, &source).map_err(failed)?));
         let state = Mutex::new(State { gates: Vec::new(), open });
-        let shared = Arc::new(Self { home, source, state });
+        let shared = Arc::new(Self { home, url, source, state });
         let mut all = lock(&ALL);
         all.retain(|other| other.strong_count() > 0);
         all.push(Arc::downgrade(&shared));
@@ -64,7 +65,11 @@ impl Shared {
         if let Some(open) = &state.open {
             return Ok(Arc::clone(open));
         }
-        let guard = Guard::new(open_store(self.home.as_ref())?, &self.source).map_err(failed)?;
+        let store = match &self.url {
+            Some(url) => Store::connect(&url.to_string_lossy(), &self.home),
+            None => Store::open(&self.home),
+        };
+        let guard = store.and_then(|store| Guard::new(store, &self.source)).map_err(failed)?;
         let guard = state.gates.iter().cloned().fold(guard, |guard, gate| guard.with_gate(gate));
         Ok(Arc::clone(state.open.insert(Arc::new(guard))))
     }
@@ -99,10 +104,6 @@ pub fn close_all() {
 /// Nothing that these locks protect is left half changed by a panic.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-fn open_store(home: Option<&PathBuf>) -> PyResult<Store> {
-    home.map_or_else(Store::open_default, Store::open).map_err(failed)
 }
 
 fn refuse_in_gate() -> PyResult<()> {

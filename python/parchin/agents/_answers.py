@@ -83,7 +83,7 @@ def _rejection(session: Session, tool: str, item: ToolApprovalItem) -> str:
     """Sending the call again is what gets the person's message, and logs the denial."""
     try:
         args = json.loads(item.arguments or "{}")
-        unused(session._native.admit(session.id, tool, args, session.turn))
+        unused(session._admit(tool, args))
     except Denied as denial:
         return str(denial)
     except ApprovalPending as again:  # The answer had expired.

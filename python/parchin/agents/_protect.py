@@ -93,7 +93,7 @@ def mcp_server(session: Session, *server: str, **options: Any) -> MCPServerStdio
     args = ["mcp", "--policy", str(guard._policy_file)] if guard._policy_file else ["mcp"]
     args += ["--", *_checks.names(server, "server")] if server else []
     # The gateway decides which variables each server gets.
-    env = os.environ | {"PARCHIN_HOME": str(guard.home), "PARCHIN_SESSION": session.id}
+    env = os.environ | guard._variables | {"PARCHIN_SESSION": session.id}
     options.setdefault("client_session_timeout_seconds", 60)
     return _Gateway({"command": str(command()), "args": args, "env": env}, **options)
 

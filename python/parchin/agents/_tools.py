@@ -179,9 +179,7 @@ class GuardedTool:
 
     def admit(self, session: Session, args: object) -> Verdict:
         try:
-            return session._native.admit(
-                session.id, self.name, args, session.turn, None, self.schema
-            )
+            return session._admit(self.name, args, schema=self.schema)
         except (Refused, InvalidValue) as refusal:
             return refusal
 
