@@ -73,6 +73,7 @@ def test_a_denied_tool_never_runs(parchin, guard, name):
     assert (ran, denial.value.gate) == ([], "tool")
 
 
+@pytest.mark.both_stores
 def test_a_write_runs_once_after_the_command_approves_it(parchin, guard, project):
     comment, written = commenter(guard(POLICY))
     with pytest.raises(parchin.ApprovalPending, match="parchin approve"):

@@ -8,6 +8,7 @@ import subprocess
 import sys
 
 import httpx
+import pytest
 from support import ROOT
 from support.provider import Turn
 from support.proxy import KEY
@@ -74,6 +75,7 @@ def maintainer(project, command):
     return project.run(sys.executable, ROOT / "examples/github/agent.py", command).stdout
 
 
+@pytest.mark.sqlite
 def test_the_github_agent_comments_only_with_approval(parchin, project):
     changes, paused = project.path / "changes.jsonl", project.path / "paused.json"
     verdicts = [line.split()[0] for line in maintainer(project, "start").splitlines()[:5]]

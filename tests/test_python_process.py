@@ -88,6 +88,7 @@ def test_mistakes_in_setting_up_are_named(parchin, project):
         assert guard.current().admit("a").finish("ran").content == "ran"
 
 
+@pytest.mark.sqlite
 def test_other_threads_run_while_a_call_waits_for_the_store(parchin, guard, project):
     read = guard(POLICY).tool(lambda: "text", name="read")
     hold = """import sqlite3, sys
@@ -104,6 +105,7 @@ input()"""
         holder.wait()
 
 
+@pytest.mark.both_stores
 def test_threads_share_a_guard_whose_gate_needs_the_interpreter(guard, project):
     seen = []
     guard = guard(POLICY, gates=[lambda call: seen.append(call.tool)])
@@ -114,6 +116,7 @@ def test_threads_share_a_guard_whose_gate_needs_the_interpreter(guard, project):
     project.parchin("log", "verify")
 
 
+@pytest.mark.both_stores
 def test_children_forked_amid_calls_lose_no_record_when_their_parent_ends(parchin, project):
     project.policy(POLICY)
     program = """

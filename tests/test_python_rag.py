@@ -18,6 +18,7 @@ HOURS = {"source": "faq", "text": "The shop opens at 9 on weekdays."}
 QUESTION = "When does the shop open?"
 
 
+@pytest.mark.sqlite
 def test_detection_counts_characters_and_needs_no_store(parchin, project):
     layers, text = parchin.InjectionGuard(), f"😀 \ud83d فروشگاه ساعت ۹ باز می‌شود.\n\n{PERSIAN}."
     scan = layers.detect(text)
