@@ -4,12 +4,14 @@
 //! so time is linear and first use compiles no regular expression. A secret is known by its shape
 //! or by the name it is assigned to, never by entropy alone: hashes, lock files and ids pass.
 //!
-//! Not found: a secret with neither a known shape nor a telling name, and a password that is one
-//! short plain word outside an environment file, which cannot be told from code.
+//! Not found: a secret with neither a known shape nor a telling name, and a password that is a
+//! plain word or a few, without quotes and outside an environment file, which cannot be told from
+//! code or prose.
 
 mod apart;
 mod assignment;
 mod candidates;
+mod nearby;
 mod private_key;
 #[cfg(test)]
 mod tests;
@@ -18,6 +20,7 @@ mod value;
 mod wording;
 
 use std::borrow::Cow;
+use std::collections::HashSet;
 use std::fmt;
 use std::ops::Range;
 use std::sync::LazyLock;
@@ -64,7 +67,10 @@ pub fn find(text: &str) -> Vec<Secret> {
         let floor = found.last().map_or(0, |last| last.span.end);
         let secret = match anchors[hit.pattern().as_usize()] {
             Anchor::Prefix(shape) => shape.at(text, hit.start()),
-            Anchor::Name => assignment::named(text, hit.range()),
+            Anchor::Name => assignment::named(text, hit.range())
+                .or_else(|| nearby::after_name(text, hit.range())),
+            Anchor::Phrase => nearby::after_phrase(text, hit.end()),
+            Anchor::ShortOption => nearby::after_short_option(text, hit.range()),
             Anchor::Label => apart::labelled(text, hit.end()),
             Anchor::UserOption => apart::of_curl(text, hit.range()),
             Anchor::Bearer => assignment::bearer(text, hit.end()),
@@ -85,6 +91,30 @@ pub fn find(text: &str) -> Vec<Secret> {
 /// `text` with each secret replaced by a placeholder. Borrowed when there is none.
 pub fn redact(text: &str) -> Cow<'_, str> {
     replace(text, &find(text))
+}
+
+/// Like [`redact`], for text that a person is to approve and a program may then run.
+///
+/// Whoever writes `echo "PASSWORD=" ; rm x ; echo "y"` has a command taken for a password. So of a
+/// secret that a shell could read as more than one word, only the random-looking words are hidden.
+/// The secrets of `before`, the text that this one replaces, are not its writer's, and go whole.
+pub fn redact_for_review<'a>(text: &'a str, before: &str) -> Cow<'a, str> {
+    let known: HashSet<_> = find(before).into_iter().map(|secret| &before[secret.span]).collect();
+    let parts_words = |c: char| !c.is_ascii_graphic() || "`;|&<>()\"'\\".contains(c);
+    let mut hidden = Vec::new();
+    for Secret { span, kind } in find(text) {
+        let value = &text[span.clone()];
+        if !value.contains(parts_words) || known.contains(value) {
+            hidden.push(Secret { span, kind });
+            continue;
+        }
+        let is_noise = |word: &&str| word.len() >= 12 && value::is_random(word);
+        hidden.extend(value.split(parts_words).filter(is_noise).map(|word| {
+            let start = word.as_ptr().addr() - text.as_ptr().addr();
+            Secret { span: start..start + word.len(), kind }
+        }));
+    }
+    replace(text, &hidden)
 }
 
 /// `text` with `secrets`, as [`find`] returned them for it, replaced by placeholders.
@@ -124,10 +154,24 @@ pub fn field_kind(key: &str, value: &str) -> Option<&'static str> {
     assignment::field(key, value)
 }
 
+/// Whether a member called `key` names the value beside it, as in `{"name": …, "value": …}`.
+pub fn is_pair_name(key: &str) -> bool {
+    ["name", "key", "ParameterKey", "ParameterName", "OptionName"]
+        .iter()
+        .any(|word| key.eq_ignore_ascii_case(word))
+}
+
+/// Whether a member called `key` is the value of such a pair.
+pub fn is_pair_value(key: &str) -> bool {
+    ["value", "ParameterValue"].iter().any(|word| key.eq_ignore_ascii_case(word))
+}
+
 #[derive(Clone, Copy)]
 enum Anchor {
     Prefix(&'static token::Shape),
     Name,
+    Phrase,
+    ShortOption,
     Label,
     UserOption,
     Bearer,
@@ -143,6 +187,8 @@ static ANCHORS: LazyLock<(AhoCorasick, Vec<Anchor>)> = LazyLock::new(|| {
     let labels = apart::LABELS.iter().map(|label| (*label, Anchor::Label));
     let options = apart::USER_OPTIONS.iter().map(|option| (*option, Anchor::UserOption));
     let others = [
+        ("identified by", Anchor::Phrase),
+        (" -p", Anchor::ShortOption),
         ("bearer ", Anchor::Bearer),
         ("://", Anchor::Url),
         ("eyJ", Anchor::Jwt),

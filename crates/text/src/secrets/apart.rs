@@ -8,7 +8,7 @@ use std::ops::Range;
 use super::assignment::{bare, issued, opening_quote, quoted};
 use super::value::{is_code, is_constant_name, is_password_like, is_stand_in};
 use super::wording::{is_passphrase, is_pin};
-use super::{Secret, is_word, run_end, run_start};
+use super::{Secret, is_pair_name, is_pair_value, is_word, run_end, run_start};
 
 /// The options that give curl `user:password`.
 pub(super) const USER_OPTIONS: &[&str] = &[" -u", "\t-u", " -su", "--user", "--proxy-user"];
@@ -63,19 +63,11 @@ pub(super) fn tied(text: &str, name: Range<usize>) -> Option<(usize, Tie)> {
     let closed = run_end(text, name.end, 2, is_quote);
     match text.as_bytes()[..lead].last()? {
         b':' | b'=' => {
-            let key = word_before(text, run_start(text, lead - 1, 8, |b| is_quote(b) || b == b' '));
-            ["name", "key"].iter().find(|word| key.eq_ignore_ascii_case(word))?;
-            let gap = |b: u8| b.is_ascii_whitespace() || b == b',' || is_quote(b);
-            let mut at = run_end(text, closed, 80, gap);
-            // A line break may be escaped, and its line numbered.
-            if text[..at].ends_with('\\') && text[at..].starts_with('n') {
-                at += 1;
-            }
-            at = run_end(text, at, 80, |b| gap(b) || b.is_ascii_digit());
-            text.get(at..at + 5).filter(|word| word.eq_ignore_ascii_case("value"))?;
-            let sign = run_end(text, at + 5, 8, |b| is_quote(b) || is_blank(b));
-            let assigns = text[sign..].starts_with([':', '=']);
-            assigns.then(|| (run_end(text, sign + 1, 40, is_blank), Tie::Pair))
+            let key_end = run_start(text, lead - 1, 8, |b| is_quote(b) || b == b' ');
+            let key = word_before(text, key_end);
+            is_pair_name(key).then_some(())?;
+            let start = value_after(text, closed);
+            Some((start.or_else(|| value_before(text, key_end - key.len()))?, Tie::Pair))
         }
         b'(' if opened < name.start && text[closed..].starts_with(',') => {
             let callee = word_before(text, lead - 1).to_ascii_lowercase();
@@ -93,6 +85,52 @@ pub(super) fn tied(text: &str, name: Range<usize>) -> Option<(usize, Tie)> {
             (first && start > name.end).then_some((start, Tie::Environment))
         }
     }
+}
+
+/// Where the next member of a pair starts. A line break may be escaped, and its line numbered.
+fn next_member(text: &str, from: usize) -> usize {
+    let gap = |b: u8| b.is_ascii_whitespace() || b == b',' || is_quote(b);
+    let mut at = run_end(text, from, 80, gap);
+    if text[..at].ends_with('\\') && text[at..].starts_with('n') {
+        at += 1;
+    }
+    run_end(text, at, 80, |b| gap(b) || b.is_ascii_digit())
+}
+
+/// The key of the member at `at`, and where its value starts.
+fn member(text: &str, at: usize) -> Option<(&str, usize)> {
+    let end = run_end(text, at, 24, |b| b.is_ascii_alphabetic());
+    let sign = run_end(text, end, 8, |b| is_quote(b) || is_blank(b));
+    let assigns = end > at && text[sign..].starts_with([':', '=']);
+    assigns.then(|| (&text[at..end], run_end(text, sign + 1, 40, is_blank)))
+}
+
+/// Where a member's value ends, which starts at `start`.
+fn value_end(text: &str, start: usize) -> Option<usize> {
+    Some(match opening_quote(text, start) {
+        Some(quote) => quoted(text, start + quote.len(), quote)?.end,
+        None => run_end(text, start, 256, |b| b > b' ' && b != b'\\'),
+    })
+}
+
+/// Where the value of a pair starts, if it is among the two members after `from`.
+fn value_after(text: &str, from: usize) -> Option<usize> {
+    let (key, start) = member(text, next_member(text, from))?;
+    if is_pair_value(key) || is_pair_name(key) {
+        return is_pair_value(key).then_some(start);
+    }
+    let (key, start) = member(text, next_member(text, value_end(text, start)?))?;
+    is_pair_value(key).then_some(start)
+}
+
+/// Where the value of a pair starts, if it is the member before the one at `key`.
+fn value_before(text: &str, key: usize) -> Option<usize> {
+    let from = text.ceil_char_boundary(key.saturating_sub(400));
+    text[from..key].rmatch_indices("alue").take(2).find_map(|(at, _)| {
+        let (name, start) =
+            member(text, run_start(text, from + at, 12, |b| b.is_ascii_alphabetic()))?;
+        (is_pair_value(name) && next_member(text, value_end(text, start)?) == key).then_some(start)
+    })
 }
 
 fn password(text: &str, span: Range<usize>) -> Secret {
@@ -148,6 +186,8 @@ pub(super) fn labelled(text: &str, end: usize) -> Option<Secret> {
 
 /// Whether `value`, under one of [`LABELS`], is a password rather than more of the text.
 pub(super) fn is_labelled_password(value: &str) -> bool {
-    (is_pin(value) || is_passphrase(value) || (value.is_ascii() && is_password_like(value)))
+    (is_pin(value)
+        || (is_passphrase(value) && value.contains(' '))
+        || (value.is_ascii() && is_password_like(value)))
         && !is_stand_in(value)
 }

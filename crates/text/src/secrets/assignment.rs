@@ -16,7 +16,9 @@ pub(super) const NAME_ANCHORS: &[&str] = &[
     "passwords",
     "passwd",
     "passphrase",
+    "passcode",
     "pass",
+    "_pw",
     "pwd",
     "secret",
     "token",
@@ -24,19 +26,25 @@ pub(super) const NAME_ANCHORS: &[&str] = &[
     "key_base",
     "auth",
     "authorization",
+    "cookie",
+    "credentials",
 ];
+/// What may follow a name to tell one of several, as in `DB_PASSWORD_PROD`.
+const STAGES: &str = "prod production live stage staging dev test old new";
 
 const LONGEST_NAME: usize = 80;
 const LONGEST_VALUE: usize = 4096;
+const MOST_COOKIES: usize = 32;
 
 /// What a name says about its value.
 #[derive(Clone, Copy, PartialEq)]
-enum Name {
+pub(super) enum Name {
     /// A person may have chosen it.
     Chosen(&'static str),
     /// A machine made it, so it looks random.
     Generated(&'static str),
     Authorization,
+    Cookie,
 }
 
 /// How a value is written, from the surest sign of a literal to the least.
@@ -48,7 +56,7 @@ enum Form {
     Bare,
 }
 
-fn classify(name: &str) -> Option<Name> {
+pub(super) fn classify(name: &str) -> Option<Name> {
     let words = value::words(name);
     let (last, before) = words.split_last()?;
     let previous = before.last().map_or("", String::as_str);
@@ -66,11 +74,12 @@ fn classify(name: &str) -> Option<Name> {
     let last = last.as_str();
     match last {
         "authorization" => Some(Name::Authorization),
+        "cookie" if before.is_empty() || previous == "set" => Some(Name::Cookie),
         "pass" | "pwd" if among("db database mysql smtp mail admin user redis ftp", previous) => {
             Some(Name::Chosen("password"))
         }
         "pwd" if name != "PWD" && before.is_empty() => Some(Name::Chosen("password")),
-        "passphrase" | "passwords" => Some(Name::Chosen("password")),
+        "passphrase" | "passwords" | "passcode" | "requirepass" => Some(Name::Chosen("password")),
         _ if last.ends_with("password") || last.ends_with("passwd") => {
             Some(Name::Chosen("password"))
         }
@@ -98,12 +107,12 @@ fn judge(name: Name, value: &str, form: Form) -> Option<&'static str> {
     let (kind, plausible) = match name {
         Name::Chosen(kind) => (kind, form == Form::Data || is_password_like(value)),
         Name::Generated(kind) => (kind, is_generated(value)),
-        Name::Authorization => return None,
+        Name::Authorization | Name::Cookie => return None,
     };
     (plausible && !is_stand_in(value)).then_some(kind)
 }
 
-fn is_generated(value: &str) -> bool {
+pub(super) fn is_generated(value: &str) -> bool {
     value.len() >= 16 && !value.starts_with("0x") && value.bytes().all(is_token) && is_random(value)
 }
 
@@ -119,6 +128,8 @@ pub(super) fn field(key: &str, value: &str) -> Option<&'static str> {
     if !key.is_ascii() && apart::LABELS.contains(&key) {
         return apart::is_labelled_password(value).then_some("password");
     }
+    let stem = key.rfind('_').filter(|at| stage_end(key, *at) == key.len());
+    let key = stem.map_or(key, |at| &key[..at]);
     let ends_with = |anchor: &&str| {
         let tail = key.as_bytes().get(key.len().wrapping_sub(anchor.len())..);
         tail.is_some_and(|tail| tail.eq_ignore_ascii_case(anchor.as_bytes()))
@@ -126,6 +137,7 @@ pub(super) fn field(key: &str, value: &str) -> Option<&'static str> {
     NAME_ANCHORS.iter().find(|anchor| ends_with(anchor))?;
     match classify(key)? {
         Name::Authorization => credentials(value, 0).map(|secret| secret.kind),
+        Name::Cookie => cookies(value, 0).map(|secret| secret.kind),
         _ if is_label(value) => None,
         name if is_passphrase(value) && !names_a_message(key) => judge(name, value, Form::Data),
         // Labels and descriptions are prose, in any script.
@@ -139,13 +151,11 @@ pub(super) fn field(key: &str, value: &str) -> Option<&'static str> {
 /// The secret assigned to the name that ends with `anchor`.
 pub(super) fn named(text: &str, anchor: Range<usize>) -> Option<Secret> {
     let blank = |b| b == b' ' || b == b'\t';
-    let closed = run_end(text, anchor.end, 3, |b| b"\\\"']".contains(&b));
+    let end = stage_end(text, anchor.end);
+    let closed = run_end(text, end, 3, |b| b"\\\"']".contains(&b));
     let sign = run_end(text, closed, 40, blank);
     let operator = [":=", "=>", "=", ":", ">"].into_iter().find(|op| text[sign..].starts_with(op));
-    let mut from = run_start(text, anchor.start, LONGEST_NAME, is_word);
-    if text[..from].ends_with('\\') && from < anchor.start {
-        from += 1;
-    }
+    let from = name_start(text, anchor.start);
     let written = text[from..anchor.end].trim_start_matches('-');
     let (start, tie) = match operator {
         Some(operator) => (run_end(text, sign + operator.len(), 40, blank), None),
@@ -153,7 +163,7 @@ pub(super) fn named(text: &str, anchor: Range<usize>) -> Option<Secret> {
             // A setting's name may have a path: `Smtp:Password`, `db.password`.
             let path =
                 run_start(text, from, LONGEST_NAME, |b| is_word(b) || b == b'.' || b == b':');
-            apart::tied(text, path..anchor.end).map(|(start, tie)| (start, Some(tie)))?
+            apart::tied(text, path..end).map(|(start, tie)| (start, Some(tie)))?
         }
     };
     if start == sign + 1 && text[start..].starts_with(['=', ':']) {
@@ -162,10 +172,12 @@ pub(super) fn named(text: &str, anchor: Range<usize>) -> Option<Secret> {
     let operator = operator.unwrap_or_default();
     let name = classify(written)?;
     let quote = opening_quote(text, start);
-    if name == Name::Authorization {
-        return credentials(text, start + quote.map_or(0, str::len));
+    match name {
+        Name::Authorization => return credentials(text, start + quote.map_or(0, str::len)),
+        Name::Cookie => return cookies(text, start + quote.map_or(0, str::len)),
+        _ => {}
     }
-    let tight = operator == "=" && start == anchor.end + 1;
+    let tight = operator == "=" && start == end + 1;
     let environment = tight && value::is_constant_name(written);
 
     let (span, form) = if operator == ">" {
@@ -175,7 +187,15 @@ pub(super) fn named(text: &str, anchor: Range<usize>) -> Option<Secret> {
     } else if let Some(quote) = quote {
         (quoted(text, start + quote.len(), quote)?, Form::Quoted)
     } else {
-        (bare(text, from, start, tight)?, Form::Bare)
+        // YAML needs no quotes around several words, and a name in capitals is not prose.
+        let line = start..run_end(text, start, 128, |b| b >= b' ');
+        let is_setting = (operator == ":" || tie == Some(Tie::Pair))
+            && value::is_constant_name(written)
+            && is_passphrase(&text[line.clone()]);
+        match is_setting {
+            true => (line, Form::Quoted),
+            false => (bare(text, from, start, tight)?, Form::Bare),
+        }
     };
     let value = &text[span.clone()];
     let in_call = text[span.end..].trim_start_matches(['"', '\'']).starts_with([',', ')']);
@@ -188,12 +208,29 @@ pub(super) fn named(text: &str, anchor: Range<usize>) -> Option<Secret> {
     }
     // `ASK_PASSWORD = 16777216` is a flag in a program.
     let is_number = form == Form::Bare && operator == "=" && value::is_constant_name(written);
-    let is_plain =
-        ((is_pin(value) && !is_number) || is_passphrase(value)) && !names_a_message(written);
+    let is_plain = ((is_pin(value) && !is_number)
+        || (form == Form::Quoted && is_passphrase(value)))
+        && !names_a_message(written);
     let is_data = is_plain || (environment && !in_call && !is_expression);
     let form = if is_data { Form::Data } else { form };
     let kind = judge(name, value, form)?;
     Some(issued(text, span.clone()).unwrap_or(Secret { span, kind }))
+}
+
+/// Where the name starts that has an anchor at `anchor`. The letter of an escape is no part of it.
+pub(super) fn name_start(text: &str, anchor: usize) -> usize {
+    let from = run_start(text, anchor, LONGEST_NAME, is_word);
+    from + usize::from(text[..from].ends_with('\\') && from < anchor)
+}
+
+/// Where a name ends that may go on after `end` with a number or one of [`STAGES`].
+fn stage_end(text: &str, end: usize) -> usize {
+    let start = run_end(text, end, 1, |b| b == b'_');
+    let stop = run_end(text, start, 12, is_word);
+    let stage = &text[start..stop];
+    let is_number = (1..=2).contains(&stage.len()) && stage.bytes().all(|b| b.is_ascii_digit());
+    let is_stage = start > end && STAGES.split(' ').any(|known| known.eq_ignore_ascii_case(stage));
+    if is_number || is_stage { stop } else { end }
 }
 
 /// The quote that opens a string at `start`.
@@ -264,6 +301,29 @@ fn credentials(text: &str, start: usize) -> Option<Secret> {
     real.then(|| issued(text, span.clone()).unwrap_or(Secret { span, kind: "authorization" }))
 }
 
+/// The cookies from the first to the last that could be a session's, in a header that starts at
+/// `start`.
+fn cookies(text: &str, start: usize) -> Option<Secret> {
+    let (mut at, mut span) = (start, None::<Range<usize>>);
+    for _ in 0..MOST_COOKIES {
+        let sign = run_end(text, at, LONGEST_NAME, |b| is_word(b) || b == b'.');
+        if !text[sign..].starts_with('=') {
+            break;
+        }
+        let end = run_end(text, sign + 1, LONGEST_VALUE, |b| is_token(b) && b != b':' && b != b'=');
+        let end = run_end(text, end, 2, |b| b == b'=');
+        let value = &text[sign + 1..end];
+        if is_generated(value) && !is_stand_in(value) {
+            span = Some(span.map_or(sign + 1, |span| span.start)..end);
+        }
+        if !text[end..].starts_with("; ") {
+            break;
+        }
+        at = end + 2;
+    }
+    span.map(|span| issued(text, span.clone()).unwrap_or(Secret { span, kind: "cookie" }))
+}
+
 /// The token after the word `Bearer`, which ends at `start`.
 pub(super) fn bearer(text: &str, start: usize) -> Option<Secret> {
     let end = run_end(text, start, LONGEST_VALUE, is_token);
@@ -278,7 +338,11 @@ pub(super) fn in_url(text: &str, start: usize) -> Option<Secret> {
     let end = run_end(text, start, 1024, |b| b > b' ' && !b"/\"'`<>\\,".contains(&b));
     let (user_info, host) =
         text[start..end].rsplit_once('@').or_else(|| unescaped(text, start..end))?;
-    let (user, password) = user_info.split_once(':')?;
+    let Some((user, password)) = user_info.split_once(':') else {
+        let span = start..start + user_info.len();
+        let real = user_info.len() >= 32 && is_generated(user_info) && !is_stand_in(user_info);
+        return real.then(|| issued(text, span.clone()).unwrap_or(Secret { span, kind: "token" }));
+    };
     let real = password.len() >= 4
         && password != user
         && !host.is_empty()

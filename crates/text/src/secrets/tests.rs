@@ -78,6 +78,10 @@ fn named_values_are_redacted_and_their_names_kept() {
         ("x-api-key: §", &random, "api-key"),
         ("client_secret: \"§\"", &random, "secret"),
         ("curl -H 'Authorization: Bearer §' a.example", &random, "authorization"),
+        ("Cookie: theme=dark; sid=§; lang=fa", &random, "cookie"),
+        ("https://§@git.example/a", &random, "token"),
+        ("tool --token §", &random, "token"),
+        ("MAPS_KEY=§", &random, "api-key"),
         ("authorization: Basic §", &basic, "authorization"),
     ];
     for (place, secret, kind) in cases {
@@ -180,6 +184,36 @@ fn passwords_are_found_in_every_common_notation() {
         ("FROM a\nENV DB_PASSWORD §\n", mixed),
         ("curl -u bob:§ x", mixed),
         ("curl x \\\n  --user 'bob:§'", mixed),
+        ("password: \"§\"", "purple elephant"),
+        ("password: \"§\"", "Purple Elephant 42!"),
+        ("password: \"§\"", "رمز۱۲۳سری"),
+        (r#"{"password": "§"}"#, "sunshine"),
+        ("POSTGRES_PASSWORD: §\r\nPORT: 1", "purple elephant"),
+        ("- value: §\n  name: DB_PASSWORD", mixed),
+        (r#"{"value":"§","name":"DB_PASSWORD"}"#, mixed),
+        (r#"<add value="§" key="Password"/>"#, mixed),
+        (r#"{"name":"DB_PASSWORD","type":"plain","value":"§"}"#, mixed),
+        (r#"{"ParameterKey":"DBPassword","ParameterValue":"§"}"#, mixed),
+        ("<name>password</name><value>§</value>", mixed),
+        ("<key>Password</key>\n<string>§</string>", mixed),
+        (r#"<property name="password">§</property>"#, mixed),
+        ("mysql -u root -p§ shop", mixed),
+        ("sshpass -p § ssh a", mixed),
+        ("tool --password § -v", "hunter2"),
+        (r#"["--password", "§"]"#, mixed),
+        ("machine a.example login bob password §", mixed),
+        ("CREATE USER a IDENTIFIED BY '§';", mixed),
+        ("ALTER ROLE a WITH PASSWORD '§';", mixed),
+        ("requirepass §", mixed),
+        ("Your password is §.", "Winter2031"),
+        ("**Password:** `§`", mixed),
+        ("| password | § |", mixed),
+        ("password: >-\n  §\n", mixed),
+        ("password：§", mixed),
+        ("password:\u{a0}§", mixed),
+        ("const password: string = \"§\";", mixed),
+        ("DB_PASSWORD_PROD=§", "sunshine"),
+        ("APP_PASS=§", mixed),
         ("رمز عبور: §", mixed),
         ("گذرواژه شما: §، بفرمایید", mixed),
         ("كلمة المرور: §", "۸۳۷۴۹۲۶۱"),
@@ -219,6 +253,21 @@ fn near_misses_of_those_notations_pass() {
         "curl -u \"$USER:$PASS\" x",
         "curl x | docker run -u 1000:2000 y",
         "curl x\ndocker run -u app:staff y",
+        "- name: REGION\n  value: region2024\n- name: DB_PASSWORD\n  valueFrom: x",
+        r#"[{"value":"region2024"},{"name":"DB_PASSWORD"}]"#,
+        "password: user supplied credential",
+        r#"password: "Nueva clave""#,
+        r#"password: "至少8位字符""#,
+        "Hash the password Argon2id makes",
+        "the password is PBKDF2-SHA256",
+        "password:\n\n  Xk29fjq8Lb",
+        "PASSWORD_MIN=12345",
+        "RENDER_PASS=forward2",
+        "const STORAGE_KEY: X509HardwareKeyUsageFlags = 2;",
+        "mkdir -p build2024x",
+        "mysql -p shop2024x",
+        "tool --password --verbose2",
+        "Set-Cookie: theme=dark; Path=/",
         "رمز عبور: حداقل 8 نویسه",
         "كلمة المرور: ********",
         "گذرواژه: Password",
@@ -237,6 +286,21 @@ fn fields_tell_passwords_from_labels() {
             assert_eq!(field_kind(key, value), None, "{key}: {value}");
         }
     }
+}
+
+#[test]
+fn a_reviewer_sees_whatever_could_run() {
+    for command in
+        ["echo \"PASSWORD=\" ; rm x ; echo \"y\"", "PASSWORD=\"a `rm x`\"", "PASSWORD=a;reboot"]
+    {
+        assert_ne!(redact(command), command);
+        assert_eq!(redact_for_review(command, ""), command);
+        assert_eq!(redact_for_review(command, command), redact(command));
+    }
+    let key = pem("\n").replace(&noise(64, 2), "rm x");
+    let shown = redact_for_review(&key, "");
+    assert!(shown.contains("\nrm x\n") && !shown.contains(&noise(64, 1)), "{shown}");
+    assert_eq!(redact_for_review(&github(), ""), redact(&github()));
 }
 
 #[test]
@@ -285,7 +349,7 @@ fn a_common_word_used_as_a_password_blocks_nothing() {
 proptest! {
     #[test]
     fn spans_are_ordered_and_on_characters(parts in prop::collection::vec(prop_oneof![
-        "password|رمز عبور|curl -u |name: |value|ENV |set\\(|,|TOKEN|Authorization|Bearer |://|eyJ|sk-|[=:@\"'\\\\ \n<>/.]|[a-zA-Z0-9]{1,45}|[سé😀]",
+        "password|Cookie: |mysql -p|--| is |：|_2|رمز عبور|curl -u |name: |value|ENV |set\\(|,|TOKEN|Authorization|Bearer |://|eyJ|sk-|[=:@\"'\\\\ \n<>/.]|[a-zA-Z0-9]{1,45}|[سé😀]",
         Just("-----BEGIN PRIVATE KEY-----".to_owned()),
         Just("-----END PRIVATE KEY-----".to_owned()),
     ], 0..30)) {

@@ -100,9 +100,15 @@ pub(super) fn is_password_like(value: &str) -> bool {
     let phrase = plain_words
         && (value.len() >= 20 || value.matches('-').count() >= 2)
         && !mentions_secret(value);
+    // Scripts that part no words with spaces begin at U+0800, and a digit there may be in a label.
+    let is_foreign = !value.is_ascii()
+        && value.chars().all(|c| c < '\u{800}')
+        && value.contains(char::is_alphabetic)
+        && value.contains(char::is_numeric);
     value.len() >= 6
         && !value.contains(char::is_whitespace)
         && (phrase
+            || is_foreign
             || is_random(value)
             || (has(u8::is_ascii_alphabetic) && (has(u8::is_ascii_digit) || symbol)))
 }

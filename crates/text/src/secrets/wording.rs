@@ -41,19 +41,23 @@ pub(super) fn is_pin(value: &str) -> bool {
         && value.chars().any(|c| !value.starts_with(c))
 }
 
-/// Three to twelve words that make no sentence: `correct horse battery staple`.
+/// Up to twelve words that make no sentence and no label: `correct horse battery staple`.
 pub(super) fn is_passphrase(value: &str) -> bool {
-    let parts = || value.split(' ');
+    let parts = || value.trim_end_matches('!').split(' ');
     let capital = |word: &str| word.starts_with(|c: char| c.is_ascii_uppercase());
+    let is_number = |word: &str| word.len() >= 2 && word.bytes().all(|b| b.is_ascii_digit());
     let fits = |word: &str| {
-        word.len() >= 3
+        (word.len() >= 3 || is_number(word))
             && word.bytes().all(|b| b.is_ascii_alphanumeric())
             && !is_label(word)
             && !among(PROSE, word)
             && !["pass", "secret"].iter().any(|part| word.to_ascii_lowercase().contains(part))
     };
     let count = parts().count();
-    (3..=12).contains(&count)
-        && (!capital(value) || (count > 3 && parts().all(capital)))
+    let is_title = parts().all(|word| capital(word) || is_number(word));
+    value.len() >= 6
+        && count <= 12
+        && !parts().all(is_number)
+        && (!capital(value) || (is_title && (count > 3 || parts().any(is_number))))
         && parts().all(fits)
 }
