@@ -22,7 +22,7 @@ pub(crate) fn braces(word: Vec<Letter>) -> Option<Vec<Vec<Letter>>> {
     }
     let (mut ahead, mut done) = (vec![word], Vec::new());
     while let Some(word) = ahead.pop() {
-        if word.len() > MAX_PATTERN_LETTERS || ahead.len() + done.len() > MAX_ALTERNATIVES {
+        if word.len() > MAX_PATTERN_LETTERS || ahead.len() + done.len() >= MAX_ALTERNATIVES {
             return None;
         }
         let Some(marks) = list_in(&word)? else {

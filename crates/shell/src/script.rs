@@ -2,10 +2,12 @@
 //!
 //! Since `cd` may fail or be skipped, each part is read in every folder that it could run in.
 
+use std::cell::Cell;
 use std::collections::{HashMap, HashSet};
+use std::ops::ControlFlow;
 use std::path::{Component, Path, PathBuf};
 
-use tree_sitter::{Node, Parser};
+use tree_sitter::{Node, ParseOptions, ParseState, Parser, Point, Tree};
 
 use crate::programs::{self, Run};
 use crate::word::Word;
@@ -15,6 +17,11 @@ const MAX_DEPTH: usize = 100;
 const MAX_FOLDERS: usize = 8;
 /// Nodes, words and file names, all told.
 const BUDGET: usize = 100_000;
+/// The grammar's memory grows with the square of a pipeline that ends in a mistake.
+const MAX_PIPES: usize = 2_000;
+/// Its scanner can read the same text again and again. It gets this many chunks, all told.
+const READS: usize = 40_000;
+const CHUNK_BYTES: usize = 256;
 const STREAMS: &[&str] = &["/dev/null", "/dev/stdin", "/dev/stdout", "/dev/stderr"];
 
 pub(crate) struct Walk<'a> {
@@ -24,6 +31,7 @@ pub(crate) struct Walk<'a> {
     pub budget: usize,
     acts: Vec<Act>,
     depth: usize,
+    reads: Cell<usize>,
 }
 
 /// The folders that the shell may be in after a statement.
@@ -48,7 +56,14 @@ impl After {
 
 impl<'a> Walk<'a> {
     pub fn new(files: &'a dyn Files) -> Self {
-        Self { files, variables: HashMap::new(), budget: BUDGET, acts: Vec::new(), depth: 0 }
+        Self {
+            files,
+            variables: HashMap::new(),
+            budget: BUDGET,
+            acts: Vec::new(),
+            depth: 0,
+            reads: Cell::new(0),
+        }
     }
 
     pub fn finish(mut self) -> Vec<Act> {
@@ -82,11 +97,7 @@ impl<'a> Walk<'a> {
 
     pub fn script(&mut self, source: &str, folders: &[PathBuf]) {
         self.budget = self.budget.saturating_sub(source.len() / 16);
-        let mut parser = Parser::new();
-        let is_ready = parser.set_language(&tree_sitter_bash::LANGUAGE.into()).is_ok()
-            && source.len() <= MAX_BYTES
-            && self.budget > 0;
-        let Some(tree) = is_ready.then(|| parser.parse(source, None)).flatten() else {
+        let Some(tree) = self.parse(source) else {
             return self.unsure("a command too long to read");
         };
         let root = tree.root_node();
@@ -96,6 +107,26 @@ impl<'a> Walk<'a> {
             self.unsure("syntax that could not be read");
         }
         self.sequence(root, source, folders);
+    }
+
+    /// The syntax tree, unless making it would pass a limit.
+    fn parse(&self, source: &str) -> Option<Tree> {
+        if source.len() > MAX_BYTES || self.budget == 0 || source.matches('|').count() > MAX_PIPES {
+            return None;
+        }
+        let mut parser = Parser::new();
+        parser.set_language(&tree_sitter_bash::LANGUAGE.into()).ok()?;
+        let (bytes, reads) = (source.as_bytes(), &self.reads);
+        let mut read = |at: usize, _: Point| {
+            reads.set(reads.get() + 1);
+            &bytes[at.min(bytes.len())..(at + CHUNK_BYTES).min(bytes.len())]
+        };
+        let mut go_on = |_: &ParseState| match reads.get() > READS {
+            true => ControlFlow::Break(()),
+            false => ControlFlow::Continue(()),
+        };
+        let options = ParseOptions::new().progress_callback(&mut go_on);
+        parser.parse_with_options(&mut read, None, Some(options))
     }
 
     /// The statements under `node`, one after the other.
