@@ -230,7 +230,7 @@ impl Tree {
                 let entry = entry.at("search", &source)?;
                 let (name, Ok(kind)) = (entry.file_name(), entry.file_type()) else { continue };
                 let path = folder.join(&name);
-                let protects = workspace.protects(&name);
+                let protects = workspace.protects(&name, folder.as_os_str().is_empty());
                 if protects {
                     protected.extend(entry.metadata().ok().as_ref().map(platform::identity));
                 }

@@ -108,6 +108,8 @@ pub struct Workspace {
     pub secret: SecretTest,
     /// Names that are read-only at any depth. Starts as [`PROTECTED`].
     pub protected: Vec<String>,
+    /// Names that are read-only at the top alone, such as `.github`, of which every installed package has one.
+    pub protected_at_top: Vec<String>,
     /// Whether the whole folder is read-only.
     pub read_only: bool,
     pub(crate) stand_in: Option<StandIn>,
@@ -128,14 +130,16 @@ impl Workspace {
             path: path.into(),
             secret: Arc::new(|_| false),
             protected: PROTECTED.iter().map(|&name| name.to_owned()).collect(),
+            protected_at_top: Vec::new(),
             read_only: false,
             stand_in: None,
         }
     }
 
     /// Letter case is ignored, as the file systems of macOS and Windows ignore it.
-    pub(crate) fn protects(&self, name: &std::ffi::OsStr) -> bool {
-        self.protected.iter().any(|protected| name.eq_ignore_ascii_case(protected))
+    pub(crate) fn protects(&self, name: &std::ffi::OsStr, is_at_top: bool) -> bool {
+        let at_top = self.protected_at_top.iter().filter(|_| is_at_top);
+        self.protected.iter().chain(at_top).any(|protected| name.eq_ignore_ascii_case(protected))
     }
 }
 

@@ -69,7 +69,7 @@ impl Sweeper {
                 let fresh = platform::changed(&metadata) >= self.since;
                 // Agent settings count only at the top; git obeys a repository at any depth.
                 let git = name.eq_ignore_ascii_case(".git");
-                if workspace.protects(&name) && (git || folder == *root) {
+                if workspace.protects(&name, folder == *root) && (git || folder == *root) {
                     if self.is_planted(&entry.path(), &metadata, fresh) {
                         sweep.planted.push(entry.path());
                     } else {

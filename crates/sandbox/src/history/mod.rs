@@ -148,7 +148,7 @@ impl History {
         let before = recording.run.before.clone().unwrap_or_default();
         let is_borrowed = |path: &&OsString| {
             let name = Path::new(path).file_name().unwrap_or_default();
-            let wanted = self.workspace.protects(name)
+            let wanted = self.workspace.protects(name, name == path.as_os_str())
                 || name == ".git"
                 || DEPENDENCIES.iter().any(|it| name == *it);
             wanted
