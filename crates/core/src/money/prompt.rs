@@ -54,6 +54,8 @@ pub enum Measure {
 pub fn bound(pieces: &[Piece], model: &str, measure: Measure) -> Option<u64> {
     let o200k = ["gpt-4o", "gpt-4.1", "gpt-5", "gpt-6", "o1", "o3", "o4"];
     let margin = if o200k.iter().any(|family| model.starts_with(family)) { 11 } else { 20 };
+    // Its tokens are cheap and its images are not, so it counts some 48,000 for the largest.
+    let markup = if model.starts_with("gpt-4o-mini") { 5 } else { 1 };
     let mut sum = TEMPLATE_TOKENS;
     for piece in pieces {
         let bytes = piece.text.len() as u64;
@@ -61,7 +63,7 @@ pub fn bound(pieces: &[Piece], model: &str, measure: Measure) -> Option<u64> {
             Measure::Bytes => bytes,
             Measure::Count => (tokens::count(&piece.text) * margin).div_ceil(10).min(bytes),
         };
-        sum += text + piece.hidden? + FRAME_TOKENS;
+        sum += text + piece.hidden? * markup + FRAME_TOKENS;
     }
     Some(sum)
 }

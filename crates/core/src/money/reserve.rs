@@ -4,7 +4,8 @@
 //! output up to its cap. When that does not fit, the cap is lowered, or the request waits for other
 //! holds to settle. It is refused only when even a short reply cannot be paid for.
 //!
-//! The input of tools that the provider runs has no true bound. It is held for by allowance.
+//! Only the context window bounds what a tool that the provider runs brings in. Unless the policy
+//! says how much that is, a whole window is held for each call. Tools that do not fit are taken out.
 
 use serde::Serialize;
 
@@ -16,8 +17,8 @@ pub const LEAST_OUTPUT: u64 = 16;
 const AMPLE_OUTPUT: u64 = 32_000;
 /// No model writes a shorter prompt to its cache.
 const LEAST_WRITE: u64 = 512;
-/// Input tokens held for what one provider-run tool call brings in.
-const HOSTED_CALL_TOKENS: u64 = 12_000;
+/// The context window of a model that the price table does not know.
+pub const LARGEST_CONTEXT: u64 = 1_050_000;
 /// Provider-run tool calls allowed to a request that names no limit.
 const HOSTED_CALLS: u64 = 8;
 
@@ -149,6 +150,8 @@ pub struct Hosted {
     pub least_calls: u64,
     /// Whether the whole input is billed again after each call.
     pub rereads: bool,
+    /// The most tokens that one call brings in, if the policy says.
+    pub call_tokens: Option<u64>,
 }
 
 /// What to do with a request.
@@ -169,8 +172,11 @@ pub struct Grant {
     pub hold: Amount,
     /// The output cap to set, if the request's own will not do.
     pub output: Option<u64>,
-    /// The limit on provider-run tool calls to set, if the request's own will not do.
+    /// The limit on provider-run tool calls to set, if the request's own will not do. With 0, the
+    /// tools are taken out.
     pub hosted_calls: Option<u64>,
+    /// Whether a limit on dollars or tokens applies.
+    pub is_bound: bool,
 }
 
 /// What is left of the budgets that a request falls under.
@@ -193,6 +199,12 @@ pub fn plan(demand: &Demand, tariff: Option<&Tariff>, room: Room) -> Result<Plan
     // Tools that may never be called get a quarter of the room at most.
     while calls > least_calls && room.now.share(4).exceeded_by(line.at(0)).is_some() {
         calls = (calls / 2).max(least_calls);
+        line = Line::new(demand, tariff, calls)?;
+    }
+    // One call may have half of it. Past that, the request is better sent without them.
+    if calls > 0 && room.later.share(2).exceeded_by(line.at(0)).is_some_and(|key| key != "requests")
+    {
+        calls = 0;
         line = Line::new(demand, tariff, calls)?;
     }
 
@@ -221,7 +233,9 @@ pub fn plan(demand: &Demand, tariff: Option<&Tariff>, room: Room) -> Result<Plan
     Ok(Plan::Send(Grant {
         hold: line.at(output),
         output: (output < wanted || open_ended).then_some(output),
-        hosted_calls: (bound && calls > 0 && Some(calls) != stated_calls).then_some(calls),
+        hosted_calls: (bound && demand.hosted.is_some() && Some(calls) != stated_calls)
+            .then_some(calls),
+        is_bound: bound,
     }))
 }
 
@@ -233,9 +247,20 @@ struct Line {
 
 impl Line {
     fn new(demand: &Demand, tariff: Option<&Tariff>, calls: u64) -> Result<Self, Unpriced> {
-        let longest = demand.input.saturating_add(calls.saturating_mul(HOSTED_CALL_TOKENS));
-        let rereads = if demand.hosted.is_some_and(|hosted| hosted.rereads) { calls } else { 0 };
-        let input = longest.saturating_mul(demand.passes.saturating_add(rereads));
+        // The longest prompt that the model may be given, and the input of all its passes.
+        let (longest, input) = match demand.hosted.filter(|_| calls > 0) {
+            None => (demand.input, demand.input.saturating_mul(demand.passes)),
+            Some(Hosted { call_tokens: Some(each), rereads, .. }) => {
+                let longest = demand.input.saturating_add(calls.saturating_mul(each));
+                let passes = demand.passes.saturating_add(if rereads { calls } else { 0 });
+                (longest, longest.saturating_mul(passes))
+            }
+            Some(_) => {
+                let window = tariff.and_then(Tariff::context).unwrap_or(LARGEST_CONTEXT);
+                let first = demand.input.saturating_add(window.saturating_mul(calls));
+                (window.max(demand.input), first.saturating_mul(demand.passes))
+            }
+        };
         let outputs = demand.choices.saturating_mul(demand.passes);
         let mut line = Self {
             fixed: Amount { usd: Usd::ZERO, tokens: input, requests: 1 },
@@ -367,14 +392,19 @@ mod tests {
 
     #[test]
     fn provider_run_tools_get_a_limit_that_shrinks_with_the_room() {
-        let hosted = Some(Hosted { calls: None, least_calls: 1, rereads: false });
-        let calls = |room| match astra(&Demand { hosted, ..asking(Some(100)) }, room) {
-            Plan::Send(grant) => grant.hosted_calls,
-            other => panic!("{other:?}"),
+        let grant = |call_tokens, room| {
+            let hosted = Some(Hosted { least_calls: 1, call_tokens, ..Hosted::default() });
+            match astra(&Demand { hosted, ..asking(Some(100)) }, room) {
+                Plan::Send(grant) => (grant.hosted_calls, grant.hold.tokens),
+                other => panic!("{other:?}"),
+            }
         };
-        assert_eq!(calls(Room::default()), None);
-        assert_eq!(calls(dollars("50", "50")), Some(8));
-        assert_eq!(calls(dollars("0.2", "0.2")), Some(1));
+        assert_eq!(grant(Some(12_000), Room::default()).0, None);
+        assert_eq!(grant(Some(12_000), dollars("50", "50")), (Some(8), 97_100));
+        assert_eq!(grant(Some(12_000), dollars("0.3", "0.3")), (Some(1), 13_100));
+        assert_eq!(grant(Some(12_000), dollars("0.2", "0.2")), (Some(0), 1_100));
+        assert_eq!(grant(None, dollars("50", "50")), (Some(1), 1_051_100));
+        assert_eq!(grant(None, dollars("5", "5")), (Some(0), 1_100));
     }
 
     proptest! {

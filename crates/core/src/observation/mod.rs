@@ -10,8 +10,8 @@ mod shrink;
 use std::borrow::Cow;
 use std::collections::HashMap;
 
-pub use block::is_media_payload;
 use block::{Body, body};
+pub use block::{image_pixels, is_media_payload};
 pub use cut::{Cut, cut};
 use parchin_text::tokens;
 use serde_json::{Map, Value};

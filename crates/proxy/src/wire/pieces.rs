@@ -7,12 +7,15 @@ use std::borrow::Cow;
 
 use parchin_core::money::cache::Kind;
 use parchin_core::money::prompt::Piece;
+use parchin_core::observation::image_pixels;
 use serde_json::Value;
 
 use super::{Api, items, kind};
 
-/// The most tokens in one image, at the highest detail of current models.
+/// The most tokens in an image that the provider scales down.
 const IMAGE_TOKENS: u64 = 12_000;
+/// The fewest pixels to a token in one that it takes at its own size.
+const PIXELS_PER_TOKEN: u64 = 400;
 /// The most that a provider adds to a prompt to explain tools, and to define one of its own.
 const TOOL_PREAMBLE_TOKENS: u64 = 800;
 const BUILT_IN_TOOL_TOKENS: u64 = 5_000;
@@ -198,9 +201,9 @@ fn flatten<'a>(value: &'a Value, key: &str, piece: &mut Piece<'a>) {
         }
         Value::String(text) => piece.text.to_mut().extend(["\"", text, "\" "]),
         Value::Array(items) => items.iter().for_each(|item| flatten(item, key, piece)),
-        Value::Object(_) if may_be_media && media_tokens(value).is_some() => {
+        Value::Object(_) if may_be_media && let Some(tokens) = media_tokens(value) => {
             strings(value, &mut piece.blobs);
-            piece.hidden = piece.hidden.zip(media_tokens(value).flatten()).map(|(a, b)| a + b);
+            piece.hidden = piece.hidden.zip(tokens).map(|(a, b)| a + b);
         }
         Value::Object(members) => {
             for (key, member) in members.iter().filter(|(key, _)| !is_marker(key)) {
@@ -223,13 +226,35 @@ fn is_encrypted(key: &str, text: &str) -> bool {
 /// For a part that is an image, a file or sound: the most tokens in it, if that can be told.
 fn media_tokens(part: &Value) -> Option<Option<u64>> {
     match kind(part) {
-        "image" | "input_image" | "image_url" | "computer_screenshot" => Some(Some(IMAGE_TOKENS)),
+        "image" => Some(Some(IMAGE_TOKENS)),
+        _ if is_left_open(part) => Some(Some(IMAGE_TOKENS)),
+        "input_image" | "image_url" | "computer_screenshot" => Some(image_tokens(part)),
         "document" if matches!(kind(&part["source"]), "text" | "content") => None,
         "document" | "file" | "input_file" | "input_audio" | "video" | "container_upload" => {
             Some(None)
         }
         _ => None,
     }
+}
+
+/// The most tokens in an image for OpenAI, which may take it at its own size unless told not to.
+fn image_tokens(part: &Value) -> Option<u64> {
+    let detail = part["detail"].as_str().or(part["image_url"]["detail"].as_str());
+    if matches!(detail, Some("low" | "high")) {
+        return Some(IMAGE_TOKENS);
+    }
+    let url = part["image_url"].as_str().or(part["image_url"]["url"].as_str())?;
+    let pixels = image_pixels(url.strip_prefix("data:")?.split_once(";base64,")?.1)?;
+    Some((pixels / PIXELS_PER_TOKEN).clamp(IMAGE_TOKENS, u32::MAX.into()))
+}
+
+/// Whether a part is a chat's image of unknown size that leaves its detail to the provider. Nobody
+/// counts a chat's input beforehand, so under a limit such an image is sent at `high` detail.
+pub(super) fn is_left_open(part: &Value) -> bool {
+    kind(part) == "image_url"
+        && part["image_url"].is_object()
+        && matches!(part["image_url"]["detail"].as_str(), None | Some("auto"))
+        && image_tokens(part).is_none()
 }
 
 fn strings<'a>(value: &'a Value, found: &mut Vec<&'a str>) {

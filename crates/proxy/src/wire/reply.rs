@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 use parchin_core::money::{Bill, Lifetime, Tier};
+use parchin_text::secrets;
 use serde_json::{Value, json};
 
 use super::{Api, items, kind, usage};
@@ -110,8 +111,9 @@ impl ToolCall {
     }
 }
 
-/// A name or id from the other side, cut to a length and an alphabet that cannot carry prose.
+/// A name or id from the other side, without secrets, and cut to a length and an alphabet that
+/// cannot carry prose.
 pub(crate) fn label(text: &str) -> String {
     let plain = |c: char| if c.is_ascii_alphanumeric() || "_-.:/@+=".contains(c) { c } else { '_' };
-    text.chars().take(256).map(plain).collect()
+    secrets::redact(&text[..text.floor_char_boundary(4_096)]).chars().take(256).map(plain).collect()
 }

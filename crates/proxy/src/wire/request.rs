@@ -13,8 +13,6 @@ use super::{Api, Context, ToolCall, items, kind, pieces};
 
 /// Anthropic accepts no smaller budget for thinking, and wants the output cap above it.
 const LEAST_THINKING: u64 = 1_024;
-/// Compaction takes no output cap, so its summary is held for by this allowance.
-const COMPACTION_OUTPUT: u64 = 20_000;
 
 /// A request to one of the metered APIs.
 #[derive(Debug)]
@@ -124,16 +122,13 @@ impl Request {
             .iter()
             .chain(items(&self.body["context_management"]["edits"]));
         let compacts = compacts.map(kind).any(|kind| kind.starts_with("compact"));
-        let output = match self.api {
-            _ if silent => Some(0),
-            Api::Compact => Some(COMPACTION_OUTPUT),
-            _ => self.stated_cap(),
-        };
+        let output = if silent { Some(0) } else { self.stated_cap() };
         Demand {
             input: 0,
             output,
             least_output: match self.api {
-                Api::Compact => COMPACTION_OUTPUT,
+                // It takes no cap, so all that the model can write must be held.
+                Api::Compact => u64::MAX,
                 _ if thinks => LEAST_THINKING + 1,
                 _ => LEAST_OUTPUT,
             },
@@ -153,7 +148,9 @@ impl Request {
             names.iter().any(|name| kind(tool).starts_with(name)) || in_container(tool)
         };
         let fallbacks = (!self.body["fallbacks"].is_null()).then_some("fallbacks");
-        self.tools().find(unmeterable).map(kind).or(fallbacks)
+        // Anthropic has no limit on the calls to an MCP server.
+        let connects = self.api == Api::Messages && self.hosted_tools().contains("mcp");
+        self.tools().find(unmeterable).map(kind).or(fallbacks).or(connects.then_some("mcp"))
     }
 
     /// What a reply to it cannot say about its own price.
@@ -182,7 +179,11 @@ impl Request {
                 self.set("/thinking/budget_tokens", (cap / 2).max(LEAST_THINKING).into());
             }
         }
+        if grant.is_bound && self.api == Api::Chat {
+            self.bound_images();
+        }
         match (grant.hosted_calls, self.api) {
+            (Some(0), _) => self.hosted_tools().iter().for_each(|name| self.withhold(name)),
             (Some(calls), Api::Responses) => self.set("/max_tool_calls", calls.into()),
             (Some(calls), Api::Messages) => {
                 let tools = items(&self.body["tools"])
@@ -198,6 +199,17 @@ impl Request {
                 }
             }
             _ => {}
+        }
+    }
+
+    fn bound_images(&mut self) {
+        let mut open = Vec::new();
+        for (at, message) in items(&self.body["messages"]).iter().enumerate() {
+            let parts = items(&message["content"]).iter().enumerate();
+            open.extend(parts.filter(|(_, part)| pieces::is_left_open(part)).map(|it| (at, it.0)));
+        }
+        for (at, place) in open {
+            self.set(&format!("/messages/{at}/content/{place}/image_url/detail"), "high".into());
         }
     }
 
@@ -297,12 +309,13 @@ impl Request {
     fn writes(&self) -> Option<Lifetime> {
         let options = &self.body["prompt_cache_options"];
         let mut markers = Vec::new();
-        if self.api == Api::Messages || options["mode"] == "explicit" {
-            pieces::markers(&self.body, &mut markers);
-        } else if self.api != Api::Embeddings {
+        pieces::markers(&self.body, &mut markers);
+        if !matches!(self.api, Api::Messages | Api::Embeddings) && options["mode"] != "explicit" {
             markers.push(options);
         }
-        let is_long = |marker: &Value| marker["ttl"] == "1h" || options["ttl"] == "12h";
+        let is_long = |marker: &Value| {
+            matches!(marker["ttl"].as_str().or(options["ttl"].as_str()), Some("1h" | "12h"))
+        };
         markers
             .into_iter()
             .map(|marker| if is_long(marker) { Lifetime::Long } else { Lifetime::Short })
@@ -324,19 +337,24 @@ impl Request {
         let tools: Vec<_> = self.tools().filter(is_hosted).collect();
         match self.api {
             Api::Chat if !self.body["web_search_options"].is_null() => {
-                Some(Hosted { calls: Some(1), least_calls: 1, rereads: false })
+                Some(Hosted { calls: Some(1), least_calls: 1, ..Hosted::default() })
             }
             _ if tools.is_empty() => None,
             Api::Messages => {
                 let limits = tools.iter().map(|tool| count(&tool["max_uses"]));
                 let calls =
                     limits.into_iter().try_fold(0u64, |sum, uses| Some(sum.saturating_add(uses?)));
-                Some(Hosted { calls, least_calls: tools.len() as u64, rereads: true })
+                Some(Hosted {
+                    calls,
+                    least_calls: tools.len() as u64,
+                    rereads: true,
+                    call_tokens: None,
+                })
             }
             _ => Some(Hosted {
                 calls: count(&self.body["max_tool_calls"]),
                 least_calls: 1,
-                rereads: false,
+                ..Hosted::default()
             }),
         }
     }
@@ -411,12 +429,42 @@ mod tests {
             (Api::Responses, json!({}), Some(Lifetime::Short)),
             (Api::Responses, json!({"prompt_cache_options": {"ttl": "12h"}}), Some(Lifetime::Long)),
             (Api::Responses, json!({"prompt_cache_options": {"mode": "explicit"}}), None),
+            (
+                Api::Responses,
+                json!({"input": [{"content": [{"prompt_cache_breakpoint": {"ttl": "12h"}}]}]}),
+                Some(Lifetime::Long),
+            ),
             (Api::Messages, json!({}), None),
             (Api::Messages, marked("5m"), Some(Lifetime::Short)),
             (Api::Messages, marked("1h"), Some(Lifetime::Long)),
         ];
         for (api, body, writes) in cases {
             assert_eq!(request(api, body).demand().writes, writes);
+        }
+    }
+
+    #[test]
+    fn an_image_is_held_for_by_its_size_or_sent_scaled_down() {
+        // The header of a PNG of 8,000 by 8,000.
+        let large = "data:image/png;base64,iVBORw0KGgoAAAANSUhEUgAAH0AAAB9A";
+        let linked = "https://a.example/a.png";
+        for (url, detail, hidden, sent_as) in [
+            (large, None, Some(160_000), None),
+            (large, Some("low"), Some(12_000), Some("low")),
+            (linked, None, Some(12_000), Some("high")),
+            (linked, Some("original"), None, Some("original")),
+        ] {
+            let part = json!({"type": "image_url", "image_url": {"url": url, "detail": detail}});
+            let mut request =
+                request(Api::Chat, json!({"messages": [{"role": "user", "content": [part]}]}));
+            assert_eq!(request.prompt().0[1].hidden, hidden);
+            request.keep_to(&Grant::default());
+            assert!(request.edits.is_empty());
+            request.keep_to(&Grant { is_bound: true, ..Grant::default() });
+            assert_eq!(
+                sent(&request)["messages"][0]["content"][0]["image_url"]["detail"].as_str(),
+                sent_as
+            );
         }
     }
 
