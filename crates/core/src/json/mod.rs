@@ -7,6 +7,7 @@
 mod numbers;
 
 use std::borrow::Cow;
+use std::cell::Cell;
 use std::fmt;
 use std::sync::LazyLock;
 
@@ -21,6 +22,8 @@ use serde_json::{Map, Value};
 pub const MAX_BYTES: usize = 64 * 1024 * 1024;
 /// The deepest nesting that any door reads. This is serde_json's own limit.
 pub const MAX_DEPTH: usize = 128;
+/// The most values in one message. Each takes some hundred bytes of memory, and may take two of text.
+pub const MAX_VALUES: usize = 1_000_000;
 
 /// A JSON value, with the text that it was read from.
 #[derive(Clone, Debug, Default)]
@@ -36,6 +39,9 @@ pub enum JsonError {
     /// It is nested past [`MAX_DEPTH`].
     #[error("the JSON reaches the limit of {MAX_DEPTH} levels of nesting")]
     TooDeep,
+    /// It has more than [`MAX_VALUES`].
+    #[error("the JSON is over the limit of {MAX_VALUES} values; send less at once")]
+    TooMany,
     /// It is malformed, or has a duplicate key.
     #[error("the JSON is not valid: {0}")]
     Invalid(serde_json::Error),
@@ -54,7 +60,10 @@ impl Json {
                 }
                 None => Ok(Self { original: Some(raw), ..value.into() }),
             },
-            Err(_) => parse(&without_lone_surrogates(raw.get())).map(Self::from),
+            Err(JsonError::Invalid(_)) => {
+                parse(&without_lone_surrogates(raw.get())).map(Self::from)
+            }
+            Err(limit) => Err(limit),
         }
     }
 
@@ -108,12 +117,15 @@ impl Serialize for Json {
     }
 }
 
-/// Reads one JSON value, refusing duplicate keys and deep nesting.
+/// Reads one JSON value, refusing duplicate keys, deep nesting and too many values.
 pub fn parse(text: &str) -> Result<Value, JsonError> {
     let mut reader = serde_json::Deserializer::from_str(text);
-    let value = Strict.deserialize(&mut reader).and_then(|value| reader.end().map(|()| value));
+    let count = Cell::new(0);
+    let value =
+        Strict(&count).deserialize(&mut reader).and_then(|value| reader.end().map(|()| value));
     value.map_err(|error| match error.to_string().starts_with("recursion limit") {
         true => JsonError::TooDeep,
+        false if count.get() > MAX_VALUES => JsonError::TooMany,
         false => JsonError::Invalid(error),
     })
 }
@@ -152,18 +164,23 @@ pub fn each_string<'a>(value: &'a Value, visit: &mut impl FnMut(&'a str)) {
 }
 
 /// Builds a [`Value`]. Its own `Deserialize` lets the last duplicate win, and gives one magic key
-/// a meaning that no other parser does.
-struct Strict;
+/// a meaning that no other parser does. It counts the values that it has begun.
+#[derive(Clone, Copy)]
+struct Strict<'a>(&'a Cell<usize>);
 
-impl<'de> DeserializeSeed<'de> for Strict {
+impl<'de> DeserializeSeed<'de> for Strict<'_> {
     type Value = Value;
 
     fn deserialize<D: de::Deserializer<'de>>(self, reader: D) -> Result<Value, D::Error> {
+        self.0.set(self.0.get() + 1);
+        if self.0.get() > MAX_VALUES {
+            return Err(de::Error::custom("too many values"));
+        }
         reader.deserialize_any(self)
     }
 }
 
-impl<'de> Visitor<'de> for Strict {
+impl<'de> Visitor<'de> for Strict<'_> {
     type Value = Value;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -196,7 +213,7 @@ impl<'de> Visitor<'de> for Strict {
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Value, A::Error> {
         let mut items = Vec::new();
-        while let Some(item) = list.next_element_seed(Strict)? {
+        while let Some(item) = list.next_element_seed(self)? {
             items.push(item);
         }
         Ok(Value::Array(items))
@@ -205,7 +222,7 @@ impl<'de> Visitor<'de> for Strict {
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Value, A::Error> {
         let mut members = Map::new();
         while let Some(key) = map.next_key::<String>()? {
-            if members.insert(key, map.next_value_seed(Strict)?).is_some() {
+            if members.insert(key, map.next_value_seed(self)?).is_some() {
                 return Err(de::Error::custom("an object has the same key twice"));
             }
         }
