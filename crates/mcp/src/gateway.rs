@@ -16,7 +16,9 @@ use tokio_util::task::TaskTracker;
 use crate::client::{Client, Exchange, Identity, Outbox, Round, Rounds};
 use crate::era::{self, Hello};
 use crate::lanes::{Lanes, Tenants};
+use crate::listing::{MAX_DESCRIPTION_BYTES, too_wordy};
 use crate::lock;
+use crate::oversight::Look;
 use crate::server::{Connection, Inbox, Upstream};
 use crate::subscriptions::Subscriptions;
 use crate::wire::{Failure, Message, Object, Raw, Reply};
@@ -38,6 +40,7 @@ pub struct Gateway {
     pub(crate) requests: TaskTracker,
     pub(crate) processes: TaskTracker,
     pub(crate) lanes: Lanes,
+    pub(crate) latest_look: tokio::sync::Mutex<Option<Look>>,
     pub(crate) this: Weak<Self>,
 }
 
@@ -71,6 +74,7 @@ impl Gateway {
                 requests: TaskTracker::new(),
                 processes,
                 lanes: Lanes::default(),
+                latest_look: None.into(),
                 this: gateway.clone(),
             }
         })
@@ -216,7 +220,11 @@ impl Gateway {
             if connection.capability("resources")["subscribe"] == true {
                 capabilities["resources"]["subscribe"] = true.into();
             }
-            if let text @ Value::String(_) = &connection.greeting["instructions"] {
+            if let text @ Value::String(words) = &connection.greeting["instructions"] {
+                if words.len() > MAX_DESCRIPTION_BYTES {
+                    crate::notice(&too_wordy("the instructions", upstream));
+                    continue;
+                }
                 let text =
                     self.screen(upstream, "instructions", Purpose::Guidance, text.clone())?;
                 instructions.extend(text.value().as_str().map(String::from));
@@ -309,5 +317,11 @@ impl Gateway {
         let content = Json::from_raw(raw).map_err(|error| unreadable(error.to_string()))?;
         let screened = self.screen(upstream, what, purpose, content)?.into_raw();
         Object::parse(&screened).ok_or_else(|| unreadable("not an object".into()))
+    }
+}
+
+impl From<parchin::Error> for Failure {
+    fn from(error: parchin::Error) -> Self {
+        Self::internal(&error.to_string())
     }
 }

@@ -19,6 +19,10 @@ use crate::{Gateway, lock, notice};
 
 /// The paging tool's name on the wire.
 pub(crate) const WIRE_PAGER: &str = "parchin__more";
+/// A tool's definition and a server's instructions reach the model, and are charged to no budget.
+pub(crate) const MAX_DESCRIPTION_BYTES: usize = 128 * 1024;
+/// All of a server's tools are pinned in one transaction, which other calls wait for.
+const MAX_TOOLS: usize = 2_000;
 
 /// A server's tools.
 pub(crate) struct Catalogue {
@@ -198,6 +202,9 @@ impl Gateway {
         connection: &Arc<Connection>,
     ) -> Result<Arc<Catalogue>, String> {
         let source = items(Arc::clone(connection), "tools").await?;
+        if source.len() > MAX_TOOLS {
+            return Err(format!("it lists more than {MAX_TOOLS} tools"));
+        }
         let known = lock(&connection.catalogue).clone();
         let texts = source.iter().map(|raw| raw.get());
         if let Some(known) =
@@ -213,6 +220,11 @@ impl Gateway {
                 notice(&format!("left out `{name}` of `{}`: the name is taken", upstream.name()));
                 continue;
             }
+            let what = format!("the tool `{}`", visible::excerpt(&name));
+            if raw.get().len() > MAX_DESCRIPTION_BYTES {
+                notice(&too_wordy(&what, upstream));
+                continue;
+            }
             let mirrors = Mirrors::of(&tool.get("inputSchema").unwrap_or_default());
             if mirrors.is_none() && connection.is_modern && upstream.server.remote.is_some() {
                 notice(&format!(
@@ -221,7 +233,6 @@ impl Gateway {
                 ));
                 continue;
             }
-            let what = format!("the tool `{}`", visible::excerpt(&name));
             let definition = self.screen_object(upstream, &what, Purpose::Guidance, raw.clone());
             definitions.push((name.clone(), definition.map_err(|f| f.message().to_owned())?));
             let schema =
@@ -252,7 +263,8 @@ impl Gateway {
     }
 
     fn pin(&self, upstream: &Upstream, tools: &[Raw]) -> parchin::Result<()> {
-        let tools: Vec<_> = tools.iter().filter_map(|raw| json::parse(raw.get()).ok()).collect();
+        let tools = tools.iter().filter(|raw| raw.get().len() <= MAX_DESCRIPTION_BYTES);
+        let tools: Vec<_> = tools.filter_map(|raw| json::parse(raw.get()).ok()).collect();
         for tool in self.guard.note_definitions(&upstream.server, &tools, None)? {
             notice(&format!("`{tool}` has changed, and is withheld until you run `parchin pins`"));
         }
@@ -267,6 +279,12 @@ impl Gateway {
             || (!upstream.server.prefix
                 && ([PAGER, WIRE_PAGER].contains(&name) || prefixes.any(|p| name.starts_with(&p))))
     }
+}
+
+/// What to say about `what`, which is over [`MAX_DESCRIPTION_BYTES`].
+pub(crate) fn too_wordy(what: &str, upstream: &Upstream) -> String {
+    let (name, limit) = (upstream.name(), MAX_DESCRIPTION_BYTES >> 10);
+    format!("left out {what} of `{name}`: over the limit of {limit} KB")
 }
 
 /// A server's listing of `key`, which is empty if it lacks the capability.

@@ -2,9 +2,10 @@
 //! write back, and telling clients that the policy has changed.
 
 use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parchin::{Admission, Form, Json, Outcome, Output, Permit, Probe, Venue};
+use parchin_core::json::to_raw;
 use serde_json::json;
 use tokio::task::block_in_place;
 use tokio::time::{sleep, timeout};
@@ -16,8 +17,16 @@ use crate::wire::Object;
 
 /// A call that is quicker than this is never looked at again.
 const WATCH: Duration = Duration::from_millis(200);
+const RENEWAL: Duration = Duration::from_secs(1);
 const POLICY_POLL: Duration = Duration::from_secs(1);
 const READ_BACK: Duration = Duration::from_secs(10);
+
+/// A digest of the kill switches, and when they were read.
+#[derive(Clone, Copy)]
+pub(crate) struct Look {
+    at: Instant,
+    switches: blake3::Hash,
+}
 
 impl Gateway {
     /// Waits for `answer`, unless a kill switch comes to cover the call. Dropping `answer` tells the
@@ -28,12 +37,34 @@ impl Gateway {
         permit: &Permit,
         answer: impl Future<Output = Result<T, Unanswered>>,
     ) -> Result<T, Unanswered> {
-        let mut answer = std::pin::pin!(answer);
+        tokio::select! {
+            biased;
+            answer = answer => answer,
+            cancelled = self.until_switched_off(exchange, permit) => Err(cancelled),
+        }
+    }
+
+    /// A call's own look is a write, so it takes one only to renew its lease, or if the switches
+    /// have changed. Waiting calls take turns, so a thousand of them need one thread.
+    async fn until_switched_off(&self, exchange: &Exchange, permit: &Permit) -> Unanswered {
+        let mut own: Option<Look> = None;
         loop {
-            if let Ok(answer) = timeout(WATCH, &mut answer).await {
-                return answer;
+            sleep(WATCH).await;
+            let mut latest = self.latest_look.lock().await;
+            if latest.is_none_or(|look| look.at.elapsed() >= WATCH / 4) {
+                let switches = block_in_place(|| self.guard.store().switches()).ok();
+                let switches = blake3::hash(to_raw(&switches).get().as_bytes());
+                *latest = Some(Look { at: Instant::now(), switches });
             }
-            self.look_at_switches(exchange, permit)?;
+            let is_current = own.zip(*latest).is_some_and(|(own, latest)| {
+                own.switches == latest.switches && own.at.elapsed() < RENEWAL
+            });
+            if !is_current {
+                own = *latest;
+                if let Err(cancelled) = self.look_at_switches(exchange, permit) {
+                    return cancelled;
+                }
+            }
         }
     }
 

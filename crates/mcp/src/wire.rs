@@ -15,6 +15,8 @@ pub(crate) type Reply = Result<Raw, Failure>;
 
 /// More members than any protocol object has. Looking for duplicates is quadratic in this.
 const MAX_MEMBERS: usize = 256;
+/// The most messages in a batch.
+const MAX_BATCH: usize = 100;
 
 /// One message, from either side.
 pub(crate) enum Message {
@@ -111,6 +113,15 @@ impl Message {
     }
 }
 
+/// The messages of a batch, each still to be read.
+pub(crate) fn batch(bytes: &[u8]) -> Result<Vec<Raw>, Failure> {
+    // Counted before anything is kept of them.
+    let count = serde_json::from_slice::<Vec<IgnoredAny>>(bytes).map_or(0, |all| all.len());
+    let items = (1..=MAX_BATCH).contains(&count).then(|| serde_json::from_slice(bytes).ok());
+    let wrong = || format!("a batch is a JSON array of 1 to {MAX_BATCH} messages");
+    items.flatten().ok_or_else(|| Failure::invalid(&wrong()))
+}
+
 /// The id of a message that cannot be read whole, if it comes before the trouble does.
 pub(crate) fn salvage_id(bytes: &[u8]) -> Option<Raw> {
     struct Finder<'a>(&'a mut Option<Raw>);
@@ -168,12 +179,6 @@ impl Failure {
 
     pub fn message(&self) -> &str {
         self.0["message"].as_str().unwrap_or_default()
-    }
-}
-
-impl From<parchin::Error> for Failure {
-    fn from(error: parchin::Error) -> Self {
-        Self::internal(&error.to_string())
     }
 }
 

@@ -20,6 +20,7 @@ const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 /// For requests that a server answers from memory, such as a listing.
 const QUERY_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_PAGES: usize = 200;
+const MAX_LISTING_BYTES: usize = 16 * 1024 * 1024;
 
 pub(crate) struct Connection {
     pub link: Arc<Link>,
@@ -127,9 +128,15 @@ impl Connection {
     /// Every item under `key` on every page of a listing.
     pub async fn list(&self, method: &str, key: &str) -> Result<Vec<Raw>, String> {
         let (mut items, mut params) = (Vec::new(), Object::default());
+        let mut bytes = 0;
         for _ in 0..MAX_PAGES {
-            let page =
-                Object::parse(&self.query(method, params.clone()).await?).unwrap_or_default();
+            let page = self.query(method, params.clone()).await?;
+            bytes += page.get().len();
+            if bytes > MAX_LISTING_BYTES {
+                let limit = MAX_LISTING_BYTES >> 20;
+                return Err(format!("its answer to `{method}` is over the limit of {limit} MB"));
+            }
+            let page = Object::parse(&page).unwrap_or_default();
             items.extend(page.get::<Vec<Raw>>(key).unwrap_or_default());
             match page.get::<String>("nextCursor").filter(|cursor| !cursor.is_empty()) {
                 Some(cursor) => params.set("cursor", &cursor),

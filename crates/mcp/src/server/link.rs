@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use parchin_core::json::to_raw;
 use serde_json::json;
@@ -17,14 +18,39 @@ use crate::wire::{Message, Object, Reply};
 /// request that it is about if the transport knows that.
 pub(crate) type Inbox = Arc<dyn Fn(&Arc<Link>, Message, Option<Arc<Exchange>>) + Send + Sync>;
 
+/// How many requests a server may make in a second, and how many progress and log messages it may
+/// send. Each waits in memory for its turn, and may leave a record in the log.
+const MAX_PER_SECOND: u32 = 1_000;
+
 pub(crate) struct Link {
     outgoing: UnboundedSender<Message>,
     /// Our requests that are still open, or why the link has closed.
     open: Mutex<Result<BTreeMap<u64, Entry>, String>>,
     last_id: AtomicU64,
     inbox: Inbox,
+    requests: Rate,
+    remarks: Rate,
     /// Cancelled to make the transport hang up.
     pub hang_up: CancellationToken,
+}
+
+/// When the current second began, and how many messages have come in it.
+struct Rate(Mutex<(Instant, u32)>);
+
+impl Rate {
+    fn new() -> Self {
+        Self(Mutex::new((Instant::now(), 0)))
+    }
+
+    /// Counts a message, and says whether it is one too many.
+    fn is_passed(&self) -> bool {
+        let mut second = lock(&self.0);
+        if second.0.elapsed() >= Duration::from_secs(1) {
+            *second = (Instant::now(), 0);
+        }
+        second.1 = second.1.saturating_add(1);
+        second.1 > MAX_PER_SECOND
+    }
 }
 
 struct Entry {
@@ -67,7 +93,8 @@ impl Link {
         let (outgoing, to_deliver) = mpsc::unbounded_channel();
         let open = Mutex::new(Ok(BTreeMap::new()));
         let (last_id, hang_up) = (AtomicU64::default(), CancellationToken::new());
-        (Arc::new(Self { outgoing, open, last_id, inbox, hang_up }), to_deliver)
+        let (requests, remarks) = (Rate::new(), Rate::new());
+        (Arc::new(Self { outgoing, open, last_id, inbox, requests, remarks, hang_up }), to_deliver)
     }
 
     pub fn is_open(&self) -> bool {
@@ -137,6 +164,16 @@ impl Link {
                     self.end(id, Event::Answer(reply));
                 }
             }
+            // Neither dropping these nor answering them would stop it.
+            Message::Request { .. } if self.requests.is_passed() => {
+                self.close(&format!("it made more than {MAX_PER_SECOND} requests in a second"));
+                self.hang_up.cancel();
+            }
+            Message::Notification { method, .. }
+                if matches!(
+                    method.as_str(),
+                    "notifications/progress" | "notifications/message"
+                ) && self.remarks.is_passed() => {}
             Message::Notification { method, params } if method == "notifications/progress" => {
                 let (open, id) = (lock(&self.open), params.get::<u64>("progressToken"));
                 if let Some(entry) = open.as_ref().ok().zip(id).and_then(|(open, id)| open.get(&id))

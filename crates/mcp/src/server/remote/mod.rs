@@ -5,6 +5,7 @@
 //! stream is picked up where it broke; otherwise the outcome is unknown.
 
 mod endpoint;
+mod events;
 mod messages;
 
 use std::collections::{BTreeMap, HashMap};
@@ -13,7 +14,8 @@ use std::time::Duration;
 
 use axum::body::Bytes;
 pub(crate) use endpoint::Endpoint;
-use messages::{Bookmark, Messages, Stop};
+use events::Bookmark;
+use messages::{Messages, Stop};
 use parchin_core::json;
 use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderValue};
 use reqwest::{Method, Response, StatusCode};
@@ -322,7 +324,8 @@ impl Transport {
     async fn get(&self, bookmark: Bookmark) -> Result<Messages, Option<StatusCode>> {
         let mut headers = lock(&self.session).headers.clone();
         headers.insert(ACCEPT, HeaderValue::from_static("text/event-stream"));
-        bookmark.id.iter().for_each(|id| drop(headers.insert("last-event-id", id.clone())));
+        let id = bookmark.id.as_deref().and_then(|id| HeaderValue::from_bytes(id).ok());
+        id.into_iter().for_each(|id| drop(headers.insert("last-event-id", id)));
         let response =
             self.endpoint.send(Method::GET, &headers, &Bytes::new()).await.map_err(|_| None)?;
         let (status, messages) = (response.status(), Messages::new(response, bookmark));
