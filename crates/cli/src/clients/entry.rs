@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::Config;
 
 /// Claude Code keeps its history in the same file as its servers.
-const MAX_BYTES: usize = 64 * 1024 * 1024;
+pub const MAX_BYTES: usize = 64 * 1024 * 1024;
 const MAX_SERVERS: usize = 200;
 
 /// A server as a client has it, with no variable expanded.
@@ -134,14 +134,25 @@ fn parse(file: &Path) -> Result<Value, String> {
     }
     let text = parchin::read_text(file, MAX_BYTES);
     let text = text.map_err(|error| format!("{:#}", anyhow::Error::from(error)))?;
+    parse_text(file, &text)
+}
+
+/// Whether a config is TOML. Any other is JSON with comments.
+pub fn is_toml(file: &Path) -> bool {
+    file.extension().is_some_and(|extension| extension == "toml")
+}
+
+/// The content of the config `file`, which holds `text`.
+pub fn parse_text(file: &Path, text: &str) -> Result<Value, String> {
     let at = |offset: usize, format: &str| {
-        let line = text[..text.floor_char_boundary(offset)].matches('\n').count() + 1;
-        format!("{}, line {line}: this is not valid {format}; correct it", file.display())
+        let line = text[..text.floor_char_boundary(offset)].matches('\n').count();
+        let advice = text.lines().nth(line).and_then(visible::editor_slip).unwrap_or("correct it");
+        format!("{}, line {}: this is not valid {format}; {advice}", file.display(), line + 1)
     };
-    if file.extension().is_some_and(|extension| extension == "toml") {
-        toml::from_str(&text).map_err(|error| at(error.span().unwrap_or_default().start, "TOML"))
+    if is_toml(file) {
+        toml::from_str(text).map_err(|error| at(error.span().unwrap_or_default().start, "TOML"))
     } else {
-        jsonc_parser::parse_to_serde_value(&text, &jsonc_parser::ParseOptions::default())
+        jsonc_parser::parse_to_serde_value(text, &jsonc_parser::ParseOptions::default())
             .map_err(|error| at(error.range().start, "JSON"))
     }
 }

@@ -90,7 +90,7 @@ pub fn run(Args { agent, policy }: Args) -> ExitCode {
         answer.and_then(|reply| Ok(reply.iter().try_for_each(crate::output::json_line)?));
     printed.map_or_else(
         |error| {
-            let cause = format!("{error:#}");
+            let cause = parchin_text::secrets::redact(&format!("{error:#}")).into_owned();
             // Codex takes this status for a block only if there is a message.
             let _ = writeln!(
                 io::stderr(),

@@ -3,13 +3,14 @@
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use jsonc_parser::ParseOptions;
 use jsonc_parser::cst::{CstInputValue, CstObject, CstRootNode};
 use serde_json::{Map, Value, json};
 use toml_edit::{DocumentMut, Item, TableLike};
 
-const MAX_BYTES: usize = 64 * 1024 * 1024;
+use crate::clients::{MAX_BYTES, is_toml, parse_text};
+
 const MARK: &str = "\u{feff}";
 
 /// TOML if that is its extension, and otherwise JSON with comments.
@@ -32,16 +33,7 @@ impl Document {
             text = Some(if is_marked { format!("{MARK}{plain}") } else { plain });
         }
         let body = text.as_deref().unwrap_or_default().trim_start_matches(MARK);
-        let at = |offset: usize, format: &str| {
-            let line = body[..body.floor_char_boundary(offset)].matches('\n').count() + 1;
-            anyhow!("{}, line {line}: this is not valid {format}; correct it", file.display())
-        };
-        let value: Value = match is_toml(file) {
-            true => toml::from_str(body)
-                .map_err(|error| at(error.span().unwrap_or_default().start, "TOML"))?,
-            false => jsonc_parser::parse_to_serde_value(body, &ParseOptions::default())
-                .map_err(|error| at(error.range().start, "JSON"))?,
-        };
+        let value = parse_text(file, body).map_err(anyhow::Error::msg)?;
         let value = if value.is_null() { json!({}) } else { value };
         ensure!(value.is_object(), "{} must hold a JSON object; correct it", file.display());
         Ok(Self { file: file.into(), text, original: value.clone(), value })
@@ -116,10 +108,6 @@ pub fn save(file: &Path, text: &str) -> Result<()> {
         new.persist(&file).map(drop).map_err(|failure| failure.error)
     };
     write().with_context(|| format!("cannot write {}", file.display()))
-}
-
-fn is_toml(file: &Path) -> bool {
-    file.extension().is_some_and(|extension| extension == "toml")
 }
 
 /// Where two lists start to differ, how many old items go, and the new ones that come.
