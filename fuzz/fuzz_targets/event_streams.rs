@@ -1,0 +1,50 @@
+//! Chunking changes neither side's events, no byte is lost, and no call gets past the hold.
+#![no_main]
+
+#[expect(dead_code, reason = "only the parser is used")]
+#[path = "../../crates/mcp/src/server/remote/events.rs"]
+mod events;
+
+use parchin_fuzz::APIS;
+use parchin_fuzz::wire::{Context, Event, Frames, Meter, calls};
+
+fn of_a_model(bytes: &[u8], size: usize) -> Vec<Event> {
+    let (mut frames, mut events) = (Frames::default(), Vec::new());
+    for chunk in bytes.chunks(size) {
+        frames.push(chunk);
+        events.extend(std::iter::from_fn(|| frames.pop()));
+    }
+    events.extend(frames.rest());
+    assert_eq!(events.iter().flat_map(|event| event.0.to_vec()).collect::<Vec<_>>(), bytes);
+    events
+}
+
+fn data(events: &[Event]) -> Vec<Vec<u8>> {
+    events.iter().map(|event| event.data().to_vec()).filter(|data| !data.is_empty()).collect()
+}
+
+fn of_a_server(bytes: &[u8], size: usize) -> impl PartialEq + std::fmt::Debug {
+    let mut events = events::Events::default();
+    bytes.chunks(size).for_each(|chunk| events.feed(chunk));
+    (events.whole, events.bookmark.id, events.bookmark.retry)
+}
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    let whole = of_a_model(bytes, usize::MAX);
+    for size in [1, 2 + bytes.len() % 61] {
+        assert_eq!(data(&of_a_model(bytes, size)), data(&whole));
+        assert_eq!(of_a_server(bytes, size), of_a_server(bytes, usize::MAX));
+    }
+    let passed = whole.iter().take_while(|event| !calls::begins(event)).count();
+    assert_eq!(calls::gather(&whole[..passed]), []);
+    let held = &whole[passed..];
+    let notes = calls::gather(held).into_iter().map(|call| (call.id, "No.".into())).collect();
+    for api in &APIS[..3] {
+        let mut meter = Meter::new(*api);
+        whole.iter().for_each(|event| _ = meter.read(event));
+        meter.reply(&Context::default());
+        for event in calls::stop_in_stream(*api, held, &notes) {
+            assert!(held.contains(&event) || !calls::is_unreadable(&event));
+        }
+    }
+});
