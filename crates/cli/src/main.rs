@@ -5,6 +5,7 @@ mod clients;
 mod commands;
 mod connections;
 mod draft;
+mod health;
 mod operator;
 mod output;
 mod progress;
@@ -13,8 +14,12 @@ mod setup;
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use commands::*;
+
+/// A request is allocated on one thread and freed on another, which glibc does slowly.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// One guard around everything an AI agent does.
 #[derive(Parser)]
@@ -90,6 +95,14 @@ enum Command {
     Scan(scan::Args),
     /// Measure the defences
     Eval(eval::Args),
+    /// Print the OpenAPI description of what `serve` offers under /api/
+    Openapi,
+    /// Print a shell's completion script
+    Completions(manual::CompletionsArgs),
+    /// Print the manual page, or write one for every command
+    Man(manual::ManArgs),
+    /// Show accuracy, attacks and cost on one page
+    Report(report::Args),
 }
 
 fn main() -> ExitCode {
@@ -125,6 +138,10 @@ fn main() -> ExitCode {
         Command::Trace(args) => trace::run(&args),
         Command::Scan(args) => scan::run(&args),
         Command::Eval(args) => eval::run(&args),
+        Command::Openapi => api::print_description(),
+        Command::Completions(args) => manual::completions(&args, Cli::command()),
+        Command::Man(args) => manual::man(&args, Cli::command()),
+        Command::Report(args) => report::run(&args),
     });
     result.unwrap_or_else(|error| {
         // Whoever read our output, such as `head`, has seen enough.

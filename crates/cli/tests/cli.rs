@@ -4,6 +4,7 @@
 
 mod cases {
     mod approvals;
+    mod attacks;
     mod check;
     mod demo;
     mod evidence;
@@ -13,8 +14,11 @@ mod cases {
     mod init;
     mod injection;
     mod log;
+    mod manual;
     mod policy;
+    mod proposals;
     mod races;
+    mod report;
     mod sandbox;
     pub mod support;
     mod switch;

@@ -26,7 +26,7 @@ const EDITS: &[(&str, &str)] =
     &[("oldText", "newText"), ("old_string", "new_string"), ("old_str", "new_str")];
 
 /// What a call would do, for the person who is asked about it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Request {
     /// The gate that asks.
     pub gate: Option<String>,

@@ -29,7 +29,7 @@ const SHORTEST_SCREENED_KEY: usize = 16;
 const SHORTEST_SHARED: usize = 256;
 
 /// Something that screening found. It holds none of the text.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, schemars::JsonSchema)]
 #[serde(tag = "kind", rename_all = "lowercase")]
 pub enum Finding {
     /// A planted instruction.
@@ -92,6 +92,7 @@ impl Event for Found<'_> {
     const KIND: &'static str = "finding";
 }
 
+#[doc(hidden)]
 impl Guard {
     /// Screens content that is not a call's result, such as a tool's description or a progress
     /// message. It is not charged. `source` tells the log where a finding came from.

@@ -70,6 +70,7 @@ pub struct Replayed {
     pub after: Judgement,
 }
 
+#[doc(hidden)]
 impl Source {
     /// Runs the policy's examples, each in a new session of a scratch store, so that no switch,
     /// grant or budget in `store` has a say.
@@ -83,6 +84,27 @@ impl Source {
         guard.working_folder = guard.policy.folders.policy.clone();
         let examples = guard.policy.examples.iter().enumerate();
         examples.map(|(index, example)| guard.try_example(&index.to_string(), example)).collect()
+    }
+
+    /// A guard for a drill: this policy as if it lay in `folder`, on the store `scratch`, and less
+    /// the gates named in `off`. It is for stand-in tools only. `store` lends its downloaded
+    /// classifiers, and is not written to.
+    pub fn drill(
+        &self,
+        store: &Store,
+        scratch: Store,
+        folder: &Path,
+        off: &[&str],
+    ) -> Result<Guard> {
+        let mut guard = Guard::new(store.clone(), &self.fixed())?;
+        let moved = Self::from_text(self.text(), folder)?;
+        guard.policy = moved.parse()?.into();
+        guard.chain = Chain::without(off);
+        guard.project = moved.project.to_string_lossy().into_owned();
+        guard.working_folder = moved.project;
+        guard.protected.push(scratch.home().into());
+        guard.store = scratch;
+        Ok(guard)
     }
 
     /// Judges `call` against the real state of its session, and undoes whatever that wrote.
@@ -121,13 +143,15 @@ impl Source {
 
 impl Guard {
     fn try_example(&self, session: &str, example: &Example) -> Result<Tested> {
-        let Example { name, tool, args, prompt, scopes, cwd, verdict, gate } = example.clone();
+        let Example { name, tool, args, prompt, scopes, cwd, risk, verdict, gate } =
+            example.clone();
         let scopes = scopes.map(|scopes| scopes.into_iter().map(Wildcard::new).collect());
         let (caller, args) = (Caller { scopes, ..Caller::local() }, Value::from(args));
         prompt.iter().try_for_each(|prompt| self.prompt(&caller, session, prompt))?;
         let name = name.unwrap_or_else(|| visible::excerpt(&format!("{tool} {args}")));
         let folders = [self.working_folder.join(cwd.unwrap_or_default())];
-        let call = Call { caller, ..Call::new(session, tool, args) };
+        let proposal = risk.map(|risk| Box::new(crate::Proposal::assumed(&tool, risk)));
+        let call = Call { caller, proposal, ..Call::new(session, tool, args) };
         let admission = self.admit_at(call, Venue { folders: &folders, ..Venue::default() })?;
         let decision = admission.decision().clone();
         let ok = decision.verdict == verdict && (gate.is_none() || gate == decision.gate);

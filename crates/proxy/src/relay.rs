@@ -88,8 +88,8 @@ pub(crate) async fn stream(exchange: Exchange, mut reply: reqwest::Response, ans
     }
     exchange.settle(ending).await;
 
-    let (proposed, client) = (calls::gather(&held), relay.client.clone());
-    let notes = arrival.judge(&hearing, &proposed, || client.is_closed()).await;
+    let (tool_calls, client) = (calls::gather(&held), relay.client.clone());
+    let notes = arrival.judge(&hearing, &tool_calls, || client.is_closed()).await;
     for event in if notes.is_empty() { held } else { calls::stop_in_stream(api, &held, &notes) } {
         if !relay.pass(event).await {
             return;

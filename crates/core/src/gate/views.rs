@@ -25,6 +25,14 @@ impl Chain {
         self.gates.iter().map(|gate| gate.name().into()).collect()
     }
 
+    /// The built-in chain less the gates named in `off`, to measure what each of them stops.
+    /// `parchin::Guard` takes one only for a drill, in which no real tool runs.
+    pub fn without(off: &[&str]) -> Self {
+        let mut chain = Self::default();
+        chain.gates.retain(|gate| !off.contains(&gate.name()));
+        chain
+    }
+
     /// What each built-in gate says about `call`, in the chain's order.
     pub fn views(call: &Call, context: &Context) -> Vec<Decision> {
         let gates = Self::default().gates;

@@ -150,6 +150,7 @@ impl Report {
     }
 }
 
+#[doc(hidden)]
 impl Store {
     /// What model requests have cost.
     pub fn cost_report(&self, scope: &Scope, grouping: Grouping) -> Result<Report> {
@@ -175,6 +176,7 @@ impl Store {
     }
 }
 
+#[doc(hidden)]
 impl Guard {
     /// A session's `most` latest requests whose usage the provider reported, in the order of
     /// sending, each as a cache diagnosis needs it.

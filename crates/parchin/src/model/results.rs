@@ -78,6 +78,7 @@ struct Case<'a> {
     cipher: blake3::Hasher,
 }
 
+#[doc(hidden)]
 impl Guard {
     /// Screens, charges and masks the tool results of a request, which are in the prompt's order.
     pub fn show(&self, request: &ModelRequest, outputs: &[ToolOutput]) -> Result<Vec<Showing>> {
@@ -191,7 +192,7 @@ impl Guard {
             None => {}
         }
         let turn = txn.turn(case.session)?;
-        let permitted = txn.proposed(case.session, &self.proposal_digest(&case.output.call))?;
+        let permitted = txn.heard(case.session, &self.tool_call_digest(&case.output.call))?;
         let permitted = match permitted.map(|(call, _)| txn.ticket(case.session, call)) {
             Some(Err(Error::NotOpen(_))) => None,
             ticket => ticket.transpose()?,

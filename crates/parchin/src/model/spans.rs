@@ -50,6 +50,7 @@ pub enum SpanKind {
     Internal,
 }
 
+#[doc(hidden)]
 impl Store {
     /// The spans of at most `most` records after the record `after`, and the last record read.
     pub fn spans(&self, session: Option<&str>, after: i64, most: u32) -> Result<(Vec<Span>, i64)> {
@@ -59,19 +60,6 @@ impl Store {
             let spans = records.into_iter().filter_map(|record| self.span(txn, record).transpose());
             Ok((spans.collect::<Result<_>>()?, last))
         })
-    }
-
-    /// The last record whose spans `collector` has taken. A new one starts at the end of the log.
-    pub fn exported(&self, collector: &str) -> Result<i64> {
-        self.write(crate::store::Durability::Written, |txn| txn.advance_cursor(collector, None))
-    }
-
-    /// Notes that `collector` has taken the spans up to the record `seq`.
-    pub fn mark_exported(&self, collector: &str, seq: i64) -> Result<()> {
-        self.write(crate::store::Durability::Written, |txn| {
-            txn.advance_cursor(collector, Some(seq))
-        })
-        .map(drop)
     }
 
     fn span(&self, txn: &Txn, record: Record) -> Result<Option<Span>> {

@@ -63,6 +63,7 @@ impl Review {
     }
 }
 
+#[doc(hidden)]
 impl Guard {
     /// Acts on the answer, if this command was prepared before and its changes were put to a person.
     pub fn review(self: &Arc<Self>, job: &Job) -> Result<Option<Review>> {

@@ -4,11 +4,10 @@
 
 use parchin_core::flow::{Labels, Reader, Sight};
 use parchin_core::json;
-use rusqlite::{Row, params};
 use rust_decimal::Decimal;
 use serde::Serialize;
 
-use super::{Durability, Event, Store, Subject, Txn, json_at};
+use super::{Durability, Event, Store, Subject, Txn, params};
 use crate::Result;
 use crate::digest::Digest;
 
@@ -26,9 +25,14 @@ impl Event for Released<'_> {
 impl Txn<'_> {
     /// The session whose labels `session` shares: its own, unless it is a sub-agent.
     pub fn root_of(&self, session: &str) -> Result<String> {
-        let root =
-            self.one("SELECT root FROM subagents WHERE session = ?1", [session], |r| r.get(0))?;
-        Ok(root.unwrap_or_else(|| session.into()))
+        if let Some((_, root)) = self.root.borrow().as_ref().filter(|(of, _)| of == session) {
+            return Ok(root.clone());
+        }
+        let sql = "SELECT root FROM subagents WHERE session = ?1";
+        let root: String =
+            self.one(sql, [session], |row| row.get(0))?.unwrap_or_else(|| session.into());
+        self.root.replace(Some((session.into(), root.clone())));
+        Ok(root)
     }
 
     /// Makes `session` and its own sub-agents share the labels of `parent`. Both keep the stricter.
@@ -41,6 +45,7 @@ impl Txn<'_> {
             self.remember_secrets(&new, &self.secrets(&old)?.into_iter().collect::<Vec<_>>())?;
             self.execute("UPDATE subagents SET root = ?2 WHERE root = ?1", [&old, &new])?;
             self.execute("INSERT INTO subagents VALUES (?1, ?2)", [&old, &new])?;
+            self.root.take();
         }
         Ok(())
     }
@@ -48,13 +53,8 @@ impl Txn<'_> {
     pub fn labels(&self, root: &str) -> Result<Labels> {
         let sql = "SELECT tainted, secret, released, spent FROM labels WHERE root = ?1";
         let labels = self.one(sql, [root], |row| {
-            let spent = row.get_ref(3)?.as_str()?.parse().unwrap_or(Decimal::MAX);
-            Ok(Labels {
-                tainted: sight_at(row, 0)?,
-                secret: sight_at(row, 1)?,
-                released: row.get(2)?,
-                spent,
-            })
+            let spent = row.text(3)?.parse().unwrap_or(Decimal::MAX);
+            Ok(Labels { tainted: row.json(0)?, secret: row.json(1)?, released: row.get(2)?, spent })
         })?;
         Ok(labels.unwrap_or_default())
     }
@@ -99,7 +99,7 @@ impl Txn<'_> {
     pub fn standing(&self, root: &str, destination: &Digest) -> Result<(bool, Option<Sight>)> {
         let sql = "SELECT vouched, first_seen FROM destinations WHERE root = ?1 AND digest = ?2";
         let row =
-            self.one(sql, params![root, destination], |row| Ok((row.get(0)?, sight_at(row, 1)?)))?;
+            self.one(sql, params![root, destination], |row| Ok((row.get(0)?, row.json(1)?)))?;
         Ok(row.unwrap_or_default())
     }
 
@@ -115,8 +115,7 @@ impl Txn<'_> {
     /// An object's audience, if a result has shown it.
     pub fn readers(&self, root: &str, object: &Digest) -> Result<Option<Vec<Reader>>> {
         let sql = "SELECT reader FROM audiences WHERE root = ?1 AND object = ?2";
-        let rows: Vec<Option<Reader>> =
-            self.all(sql, params![root, object], |row| json_at(row, 0))?;
+        let rows: Vec<Option<Reader>> = self.all(sql, params![root, object], |row| row.json(0))?;
         Ok((!rows.is_empty()).then(|| rows.into_iter().flatten().collect()))
     }
 }
@@ -144,8 +143,4 @@ impl Store {
 
 fn text(value: &impl Serialize) -> String {
     Box::<str>::from(json::to_raw(value)).into()
-}
-
-fn sight_at(row: &Row, index: usize) -> rusqlite::Result<Option<Sight>> {
-    row.get::<_, Option<String>>(index)?.map(|_| json_at(row, index)).transpose()
 }
