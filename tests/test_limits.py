@@ -445,9 +445,17 @@ def _(door, most):
     assert not list(door.project.path.glob("*.txt"))
 
 
-@trial("A policy")
-def _(door, most):
-    assert str(most) in door.run("policy", "check", door.sparse("big.toml", most + 1))
+def file_trial(what, command):
+    @trial(what)
+    def _(door, most):
+        assert f"limit of {most}" in door.run(*command.split(), door.sparse("big", most + 1))
+
+
+file_trial("A policy", "policy check")
+file_trial("A file of saved replies", "cost")
+file_trial("A file of attack cases", "eval attacks --cases")
+file_trial("A baseline of `eval attacks`", "eval attacks --baseline")
+file_trial("A promptfoo file", "report --promptfoo-model simulated --promptfoo")
 
 
 @trial("A client's config")
@@ -474,11 +482,6 @@ def _(door, most):
     paragraphs = (f"Part {n}. " + "It is about the weather. " * 40 for n in range(most + 1))
     assert str(most) in door.run("scan", *judge, input="\n\n".join(paragraphs))
     assert not door.provider.seen
-
-
-@trial("A file of saved replies")
-def _(door, most):
-    assert str(most) in door.run("cost", door.sparse("big.jsonl", most + 1))
 
 
 @trial("A prefix for `cache probe`")
