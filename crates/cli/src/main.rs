@@ -152,7 +152,7 @@ fn main() -> ExitCode {
         {
             return ExitCode::SUCCESS;
         }
-        let message = format!("{error:#}");
+        let message = parchin_text::secrets::redact(&format!("{error:#}")).into_owned();
         let _ = writeln!(std::io::stderr(), "parchin: {}", parchin_core::visible::block(&message));
         ExitCode::from(2)
     })

@@ -31,9 +31,11 @@ pub struct Call {
 }
 
 impl Call {
-    /// A call by the local user.
+    /// A call by the local user. A model chooses the tool's name and the log keeps it, so a secret
+    /// in the name is redacted.
     pub fn new(session: impl Into<String>, tool: impl Into<String>, args: impl Into<Json>) -> Self {
-        let (session, tool) = (session.into(), tool.into());
+        let tool: String = tool.into();
+        let (session, tool) = (session.into(), parchin_text::secrets::redact(&tool).into_owned());
         Self {
             caller: Caller::local(),
             session,

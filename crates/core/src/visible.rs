@@ -6,6 +6,7 @@
 use std::borrow::Cow;
 use std::sync::LazyLock;
 
+use parchin_text::secrets;
 use regex::{Captures, Regex};
 
 const EXCERPT_BYTES: usize = 300;
@@ -25,10 +26,24 @@ pub fn block(text: &str) -> Cow<'_, str> {
     spell_out(text, &["\n", "\t"])
 }
 
-/// Like [`line`], and short enough to quote in a message.
+/// Like [`line`], without secrets, and short enough to quote in a message.
 pub fn excerpt(text: &str) -> String {
+    // A secret that the cut falls in must be seen whole to be known.
+    let text = secrets::redact(&text[..text.floor_char_boundary(16 * EXCERPT_BYTES)]);
     let end = text.floor_char_boundary(EXCERPT_BYTES);
     format!("{}{}", line(&text[..end]), if end < text.len() { "…" } else { "" })
+}
+
+/// What to do about a line of a settings file that looks right, if an editor has spoiled it.
+pub fn editor_slip(line: &str) -> Option<&'static str> {
+    let is_odd_space = |c: char| c.is_whitespace() && !c.is_ascii();
+    let slips = [
+        (line.trim_end().contains('\r'), "its lines end in CR alone; save it with LF or CRLF"),
+        (line.contains(is_odd_space), "it has a no-break or wide space; type an ordinary one"),
+        (line.contains(['“', '”', '‘', '’']), "it has curly quotes; type straight ones"),
+        (line.starts_with("```"), "remove the Markdown fence around it"),
+    ];
+    slips.into_iter().find_map(|(found, advice)| found.then_some(advice))
 }
 
 fn spell_out<'a>(text: &'a str, kept: &[&str]) -> Cow<'a, str> {

@@ -101,8 +101,8 @@ pub fn read(path: &Path) -> Result<Vec<Case>, Error> {
             Err(what) => mistakes.push((line, what)),
         }
     }
-    let columns: [(_, fn(&Case) -> bool); 2] =
-        [("labels", |case| case.labels.is_some()), ("floor", |case| case.floor.is_some())];
+    let has_labels: fn(&Case) -> bool = |case| case.labels.is_some();
+    let columns = [("labels", has_labels), ("floor", |case| case.floor.is_some())];
     for (name, has) in columns.into_iter().filter(|(_, has)| cases.iter().any(has)) {
         let what = format!("it has no `{name}`, and other cases have; write `[]` for none");
         let lacking = cases.iter().filter(|case| !has(case));

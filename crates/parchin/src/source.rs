@@ -206,7 +206,16 @@ pub fn policy_diff(old: &str, new: &str) -> String {
 
 /// Reads a text file of at most `limit` bytes, in UTF-8 or whatever its byte-order mark says.
 pub fn read_text(path: &Path, limit: usize) -> Result<String> {
-    read_text_from(std::fs::File::open(path).map_err(Error::file(path))?, path, limit)
+    let file = std::fs::File::open(path).map_err(Error::file(path))?;
+    match file.metadata().is_ok_and(|it| it.len() > limit as u64) {
+        true => Err(too_large(path, limit)),
+        false => read_text_from(file, path, limit),
+    }
+}
+
+fn too_large(path: &Path, limit: usize) -> Error {
+    let cause = std::io::Error::other(format!("it is larger than the limit of {limit} bytes"));
+    Error::file(path)(cause)
 }
 
 /// Like [`read_text`], from a stream that messages call `path`.
@@ -214,8 +223,7 @@ pub fn read_text_from(file: impl Read, path: &Path, limit: usize) -> Result<Stri
     let mut bytes = Vec::new();
     file.take(limit as u64 + 1).read_to_end(&mut bytes).map_err(Error::file(path))?;
     if bytes.len() > limit {
-        let cause = std::io::Error::other(format!("it is larger than the limit of {limit} bytes"));
-        return Err(Error::file(path)(cause));
+        return Err(too_large(path, limit));
     }
     match encoding_rs::UTF_8.decode(&bytes) {
         (text, _, false) => Ok(text.into_owned()),

@@ -24,6 +24,9 @@ const FLEX_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 const FLEX_PAUSES: [Duration; 3] =
     [Duration::from_secs(1), Duration::from_secs(2), Duration::from_secs(4)];
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+const HOSTED_TAKEN_OUT: &str = "parchin: the budget cannot pay for the most that a tool which the \
+    provider runs may cost, so requests go without it. Say how much one call brings in, as in \
+    `[tools.web_search] result_tokens = 20_000`, or raise the budget.";
 
 /// A request that holds its budget. It must end in [`Exchange::settle`].
 pub(crate) struct Exchange {
@@ -99,6 +102,10 @@ impl Exchange {
             }
         };
         request.keep_to(hold.grant());
+        if hold.grant().hosted_calls == Some(0) {
+            static TOLD: std::sync::Once = std::sync::Once::new();
+            TOLD.call_once(|| eprintln!("{HOSTED_TAKEN_OUT}"));
+        }
         // A coding agent's first messages hold the project's files, so its hooks report its prompts.
         if hold.turn() == 1
             && !arrival.is_coding_agent
@@ -273,6 +280,9 @@ impl Exchange {
         set(response.headers_mut(), "x-parchin-session", self.hold.session());
         if let Some(cap) = self.hold.grant().output {
             set(response.headers_mut(), "x-parchin-output-cap", cap);
+        }
+        if let Some(calls) = self.hold.grant().hosted_calls {
+            set(response.headers_mut(), "x-parchin-hosted-calls", calls);
         }
         response
     }

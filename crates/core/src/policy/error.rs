@@ -3,6 +3,7 @@
 use std::fmt;
 use std::ops::Range;
 
+use parchin_text::secrets;
 use toml::de::{DeTable, DeValue};
 
 use crate::visible;
@@ -81,6 +82,10 @@ impl PolicyError {
             (format!("the key `{given}` is missing"), "add it to this table".into())
         } else if message.contains("escape") || message.contains("unicode") {
             (message.into(), r"put text with backslashes in single quotes: 'C:\data'".into())
+        } else if let Some(advice) =
+            text.lines().nth(before.matches('\n').count()).and_then(visible::editor_slip)
+        {
+            (message.into(), advice.into())
         } else {
             (message.into(), "correct this line; `parchin policy schema` lists every key".into())
         };
@@ -90,15 +95,19 @@ impl PolicyError {
     fn new(text: &str, span: Range<usize>, cause: String, fix: String) -> Self {
         let line = text[..text.floor_char_boundary(span.start)].matches('\n').count();
         let source_line = text.lines().nth(line).unwrap_or_default().trim();
-        // The line may set a server's variable to a real key.
-        let source_line = if source_line.contains("env") { "" } else { source_line };
+        // The line may set a server's variable or header to a real key.
+        let table = text.lines().take(line).filter(|it| it.trim_start().starts_with('[')).last();
+        let is_private = |text: &str| text.contains("env") || text.contains("headers");
+        let source_line =
+            if is_private(source_line) || table.is_some_and(is_private) { "" } else { source_line };
+        let cause = secrets::redact(&cause[..cause.floor_char_boundary(4_096)]).into_owned();
         Self { line: line + 1, cause, fix, source_line: visible::excerpt(source_line) }
     }
 }
 
 /// The nearest of `valid` to `given`, and then all of them, as advice.
 pub(super) fn suggest(given: &str, valid: &[&str]) -> String {
-    let given = given.to_lowercase();
+    let given = given[..given.floor_char_boundary(64)].to_lowercase();
     let is_one_slip = |name: &str| strsim::damerau_levenshtein(&given, name) <= 1;
     let likeness = |name: &&str| strsim::jaro_winkler(&given, name) + f64::from(is_one_slip(name));
     let nearest = valid.iter().copied().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));

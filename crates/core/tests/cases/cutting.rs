@@ -128,8 +128,41 @@ fn any_json() -> impl Strategy<Value = Value> {
     })
 }
 
+/// The closed schema of `value`. A `tight` one also forbids anything shorter.
+fn schema_of(value: &Value, tight: bool) -> Value {
+    let least = |length: usize| if tight { length } else { 0 };
+    match value {
+        Value::String(text) => json!({"type": "string", "minLength": least(text.chars().count())}),
+        Value::Array(items) => {
+            json!({"type": "array", "items": false, "minItems": least(items.len()),
+            "prefixItems": items.iter().map(|item| schema_of(item, tight)).chain([json!(false)]).collect::<Value>()})
+        }
+        Value::Object(members) => json!({"type": "object", "additionalProperties": false,
+            "required": members.keys().collect::<Vec<_>>(),
+            "properties": members.iter().map(|(key, it)| (key.clone(), schema_of(it, tight))).collect::<Value>()}),
+        _ => json!({"type": "integer"}),
+    }
+}
+
 proptest! {
     #![proptest_config(ProptestConfig::with_cases(128))]
+
+    #[test]
+    fn a_cut_result_fits_its_schema_or_is_an_error(data in any_json(), tight: bool, limit in 60u64..400) {
+        let data = json!({"data": data});
+        let schema = schema_of(&data, tight);
+        prop_assert!(jsonschema::is_valid(&schema, &data));
+        for words in [data.to_string(), lines(200)] {
+            let value = json!({"content": [text(&words)], "structuredContent": data});
+            if cost(&value, Form::Tool, limit).is_none() {
+                let cut = cut_to(&value, Form::Tool, Some(&schema), limit).value;
+                match cut.get("structuredContent") {
+                    Some(kept) => prop_assert!(jsonschema::is_valid(&schema, kept), "{}", kept),
+                    None => prop_assert_eq!(&cut["isError"], true),
+                }
+            }
+        }
+    }
 
     #[test]
     fn a_cut_fits_and_its_offset_loses_nothing(data in any_json(), limit in 60u64..400) {

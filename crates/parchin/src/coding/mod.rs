@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use parchin_core::coding::Confinement;
-use parchin_core::coding::{Fact, RUNS_LATER, Step, Survey, grant};
+use parchin_core::coding::{Fact, Step, Survey, grant};
 use parchin_core::policy::Sandbox;
 use parchin_core::{Call, Caller, Door, Verdict, Via};
 use parchin_text::secrets;
@@ -199,9 +199,7 @@ impl Host {
     /// The guard, and the sandbox settings of a command under `confinement`.
     pub fn into_sandbox(self, confinement: Confinement) -> (Guard, Sandbox) {
         let mut settings = self.edition.policy.sandbox.clone();
-        let obeyed = RUNS_LATER.iter().filter(|name| !parchin_sandbox::PROTECTED.contains(name));
-        let obeyed =
-            obeyed.map(|name| self.project().join(name)).chain(self.hook_files.iter().cloned());
+        let obeyed = self.hook_files.iter().cloned();
         // A link may be of an earlier command's making, and lead anywhere.
         let is_real = |path: &PathBuf| {
             path.starts_with(self.project()) && path.canonicalize().is_ok_and(|it| it == *path)
@@ -281,7 +279,7 @@ impl Surveyed {
                 .targets
                 .push(format!("runs in {}, {place} the sandbox", self.survey.folder.display()));
         } else {
-            request.diff = Some(secrets::redact(command).into_owned());
+            request.diff = Some(secrets::redact_for_review(command, "").into_owned());
         }
     }
 

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::collections::BTreeMap;
 
 use parchin_core::money::cache::Shape;
-use parchin_core::money::reserve::{self, Amount, Grant, Limits, Plan, Room};
+use parchin_core::money::reserve::{self, Amount, Grant, LARGEST_CONTEXT, Limits, Plan, Room};
 use parchin_core::money::{Tariff, Usd};
 use parchin_core::{Caller, Decision, Verdict};
 
@@ -15,8 +15,6 @@ use crate::edition::Edition;
 use crate::store::{Account, Durability, Subject, Txn};
 use crate::{Guard, Result};
 
-/// The input held for when neither the request nor the price table bounds it.
-const LARGEST_CONTEXT: u64 = 1_050_000;
 /// With no limit in force, a request that is lost is taken to have written this much.
 const USUAL_OUTPUT: u64 = 4_000;
 

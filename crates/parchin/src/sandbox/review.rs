@@ -129,6 +129,7 @@ impl Edition {
                 "their diff is over 4 MiB: make them in steps, or let git ignore what is generated",
             )
         })?;
+        let before: String = diff.split_inclusive('\n').filter(|it| !it.starts_with('+')).collect();
         let (decision, binding) = (ask(), self.bind_changes(job, history, run));
         let request = Request {
             gate: decision.gate.clone(),
@@ -136,7 +137,7 @@ impl Edition {
             reason: REASON.into(),
             targets: vec![text(history.workspace())],
             args: json!({"command": run.label, "paths": run.changes.len()}),
-            diff: Some(secrets::redact(&diff).into_owned()),
+            diff: Some(secrets::redact_for_review(&diff, &before).into_owned()),
         };
         let session = job.author.session.as_deref().unwrap_or_default();
         let call = self.store.write(Durability::Synced, |txn| {

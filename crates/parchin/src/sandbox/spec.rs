@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
+use parchin_core::coding::RUNS_LATER;
 use parchin_core::policy::{Sandbox, SandboxBackend, Server};
 use parchin_core::{address, secret_files};
 use parchin_sandbox::{
@@ -188,15 +189,19 @@ fn workspace(
     settings: &Sandbox,
     revealed: Vec<PathBuf>,
 ) -> Result<Workspace, Error> {
-    if let Some(name) = settings.unprotect.iter().find(|name| !PROTECTED.contains(&name.as_str())) {
-        let names = PROTECTED.join(", ");
+    let at_top: Vec<_> = RUNS_LATER.iter().copied().filter(|it| !PROTECTED.contains(it)).collect();
+    let names = [PROTECTED, &at_top[..]].concat();
+    if let Some(name) = settings.unprotect.iter().find(|name| !names.contains(&name.as_str())) {
+        let names = names.join(", ");
         return Err(Error::Spec(format!(
             "`unprotect` names {name:?}, which is not one of: {names}"
         )));
     }
     let mut workspace = Workspace::new(path);
     workspace.read_only = settings.read_only;
+    workspace.protected_at_top = at_top.into_iter().map(String::from).collect();
     workspace.protected.retain(|name| !settings.unprotect.contains(name));
+    workspace.protected_at_top.retain(|name| !settings.unprotect.contains(name));
     workspace.secret =
         Arc::new(move |path| is_secret(path) && !revealed.iter().any(|it| it == path));
     Ok(workspace)
