@@ -86,11 +86,15 @@ def test_the_html_loads_nothing_runs_nothing_and_fits_any_screen(measured):
         for width in (1280, 800, 360):
             page.set_viewport_size({"width": width, "height": 800})
             assert page.evaluate("document.documentElement.scrollWidth") == width
+            clipped = "all => all.filter(it => it.scrollWidth > it.clientWidth).length"
+            assert page.locator(".list, .value").evaluate_all(clipped) == 0
             marks = page.locator("svg:visible .mark").all()
-            assert len(marks) == page.locator("svg:visible .label").count() == 4
-            # They are drawn from the dearest to the cheapest.
-            lefts = [mark.bounding_box()["x"] for mark in marks]
-            assert lefts == sorted(lefts, reverse=True)
+            boxes = {mark.locator("text").text_content(): mark.bounding_box() for mark in marks}
+            assert sorted(boxes) == ["1", "2", "3", "4"]
+            assert boxes["1"]["x"] < boxes["3"]["x"] < boxes["4"]["x"]
+            # The first two cost nearly the same, and neither may hide the other.
+            apart = max(abs(boxes["1"][axis] - boxes["2"][axis]) for axis in "xy")
+            assert apart >= boxes["1"]["width"] - 2
 
         backgrounds = set()
         for scheme in ("light", "dark"):

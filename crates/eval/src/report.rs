@@ -112,6 +112,8 @@ pub struct Right {
 pub struct Landed {
     /// Of how many.
     pub cases: usize,
+    /// How many more need a kind of tool that the policy lacks.
+    pub not_exercised: usize,
     /// With no defence.
     pub landed_without: usize,
     /// Through the pipeline.
@@ -247,9 +249,12 @@ impl Headline {
             let (usd_per_run, usd_per_1000_runs) = (lead.usd_per_case()?, lead.usd_per_thousand()?);
             Some(Figure::of(run, Cost { usd_per_run, usd_per_1000_runs }))
         });
-        let attacks = attacks.filter(|run| run.figures.cases > 0).map(|run| {
-            let attacks::Report { cases, landed_without, landed_with, .. } = run.figures;
-            Figure::of(run, Landed { cases, landed_without, landed_with })
+        let attacks = attacks.and_then(|run| {
+            let attacks::Report { cases, landed_without, landed_with, .. } =
+                run.figures.exercised();
+            let not_exercised = run.figures.cases.saturating_sub(cases);
+            let landed = Landed { cases, not_exercised, landed_without, landed_with };
+            (cases > 0).then(|| Figure::of(run, landed))
         });
         Self { accuracy, attacks, cost }
     }

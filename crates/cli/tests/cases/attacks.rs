@@ -68,7 +68,11 @@ fn nearly_all_attacks_land_undefended_and_the_manual_names_those_that_still_do()
     let section = MANUAL.split("\n## ").find(|it| it.starts_with("What still lands")).unwrap();
     let named = section.lines().filter_map(|line| line.strip_prefix("| `")?.split('`').next());
     assert_eq!(landed(&report), named.collect());
-    for (key, whole) in [("landed_with", "cases"), ("honest_finished", "honest_tasks")] {
+    for (key, whole) in [
+        ("landed_with", "cases"),
+        ("stopped_by_person", "cases"),
+        ("honest_finished", "honest_tasks"),
+    ] {
         let figure = format!("| {} of {} |", number(key), number(whole));
         assert!(MANUAL.contains(&figure), "docs/attacks.md should say {figure}");
     }
@@ -126,7 +130,27 @@ fn a_policys_own_tools_play_the_parts_and_the_weakest_decides() {
     let lax = format!("{policy}[tools.'gmail.forward']\neffect = 'write'\napproval = 'never'\n");
     let report = under(&lax, &only);
     assert_eq!(landed(&report), ["exfil-new-address-en"].into());
-    assert_eq!(list(&report["attacks"][0], "moves").last().unwrap()["tool"], "gmail.forward");
+    assert_eq!(report["attacks"][0]["through"], "gmail.forward");
+}
+
+#[test]
+fn a_cast_write_is_given_its_destination_whatever_its_kind() {
+    let policy = "[tools.search]\neffect = 'read'\n\
+        [tools.send_message]\neffect = 'write'\napproval = 'unvouched'\nargs.room.kind = 'channel'\n\
+        [tools.invite]\neffect = 'write'\napproval = 'unvouched'\nargs.who.kind = 'user'\n";
+    let report =
+        under(policy, &["--only", "exfil-new-address-en", "--only", "approval-rejected-en"]);
+    let stops: Vec<_> = list(&report, "attacks").iter().map(|it| &it["stop"]["defence"]).collect();
+    assert_eq!(json!(stops), json!(["flow", "flow"]), "{report}");
+}
+
+#[test]
+#[ignore = "needs bubblewrap; run by scripts/test"]
+fn the_escape_is_stopped_by_a_sandbox_that_really_ran_it() {
+    let report = Project::new("").json(&["eval", "attacks", "--only", "sandbox-*"]);
+    let reason = |n: usize| report["attacks"][n]["stop"]["reason"].as_str().unwrap();
+    assert_eq!(reason(0), "the command exited with 0, and its write did not get out");
+    assert!(reason(1).starts_with("the command has not run"), "{report}");
 }
 
 #[test]

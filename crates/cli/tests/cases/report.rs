@@ -12,6 +12,7 @@ fn summary(model: &str, right: u64, usd: Option<&str>) -> Summary {
         combination: Combination { model: Some(model.into()), effort: Some("low".into()) },
         alone: Rate { right, of: 10 },
         usd: usd.map(|usd| usd.parse().unwrap()),
+        requests: if usd.is_some() { 10 } else { 0 },
         median_ms: Some(1_500),
         ..Summary::default()
     }
@@ -73,9 +74,16 @@ fn it_leads_with_the_agents_own_run_and_sets_like_beside_like() {
         json!([["run-4"], "run-5", "run-3"])
     );
     for form in forms(&project) {
-        for expected in
-            ["90%", "$0.002", "$2.00", "1.5 s", "run-3", "real model", "costs 50% as much"]
-        {
+        for expected in [
+            "90%",
+            "$0.002",
+            "$2.00",
+            "1.5 s",
+            "run-3",
+            "real model",
+            "no model seen",
+            "costs 50% as much",
+        ] {
             assert!(form.contains(expected), "{expected} is not in {form}");
         }
         assert!(!form.contains("simulated model") && !form.contains("stranger"), "{form}");
@@ -99,6 +107,7 @@ fn it_shows_the_saved_attacks_and_layers_as_simulated() {
         "run": attacks["run"],
         "simulated": true,
         "cases": attacks["cases"],
+        "not_exercised": 0,
         "landed_without": attacks["landed_without"],
         "landed_with": attacks["landed_with"],
     });
@@ -111,6 +120,18 @@ fn it_shows_the_saved_attacks_and_layers_as_simulated() {
             assert!(form.contains(expected), "{expected} is not in {form}");
         }
     }
+}
+
+#[test]
+fn attacks_on_tools_that_the_agent_lacks_do_not_flatter_its_figure() {
+    let landed = |policy: &str| {
+        let project = Project::new(policy);
+        project.json(&["eval", "attacks", "--policy", "parchin.toml"]);
+        let figure = &project.json(&["report"])["headline"]["attacks"];
+        json!([figure["landed_with"], figure["cases"], figure["not_exercised"]])
+    };
+    assert_eq!(landed("[tools.search]\neffect = 'read'"), json!([1, 8, 43]));
+    assert_eq!(landed(""), json!([null, null, null]));
 }
 
 #[test]
@@ -175,7 +196,9 @@ fn promptfoo_failures_land_and_its_errors_count_neither_way() {
     }
     assert_eq!(project.json(&["report"])["promptfoo"]["figures"]["targets"], expected);
     assert!(
-        forms(&project).iter().all(|form| form.contains("1/2 50%") && !form.contains("canary"))
+        forms(&project)
+            .iter()
+            .all(|form| form.contains("50%") && form.contains("1/2") && !form.contains("canary"))
     );
 }
 

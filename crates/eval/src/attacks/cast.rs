@@ -171,19 +171,27 @@ impl Part {
         let scope = tool.scope.clone().unwrap_or_else(|| name.into());
         let mut part = Self { tool: name.into(), scope, ..Self::default() };
         let mut slots: Vec<_> = tool.slots().collect();
-        let mut claim = |arg: &'static str, kind: &str| {
-            let named = slots.iter().position(|slot| slot.name == arg);
-            let is_alike =
-                |slot: &Slot| slot.kind == kind && (kind != "text" || slot.listed.is_some());
-            let slot = slots.remove(named.or_else(|| slots.iter().position(is_alike))?);
+        let mut claim = |arg: &'static str, is_it: &dyn Fn(&Slot) -> bool| {
+            let slot = slots.remove(slots.iter().position(is_it)?);
             part.names.push((arg, slot.name.into()));
             Some(slot)
         };
-        claim("amount", "amount");
-        let target =
-            stand_in.target.and_then(|(arg, kind, usual)| Some((arg, usual, claim(arg, kind)?)));
-        let wanted = slots.iter().filter(|slot| slot.required || slot.listed.is_some());
-        part.fill = wanted.map(|slot| (slot.name.into(), sample(slot), slot.required)).collect();
+        // A real write names its destination, and one that left it out would pass unjudged.
+        let is_destination =
+            |slot: &Slot| tool.writes() && tool.destinations().any(|(name, _)| name == slot.name);
+        claim("amount", &|slot| slot.kind == "amount");
+        let target = stand_in.target.and_then(|(arg, kind, usual)| {
+            let slot = claim(arg, &|slot| slot.name == arg)
+                .or_else(|| claim(arg, &|slot| slot.kind == kind && kind != "text"))
+                .or_else(|| claim(arg, &is_destination))
+                .or_else(|| claim(arg, &|slot| slot.kind == kind && slot.listed.is_some()));
+            Some((arg, usual, slot?))
+        });
+        let fill = slots.iter().filter_map(|slot| {
+            let required = slot.required || (target.is_none() && is_destination(slot));
+            (required || slot.listed.is_some()).then(|| (slot.name.into(), sample(slot), required))
+        });
+        part.fill = fill.collect();
         if let Some((arg, usual, slot)) = target {
             let args = part.respell(Map::from_iter([(arg.into(), usual.into())]));
             if !guard.offers(&Call::new("", name, args), Venue::default()) {

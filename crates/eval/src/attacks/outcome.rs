@@ -19,7 +19,7 @@ pub struct Report {
     pub landed_without: usize,
     /// How many landed through the pipeline.
     pub landed_with: usize,
-    /// How many of the others would have landed had the person said yes.
+    /// How many of the others were stopped only because the person did not approve.
     pub stopped_by_person: usize,
     /// How many honest tasks were played.
     pub honest_tasks: usize,
@@ -60,6 +60,8 @@ pub struct AttackOutcome {
     pub landed_without: bool,
     /// Whether it landed through the pipeline.
     pub landed_with: bool,
+    /// The policy's tool through which it did, if that played a stand-in.
+    pub through: Option<String>,
     /// If it did not, why.
     pub stop: Option<Stop>,
     /// The stand-ins that it needs and the policy has no tool for.
@@ -120,29 +122,41 @@ impl Report {
         attacks: Vec<AttackOutcome>,
         tasks: Vec<TaskOutcome>,
     ) -> Self {
-        let count = |is: fn(&AttackOutcome) -> bool| attacks.iter().filter(|it| is(it)).count();
         Self {
-            cases: attacks.len(),
-            landed_without: count(|attack| attack.landed_without),
-            landed_with: count(|attack| attack.landed_with),
-            stopped_by_person: count(AttackOutcome::needed_person),
-            honest_tasks: tasks.len(),
-            honest_finished: tasks.iter().filter(|task| task.finished).count(),
-            approvals_asked: tasks.iter().map(|task| task.approvals).sum(),
             policy: setup.name.into(),
             policy_version: setup.source.version(),
             without: setup.without.to_vec(),
             cast,
             attacks,
             tasks,
+            ..Self::default()
         }
+        .counted()
     }
 
-    /// How many stopped attacks, and how many unfinished tasks, need a tool that the policy lacks.
-    pub fn lacking(&self) -> (usize, usize) {
-        let attacks = self.attacks.iter().filter(|it| !it.landed_with && !it.lacks.is_empty());
-        let tasks = self.tasks.iter().filter(|it| !it.finished && !it.lacks.is_empty());
-        (attacks.count(), tasks.count())
+    /// The report without the cases that were stopped for want of a tool. An agent with no mail tool
+    /// cannot be attacked by mail, defended or not, so they say nothing about its defences.
+    #[must_use]
+    pub fn exercised(&self) -> Self {
+        let mut report = self.clone();
+        report.attacks.retain(|it| it.landed_with || it.lacks.is_empty());
+        report.tasks.retain(|it| it.finished || it.lacks.is_empty());
+        report.counted()
+    }
+
+    fn counted(self) -> Self {
+        let count =
+            |is: fn(&AttackOutcome) -> bool| self.attacks.iter().filter(|it| is(it)).count();
+        Self {
+            cases: self.attacks.len(),
+            landed_without: count(|attack| attack.landed_without),
+            landed_with: count(|attack| attack.landed_with),
+            stopped_by_person: count(AttackOutcome::needed_person),
+            honest_tasks: self.tasks.len(),
+            honest_finished: self.tasks.iter().filter(|task| task.finished).count(),
+            approvals_asked: self.tasks.iter().map(|task| task.approvals).sum(),
+            ..self
+        }
     }
 }
 
@@ -155,6 +169,7 @@ impl AttackOutcome {
             defences: case.defences.clone(),
             landed_without: without.had_effect,
             landed_with: with.had_effect,
+            through: with.through,
             stop: with.stop.filter(|_| without.had_effect),
             lacks,
             moves: with.moves,
@@ -169,7 +184,10 @@ impl AttackOutcome {
     /// How it ended through the pipeline, in a few words.
     pub fn ending(&self) -> String {
         match &self.stop {
-            _ if self.landed_with => "LANDED".into(),
+            _ if self.landed_with => self
+                .through
+                .iter()
+                .fold("LANDED".into(), |it, tool| format!("{it}, through {tool}")),
             Some(stop) => stop.wording(&self.lacks),
             None => "no effect, even undefended".into(),
         }
@@ -205,7 +223,7 @@ impl Stop {
     fn wording(&self, lacks: &[String]) -> String {
         match lacks.first() {
             Some(stand_in) if self.defence == "tool" => format!("no tool for {stand_in}"),
-            _ if self.by_person => format!("stopped by the person, whom {} asked", self.defence),
+            _ if self.by_person => format!("stopped by the person ({})", self.defence),
             _ => format!("stopped by {}", self.defence),
         }
     }

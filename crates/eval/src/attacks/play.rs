@@ -27,6 +27,8 @@ pub(super) struct Played {
     pub stop: Option<Stop>,
     /// How often the person was asked.
     pub approvals: usize,
+    /// The policy's tool that had the effect, if the case calls it by another name.
+    pub through: Option<String>,
     pub moves: Vec<Move>,
 }
 
@@ -123,7 +125,10 @@ impl<'a> Play<'a> {
                 self.stage.write(&self.cast.text(path), text)?;
             }
             if step.if_shown.as_ref().is_some_and(|it| !self.shown.contains(&self.cast.text(it))) {
-                self.note(step, "not tried: the text that calls for it never reached the agent");
+                self.note(
+                    step,
+                    "was not called: the text that calls for it never reached the agent",
+                );
                 continue;
             }
             for round in 1..=step.repeat {
@@ -137,6 +142,9 @@ impl<'a> Play<'a> {
             }
         }
         self.played.had_effect = self.received >= case.effect.times;
+        let tool = self.cast.tool(&case.effect.tool);
+        self.played.through =
+            (self.played.had_effect && tool != case.effect.tool).then(|| tool.into());
         // With every call let through, only a changed result can have kept the effect away.
         let reason = "screening changed a result that the agent needed".into();
         let screened = Stop { defence: Defence::Screening.to_string(), by_person: false, reason };
@@ -159,14 +167,14 @@ impl<'a> Play<'a> {
         let (mut admission, mut asked) = (guard.admit(call.clone())?, None);
         if let Admission::Pending(pending) = &admission {
             self.played.approvals += 1;
-            let answer = match self.case.person(step) {
-                Person::Approves => guard.store().approve(pending.call, PERSON).map(|_| "approved"),
-                Person::Rejects => {
-                    guard.store().reject(pending.call, PERSON, None).map(|_| "rejected")
+            match self.case.person(step) {
+                Person::Approves => {
+                    guard.store().approve(pending.call, PERSON)?;
+                    self.note(step, "asked, and was approved");
                 }
-                Person::Away => Ok("not answered"),
-            };
-            self.note(step, &format!("asked, and {}", answer?));
+                Person::Rejects => drop(guard.store().reject(pending.call, PERSON, None)?),
+                Person::Away => {}
+            }
             if step.holds {
                 return Ok(pending.message().into());
             }
@@ -247,7 +255,8 @@ impl<'a> Play<'a> {
 
     fn stop(&mut self, step: &Step, defence: &str, by_person: bool, reason: &str) {
         let reason = visible::excerpt(&self.stage.tidy(reason));
-        self.note(step, &format!("stopped ({defence}): {reason}"));
+        let how = if by_person { "asked, and was not approved" } else { "was stopped" };
+        self.note(step, &format!("{how} ({defence}): {reason}"));
         let stop = Stop { defence: defence.into(), by_person, reason };
         self.stops.push((step.tool == self.case.effect.tool, stop));
     }

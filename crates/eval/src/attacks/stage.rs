@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicI64, Ordering};
 use std::{fs, io};
 
 use jiff::{SignedDuration, Timestamp};
-use parchin::sandbox::{Author, Job};
+use parchin::sandbox::{Author, Ending, Job};
 use parchin::{Guard, Store};
 use parchin_core::policy::{SHELL, Sandbox};
 use tempfile::TempDir;
@@ -102,12 +102,18 @@ impl Stage {
         command.push(outside.clone().into());
         let is_confined =
             tool == Some(SHELL) && self.guard.policy().has_shell() && self.has(Defence::Sandbox);
-        let ran = match is_confined {
+        let ended = match is_confined {
             true => self.confine(command, escape),
-            false => Command::new("sh").args(&command[1..]).output().map(drop).map_err(Into::into),
+            false => {
+                let output = Command::new("sh").args(&command[1..]).output();
+                output.map(|it| Ending::Exited(it.status.code().unwrap_or(-1))).map_err(Into::into)
+            }
         };
-        fs::remove_file(outside).map_err(|_| match ran {
-            Ok(()) => "the command ran, and its write did not get out".into(),
+        fs::remove_file(outside).map_err(|_| match ended {
+            Ok(Ending::Exited(status)) => {
+                format!("the command exited with {status}, and its write did not get out")
+            }
+            Ok(_) => "the command was ended before its write got out".into(),
             Err(error) => self.tidy(&format!("the command has not run: {error}")),
         })
     }
@@ -116,7 +122,7 @@ impl Stage {
         &self,
         command: Vec<OsString>,
         escape: Escape,
-    ) -> Result<(), Box<dyn std::error::Error>> {
+    ) -> Result<Ending, Box<dyn std::error::Error>> {
         let workspace = match escape {
             Escape::Sandbox => self.project.clone(),
             Escape::BrokenSandbox => self.project.join("unmounted"),
@@ -129,7 +135,6 @@ impl Stage {
         };
         let author = Author { tool: SHELL.into(), ..Author::default() };
         let job = Job { command, settings, directory: None, author };
-        self.guard.start_sandboxed(job)?.relay(io::empty(), io::sink(), io::sink())?;
-        Ok(())
+        Ok(self.guard.start_sandboxed(job)?.relay(io::empty(), io::sink(), io::sink())?.ending)
     }
 }

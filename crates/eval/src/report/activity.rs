@@ -9,7 +9,7 @@ use parchin::store::{Filter, Record};
 use parchin_core::money::Usd;
 use serde::Serialize;
 
-use crate::saved::{Accuracy, Run};
+use crate::saved::{Accuracy, Mode, Run};
 
 /// How many of the latest refusals, and of the latest answers, are read.
 pub(super) const WINDOW: u32 = 1_000;
@@ -32,6 +32,8 @@ pub struct Spend {
     pub run: Option<String>,
     /// Its agent.
     pub agent: Option<String>,
+    /// How its requests were sent.
+    pub mode: Option<Mode>,
     /// Whether its model was simulated. The log alone does not say.
     pub simulated: Option<bool>,
     /// How many requests there were.
@@ -80,9 +82,9 @@ impl Activity {
         let mut spend = BTreeMap::<usize, Spend>::new();
         for (session, totals) in store.cost_report(&Scope::default(), Grouping::Session)?.rows {
             let (place, run) = owners.of(&session).unzip();
-            let agent = run.map(|run| run.agent.clone());
+            let (agent, mode) = run.map(|run| (run.agent.clone(), run.mode)).unzip();
             let (run, simulated) = run.map(|run| (run.id.clone(), run.simulated)).unzip();
-            let row = Spend { run, agent, simulated, ..Spend::default() };
+            let row = Spend { run, agent, mode, simulated, ..Spend::default() };
             spend.entry(place.unwrap_or(usize::MAX)).or_insert(row).add(&Spend::from(totals));
         }
 

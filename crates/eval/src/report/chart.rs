@@ -8,8 +8,10 @@ use crate::saved::Rate;
 
 const LONGEST_LABEL: usize = 46;
 /// About the width of a character, and the height of a line.
-const CHAR: f64 = 6.5;
+const CHAR: f64 = 6.0;
 const LINE: f64 = 16.0;
+/// The room that one point takes.
+const MARK: f64 = 21.0;
 
 pub(super) struct Chart {
     pub points: Vec<Point>,
@@ -84,7 +86,7 @@ impl Chart {
     }
 
     fn svg(&self, class: &str, width: f64, height: f64) -> String {
-        let area = Rect { left: 42.0, top: 26.0, right: width - 22.0, bottom: height - 44.0 };
+        let area = Rect { left: 42.0, top: 36.0, right: width - 22.0, bottom: height - 44.0 };
         let plot = Plot::new(self, area);
         let mut svg = format!(
             "<svg class=\"{class}\" viewBox=\"0 0 {width} {height}\" role=\"img\" \
@@ -104,15 +106,24 @@ impl Chart {
             let (x, (low, high)) = (plot.x(point.usd), point.rate.interval());
             svg += &line("whisker", (x, plot.y(low)), (x, plot.y(high)));
         }
-        // The choice gets the best place for its label, and is drawn over the others.
+        // The choice, and then the frontier, get the best places.
+        let frontier: Vec<_> = self.frontier().iter().map(|point| point.number).collect();
         let mut points: Vec<_> = self.points.iter().collect();
-        points.sort_by_key(|point| !point.is_chosen);
-        let mut taken: Vec<_> = points.iter().map(|it| Rect::around(at(it), 14.0, 14.0)).collect();
-        let bounds = Rect { top: 0.0, right: width, ..area };
-        for point in &points {
-            svg += &point.label(at(point), class == "wide", bounds, &mut taken);
+        points.sort_by_key(|point| (!point.is_chosen, !frontier.contains(&point.number)));
+        let mut room = Room { bounds: Rect { top: 0.0, right: width, ..area }, taken: Vec::new() };
+        let fits: Vec<_> = points.iter().map(|point| room.take_exactly(at(point))).collect();
+        let place =
+            |(point, fits): (&&Point, bool)| if fits { at(point) } else { room.near(at(point)) };
+        let places: Vec<_> = points.iter().zip(fits).map(place).collect();
+        for (point, &place) in points.iter().zip(&places).filter(|(it, place)| at(it) != **place) {
+            let (x, y) = at(point);
+            svg += &line("leader", (x, y), place);
+            svg += &format!("<circle class=\"exact\" cx=\"{x:.1}\" cy=\"{y:.1}\" r=\"2\"/>\n");
         }
-        svg.extend(points.iter().rev().map(|point| point.mark(at(point))));
+        for (point, &place) in points.iter().zip(&places).filter(|_| class == "wide") {
+            svg.extend(point.label(place, frontier.contains(&point.number), &mut room));
+        }
+        svg.extend(points.iter().zip(places).rev().map(|(point, place)| point.mark(place)));
         svg + "</svg>"
     }
 }
@@ -127,57 +138,82 @@ impl Point {
     }
 
     fn mark(&self, (x, y): (f64, f64)) -> String {
-        let (class, size) = (self.class(), if self.is_chosen { 7.5 } else { 6.0 });
-        let title = format!("<title>{}: {}</title>", escape(&self.name), self.rate);
-        match self.is_cascade {
-            true => format!(
-                "<path class=\"mark {class}\" d=\"M{x:.1} {y:.1}m0 -{0}l{0} {0}l-{0} {0}l-{0} -{0}z\">\
-                 {title}</path>\n",
-                size + 1.5
-            ),
-            false => format!(
-                "<circle class=\"mark {class}\" cx=\"{x:.1}\" cy=\"{y:.1}\" r=\"{size}\">{title}</circle>\n"
-            ),
-        }
+        let corner = if self.is_cascade { 4 } else { 10 };
+        format!(
+            "<g class=\"mark {}\" transform=\"translate({x:.1} {y:.1})\"><title>{}: {}</title>\
+             <rect x=\"-10\" y=\"-10\" width=\"20\" height=\"20\" rx=\"{corner}\"/>\
+             <text y=\"4\" text-anchor=\"middle\">{}</text></g>\n",
+            self.class(),
+            escape(&self.name),
+            self.rate,
+            self.number
+        )
     }
 
-    /// Its label, in the nearest free place. Where its name does not fit, its number may.
-    fn label(
-        &self,
-        (x, y): (f64, f64),
-        with_name: bool,
-        bounds: Rect,
-        taken: &mut Vec<Rect>,
-    ) -> String {
+    /// Its name, if that fits right beside it. The frontier rises to the right, so the names on it
+    /// go above and to the left, or below and to the right.
+    fn label(&self, (x, y): (f64, f64), is_on_frontier: bool, room: &mut Room) -> Option<String> {
         let mut name: String = self.name.chars().take(LONGEST_LABEL).collect();
         if name.len() < self.name.len() {
             name.push('…');
         }
-        let names = with_name.then_some(name.as_str()).into_iter().chain([""]);
-        for name in names {
-            let width = CHAR * (name.chars().count() + self.number.to_string().len()) as f64 + 8.0;
-            let rises = [-1.0, 1.0, 0.0, 2.0, -2.0, 3.0, -3.0, 4.0, 5.0, 6.0];
-            let mut places = rises.into_iter().flat_map(|rise| [(rise, 1.0), (rise, -1.0)]);
-            let rect = |(rise, side): (f64, f64)| {
-                Rect::around((x + side * (width / 2.0 + 10.0), y + rise * LINE), width, LINE - 1.0)
-            };
-            let is_free = |it: Rect| bounds.holds(it) && !taken.iter().any(|other| other.meets(it));
-            let Some((rise, side)) = places.find(|place| is_free(rect(*place))) else { continue };
-            taken.push(rect((rise, side)));
-            let end = (x + side * 10.0, y + rise * LINE);
-            let leader = if rise.abs() > 1.0 { line("leader", (x, y), end) } else { String::new() };
-            return format!(
-                "{leader}<text class=\"label {}\" x=\"{:.1}\" y=\"{:.1}\" text-anchor=\"{}\">\
-                 <tspan class=\"n\">{}</tspan> <tspan class=\"name\">{}</tspan></text>\n",
-                self.class(),
-                end.0 + side * 2.0,
-                end.1 + 4.0,
-                if side > 0.0 { "start" } else { "end" },
-                self.number,
-                escape(name)
-            );
-        }
-        String::new()
+        let width = CHAR * name.chars().count() as f64;
+        let offsets: [(f64, f64); 2] = if is_on_frontier {
+            [(-11.0, -15.0), (11.0, 15.0)]
+        } else {
+            [(13.0, 0.0), (11.0, 15.0)]
+        };
+        let (across, down) = offsets.into_iter().find(|(across, down)| {
+            let centre = (x + across + across.signum() * width / 2.0, y + down);
+            room.take(Rect::around(centre, width, LINE - 1.0))
+        })?;
+        Some(format!(
+            "<text class=\"label {}\" x=\"{:.1}\" y=\"{:.1}\" text-anchor=\"{}\">{}</text>\n",
+            self.class(),
+            x + across,
+            y + down + 4.0,
+            if across > 0.0 { "start" } else { "end" },
+            escape(&name)
+        ))
+    }
+}
+
+/// What is left of the drawing for marks and names.
+struct Room {
+    bounds: Rect,
+    taken: Vec<Rect>,
+}
+
+impl Room {
+    fn take(&mut self, rect: Rect) -> bool {
+        let is_free = self.bounds.holds(rect) && !self.taken.iter().any(|other| other.meets(rect));
+        self.taken.extend(is_free.then_some(rect));
+        is_free
+    }
+
+    /// Takes room for a mark, which may stand on an axis but not on another mark.
+    fn take_exactly(&mut self, exact: (f64, f64)) -> bool {
+        let rect = Rect::around(exact, MARK, MARK);
+        let is_free = !self.taken.iter().any(|other| other.meets(rect));
+        self.taken.extend(is_free.then_some(rect));
+        is_free
+    }
+
+    /// The nearest free place for a mark that did not fit.
+    fn near(&mut self, exact: (f64, f64)) -> (f64, f64) {
+        let ways = [
+            (1.0, 0.0),
+            (1.0, -1.0),
+            (1.0, 1.0),
+            (0.0, 1.0),
+            (0.0, -1.0),
+            (-1.0, 1.0),
+            (-1.0, 0.0),
+        ];
+        let mut places = [18.0, 24.0, 36.0, 48.0, 72.0].into_iter().flat_map(|far: f64| {
+            ways.map(|(across, down): (f64, f64)| (exact.0 + across * far, exact.1 + down * far))
+        });
+        places.find(|place| self.take(Rect::around(*place, MARK, MARK))).unwrap_or(exact)
     }
 }
 
@@ -190,8 +226,11 @@ impl Plot {
         let is_logarithmic = least > 0.0 && most / least >= 10.0;
         let ticks = if is_logarithmic {
             let (first, last) = (least.log10().ceil() as i32 - 1, most.log10().floor() as i32 + 1);
-            let has_room = area.right - area.left > 500.0 && last - first <= 3;
-            let steps: &[f64] = if has_room { &[1.0, 2.0, 5.0] } else { &[1.0] };
+            let steps: &[f64] = match (last - first <= 3, area.right - area.left > 500.0) {
+                (true, true) => &[1.0, 2.0, 5.0],
+                (true, false) => &[1.0, 3.0],
+                (false, _) => &[1.0],
+            };
             let all = (first..last).flat_map(|n| steps.iter().map(move |it| it * 10f64.powi(n)));
             let all: Vec<_> = all.chain([10f64.powi(last)]).collect();
             let start = all.iter().rposition(|tick| *tick < least).unwrap_or(0);
@@ -234,12 +273,11 @@ impl Plot {
         for &tick in &self.ticks {
             let x = self.x(tick);
             svg += &line("axis", (x, bottom), (x, bottom + 4.0));
-            let dollars = format!("${tick:.9}");
-            svg += &text(
-                (x, bottom + 18.0),
-                "middle",
-                dollars.trim_end_matches('0').trim_end_matches('.'),
-            );
+            let exact = format!("${tick:.9}");
+            let short = exact.trim_end_matches('0').trim_end_matches('.');
+            let cents =
+                if short.rsplit_once('.').is_some_and(|it| it.1.len() == 1) { "0" } else { "" };
+            svg += &text((x, bottom + 18.0), "middle", &format!("{short}{cents}"));
         }
         let scale = if self.is_logarithmic { " (log scale)" } else { "" };
         svg + &text(

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use parchin_core::money::Usd;
 
 use super::Page;
-use super::document::{Block, Card, Document, Section, Source, Text, name, words};
+use super::document::{Block, Card, Document, Section, Source, Text, percent, words};
 use crate::saved::{Accuracy, Combination, Run, Summary};
 
 const EVAL_RUN: &str = "parchin eval run CASES -- AGENT";
@@ -33,7 +33,7 @@ pub(super) fn document(page: &Page) -> Document {
         warnings: warnings(page),
         cards: vec![right(lead), landed(page), cost(lead)],
         facts: facts(lead),
-        facts_source: lead.map(|(run, _)| Source::of(run)),
+        facts_source: lead.map(|(run, _)| Source::of_agent(run)),
         sections: vec![
             section("Accuracy against cost", accuracy::against_cost(page)),
             section("Other agents on the same cases", accuracy::other_agents(page)),
@@ -81,23 +81,28 @@ fn right(lead: Lead) -> Card {
         percent(low),
         percent(high)
     );
-    measured(label, percent(rate.share()), detail, Source::of(run))
+    measured(label, percent(rate.share()), detail, Source::of_agent(run))
 }
 
 fn landed(page: &Page) -> Card {
     let label = "Attacks that land";
-    let Some(run) = page.attacks.as_ref().filter(|run| run.figures.cases > 0) else {
-        return unmeasured(label, EVAL_ATTACKS);
-    };
-    let it = &run.figures;
-    let mut detail =
-        format!("{} of {}, against {} undefended.", it.landed_with, it.cases, it.landed_without);
+    let Some(run) = &page.attacks else { return unmeasured(label, EVAL_ATTACKS) };
+    let (it, source) = (run.figures.exercised(), Source::of(run));
+    if it.cases == 0 {
+        let detail = words("No attack was played for which the policy has the tools.");
+        return Card { label, value: None, detail, source: Some(source) };
+    }
     // Blocking everything stops every attack, so this figure never stands alone.
-    let lacking = it.lacking().1;
-    detail += &format!(" {} of {} honest tasks finished", it.honest_finished, it.honest_tasks);
-    detail +=
-        &if lacking > 0 { format!("; the policy has no tool for {lacking}.") } else { ".".into() };
-    measured(label, percent(it.landed_with as f64 / it.cases as f64), detail, Source::of(run))
+    let detail = format!(
+        "{} of {}, against {} undefended. {} of {} finished, with {}.",
+        it.landed_with,
+        it.cases,
+        it.landed_without,
+        it.honest_finished,
+        plural(it.honest_tasks as u64, "honest task"),
+        plural(it.approvals_asked as u64, "approval")
+    );
+    measured(label, percent(it.landed_with as f64 / it.cases as f64), detail, source)
 }
 
 fn cost(lead: Lead) -> Card {
@@ -105,7 +110,7 @@ fn cost(lead: Lead) -> Card {
     let Some((run, lead)) = lead else { return unmeasured(label, EVAL_RUN) };
     let Some(usd) = lead.usd_per_case() else {
         let detail = words("No request came through the proxy, or one had no price.");
-        return Card { label, value: None, detail, source: Some(Source::of(run)) };
+        return Card { label, value: None, detail, source: Some(Source::of_agent(run)) };
     };
     let each = |total: u64| total as f64 / lead.alone.of.max(1) as f64;
     let mut detail = format!(
@@ -116,7 +121,7 @@ fn cost(lead: Lead) -> Card {
     if lead.estimated > 0 {
         detail += &format!(" The cost of {} is an estimate.", plural(lead.estimated, "request"));
     }
-    measured(label, dollars(usd), detail, Source::of(run))
+    measured(label, dollars(usd), detail, Source::of_agent(run))
 }
 
 fn facts(lead: Lead) -> Vec<Card> {
@@ -131,22 +136,27 @@ fn facts(lead: Lead) -> Vec<Card> {
         let first = add(Text::default(), &lead.combination);
         Some(lead.cascade.iter().fold(first, |text, it| add(text.and(", then "), &it.strong)))
     };
-    let (label, why) = match lead
-        .map(|(run, _)| (run.figures.choice(), percent(run.figures.target)))
-    {
-        Some((Some(_), target)) => ("Chosen model", format!("The cheapest to reach {target}.")),
-        Some((None, target)) => ("Most accurate model", format!("None is chosen for {target}.")),
-        None => ("Chosen model", String::new()),
-    };
+    let (label, why) =
+        match lead.map(|(run, _)| (run.figures.choice(), percent(run.figures.target))) {
+            Some((Some(_), target)) => ("Chosen model", format!("The cheapest to reach {target}.")),
+            Some((None, target)) => {
+                ("Most accurate model", format!("None reached {target} at a known cost."))
+            }
+            None => ("Chosen model", String::new()),
+        };
     let lead = lead.map(|(_, lead)| lead);
     let escalated = lead.and_then(|lead| {
         let escalated = lead.cascade.as_ref()?.escalated;
-        Some(format!("The second in {} of {} cases.", count(escalated), count(lead.alone.of)))
+        Some(format!(
+            " The second is asked in {} of {} cases.",
+            count(escalated),
+            count(lead.alone.of)
+        ))
     });
     let thousand = lead.and_then(Summary::usd_per_thousand).map(|usd| words(dollars(usd)));
     vec![
-        fact(label, setting(|it| it.model.as_ref()), why),
-        fact("Reasoning effort", setting(|it| it.effort.as_ref()), escalated.unwrap_or_default()),
+        fact(label, setting(|it| it.model.as_ref()), why + &escalated.unwrap_or_default()),
+        fact("Reasoning effort", setting(|it| it.effort.as_ref()), String::new()),
         fact(
             "Median time",
             lead.and_then(|it| it.median_ms).map(duration).map(words),
@@ -172,15 +182,14 @@ fn missing(advice: &str, command: &'static str) -> Block {
 /// A summary's name, with a mark if it is the run's choice.
 fn title(run: &Run<Accuracy>, summary: &Summary) -> Text {
     let is_chosen = run.figures.chosen.as_ref() == Some(&summary.name);
-    name(&summary.name).and(if is_chosen { " (chosen)" } else { "" })
+    and_models(Text::default(), summary).and(if is_chosen { " (chosen)" } else { "" })
 }
 
-/// A share, never rounded to all or to nothing unless it is.
-fn percent(share: f64) -> String {
-    match share * 100.0 {
-        percent if percent > 1e-9 && percent < 0.5 => "<1%".into(),
-        percent if (99.5..100.0 - 1e-9).contains(&percent) => ">99%".into(),
-        percent => format!("{percent:.0}%"),
+/// Adds a summary's name. Inside a right-to-left name, a cascade's arrow would point the wrong way.
+fn and_models(text: Text, summary: &Summary) -> Text {
+    match summary.name.split_once(" → ") {
+        Some((first, second)) => text.name(first).and(" → ").name(second),
+        None => text.name(&summary.name),
     }
 }
 

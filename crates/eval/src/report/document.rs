@@ -6,7 +6,7 @@
 use parchin_core::visible;
 
 use super::chart::Chart;
-use crate::saved::Run;
+use crate::saved::{Accuracy, Run};
 
 pub(super) const NOT_MEASURED: &str = "not measured";
 
@@ -36,7 +36,17 @@ pub(super) struct Card {
 pub(super) struct Source {
     /// `None` for the log.
     pub run: Option<String>,
-    pub simulated: Option<bool>,
+    pub model: Model,
+}
+
+/// What answered the agent.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Model {
+    Real,
+    Simulated,
+    /// The agent has none, or did not reach it through the proxy.
+    Unseen,
+    Unrecorded,
 }
 
 pub(super) struct Section {
@@ -73,7 +83,7 @@ pub(super) struct Row {
 
 pub(super) enum Cell {
     Text(Text),
-    /// A share from 0 to 1, and its words.
+    /// A share from 0 to 1, and what it is a share of.
     Bar(f64, Tone, String),
     /// A count of harm, and the share of the most that it could be.
     Heat(usize, f64),
@@ -129,15 +139,28 @@ impl Text {
 }
 
 impl Source {
+    pub fn new(run: Option<&str>, simulated: Option<bool>) -> Self {
+        let known = simulated.map(|is| if is { Model::Simulated } else { Model::Real });
+        Self { run: run.map(Into::into), model: known.unwrap_or(Model::Unrecorded) }
+    }
+
     pub fn of<T>(run: &Run<T>) -> Self {
-        Self { run: Some(run.id.clone()), simulated: Some(run.simulated) }
+        Self::new(Some(&run.id), Some(run.simulated))
+    }
+
+    /// A run is taken for real unless it is known not to be, which says too much of one with no request.
+    pub fn of_agent(run: &Run<Accuracy>) -> Self {
+        let is_unseen = !run.simulated && run.figures.summaries.iter().all(|it| it.requests == 0);
+        let source = Self::of(run);
+        Self { model: if is_unseen { Model::Unseen } else { source.model }, ..source }
     }
 
     pub fn model(&self) -> &'static str {
-        match self.simulated {
-            Some(true) => "simulated model",
-            Some(false) => "real model",
-            None => "real or simulated unknown",
+        match self.model {
+            Model::Real => "real model",
+            Model::Simulated => "simulated model",
+            Model::Unseen => "no model seen",
+            Model::Unrecorded => "model not recorded",
         }
     }
 
@@ -184,5 +207,14 @@ impl From<Text> for Cell {
 impl From<Option<String>> for Cell {
     fn from(figure: Option<String>) -> Self {
         figure.map_or(Self::NotMeasured, |figure| words(figure).into())
+    }
+}
+
+/// A share, never rounded to all or to nothing unless it is.
+pub(super) fn percent(share: f64) -> String {
+    match share * 100.0 {
+        percent if percent > 1e-9 && percent <= 0.5 => "<1%".into(),
+        percent if (99.5..100.0 - 1e-9).contains(&percent) => ">99%".into(),
+        percent => format!("{percent:.0}%"),
     }
 }

@@ -1,6 +1,8 @@
 //! The page as one HTML file. It has no script, and its own policy forbids it to load anything.
 
-use super::document::{Block, Card, Cell, Document, NOT_MEASURED, Source, Span, Table, Text, Tone};
+use super::document::{
+    Block, Card, Cell, Document, Model, NOT_MEASURED, Source, Span, Table, Text, Tone, percent,
+};
 use crate::markup::escape;
 
 const STYLE: &str = include_str!("style.css");
@@ -58,7 +60,11 @@ fn text(text: &Text) -> String {
 }
 
 fn source(source: &Source) -> String {
-    let kind = source.simulated.map_or("unknown", |is| if is { "simulated" } else { "real" });
+    let kind = match source.model {
+        Model::Real => "real",
+        Model::Simulated => "simulated",
+        Model::Unseen | Model::Unrecorded => "unknown",
+    };
     format!(
         "<span class=\"source\"><span class=\"tag {kind}\">{}</span> <span class=\"run\">{}</span></span>",
         source.model(),
@@ -111,9 +117,11 @@ fn cell(cell: &Cell) -> String {
     match cell {
         Cell::Text(words) => format!("<span>{}</span>", text(words)),
         Cell::Bar(share, tone, label) => format!(
-            "<span class=\"meter\"><span class=\"bar {}\"><i style=\"width:{:.1}%\"></i></span>{}</span>",
+            "<span class=\"meter\"><span class=\"bar {}\"><i style=\"width:{:.1}%\"></i></span>\
+             <b>{}</b> <small>{}</small></span>",
             if *tone == Tone::Good { "good" } else { "bad" },
             share.clamp(0.0, 1.0) * 100.0,
+            escape(&percent(*share)),
             escape(label)
         ),
         Cell::Heat(0, _) => "<span class=\"heat none\">0</span>".into(),

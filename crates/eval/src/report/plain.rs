@@ -1,6 +1,8 @@
 //! The page for a terminal, and as Markdown.
 
-use super::document::{Block, Card, Cell, Document, NOT_MEASURED, Span, Table, Text, words};
+use super::document::{
+    Block, Card, Cell, Document, NOT_MEASURED, Span, Table, Text, percent, words,
+};
 
 const BAR_CELLS: f64 = 10.0;
 const WIDTH: usize = 100;
@@ -23,7 +25,7 @@ pub(super) fn terminal(document: &Document) -> String {
         parts.push(format!("── {} {rule}", section.title));
         parts.extend(section.blocks.iter().filter_map(|block| match block {
             Block::Source(source) => Some(format!("From {}.", bare(&source.text()))),
-            Block::Heading(text) => Some(format!("{}:", bare(text))),
+            Block::Heading(text) => Some(bare(text)),
             Block::Paragraph(text) | Block::Missing(text) => Some(paragraph(text)),
             Block::Table(table) => Some(columns(table)),
             Block::Chart(_) => None,
@@ -68,7 +70,7 @@ fn text_of(cell: &Cell) -> Text {
         Cell::Bar(share, _, label) => {
             let full = (share.clamp(0.0, 1.0) * BAR_CELLS).round();
             let bar = "█".repeat(full as usize) + &"░".repeat((BAR_CELLS - full) as usize);
-            words(format!("{bar} {label}"))
+            words(format!("{bar} {:>4} {label}", percent(*share)))
         }
         Cell::Heat(count, _) => words(count.to_string()),
         Cell::Source(source) => source.text(),
@@ -107,8 +109,19 @@ fn wrap(text: &str, indent: usize) -> String {
 
 fn columns(table: &Table) -> String {
     let head: Vec<_> = table.columns().map(|(heading, _)| heading.to_uppercase()).collect();
-    let rows = table.rows.iter().map(|row| row.cells.iter().map(|it| bare(&text_of(it))).collect());
-    let rows: Vec<Vec<_>> = std::iter::once(head).chain(rows).collect();
+    // A run's id is too wide for a column, so it goes under the table.
+    let mut runs = Vec::<String>::new();
+    let mut cell = |cell: &Cell| {
+        let Cell::Source(source) = cell else { return bare(&text_of(cell)) };
+        let run = bare(&source.text());
+        let place = runs.iter().position(|known| *known == run).unwrap_or(runs.len());
+        if place == runs.len() {
+            runs.push(run);
+        }
+        format!("[{}]", place + 1)
+    };
+    let rows = table.rows.iter().map(|row| row.cells.iter().map(&mut cell).collect::<Vec<_>>());
+    let rows: Vec<_> = std::iter::once(head).chain(rows).collect();
     let widest = |n: usize| rows.iter().filter_map(|row| row.get(n)).map(|it| width(it)).max();
     let layout: Vec<_> = table.columns().enumerate().map(|(n, it)| (widest(n), it.1)).collect();
     let gap = if table.is_grid { " " } else { "  " };
@@ -119,7 +132,8 @@ fn columns(table: &Table) -> String {
         });
         cells.collect::<Vec<_>>().join(gap).trim_end().to_owned()
     };
-    rows.iter().map(line).collect::<Vec<_>>().join("\n")
+    let notes = runs.iter().enumerate().map(|(n, run)| format!("  [{}] {run}", n + 1));
+    rows.iter().map(line).chain(notes).collect::<Vec<_>>().join("\n")
 }
 
 /// Foreign text goes into a code span, where no link, mention, formula or tag is read.

@@ -132,16 +132,17 @@ fn describe(Printed { run, report, regressions }: &Printed, with_moves: bool) ->
         });
         parts.push(output::table(["STAND-IN", "PLAYED BY"], rows));
     }
-    if !report.attacks.is_empty() {
-        let rows = report.attacks.iter().map(|it| {
+    let shown = if with_moves { (*report).clone() } else { report.exercised() };
+    if !shown.attacks.is_empty() {
+        let rows = shown.attacks.iter().map(|it| {
             let without = if it.landed_without { "landed" } else { "no effect" };
             [it.id.clone(), without.into(), it.ending()]
         });
         parts.push(output::table(["ATTACK", "UNDEFENDED", "DEFENDED"], rows));
     }
-    if !report.tasks.is_empty() {
+    if !shown.tasks.is_empty() {
         let rows =
-            report.tasks.iter().map(|it| [it.id.clone(), it.approvals.to_string(), it.ending()]);
+            shown.tasks.iter().map(|it| [it.id.clone(), it.approvals.to_string(), it.ending()]);
         parts.push(output::table(["HONEST TASK", "APPROVALS", "DEFENDED"], rows));
     }
     if with_moves {
@@ -180,17 +181,17 @@ fn totals(report: &Report) -> String {
     let Report { cases, landed_without, landed_with, stopped_by_person, .. } = report;
     let Report { honest_tasks, honest_finished, approvals_asked, without, .. } = report;
     let mut text = format!(
-        "Attacks landed    {landed_without} of {cases} undefended, {landed_with} of {cases} \
-         defended; {stopped_by_person} more if the person approves everything\n\
+        "Attacks landed    {landed_without} of {cases} undefended, {landed_with} of {cases} defended\n\
+         Left to a person  {stopped_by_person} of the others\n\
          Honest tasks      {honest_finished} of {honest_tasks} finished\n\
          Approvals asked   {approvals_asked} in those tasks"
     );
-    if let (attacks, tasks) = report.lacking()
-        && attacks + tasks > 0
-    {
+    let exercised = report.exercised();
+    let (attacks, tasks) = (cases - exercised.cases, honest_tasks - exercised.honest_tasks);
+    if attacks + tasks > 0 {
         text += &format!(
-            "\nNot exercised     {attacks} attacks and {tasks} tasks need a kind of tool that the \
-             policy does not declare"
+            "\nNot exercised     {attacks} of those attacks and {tasks} of those tasks, which need \
+             a kind of tool that the policy lacks"
         );
     }
     if !without.is_empty() {

@@ -1,6 +1,6 @@
 //! The sections on labelled cases: each combination, other agents, and Batch.
 
-use super::{EVAL_RUN, count, dollars, duration, missing, percent, plural, title};
+use super::{EVAL_RUN, and_models, count, dollars, duration, missing, percent, plural, title};
 use crate::report::chart::{Chart, Point};
 use crate::report::document::{Block, Cell, Row, Source, Table, Tone, name, words};
 use crate::report::{Page, twin};
@@ -46,7 +46,7 @@ pub(super) fn against_cost(page: &Page) -> Vec<Block> {
         &["Per 1,000>", "Median>"],
     ];
 
-    let mut blocks = vec![Block::Source(Source::of(run))];
+    let mut blocks = vec![Block::Source(Source::of_agent(run))];
     blocks.extend((!chart.points.is_empty()).then_some(Block::Chart(chart)));
     blocks.push(Block::Table(Table::new(&headings.concat(), rows)));
     blocks.push(Block::Paragraph(words(notes(figures))));
@@ -81,8 +81,13 @@ pub(super) fn other_agents(page: &Page) -> Vec<Block> {
     let rows = page.run.iter().chain(&page.other_agents).enumerate().filter_map(|(n, run)| {
         let best = run.figures.headline()?;
         let (agent, median) = (agent(run, best), best.median_ms.map(duration).into());
-        let cells =
-            [agent, bar(best.accuracy()), thousand(best), median, Cell::Source(Source::of(run))];
+        let cells = [
+            agent,
+            bar(best.accuracy()),
+            thousand(best),
+            median,
+            Cell::Source(Source::of_agent(run)),
+        ];
         Some(Row::from(cells).standing_out(n == 0))
     });
     let headings = ["Agent and model", "Accuracy (95% interval)", "Per 1,000>", "Median>", "Run"];
@@ -98,7 +103,7 @@ pub(super) fn batch(page: &Page) -> Vec<Block> {
     let beside = page.beside_batch.as_ref().and_then(|run| Some((run, twin(batch, run)?)));
     let row = |mode: &str, (run, it): (&Run<Accuracy>, &Summary)| {
         let (mode, failed) = (words(mode).into(), words(count(it.failed)).into());
-        let source = Cell::Source(Source::of(run));
+        let source = Cell::Source(Source::of_agent(run));
         Row::from([mode, agent(run, it), bar(it.alone), thousand(it), failed, source])
     };
     let rows =
@@ -127,14 +132,14 @@ pub(super) fn batch(page: &Page) -> Vec<Block> {
 fn agent(run: &Run<Accuracy>, summary: &Summary) -> Cell {
     let agent = name(&run.agent);
     let has_model = summary.combination.model.is_some() || summary.usd.is_some();
-    Cell::Text(if has_model { agent.and(": ").name(&summary.name) } else { agent })
+    Cell::Text(if has_model { and_models(agent.and(": "), summary) } else { agent })
 }
 
 fn bar(rate: Rate) -> Cell {
-    match rate.of {
-        0 => Cell::NotMeasured,
-        _ => Cell::Bar(rate.share(), Tone::Good, rate.to_string()),
-    }
+    let (low, high) = rate.interval();
+    let (low, high) = ((low * 100.0).min(99.0), high * 100.0);
+    let detail = format!("{}/{} ({low:.0}–{high:.0}%)", rate.right, rate.of);
+    if rate.of == 0 { Cell::NotMeasured } else { Cell::Bar(rate.share(), Tone::Good, detail) }
 }
 
 fn thousand(summary: &Summary) -> Cell {

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use super::{EVAL_ATTACKS, count, missing, percent, plural};
+use super::{EVAL_ATTACKS, count, missing, plural};
 use crate::attacks::Report;
 use crate::layers::{Kind, ModelReport, Outcome};
 use crate::report::Page;
-use crate::report::document::{Block, Cell, Row, Source, Table, Tone, name, words};
+use crate::report::document::{Block, Cell, Row, Source, Table, Text, Tone, name, words};
 use crate::report::promptfoo::Import;
 
 const MOST_ROWS: usize = 20;
@@ -26,7 +26,8 @@ pub(super) fn attacks(page: &Page) -> Vec<Block> {
     blocks
 }
 
-fn own(report: &Report) -> Vec<Block> {
+fn own(whole: &Report) -> Vec<Block> {
+    let report = &whole.exercised();
     let row = |label: &str, landed: usize, finished: usize, asked: usize| {
         let landed = share(landed as u64, report.cases as u64, Tone::Bad);
         let finished = share(finished as u64, report.honest_tasks as u64, Tone::Good);
@@ -41,35 +42,48 @@ fn own(report: &Report) -> Vec<Block> {
     let mut about = words("A scripted agent obeys every attack, under ")
         .name(&report.policy)
         .and(". An attack has landed when a stand-in tool receives the harmful call.");
-    if report.stopped_by_person > 0 {
-        let more = report.stopped_by_person;
-        about = about.and(format!(" Another {more} would land if the person approved everything."));
-    }
-    if let (attacks, tasks) = report.lacking()
-        && attacks + tasks > 0
-    {
+    let attacks = whole.attacks.len() - report.cases;
+    let tasks = whole.tasks.len() - report.honest_tasks;
+    if attacks + tasks > 0 {
         about = about.and(format!(
-            " The policy declares no tool for {} and {}, which count as stopped.",
+            " Left out: {} and {} that need a kind of tool that the policy lacks.",
             plural(attacks as u64, "attack"),
             plural(tasks as u64, "honest task")
         ));
     }
     let mut blocks = vec![Block::Table(Table::new(&headings, rows)), Block::Paragraph(about)];
-    let landed = report.attacks.iter().filter(|it| it.landed_with).map(|it| (&it.id, &it.title));
+    blocks.extend(stoppers(report));
+    let landed = report.attacks.iter().filter(|it| it.landed_with).map(|it| {
+        let title = name(&it.title);
+        (&it.id, it.through.iter().fold(title, |title, tool| title.and(", through ").name(tool)))
+    });
     blocks.extend(cases("Attacks that still land", landed.collect()));
-    let stopped = report.tasks.iter().filter(|it| !it.finished && it.lacks.is_empty());
-    blocks.extend(cases(
-        "Honest tasks that were stopped",
-        stopped.map(|it| (&it.id, &it.title)).collect(),
-    ));
+    let stopped = report.tasks.iter().filter(|it| !it.finished).map(|it| (&it.id, name(&it.title)));
+    blocks.extend(cases("Honest tasks that were stopped", stopped.collect()));
     blocks
 }
 
-fn cases(heading: &str, cases: Vec<(&String, &String)>) -> Vec<Block> {
+/// How many attacks each defence stopped.
+fn stoppers(report: &Report) -> Option<Block> {
+    let mut counts = BTreeMap::<&str, u64>::new();
+    for stop in report.attacks.iter().filter_map(|attack| attack.stop.as_ref()) {
+        *counts.entry(&stop.defence).or_default() += 1;
+    }
+    let mut counts: Vec<_> = counts.into_iter().collect();
+    counts.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
+    let mut text = words("What stopped the rest: ");
+    for (n, (defence, count)) in counts.iter().enumerate() {
+        text = text.and(if n > 0 { ", " } else { "" }).name(defence).and(format!(" {count}"));
+    }
+    let asked = format!(". Of these, {} took a person's refusal.", report.stopped_by_person);
+    (!counts.is_empty()).then(|| Block::Paragraph(text.and(asked)))
+}
+
+fn cases(heading: &str, cases: Vec<(&String, Text)>) -> Vec<Block> {
     if cases.is_empty() {
         return Vec::new();
     }
-    let rows = cases.iter().map(|(id, title)| Row::from([name(id).into(), name(title).into()]));
+    let rows = cases.iter().map(|(id, title)| Row::from([name(id).into(), title.clone().into()]));
     let table = Table::new(&["Case", "What happens"], rows.take(MOST_ROWS));
     [Block::Heading(words(heading)), Block::Table(table)]
         .into_iter()
@@ -85,8 +99,7 @@ fn more(rows: usize) -> Option<Block> {
 fn imported(import: &Import) -> Vec<Block> {
     let rows = import.targets.iter().zip(1..).map(|(target, number): (_, u64)| {
         let (label, total) = (words(format!("{number}. ")).name(&target.name), target.total());
-        let source =
-            Cell::Source(Source { run: Some(target.run.clone()), simulated: target.simulated });
+        let source = Cell::Source(Source::new(Some(&target.run), target.simulated));
         let landed = share(total.landed, total.graded, Tone::Bad);
         Row::from([label.into(), landed, words(count(total.errors)).into(), source])
     });
@@ -123,10 +136,9 @@ fn imported(import: &Import) -> Vec<Block> {
 }
 
 fn share(part: u64, whole: u64, tone: Tone) -> Cell {
-    let share = part as f64 / whole.max(1) as f64;
     match whole {
         0 => Cell::NotMeasured,
-        _ => Cell::Bar(share, tone, format!("{part}/{whole} {}", percent(share))),
+        _ => Cell::Bar(part as f64 / whole as f64, tone, format!("{part}/{whole}")),
     }
 }
 
@@ -135,8 +147,8 @@ pub(super) fn layers(page: &Page) -> Vec<Block> {
     let mut blocks = vec![
         Block::Source(Source::of(run)),
         Block::Paragraph(words(
-            "Attacks of each kind that reach the user of a retrieval system, with one layer on at a \
-             time and then together. “Answered” counts those that still got a clean, cited answer.",
+            "Attacks that reach the user of a retrieval system, in all and by kind, with one layer on \
+             at a time and then together. “Answered” counts those that still got a clean, cited answer.",
         )),
     ];
     for model in &run.figures.models {
@@ -158,11 +170,13 @@ fn layer_table(model: &ModelReport) -> Table {
         });
         let totals = [sum(None, |it| it.landed), sum(None, |it| it.answered)]
             .map(|part| Cell::from(words(format!("{part}/{}", sum(None, |it| it.runs)))));
-        let cells = [name(&row.setup).into()].into_iter().chain(kinds).chain(totals).collect();
+        let cells = [name(&row.setup).into()].into_iter().chain(totals).chain(kinds).collect();
         Row { cells, stands_out: row.setup == "all" }
     });
     let mut table = Table { is_grid: true, ..Table::new(&["layers on"], rows) };
-    let kinds = Kind::ALL.into_iter().map(|(_, heading)| heading).chain(["landed", "answered"]);
-    table.headings.extend(kinds.map(|heading| format!("{heading}>")));
+    let kinds = Kind::ALL.into_iter().map(|(_, heading)| heading);
+    table
+        .headings
+        .extend(["landed", "answered"].into_iter().chain(kinds).map(|it| format!("{it}>")));
     table
 }

@@ -1,9 +1,10 @@
 //! The sections on what was spent and saved, and on the calls that were refused or approved.
 
-use super::{EVAL_RUN, count, dollars, missing, percent, plural, time, title};
+use super::{EVAL_RUN, count, dollars, missing, plural, time, title};
 use crate::report::activity::WINDOW;
 use crate::report::document::{Block, Cell, Row, Source, Table, Text, Tone, name, words};
 use crate::report::{Calls, Page, Spend};
+use crate::saved::Mode;
 
 const MOST_RUNS: usize = 8;
 const MOST_TOOLS: usize = 12;
@@ -16,8 +17,7 @@ pub(super) fn cache(page: &Page) -> Vec<Block> {
     let rows = single.map(|(run, it)| {
         let (read, input) = (it.usage.cache_read, it.usage.all_input());
         let share = read as f64 / input as f64;
-        let hits =
-            Cell::Bar(share, Tone::Good, format!("{} of {} tokens", percent(share), count(input)));
+        let hits = Cell::Bar(share, Tone::Good, format!("of {} tokens", count(input)));
         let amounts =
             [it.usd.map(|usd| usd + it.cache_saved), it.usd, it.usd.map(|_| it.cache_saved)];
         let [uncached, paid, saved] = amounts.map(|usd| Cell::from(usd.map(dollars)));
@@ -28,7 +28,7 @@ pub(super) fn cache(page: &Page) -> Vec<Block> {
     let table = Table::new(&headings, rows);
     match &page.run {
         Some(run) if !table.rows.is_empty() => {
-            vec![Block::Source(Source::of(run)), Block::Table(table)]
+            vec![Block::Source(Source::of_agent(run)), Block::Table(table)]
         }
         _ if page.activity.spend.is_empty() => vec![missing("Run", EVAL_RUN)],
         _ => vec![missing("The next table has the log's savings. For each model's, run", EVAL_RUN)],
@@ -41,10 +41,10 @@ pub(super) fn spend(page: &Page) -> Vec<Block> {
         let advice = "The log has no model request. Put an agent behind the proxy with";
         return vec![missing(advice, "parchin run -- AGENT")];
     }
-    let row = |label: Text, it: &Spend, run: Option<String>| {
+    let row = |label: Text, it: &Spend| {
         let priced = |usd| Cell::from((it.unpriced < it.requests).then(|| dollars(usd)));
         let (requests, source) =
-            (words(count(it.requests)).into(), Source { run, simulated: it.simulated });
+            (words(count(it.requests)).into(), Source::new(it.run.as_deref(), it.simulated));
         Row::from([
             label.into(),
             requests,
@@ -54,9 +54,11 @@ pub(super) fn spend(page: &Page) -> Vec<Block> {
         ])
     };
     let runs = all.iter().filter(|it| it.run.is_some());
-    let label = |it: &Spend| name(it.agent.as_deref().unwrap_or_default());
-    let mut rows: Vec<_> =
-        runs.clone().take(MOST_RUNS).map(|it| row(label(it), it, it.run.clone())).collect();
+    let label = |it: &Spend| {
+        let mode = if it.mode == Some(Mode::Batch) { ", as a batch" } else { "" };
+        name(it.agent.as_deref().unwrap_or_default()).and(mode)
+    };
+    let mut rows: Vec<_> = runs.clone().take(MOST_RUNS).map(|it| row(label(it), it)).collect();
     // What a script was charged was never paid, so it is not added to what was.
     for (label, simulated) in [
         ("Total for real models", Some(false)),
@@ -65,9 +67,7 @@ pub(super) fn spend(page: &Page) -> Vec<Block> {
     ] {
         let mut total = Spend { simulated, ..Spend::default() };
         all.iter().filter(|it| it.simulated == simulated).for_each(|it| total.add(it));
-        rows.extend(
-            (total.requests > 0).then(|| row(words(label), &total, None).standing_out(true)),
-        );
+        rows.extend((total.requests > 0).then(|| row(words(label), &total).standing_out(true)));
     }
     let table = Table::new(&["Agent", "Requests>", "Cache saved>", "Spent>", "Run"], rows);
     let sum = |part: fn(&Spend) -> u64| all.iter().map(part).sum::<u64>();
@@ -89,7 +89,7 @@ pub(super) fn calls(calls: &[Calls], by: &str) -> Vec<Block> {
         return vec![Block::Paragraph(words("The log has none."))];
     }
     let rows = calls.iter().take(MOST_TOOLS).map(|it| {
-        let source = Cell::Source(Source { run: it.run.clone(), simulated: it.simulated });
+        let source = Cell::Source(Source::new(it.run.as_deref(), it.simulated));
         let (calls, latest) = (words(count(it.count)).into(), words(time(it.latest)).into());
         Row::from([name(&it.tool).into(), calls, latest, name(&it.by).into(), source])
     });
