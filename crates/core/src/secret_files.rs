@@ -75,12 +75,16 @@ const PLACES: &[&[&str]] = &[
 pub fn is_secret(path: &Path) -> bool {
     // Common file systems ignore letter case, and Windows ignores trailing dots and stream names.
     let text = path.to_string_lossy().to_lowercase();
-    let parts: Vec<&str> = text
-        .split(['/', '\\'])
-        .map(|part| part.split(':').next().unwrap_or(part).trim_end_matches([' ', '.']))
-        .collect();
+    let mut parts = Vec::with_capacity(16);
+    parts.extend(text.split(['/', '\\']).map(|part| {
+        let name = part.bytes().position(|byte| byte == b':').map_or(part, |end| &part[..end]);
+        name.trim_end_matches([' ', '.'])
+    }));
+    let starts_place = |(at, part): (usize, &&str)| {
+        PLACES.iter().any(|place| place[0] == *part && parts[at..].starts_with(place))
+    };
     parts.last().is_some_and(|name| is_secret_name(name))
-        || PLACES.iter().any(|place| parts.windows(place.len()).any(|run| run == *place))
+        || parts.iter().enumerate().any(starts_place)
         || is_process(&parts)
 }
 

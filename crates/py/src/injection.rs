@@ -44,7 +44,10 @@ impl Layers {
             ..rag::Guard::default()
         };
         if let Some(shared) = &shared {
-            rag.detector = shared.with(py, |guard| guard.detector().map_err(crate::error::failed))?.as_ref().clone();
+            rag.detector = shared
+                .with(py, |guard| guard.detector().map_err(crate::error::failed))?
+                .as_ref()
+                .clone();
         }
         Ok(Self { rag, shared })
     }

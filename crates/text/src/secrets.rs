@@ -60,7 +60,9 @@ impl fmt::Display for Placeholder<'_> {
 
 /// The secrets in `text`, in order. They never overlap.
 pub fn find(text: &str) -> Vec<Secret> {
-    let (automaton, anchors) = &*ANCHORS;
+    // A hook looks at one short command, and should not wait for the larger automaton to be built.
+    let is_worth_it = text.len() > SHORT_TEXT_BYTES || LazyLock::get(&QUICK_TO_RUN).is_some();
+    let (automaton, anchors) = if is_worth_it { &*QUICK_TO_RUN } else { &*QUICK_TO_BUILD };
     let mut found: Vec<Secret> = Vec::new();
     let mut at = 0;
     while let Some(hit) = automaton.find(Input::new(text).range(at..)) {
@@ -181,7 +183,14 @@ enum Anchor {
     EncodedKey,
 }
 
-static ANCHORS: LazyLock<(AhoCorasick, Vec<Anchor>)> = LazyLock::new(|| {
+type Anchors = (AhoCorasick, Vec<Anchor>);
+
+const SHORT_TEXT_BYTES: usize = 1_024;
+static QUICK_TO_RUN: LazyLock<Anchors> = LazyLock::new(|| anchors(AhoCorasickKind::DFA));
+static QUICK_TO_BUILD: LazyLock<Anchors> =
+    LazyLock::new(|| anchors(AhoCorasickKind::NoncontiguousNFA));
+
+fn anchors(kind: AhoCorasickKind) -> Anchors {
     let shapes = token::SHAPES.iter().map(|shape| (shape.prefix, Anchor::Prefix(shape)));
     let names = assignment::NAME_ANCHORS.iter().map(|name| (*name, Anchor::Name));
     let labels = apart::LABELS.iter().map(|label| (*label, Anchor::Label));
@@ -200,12 +209,12 @@ static ANCHORS: LazyLock<(AhoCorasick, Vec<Anchor>)> = LazyLock::new(|| {
     let automaton = AhoCorasick::builder()
         .ascii_case_insensitive(true)
         .match_kind(MatchKind::LeftmostLongest)
-        .kind(Some(AhoCorasickKind::DFA))
+        .kind(Some(kind))
         .prefilter(false)
         .build(patterns)
         .expect("a hundred short anchors fit an automaton");
     (automaton, anchors)
-});
+}
 
 /// Where the run of bytes that satisfy `keep` ends, looking at no more than `most` of them.
 fn run_end(text: &str, start: usize, most: usize, keep: impl Fn(u8) -> bool) -> usize {

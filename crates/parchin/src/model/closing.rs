@@ -8,9 +8,9 @@ use parchin_core::money::{Bill, Cost, Lifetime, Tier, Unpriced, Usage, Usd, rese
 
 use super::claim::Input;
 use super::{Basis, Books, Claim, Hold, Spent};
+use crate::Result;
 use crate::edition::Edition;
 use crate::store::Remains;
-use crate::Result;
 
 /// Few models write faster. Reasoning is not streamed, so only time can bound it in a cut stream.
 const TOKENS_PER_SECOND: u64 = 250;

@@ -162,7 +162,7 @@ proptest! {
                     let used = if step == 3 { Used::Billed(bill) } else { Used::Nothing };
                     let ending = Ending { used, ..Ending::default() };
                     bench.guard.books(|books| books.settle(*hold, ending)).unwrap();
-                    spent = spent + "0.00005".parse::<Usd>().unwrap() * output;
+                    spent += "0.00005".parse::<Usd>().unwrap() * output;
                 }
                 _ => {
                     bench.wait(6);

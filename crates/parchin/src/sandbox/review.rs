@@ -4,7 +4,6 @@
 //! saw. As with any call, sending the same command again acts on the answer: the saved changes are
 //! written, and the command is not run a second time.
 
-
 use parchin_core::Decision;
 use parchin_core::state::Answer;
 use parchin_sandbox::history::{History, Run, State};
