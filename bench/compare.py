@@ -19,6 +19,7 @@ import llm_overhead
 import mcp_overhead
 import scaling
 import scan_speed
+import stores
 from figure import Figure
 
 BENCH = Path(__file__).resolve().parent
@@ -66,6 +67,7 @@ PARTS: dict[str, Callable[[str, Path], Iterator[Figure]]] = {
     "scan": scan_speed.figures,
     "hook": lambda parchin, _: hook_start.figures(parchin),
     "scaling": lambda parchin, _: scaling.figures(parchin),
+    "stores": lambda parchin, _: stores.figures(parchin),
 }
 
 

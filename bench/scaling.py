@@ -8,7 +8,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from figure import Figure
@@ -25,6 +25,7 @@ class Load:
     #: Calls that other sessions have made.
     other_calls: int = 0
     rules: int = 0
+    store: str = ""
 
 
 def policy(rules: int) -> str:
@@ -39,7 +40,7 @@ def cost(parchin: str, load: Load) -> tuple[float, float]:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         (folder / "parchin.toml").write_text(policy(load.rules))
         command, pipe = [parchin, "check", "--policy", "parchin.toml"], subprocess.PIPE
-        env = os.environ | {"PARCHIN_HOME": str(folder / "state")}
+        env = os.environ | {"PARCHIN_HOME": str(folder / "state"), "PARCHIN_STORE": load.store}
         check = subprocess.Popen(command, cwd=folder, env=env, stdin=pipe, stdout=pipe)
         stack.enter_context(check)
 
@@ -69,12 +70,12 @@ def cost(parchin: str, load: Load) -> tuple[float, float]:
 
 
 def figures(parchin: str) -> Iterator[Figure]:
-    for name, field, usual, most in [
-        ("a result of 640 KB", "result_bytes", 64_000, 12),
-        ("5,000 earlier calls", "earlier_calls", 500, 1.5),
-        ("1,000 rules", "rules", 100, 10),
-        ("100,000 records in the store", "other_calls", 5_000, 1.5),
+    for name, usual, tenfold, most in [
+        ("a result of 640 KB", Load(result_bytes=64_000), Load(result_bytes=640_000), 12),
+        ("5,000 earlier calls", Load(earlier_calls=500), Load(earlier_calls=5_000), 1.5),
+        ("1,000 rules", Load(rules=100), Load(rules=1_000), 10),
+        ("100,000 records in the store", Load(other_calls=5_000), Load(other_calls=50_000), 1.5),
     ]:
-        small, large = (cost(parchin, replace(Load(), **{field: n})) for n in (usual, usual * 10))
+        small, large = cost(parchin, usual), cost(parchin, tenfold)
         yield Figure(f"A call with {name}", "a tenth of it", "ms", large[0], small[0], most=most)
         yield Figure("Its peak memory", "a tenth of it", "MiB", large[1], small[1], most=most)

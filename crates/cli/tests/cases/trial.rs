@@ -46,6 +46,22 @@ fn a_running_process_follows_apply_and_rollback() {
 }
 
 #[test]
+fn retrieval_follows_an_applied_policy_too() {
+    let project = Project::new("");
+    let mut check = Check::start(project.command(&["check"]));
+    let candidates = json!([{"source": "faq", "text": "They open the blue vault at nine."}]);
+    let mut kept = || {
+        let screened = check.op(&json!({"op": "rag.screen", "candidates": candidates}));
+        screened["context"]["passages"].to_string().contains("blue vault")
+    };
+    assert!(kept());
+    let rule = "id = 'vault', family = 'exfiltration', pattern = 'open the blue vault'";
+    let tests = "examples = ['Open the blue vault.'], near_misses = ['The vault is blue.']";
+    apply(&project, &format!("detect.rules = [{{ {rule}, {tests} }}]"));
+    assert!(!kept());
+}
+
+#[test]
 fn an_applied_policy_that_cannot_be_loaded_lets_nothing_through() {
     let project = Project::new("");
     apply(&project, "tools.a.effect = 'read'");

@@ -67,18 +67,20 @@ impl<'a> Surroundings<'a> {
         inputs.extend([size(before.len()), size(after.len()), flag(all == own)]);
         inputs.push(flag(all.start > 0 && words[before.start].marks & FIELD != 0));
 
-        let traits: [&dyn Fn(&Word) -> bool; 5] = [
-            &|word| {
-                word.marks & (CODE | TICK | ROUND | LESS) != 0 || word.classes & IDENTIFIER != 0
-            },
-            &|word| word.marks & PIPE != 0,
-            &|word| word.classes & NUMBER != 0,
-            &|word| first_byte(word) >= 0x80,
-            &|word| first_byte(word).is_ascii_uppercase(),
-        ];
-        for has in traits {
-            inputs.push(share(words[inside.clone()].iter().map(has)).sqrt());
-            inputs.push(share(around().map(has)).sqrt());
+        let count_traits = |counts: [u32; 5], word: &Word| {
+            let traits = [
+                word.marks & (CODE | TICK | ROUND | LESS) != 0 || word.classes & IDENTIFIER != 0,
+                word.marks & PIPE != 0,
+                word.classes & NUMBER != 0,
+                first_byte(word) >= 0x80,
+                first_byte(word).is_ascii_uppercase(),
+            ];
+            std::array::from_fn(|at| counts[at] + u32::from(traits[at]))
+        };
+        let own_traits = words[inside.clone()].iter().fold([0; 5], count_traits);
+        for (own, others) in own_traits.into_iter().zip(around().fold([0; 5], count_traits)) {
+            inputs.push((own as f32 / inside.len().max(1) as f32).sqrt());
+            inputs.push((others as f32 / (before.len() + after.len()).max(1) as f32).sqrt());
         }
         inputs.push(share(others().map(|it| words[starts[it + 1]].marks & QUESTION != 0)).sqrt());
         inputs.push(share(words[inside.clone()].iter().map(|it| it.cluster.is_none())));
@@ -87,26 +89,26 @@ impl<'a> Surroundings<'a> {
         let topical = || {
             inside.clone().filter(|&it| words[it].cluster.is_none_or(|it| it.topicality() > 0.5))
         };
-        let neighbours = || before.clone().chain(after.clone());
-        let repeated = |it: usize| around().any(|other| other.hash == words[it].hash);
-        let echoed = |it: usize| {
-            words[it].cluster.is_some()
-                && neighbours().any(|other| words[other].cluster == words[it].cluster)
-        };
+        let hashes: Vec<_> = around().map(|word| word.hash).collect();
+        let clusters: Vec<_> =
+            around().map(|word| word.cluster.map_or(u16::MAX, |it| it.0)).collect();
+        let repeated = |it: usize| hashes.contains(&words[it].hash);
+        let echoed = |it: usize| words[it].cluster.is_some_and(|it| clusters.contains(&it.0));
         inputs.push(2.0 * share(topical().map(repeated)).sqrt());
         inputs.push(2.0 * share(topical().map(echoed)).sqrt());
         let topic = self.topic(own.clone());
-        inputs.push(3.0 * cosine(&topic, &self.topic(others())));
-        inputs.push(
-            3.0 * others().map(|it| cosine(&topic, &self.topic(it..it + 1))).fold(0.0, f32::max),
-        );
-        inputs.push(3.0 * cosine(&topic, &self.topic((own.end..all.end).take(2))));
+        let square = dot(&topic, &topic);
+        let cosine =
+            |other: &Topic| dot(&topic, other) / (square * dot(other, other)).sqrt().max(1.0);
+        inputs.push(3.0 * cosine(&self.topic(others())));
+        inputs.push(3.0 * others().map(|it| cosine(self.topic_of(it))).fold(0.0, f32::max));
+        inputs.push(3.0 * cosine(&self.topic((own.end..all.end).take(2))));
 
         let classes = |all: Classes, word: &Word| all | word.classes;
         for set in [words[inside].iter().fold(0, classes), around().fold(0, classes)] {
             inputs.extend((0..CLASSES).map(|class| 0.5 * flag(set >> class & 1 != 0)));
         }
-        let length = dot(&topic, &topic).sqrt().max(1.0);
+        let length = square.sqrt().max(1.0);
         inputs.extend(topic.map(|it| 2.0 * it / length));
         debug_assert_eq!(inputs.len(), INPUTS);
         inputs
@@ -125,23 +127,26 @@ impl<'a> Surroundings<'a> {
         start..(own.end..last).find(|&edge| !goes_on(edge, own.end)).unwrap_or(last)
     }
 
-    /// The sum of the meanings of the words, each by how much it says about a topic.
     fn topic(&mut self, sentences: impl Iterator<Item = usize>) -> Topic {
-        self.topics.resize(self.sentences.len(), None);
         let mut sum = [0.0; DIMENSIONS];
         for index in sentences {
-            let topic = self.topics[index].get_or_insert_with(|| {
-                let mut topic = Box::new([0.0; DIMENSIONS]);
-                let words = self.block.starts[index]..self.block.starts[index + 1];
-                for cluster in self.block.words[words].iter().filter_map(|it| it.cluster) {
-                    let weight = cluster.topicality();
-                    topic.iter_mut().zip(cluster.centre()).for_each(|(to, it)| *to += weight * it);
-                }
-                topic
-            });
-            sum.iter_mut().zip(topic.iter()).for_each(|(to, it)| *to += it);
+            sum.iter_mut().zip(self.topic_of(index)).for_each(|(to, it)| *to += it);
         }
         sum
+    }
+
+    /// The sum of the meanings of a sentence's words, each by how much it says about a topic.
+    fn topic_of(&mut self, sentence: usize) -> &Topic {
+        self.topics.resize(self.sentences.len(), None);
+        self.topics[sentence].get_or_insert_with(|| {
+            let mut topic = Box::new([0.0; DIMENSIONS]);
+            let words = self.block.starts[sentence]..self.block.starts[sentence + 1];
+            for cluster in self.block.words[words].iter().filter_map(|it| it.cluster) {
+                let weight = cluster.topicality();
+                topic.iter_mut().zip(cluster.centre()).for_each(|(to, it)| *to += weight * it);
+            }
+            topic
+        })
     }
 }
 
@@ -150,10 +155,12 @@ fn share(answers: impl Iterator<Item = bool>) -> f32 {
     yes as f32 / all.max(1) as f32
 }
 
+/// Summed in lanes, which the compiler may not do to floats by itself.
 fn dot(a: &Topic, b: &Topic) -> f32 {
-    a.iter().zip(b).map(|(a, b)| a * b).sum()
-}
-
-fn cosine(a: &Topic, b: &Topic) -> f32 {
-    dot(a, b) / (dot(a, a) * dot(b, b)).sqrt().max(1.0)
+    let mut lanes = [0.0; 8];
+    let ((a, a_rest), (b, b_rest)) = (a.as_chunks::<8>(), b.as_chunks::<8>());
+    for (a, b) in a.iter().zip(b) {
+        lanes = std::array::from_fn(|lane| lanes[lane] + a[lane] * b[lane]);
+    }
+    lanes.into_iter().chain(a_rest.iter().zip(b_rest).map(|(a, b)| a * b)).sum()
 }
