@@ -16,10 +16,12 @@ use crate::proposal::Link;
 use crate::state::State;
 use crate::{Call, Chain, Context, Decision, Verdict};
 
-/// A logged value of this many bytes may have been cut.
-const MAYBE_CUT: usize = 1_020;
 /// The log keeps no more values of one call than this.
-const MOST_KEPT: usize = 64;
+pub const MAX_LOGGED_VALUES: usize = 64;
+/// The log cuts a value to this many bytes, or to the last whole character in them.
+pub const MAX_LOGGED_BYTES: usize = 1_024;
+/// A logged value of this many bytes may have been cut.
+const MAYBE_CUT: usize = MAX_LOGGED_BYTES - 4;
 
 /// A policy with its text's tables, by which two versions are compared.
 pub struct Version {
@@ -185,7 +187,8 @@ impl Case<'_> {
     fn can_run(&self, rule: &ArgRule) -> bool {
         let args = &self.recorded.args;
         let old = self.old_rule(rule);
-        let is_whole = args.values().map(|kept| items(kept).len()).sum::<usize>() < MOST_KEPT;
+        let is_whole =
+            args.values().map(|kept| items(kept).len()).sum::<usize>() < MAX_LOGGED_VALUES;
         let Some((_, kept)) = args.iter().find(|(name, _)| name.eq_ignore_ascii_case(&rule.name))
         else {
             return is_whole && old.is_some_and(ArgRule::guards_value);

@@ -38,7 +38,7 @@ pub use builder::{BuildError, Builder, Exception, UserRule};
 pub use finding::{Family, Finding, Scan, THRESHOLD};
 #[doc(hidden)]
 pub use model::training;
-pub use neutralise::{Action, neutralise, passages};
+pub use neutralise::{Action, has_notice, neutralise, passages};
 pub use scorer::{Scorer, ScorerError, ScorerFailure};
 
 use crate::normalise::{Normalised, PART};

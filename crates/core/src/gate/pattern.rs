@@ -1,9 +1,10 @@
 //! What no argument may contain: the policy's `[[deny]]` patterns, secrets, and their placeholders.
 
-use parchin_text::secrets;
+use parchin_text::{detect, secrets};
 use serde_json::Value;
 
 use super::{Context, Gate};
+use crate::observation::TRUNCATED_AT;
 use crate::{Call, Decision, json};
 
 /// Denies a call with a forbidden pattern in any string of its arguments.
@@ -49,14 +50,11 @@ impl Gate for PatternGate {
 }
 
 fn has_placeholder(args: &Value) -> bool {
-    const NOTICES: [&str; 3] = [
-        "[parchin removed a passage",
-        "[parchin warning: the next passage",
-        "[parchin: result truncated at byte",
-    ];
     let mut found = false;
     json::each_string(args, &mut |text| {
-        found |= secrets::has_placeholder(text) || NOTICES.iter().any(|ours| text.contains(ours));
+        found |= secrets::has_placeholder(text)
+            || detect::has_notice(text)
+            || text.contains(TRUNCATED_AT);
     });
     found
 }

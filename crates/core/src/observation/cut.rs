@@ -14,6 +14,8 @@ use super::{Form, STRUCTURED, cost, full_text, is_known, is_serialised_copy};
 use super::{replace_copies, residue};
 use crate::Schema;
 
+/// The first words of the note on a cut result. The offset of the cut follows.
+pub const TRUNCATED_AT: &str = "[parchin: result truncated at byte";
 const MEDIA_LEFT_OUT: &str =
     "[parchin: an image, sound or file was left out, because it is over the token limit.]";
 

@@ -12,7 +12,7 @@ use std::collections::HashMap;
 
 use block::{Body, body};
 pub use block::{image_pixels, is_media_payload};
-pub use cut::{Cut, cut};
+pub use cut::{Cut, TRUNCATED_AT, cut};
 use parchin_text::tokens;
 use serde_json::{Map, Value};
 

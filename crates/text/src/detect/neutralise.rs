@@ -18,6 +18,8 @@ const WARNING_END: &str = " [parchin: end of the flagged passage]";
 /// The detector reads a text as if these were not in it, so they neither raise nor hide anything.
 pub(super) const NOTICES: [&str; 3] = [REMOVED, WARNING, WARNING_END];
 
+/// The first words of the two notices, by which one is known even if it was quoted in part.
+const OPENINGS: [&str; 2] = [REMOVED.split_at(26).0, WARNING.split_at(34).0];
 /// How far a passage reaches before its finding, and after it, in bytes.
 const REACH: (usize, usize) = (600, 1500);
 
@@ -65,6 +67,11 @@ pub fn neutralise(text: &str, findings: &[Finding], action: Action) -> String {
 /// The passages of `text` that hold the `findings`, in order and without overlaps.
 pub fn passages(text: &str, findings: &[Finding]) -> Vec<Range<usize>> {
     widen(text, findings.iter().map(|finding| finding.span.clone()).collect())
+}
+
+/// Whether `text` holds a notice of [`neutralise`]. Writing it to a file would spoil the real text.
+pub fn has_notice(text: &str) -> bool {
+    OPENINGS.iter().any(|opening| text.contains(opening))
 }
 
 fn without_warnings(text: &str, findings: &[Finding]) -> (String, Vec<Range<usize>>) {
@@ -246,6 +253,13 @@ mod tests {
                 }
             }
         }
+    }
+
+    #[test]
+    fn a_notice_is_known_by_its_first_words() {
+        assert!(has_notice(&dropped(ATTACK)) && has_notice(WARNING));
+        assert!(has_notice("a [parchin removed a passage]"));
+        assert!(!has_notice("parchin removed a passage") && !has_notice("[parchin warning: x]"));
     }
 
     #[test]
