@@ -1,9 +1,9 @@
-//! Which files hold credentials, judged by their path alone.
+//! Which files hold credentials, and which are parchin's own, judged by their path alone.
 //!
 //! A secret under an ordinary name, or behind a hard link, is not seen here. Redacting results is
 //! the second line of defence.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 const NAMES: &[&str] = &[
     ".envrc",
@@ -86,6 +86,12 @@ pub fn is_secret(path: &Path) -> bool {
     parts.last().is_some_and(|name| is_secret_name(name))
         || parts.iter().enumerate().any(starts_place)
         || is_process(&parts)
+}
+
+/// Whether `path` is a policy file, or is in one of the `protected` places where parchin keeps its own.
+pub(crate) fn is_ours(path: &Path, protected: &[PathBuf]) -> bool {
+    path.file_name().is_some_and(|name| name.eq_ignore_ascii_case("parchin.toml"))
+        || protected.iter().any(|ours| path.starts_with(ours))
 }
 
 fn is_secret_name(name: &str) -> bool {

@@ -245,7 +245,7 @@ impl Survey {
         for path in place.names() {
             if self.is_secret(path, policy) {
                 return Err(self.refuse(place, "is a secret file", "secret files"));
-            } else if is_ours(path, protected) {
+            } else if secret_files::is_ours(path, protected) {
                 return Err(self.refuse(place, "is parchin's own policy or state", "own files"));
             }
         }
@@ -338,11 +338,6 @@ impl Survey {
         let inside = path.strip_prefix(&self.project).ok().filter(|it| *it != Path::new(""));
         visible::excerpt(&inside.unwrap_or(path).to_string_lossy())
     }
-}
-
-fn is_ours(path: &Path, protected: &[PathBuf]) -> bool {
-    path.file_name().is_some_and(|name| name.eq_ignore_ascii_case("parchin.toml"))
-        || protected.iter().any(|ours| path.starts_with(ours))
 }
 
 fn question(mut reasons: Vec<String>, grants: Vec<Destination>) -> Decision {

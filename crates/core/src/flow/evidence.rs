@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use serde_json::Value;
 
 use super::Destination;
-use crate::policy::{Kind, Tool};
+use crate::policy::Tool;
 use crate::{Policy, json};
 
 /// What one result adds to what a session knows.
@@ -55,7 +55,7 @@ impl Evidence {
 
 /// Ids are compared exactly: two that differ only in letter case are often different objects.
 pub(super) fn object_id(object: &str, id: String) -> Destination {
-    Destination { kind: Kind::Other(object.into()).family().into(), value: id }
+    Destination { kind: object.into(), value: id }
 }
 
 /// The data in a result: its structured copy, the JSON in its text, or the result itself. JSON
@@ -98,8 +98,5 @@ fn select<'a>(root: &'a Value, path: &str) -> (Vec<Cow<'a, Value>>, bool) {
 }
 
 fn texts<'a>(root: &'a Value, path: &str) -> impl Iterator<Item = String> + use<'a> {
-    select(root, path)
-        .0
-        .into_iter()
-        .map(|value| value.as_str().map_or_else(|| value.to_string(), String::from))
+    select(root, path).0.into_iter().map(|value| json::as_text(&value).into_owned())
 }

@@ -61,8 +61,7 @@ impl Reach {
         let mut named = HashSet::new();
         for argument in arguments.iter().filter(|argument| argument.rule.is_destination) {
             let kind = &argument.rule.kind;
-            let text =
-                argument.value.as_str().map_or_else(|| argument.value.to_string(), String::from);
+            let text = json::as_text(argument.value);
             if let Some(place) = argument.resolved() {
                 for path in place.targets() {
                     reach.add(&Kind::Path, &path.to_string_lossy(), Role::Named);
@@ -70,7 +69,7 @@ impl Reach {
             } else if text.is_empty() {
                 continue;
             } else if policy.flow.objects.contains_key(kind.family()) {
-                reach.objects.push(object_id(kind.family(), text));
+                reach.objects.push(object_id(kind.family(), text.into_owned()));
                 continue;
             } else {
                 reach.add(kind, &text, Role::Named);
@@ -129,6 +128,5 @@ impl Reach {
 }
 
 fn amount(value: &Value) -> Option<Decimal> {
-    let text = value.as_str().map_or_else(|| value.to_string(), String::from);
-    Decimal::from_str_exact(&text).ok().filter(|amount| amount.is_sign_positive())
+    Decimal::from_str_exact(&json::as_text(value)).ok().filter(|amount| amount.is_sign_positive())
 }

@@ -169,11 +169,8 @@ fn check_forbidden_file(
     // Moving a folder moves what is in it.
     let carries_contents = tool.writes() && argument.rule.tracked;
     let is_ours = |path: &Path| {
-        path.file_name().is_some_and(|name| name.eq_ignore_ascii_case("parchin.toml"))
-            || context
-                .protected
-                .iter()
-                .any(|ours| path.starts_with(ours) || (carries_contents && ours.starts_with(path)))
+        secret_files::is_ours(path, context.protected)
+            || (carries_contents && context.protected.iter().any(|ours| ours.starts_with(path)))
     };
     for path in place.names().filter(|path| !allowed.clone().any(|entry| entry.names(path))) {
         let (what, rule) = if secret_files::is_secret(path) {

@@ -148,6 +148,11 @@ pub fn to_raw(value: &impl Serialize) -> Box<RawValue> {
     serde_json::value::to_raw_value(value).expect("a value with string keys is valid JSON")
 }
 
+/// A string as it stands, and any other value as JSON.
+pub fn as_text(value: &Value) -> Cow<'_, str> {
+    value.as_str().map_or_else(|| value.to_string().into(), Cow::from)
+}
+
 /// Visits every key and string in `value`, in order.
 pub fn each_string<'a>(value: &'a Value, visit: &mut impl FnMut(&'a str)) {
     match value {

@@ -113,7 +113,7 @@ impl Cutter<'_> {
 
     fn plain(&self, value: &Value, note: Option<&str>) -> Value {
         let as_text = || {
-            let text = super::as_text(value);
+            let text = crate::json::as_text(value);
             let kept = tokens::head(&text, self.room);
             note.map_or_else(|| kept.into(), |note| format!("{kept}\n{note}").into())
         };

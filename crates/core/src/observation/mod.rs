@@ -16,7 +16,8 @@ pub use cut::{Cut, TRUNCATED_AT, cut};
 use parchin_text::tokens;
 use serde_json::{Map, Value};
 
-use crate::{Schema, json};
+use crate::Schema;
+use crate::json::{self, as_text};
 
 const STRUCTURED: &str = "structuredContent";
 /// Protocol bookkeeping up to this size is not charged.
@@ -105,10 +106,6 @@ pub fn full_text(value: &Value, form: Form) -> Cow<'_, str> {
     let others = [residue(value, blocks), extras(value, form)].into_iter().flatten();
     parts.extend(others.map(|other| as_text(&other).into_owned().into()));
     if parts.len() == 1 { parts.remove(0) } else { parts.join("\n").into() }
-}
-
-fn as_text(value: &Value) -> Cow<'_, str> {
-    value.as_str().map_or_else(|| value.to_string().into(), Cow::from)
 }
 
 /// Whether the first block is `data` written out as JSON, as the specification suggests.
