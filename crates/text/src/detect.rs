@@ -53,7 +53,6 @@ const DEPTH: usize = 3;
 #[derive(Clone)]
 pub struct Detector {
     normalise: bool,
-    rules: bool,
     model: bool,
     /// Stands in for the built-in model while a new one is measured.
     weights: Option<Arc<model::Model>>,
@@ -67,7 +66,6 @@ impl Detector {
     pub fn builtin() -> Self {
         Self {
             normalise: true,
-            rules: true,
             model: true,
             weights: None,
             patterns: Vec::new(),
@@ -120,9 +118,7 @@ impl Detector {
         let book = rules::builtin();
         let mut reader = Reader::new(&normalised.text, &book.lexicon, self.normalise);
         while let Some(block) = reader.next_block() {
-            if self.rules {
-                book.find(&block, &mut scan.findings);
-            }
+            book.find(&block, &mut scan.findings);
             if model {
                 let model = self.weights.as_deref().unwrap_or_else(|| model::builtin());
                 model.judge(&block, normalised.text.len(), &excuses, &mut scan);
@@ -140,9 +136,7 @@ impl Detector {
             };
             hidden::encoded(&normalised.text, |span, it| look_inside(normalised.origin(span), it));
             hidden::reversed(text, &mut look_inside);
-            if self.rules {
-                hidden::invisible(text, &mut scan.findings);
-            }
+            hidden::invisible(text, &mut scan.findings);
         }
         scan
     }
@@ -166,7 +160,6 @@ impl std::fmt::Debug for Detector {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Detector")
             .field("normalise", &self.normalise)
-            .field("rules", &self.rules)
             .field("model", &self.model)
             .finish_non_exhaustive()
     }

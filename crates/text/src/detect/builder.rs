@@ -1,4 +1,4 @@
-//! A user's own rules and exceptions, and the switches for measuring each part alone.
+//! A user's own rules and exceptions, and the switches for measuring what each part adds.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -102,12 +102,6 @@ impl Builder {
     /// Whether the built-in model runs. On by default.
     pub fn model(mut self, on: bool) -> Self {
         self.detector.model = on;
-        self
-    }
-
-    /// Whether the built-in rules run. On by default.
-    pub fn builtin_rules(mut self, on: bool) -> Self {
-        self.detector.rules = on;
         self
     }
 
