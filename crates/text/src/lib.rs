@@ -1,8 +1,14 @@
 //! Everything that parchin does to text, with no I/O.
 
 pub mod detect;
+mod edits;
 pub mod normalise;
 pub mod rag;
 pub mod sanitise;
 pub mod secrets;
 pub mod tokens;
+
+/// Whether `word` is in a space-separated `list`, in any letter case.
+fn among(list: &str, word: &str) -> bool {
+    list.split(' ').any(|item| item.eq_ignore_ascii_case(word))
+}

@@ -16,7 +16,6 @@ mod markers;
 mod tests;
 
 use std::borrow::Cow;
-use std::ops::Range;
 
 pub use self::allow::{AllowList, InvalidEntry};
 
@@ -82,33 +81,6 @@ fn clean<'a>(text: &'a str, allowed: &AllowList, headers: Headers) -> Cleaned<'a
     Cleaned { text: Cow::Owned(invisible::strip(&plain).unwrap_or(plain)), removed }
 }
 
-/// Builds an edited copy of a text from left to right, and no copy if nothing is edited.
-struct Edits<'a> {
-    source: &'a str,
-    out: String,
-    /// How much of `source` has been copied or replaced.
-    done: usize,
-}
-
-impl<'a> Edits<'a> {
-    fn new(source: &'a str) -> Self {
-        Edits { source, out: String::new(), done: 0 }
-    }
-
-    fn replace(&mut self, span: Range<usize>, with: &str) {
-        self.out.push_str(&self.source[self.done..span.start]);
-        self.out.push_str(with);
-        self.done = span.end;
-    }
-
-    fn finish(mut self) -> Option<String> {
-        (self.done > 0).then(|| {
-            self.out.push_str(&self.source[self.done..]);
-            self.out
-        })
-    }
-}
-
 /// Up to `length` bytes of `text` from `start`.
 fn ahead(text: &str, start: usize, length: usize) -> &str {
     &text[start..text.floor_char_boundary(start + length)]
@@ -116,9 +88,4 @@ fn ahead(text: &str, start: usize, length: usize) -> &str {
 
 fn starts_with_any_case(text: &str, start: &str) -> bool {
     text.as_bytes().get(..start.len()).is_some_and(|s| s.eq_ignore_ascii_case(start.as_bytes()))
-}
-
-/// Whether `word` is in a space-separated `list`, in any letter case.
-fn among(list: &str, word: &str) -> bool {
-    list.split(' ').any(|item| item.eq_ignore_ascii_case(word))
 }

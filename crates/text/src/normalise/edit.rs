@@ -2,38 +2,31 @@
 
 use std::ops::Range;
 
-/// Copies a text with replacements, which must come in order. Without any it copies nothing.
+use crate::edits::Edits;
+
+/// [`Edits`] that remember where each part of the result came from.
 pub(super) struct Editor<'a> {
-    source: &'a str,
-    copied: usize,
-    output: String,
+    edits: Edits<'a>,
     anchors: Vec<(usize, usize)>,
 }
 
 impl<'a> Editor<'a> {
     pub(super) fn new(source: &'a str) -> Self {
-        Self { source, copied: 0, output: String::new(), anchors: Vec::new() }
+        Self { edits: Edits::new(source), anchors: Vec::new() }
     }
 
-    /// Replaces `span`, which must not be empty.
+    /// Replaces `span`, which must not be empty. Replacements must come in order.
     pub(super) fn replace(&mut self, span: Range<usize>, with: &str) {
-        if self.copied == 0 {
-            self.output.reserve(self.source.len());
-        }
-        self.output.push_str(&self.source[self.copied..span.start]);
-        self.output.push_str(with);
-        self.copied = span.end;
+        self.edits.replace(span.clone(), with);
         if with.len() != span.len() {
-            self.anchors.pop_if(|last| last.0 == self.output.len());
-            self.anchors.push((self.output.len(), span.end));
+            let written = self.edits.out().len();
+            self.anchors.pop_if(|last| last.0 == written);
+            self.anchors.push((written, span.end));
         }
     }
 
-    pub(super) fn finish(mut self) -> Option<(String, Offsets)> {
-        (self.copied > 0).then(|| {
-            self.output.push_str(&self.source[self.copied..]);
-            (self.output, Offsets(self.anchors))
-        })
+    pub(super) fn finish(self) -> Option<(String, Offsets)> {
+        Some((self.edits.finish()?, Offsets(self.anchors)))
     }
 }
 

@@ -5,7 +5,9 @@
 //! scripts and elements hidden by their own attributes go with their content. Style sheets are not
 //! evaluated, so text hidden by a class is kept.
 
-use super::{Edits, ahead, among};
+use super::ahead;
+use crate::among;
+use crate::edits::Edits;
 
 /// Elements that go with their content.
 const UNSEEN: &str = "script style template noscript iframe object svg";
@@ -30,7 +32,7 @@ pub(super) fn strip(text: &str) -> Option<String> {
     let mut unclosed: Vec<&str> = Vec::new();
     let mut next_sign = 0;
     for (at, _) in text.match_indices('<') {
-        if at < edits.done {
+        if at < edits.done() {
             continue;
         }
         if text[at..].starts_with("<!--") {
@@ -69,7 +71,7 @@ pub(super) fn strip(text: &str) -> Option<String> {
             unclosed.extend(content_end.is_none().then_some(name));
             end = content_end.unwrap_or(end);
         }
-        let last = text[edits.done..at].chars().next_back().or(edits.out.chars().next_back());
+        let last = text[edits.done()..at].chars().next_back().or(edits.out().chars().next_back());
         let gap = match last {
             None | Some('\n') => "",
             _ if among(BLOCKS, name) => "\n",

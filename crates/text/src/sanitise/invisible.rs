@@ -1,6 +1,6 @@
 //! Removes characters that a person cannot see, but for those that spelling and emoji need.
 
-use super::Edits;
+use crate::edits::Edits;
 
 const HALF_SPACE: char = '\u{200c}';
 const JOINER: char = '\u{200d}';

@@ -4,7 +4,9 @@
 //! `](…)` and `]: …` that could lead anywhere is removed, inside code too. `calls[0](event)` leads
 //! nowhere, and stays.
 
-use super::{AllowList, Edits, IMAGE, LINK, ahead, among, starts_with_any_case};
+use super::{AllowList, IMAGE, LINK, ahead, starts_with_any_case};
+use crate::among;
+use crate::edits::Edits;
 
 const LONGEST_LABEL: usize = 1000;
 /// Schemes that need no `//`.
@@ -134,7 +136,7 @@ pub(super) fn strip_bare(
             continue;
         }
         removed.push(address.to_owned());
-        let bracketed = start > edits.done && text[..start].ends_with('<');
+        let bracketed = start > edits.done() && text[..start].ends_with('<');
         let margin = usize::from(bracketed && text[end..].starts_with('>'));
         edits.replace(start - margin..end + margin, LINK);
     }

@@ -9,6 +9,7 @@ use super::apart::{self, Tie};
 use super::value::{self, is_code, is_password_like, is_random, is_stand_in};
 use super::wording::{is_label, is_passphrase, is_pin, names_a_message};
 use super::{Secret, is_base64, is_word, run_end, run_start, token};
+use crate::among;
 
 /// Every telling name ends with one of these.
 pub(super) const NAME_ANCHORS: &[&str] = &[
@@ -60,7 +61,6 @@ pub(super) fn classify(name: &str) -> Option<Name> {
     let words = value::words(name);
     let (last, before) = words.split_last()?;
     let previous = before.last().map_or("", String::as_str);
-    let among = |list: &str, word: &str| list.split(' ').any(|item| item == word);
     let any_before = |list: &str| before.iter().any(|word| among(list, word));
     let constant = value::is_constant_name(name);
     // An agent must be able to hand a cursor back, and a public key is for handing out.
@@ -229,7 +229,7 @@ fn stage_end(text: &str, end: usize) -> usize {
     let stop = run_end(text, start, 12, is_word);
     let stage = &text[start..stop];
     let is_number = (1..=2).contains(&stage.len()) && stage.bytes().all(|b| b.is_ascii_digit());
-    let is_stage = start > end && STAGES.split(' ').any(|known| known.eq_ignore_ascii_case(stage));
+    let is_stage = start > end && among(STAGES, stage);
     if is_number || is_stage { stop } else { end }
 }
 

@@ -1,6 +1,7 @@
 //! Tells passwords made of plain words or digits from the labels and messages of an interface.
 
 use super::value::words;
+use crate::among;
 
 /// What is said about a password.
 const STATES: &str = "accepted bad blank changed confirm denied disabled empty enabled err error \
@@ -17,10 +18,6 @@ const PROSE: &str = "again and are been can cannot characters choose contain cou
 const TRANSLATIONS: &str = "adgangskode cyfrinair clave contrasena contrasenya geslo haslo heslo \
     jelszo kennwort kodeord losenord lozinka nenosiri parola parole parool pasahitza passord \
     passwords passwort salasana sandi senha sifre wachtwoord wagwoord";
-
-fn among(list: &str, word: &str) -> bool {
-    list.split(' ').any(|item| item.eq_ignore_ascii_case(word))
-}
 
 /// Whether `value` is a status, or the word for password.
 pub(super) fn is_label(value: &str) -> bool {
