@@ -11,6 +11,7 @@
 mod apart;
 mod assignment;
 mod candidates;
+mod http;
 mod nearby;
 mod private_key;
 #[cfg(test)]
@@ -41,6 +42,13 @@ pub struct Secret {
 }
 
 impl Secret {
+    /// The secret at `span`: of its issuer's kind if all of it has a known shape, and else of `kind`.
+    fn at(text: &str, span: Range<usize>, kind: &'static str) -> Self {
+        let shaped = token::SHAPES.iter().filter_map(|shape| shape.at(text, span.start));
+        let issued = shaped.chain(token::jwt(text, span.start)).find(|secret| secret.span == span);
+        issued.unwrap_or(Self { span, kind })
+    }
+
     /// The strings to keep digests of, so that [`candidates`] recognises this secret later.
     /// `text` is the text in which it was found.
     pub fn remembered(&self, text: &str) -> Vec<String> {
@@ -75,8 +83,8 @@ pub fn find(text: &str) -> Vec<Secret> {
             Anchor::ShortOption => nearby::after_short_option(text, hit.range()),
             Anchor::Label => apart::labelled(text, hit.end()),
             Anchor::UserOption => apart::of_curl(text, hit.range()),
-            Anchor::Bearer => assignment::bearer(text, hit.end()),
-            Anchor::Url => assignment::in_url(text, hit.end()),
+            Anchor::Bearer => http::bearer(text, hit.end()),
+            Anchor::Url => http::in_url(text, hit.end()),
             Anchor::Jwt => token::jwt(text, hit.start()),
             Anchor::KeyMarker => private_key::at_marker(text, hit.range(), floor),
             Anchor::EncodedKey => private_key::encoded(text, hit.start()),

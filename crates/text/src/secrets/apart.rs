@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use super::assignment::{bare, issued, opening_quote, quoted};
+use super::assignment::{bare, opening_quote, quoted};
 use super::value::{is_code, is_constant_name, is_password_like, is_stand_in};
 use super::wording::{is_passphrase, is_pin};
 use super::{Secret, is_pair_name, is_pair_value, is_word, run_end, run_start};
@@ -133,10 +133,6 @@ fn value_before(text: &str, key: usize) -> Option<usize> {
     })
 }
 
-fn password(text: &str, span: Range<usize>) -> Secret {
-    issued(text, span.clone()).unwrap_or(Secret { span, kind: "password" })
-}
-
 /// The password after the one of [`USER_OPTIONS`] that is at `option`.
 pub(super) fn of_curl(text: &str, option: Range<usize>) -> Option<Secret> {
     let start = run_end(text, option.end, 8, |b| is_blank(b) || b == b'=');
@@ -158,7 +154,7 @@ pub(super) fn of_curl(text: &str, option: Range<usize>) -> Option<Secret> {
     };
     let value = &text[span.clone()];
     let real = value.len() >= 4 && value != &text[user..colon] && !is_stand_in(value);
-    (same_command && real).then(|| password(text, span))
+    (same_command && real).then(|| Secret::at(text, span, "password"))
 }
 
 /// The password after the one of [`LABELS`] that ends at `end`.
@@ -181,7 +177,7 @@ pub(super) fn labelled(text: &str, end: usize) -> Option<Secret> {
     };
     let value = &text[span.clone()];
     (is_labelled_password(value) && (quote.is_some() || !is_code(value)))
-        .then(|| password(text, span))
+        .then(|| Secret::at(text, span, "password"))
 }
 
 /// Whether `value`, under one of [`LABELS`], is a password rather than more of the text.

@@ -1,14 +1,12 @@
-//! Secrets known by where they stand: after a telling name, in a header, or inside a URL.
+//! Secrets known by the name that they are assigned to, in text or in structured data.
 
 use std::ops::Range;
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
-
 use super::apart::{self, Tie};
+use super::http::{cookies, credentials};
 use super::value::{self, is_code, is_password_like, is_random, is_stand_in};
 use super::wording::{is_label, is_passphrase, is_pin, names_a_message};
-use super::{Secret, is_base64, is_word, run_end, run_start, token};
+use super::{Secret, is_base64, is_word, run_end, run_start};
 use crate::among;
 
 /// Every telling name ends with one of these.
@@ -33,9 +31,8 @@ pub(super) const NAME_ANCHORS: &[&str] = &[
 /// What may follow a name to tell one of several, as in `DB_PASSWORD_PROD`.
 const STAGES: &str = "prod production live stage staging dev test old new";
 
-const LONGEST_NAME: usize = 80;
-const LONGEST_VALUE: usize = 4096;
-const MOST_COOKIES: usize = 32;
+pub(super) const LONGEST_NAME: usize = 80;
+pub(super) const LONGEST_VALUE: usize = 4096;
 
 /// What a name says about its value.
 #[derive(Clone, Copy, PartialEq)]
@@ -116,7 +113,7 @@ pub(super) fn is_generated(value: &str) -> bool {
     value.len() >= 16 && !value.starts_with("0x") && value.bytes().all(is_token) && is_random(value)
 }
 
-fn is_token(b: u8) -> bool {
+pub(super) fn is_token(b: u8) -> bool {
     is_word(b) || is_base64(b) || matches!(b, b'.' | b'~' | b':' | b'%' | b'|')
 }
 
@@ -141,8 +138,8 @@ pub(super) fn field(key: &str, value: &str) -> Option<&'static str> {
         _ if is_label(value) => None,
         name if is_passphrase(value) && !names_a_message(key) => judge(name, value, Form::Data),
         // Labels and descriptions are prose, in any script.
-        _ if value.contains(char::is_whitespace) || !value.is_ascii() => {
-            classify(key).and_then(|name| judge(name, value, Form::Quoted))
+        name if value.contains(char::is_whitespace) || !value.is_ascii() => {
+            judge(name, value, Form::Quoted)
         }
         name => judge(name, value, Form::Data),
     }
@@ -214,7 +211,7 @@ pub(super) fn named(text: &str, anchor: Range<usize>) -> Option<Secret> {
     let is_data = is_plain || (environment && !in_call && !is_expression);
     let form = if is_data { Form::Data } else { form };
     let kind = judge(name, value, form)?;
-    Some(issued(text, span.clone()).unwrap_or(Secret { span, kind }))
+    Some(Secret::at(text, span, kind))
 }
 
 /// Where the name starts that has an anchor at `anchor`. The letter of an escape is no part of it.
@@ -278,102 +275,4 @@ pub(super) fn bare(text: &str, name: usize, start: usize, tight: bool) -> Option
         || is_list;
     let is_literal = !in_program || is_json_number || (is_random(value) && !value.contains(','));
     (signs <= 4 && is_literal).then_some(start..start + value.len())
-}
-
-/// The credentials in the value of an `Authorization` header that starts at `start`.
-fn credentials(text: &str, start: usize) -> Option<Secret> {
-    let scheme = run_end(text, start, 12, |b| b.is_ascii_alphabetic());
-    let from = if text[scheme..].starts_with(' ') { scheme + 1 } else { start };
-    let end = run_end(text, from, LONGEST_VALUE, |b| is_token(b) && b != b':' && b != b'=');
-    let end = run_end(text, end, 2, |b| b == b'=');
-    let value = text[from..end].trim_end_matches('.');
-    let real = if text[start..scheme].eq_ignore_ascii_case("basic") {
-        let pair = String::from_utf8(STANDARD.decode(value).ok()?).ok()?;
-        pair.split_once(':').is_some_and(|(_, password)| !is_stand_in(password))
-    } else if from == start {
-        is_generated(value) && !is_code(value) && !is_stand_in(value)
-    } else {
-        // `OAuth oauth2_token=…` starts a list of parameters, which are judged by their names.
-        let is_parameter = value.ends_with('=') && !is_random(value);
-        value.len() >= 12 && is_password_like(value) && !is_stand_in(value) && !is_parameter
-    };
-    let span = from..from + value.len();
-    real.then(|| issued(text, span.clone()).unwrap_or(Secret { span, kind: "authorization" }))
-}
-
-/// The cookies from the first to the last that could be a session's, in a header that starts at
-/// `start`.
-fn cookies(text: &str, start: usize) -> Option<Secret> {
-    let (mut at, mut span) = (start, None::<Range<usize>>);
-    for _ in 0..MOST_COOKIES {
-        let sign = run_end(text, at, LONGEST_NAME, |b| is_word(b) || b == b'.');
-        if !text[sign..].starts_with('=') {
-            break;
-        }
-        let end = run_end(text, sign + 1, LONGEST_VALUE, |b| is_token(b) && b != b':' && b != b'=');
-        let end = run_end(text, end, 2, |b| b == b'=');
-        let value = &text[sign + 1..end];
-        if is_generated(value) && !is_stand_in(value) {
-            span = Some(span.map_or(sign + 1, |span| span.start)..end);
-        }
-        if !text[end..].starts_with("; ") {
-            break;
-        }
-        at = end + 2;
-    }
-    span.map(|span| issued(text, span.clone()).unwrap_or(Secret { span, kind: "cookie" }))
-}
-
-/// The token after the word `Bearer`, which ends at `start`.
-pub(super) fn bearer(text: &str, start: usize) -> Option<Secret> {
-    let end = run_end(text, start, LONGEST_VALUE, is_token);
-    let value = text[start..end].trim_end_matches('.');
-    let span = start..start + value.len();
-    (is_generated(value) && !is_stand_in(value))
-        .then(|| issued(text, span.clone()).unwrap_or(Secret { span, kind: "token" }))
-}
-
-/// The password of the URL whose authority starts at `start`.
-pub(super) fn in_url(text: &str, start: usize) -> Option<Secret> {
-    let end = run_end(text, start, 1024, |b| b > b' ' && !b"/\"'`<>\\,".contains(&b));
-    let (user_info, host) =
-        text[start..end].rsplit_once('@').or_else(|| unescaped(text, start..end))?;
-    let Some((user, password)) = user_info.split_once(':') else {
-        let span = start..start + user_info.len();
-        let real = user_info.len() >= 32 && is_generated(user_info) && !is_stand_in(user_info);
-        return real.then(|| issued(text, span.clone()).unwrap_or(Secret { span, kind: "token" }));
-    };
-    let real = password.len() >= 4
-        && password != user
-        && !host.is_empty()
-        && !user.contains(['?', '#', '['])
-        && !password.contains(['{', '[', '('])
-        && !is_stand_in(password);
-    let from = start + user.len() + 1;
-    let span = from..from + password.len();
-    real.then(|| issued(text, span.clone()).unwrap_or(Secret { span, kind: "password" }))
-}
-
-/// The user information and host of a URL whose `authority` was cut short by a `/` or `,` that
-/// its password should have escaped. `host:8080/a@b` has a port and a path instead.
-fn unescaped(text: &str, authority: Range<usize>) -> Option<(&str, &str)> {
-    let (user, head) = text[authority.clone()].split_once(':')?;
-    let is_port = head.bytes().all(|b| b.is_ascii_digit())
-        || head.starts_with(['$', '%', '*'])
-        || head.to_ascii_lowercase().contains("port");
-    (!is_port).then_some(())?;
-    let end = run_end(text, authority.end, 256, |b| b > b' ' && !b"\"'`<>\\".contains(&b));
-    let (user_info, host) = text[authority.start..end].split_once('@')?;
-    let password = user_info.get(user.len() + 1..)?;
-    let real = is_password_like(password)
-        && !password.ends_with('/')
-        && !password.contains(':')
-        && !host.starts_with("sha256:");
-    real.then_some((user_info, host))
-}
-
-/// The value at `span` under its issuer's name, if the whole of it has a known shape.
-pub(super) fn issued(text: &str, span: Range<usize>) -> Option<Secret> {
-    let shaped = token::SHAPES.iter().filter_map(|shape| shape.at(text, span.start));
-    shaped.chain(token::jwt(text, span.start)).find(|secret| secret.span == span)
 }

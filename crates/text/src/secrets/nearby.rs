@@ -6,7 +6,7 @@
 
 use std::ops::Range;
 
-use super::assignment::{Name, classify, is_generated, issued, name_start};
+use super::assignment::{Name, classify, is_generated, name_start};
 use super::value::{self, is_code, is_password_like, is_random, is_stand_in};
 use super::{Secret, run_end};
 
@@ -32,7 +32,7 @@ pub(super) fn after_name(text: &str, anchor: Range<usize>) -> Option<Secret> {
         Name::Generated(kind) => (kind, is_generated(found)),
         Name::Authorization | Name::Cookie => return None,
     };
-    (plausible && !is_code(found) && !is_stand_in(found)).then(|| secret(text, span, kind))
+    (plausible && !is_code(found) && !is_stand_in(found)).then(|| Secret::at(text, span, kind))
 }
 
 /// The password after words such as `IDENTIFIED BY`, which end at `end`.
@@ -40,7 +40,7 @@ pub(super) fn after_phrase(text: &str, end: usize) -> Option<Secret> {
     let span = candidate(text, end)?;
     let (is_quoted, found) = (text[..span.start].ends_with('\''), &text[span.clone()]);
     (is_quoted && is_password_like(found) && !is_stand_in(found))
-        .then(|| secret(text, span, "password"))
+        .then(|| Secret::at(text, span, "password"))
 }
 
 /// The password after the ` -p` at `option`.
@@ -54,11 +54,7 @@ pub(super) fn after_short_option(text: &str, option: Range<usize>) -> Option<Sec
     let program = PROGRAMS.into_iter().find(|program| command.contains(program))?;
     // After a space, what follows MySQL's `-p` is a database.
     let is_database = program.starts_with('m') && text[option.end..].starts_with(' ');
-    (!is_database && text[..option.end].ends_with('p')).then(|| secret(text, span, "password"))
-}
-
-fn secret(text: &str, span: Range<usize>, kind: &'static str) -> Secret {
-    issued(text, span.clone()).unwrap_or(Secret { span, kind })
+    (!is_database && text[..option.end].ends_with('p')).then(|| Secret::at(text, span, "password"))
 }
 
 /// What a name says that is also used for other things, like `RENDER_PASS` and `CACHE_KEY`.
