@@ -51,11 +51,10 @@ pub(super) fn read(run: &mut Run, mut args: &[Word]) -> Option<()> {
     };
     run.name = format!("git {command}");
     run.walk.act(Act::Repository(run.folder.clone()));
-    let is_active = args.iter().filter_map(|word| word.text.split('=').next()).any(|flag| {
-        flag.len() > 3
-            && !among(INNOCENT, flag)
-            && ACTIVE.split_ascii_whitespace().any(|it| it.starts_with(flag))
-    });
+    let is_active = args
+        .iter()
+        .filter_map(|word| word.text.split('=').next())
+        .any(|flag| may_be_active(flag) && !among(INNOCENT, flag));
     match shows(run, command, args) {
         Some(true) if !is_active => {}
         Some(true) => {
@@ -77,6 +76,11 @@ pub(super) fn read(run: &mut Run, mut args: &[Word]) -> Option<()> {
         None => change(run, command, args),
     }
     Some(())
+}
+
+/// Whether `flag` is one of [`ACTIVE`], or short for one.
+fn may_be_active(flag: &str) -> bool {
+    flag.len() > 3 && ACTIVE.split_ascii_whitespace().any(|it| it.starts_with(flag))
 }
 
 fn is_cosmetic(setting: &str) -> bool {
@@ -172,9 +176,7 @@ fn history(run: &mut Run, command: &str, args: &[Word]) -> Option<bool> {
             query.extend([text.clone(), words.next()?.text.clone()]);
         } else if text.starts_with('-') {
             // The query is run unasked, so it gets no option that could make it do more than read.
-            let is_active =
-                name.len() > 3 && ACTIVE.split_ascii_whitespace().any(|it| it.starts_with(name));
-            query.extend((!is_display && !is_active).then(|| text.clone()));
+            query.extend((!is_display && !may_be_active(name)).then(|| text.clone()));
         } else if blob(run, text) {
             blobs += 1;
         } else if command == "show" && !run.walk.files.exists(&run.folder.join(text)) {

@@ -2,6 +2,8 @@
 //!
 //! Since `cd` may fail or be skipped, each part is read in every folder that it could run in.
 
+mod redirect;
+
 use std::cell::Cell;
 use std::collections::{HashMap, HashSet};
 use std::ops::ControlFlow;
@@ -38,14 +40,6 @@ pub(crate) struct Walk<'a> {
 pub(crate) struct After {
     success: Vec<PathBuf>,
     any: Vec<PathBuf>,
-}
-
-/// What a statement's redirections add to its command.
-#[derive(Default)]
-struct Extras<'t> {
-    /// The grammar takes the words after a redirection for part of it.
-    words: Vec<Node<'t>>,
-    input: Option<String>,
 }
 
 impl After {
@@ -380,91 +374,6 @@ impl<'a> Walk<'a> {
         (!target.contains("..") || self.files.is_folder(&path)).then_some(path)
     }
 
-    fn redirect<'t>(
-        &mut self,
-        redirections: &[Node<'t>],
-        source: &str,
-        folder: &Path,
-    ) -> Extras<'t> {
-        let mut extras = Extras::default();
-        for node in redirections {
-            let mut parts = named(*node);
-            parts.retain(|part| part.kind() != "file_descriptor");
-            match (node.kind(), &parts[..]) {
-                ("file_redirect", [target, rest @ ..]) => {
-                    self.check_gaps(*node, source);
-                    self.check_spacing(&parts, source);
-                    let operator = source[node.start_byte()..target.start_byte()].trim();
-                    self.open(
-                        operator.trim_start_matches(char::is_numeric),
-                        *target,
-                        source,
-                        folder,
-                    );
-                    extras.words.extend(rest);
-                }
-                ("herestring_redirect", [text]) => {
-                    extras.input = self.words(*text, source, folder).pop().map(|word| word.text);
-                }
-                ("heredoc_redirect", _) => self.document(&parts, source, folder, &mut extras),
-                _ => self.unsure("an unusual redirection"),
-            }
-        }
-        extras
-    }
-
-    fn open(&mut self, operator: &str, target: Node, source: &str, folder: &Path) {
-        for word in self.words(target, source, folder) {
-            match (operator, word.known()) {
-                (">&" | "<&", Some("0" | "1" | "2")) => {}
-                // Bash itself makes a connection for these.
-                (_, Some(name)) if name.starts_with("/dev/tcp") || name.starts_with("/dev/udp") => {
-                    let step = Step { what: "a redirection to a socket".into(), prefix: None };
-                    self.act(Act::Outside(crate::Need::Network, step));
-                }
-                ("<", Some(name)) => self.act(Act::Read(folder.join(name))),
-                (">" | ">>" | ">|" | "&>" | "&>>" | ">&", Some(name)) => {
-                    self.act(Act::Write(folder.join(name)));
-                }
-                _ => self.unsure("a redirection to a file that is not known"),
-            }
-        }
-    }
-
-    /// A here-document, with the rest of its first line, which the grammar puts inside it.
-    fn document<'t>(
-        &mut self,
-        parts: &[Node<'t>],
-        source: &str,
-        folder: &Path,
-        extras: &mut Extras<'t>,
-    ) {
-        let find = |kind| parts.iter().find(|part| part.kind() == kind);
-        let body = find("heredoc_start").zip(find("heredoc_end"));
-        extras.input = body.and_then(|(start, end)| plain_document(*start, *end, source));
-        if extras.input.is_none() {
-            self.unsure("a here-document that the shell fills in");
-        }
-        let here = [folder.to_owned()];
-        for part in parts {
-            match part.kind() {
-                "heredoc_start" | "heredoc_end" => {}
-                "heredoc_body" => self.salvage(*part, source, &here),
-                "file_redirect" => {
-                    extras.words.extend(self.redirect(&[*part], source, folder).words)
-                }
-                "word" | "string" | "raw_string" | "number" | "concatenation" => {
-                    extras.words.push(*part)
-                }
-                _ => {
-                    if self.statement(*part, source, &here, &[]).any != here {
-                        self.unsure("`cd` beside a here-document");
-                    }
-                }
-            }
-        }
-    }
-
     fn either(&mut self, first: &[PathBuf], second: &[PathBuf]) -> Vec<PathBuf> {
         let mut all = first.to_vec();
         all.extend(second.iter().filter(|folder| !first.contains(folder)).cloned());
@@ -521,20 +430,4 @@ fn is_plain_test(text: &str) -> bool {
     let bare = operand.strip_prefix('"').and_then(|it| it.strip_suffix('"')).unwrap_or(operand);
     ["-d", "-e", "-f", "-L", "-r", "-s", "-w", "-x"].contains(flag)
         && bare.chars().all(|c| c.is_alphanumeric() || "._-/~".contains(c))
-}
-
-/// The text of a here-document, if the shell ends it where the grammar does and fills in nothing.
-fn plain_document(start: Node, end: Node, source: &str) -> Option<String> {
-    let written = &source[start.byte_range()];
-    let unquote = |quote| written.strip_prefix(quote)?.strip_suffix(quote);
-    let name = unquote('\'').or_else(|| unquote('"')).unwrap_or(written);
-    let (line, rest) = source.get(start.end_byte()..)?.split_once('\n')?;
-    let body = rest.get(..(rest.len() + end.start_byte()).checked_sub(source.len())?)?;
-    let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
-        && !line.contains(['\\', '`', '(', '<'])
-        && (body.is_empty() || body.ends_with('\n'))
-        && rest[body.len()..].lines().next() == Some(name)
-        && body.lines().all(|line| line.trim_start_matches('\t') != name)
-        && (name != written || !body.contains(['$', '`', '\\']));
-    is_plain.then(|| body.into())
 }
