@@ -65,7 +65,7 @@ impl Layout {
         let named = spec.workspace.is_some();
         let mut layout =
             Self { trees: Vec::new(), named, directory: None, protected: HashSet::new() };
-        let hidden: Vec<_> = spec.hide.iter().filter_map(|path| path.canonicalize().ok()).collect();
+        let hidden = resolved(&spec.hide);
         let mut read = spec.read.clone();
         if let Some(workspace) = &spec.workspace {
             let root = shown_path(&workspace.path, "workspace", &hidden)?;
@@ -139,8 +139,7 @@ impl Layout {
 
     fn hide(&mut self, hidden: &[PathBuf], spec: &Spec) {
         for path in hidden.iter().cloned().chain(platform::home()) {
-            let system =
-                SYSTEM.iter().any(|system| path.starts_with(system)) && hidden.contains(&path);
+            let system = in_system(&path) && hidden.contains(&path);
             let shown = self.trees.iter().any(|tree| path.starts_with(&tree.source));
             if let Some(parent) = path
                 .parent()
@@ -290,6 +289,16 @@ impl Tree {
         let slot = self.covers.entry(path).or_insert(cover);
         *slot = cover.max(*slot);
     }
+}
+
+/// Whether `path` is in one of the [`SYSTEM`] folders.
+pub(crate) fn in_system(path: &Path) -> bool {
+    SYSTEM.iter().any(|system| path.starts_with(system))
+}
+
+/// Those of `paths` that exist, with their links resolved.
+pub(crate) fn resolved(paths: &[PathBuf]) -> Vec<PathBuf> {
+    paths.iter().filter_map(|path| path.canonicalize().ok()).collect()
 }
 
 /// Resolves a path that is to be shown, and refuses one that would show what never may be.

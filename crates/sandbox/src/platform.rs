@@ -1,11 +1,19 @@
 //! The few facts about files and processes that Unix and Windows state differently.
 
-use std::fs::{FileType, Metadata};
+use std::fs::{self, FileType, Metadata};
+use std::hash::{BuildHasher, RandomState};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::SystemTime;
 
 pub(crate) use imp::*;
+
+use crate::error::Doing;
+use crate::{Error, layout};
+
+/// The user and group that root's commands run as. Not `nobody`, whom other programs share: neither
+/// distributions nor systemd give this number out.
+pub(crate) const UNPRIVILEGED: u32 = 65521;
 
 /// Finds a program as a shell would, but for relative `PATH` entries, which would name the workspace.
 pub(crate) fn find_program(name: &str) -> Option<PathBuf> {
@@ -16,8 +24,9 @@ pub(crate) fn find_program(name: &str) -> Option<PathBuf> {
 /// `PATH`, and a command can write there, so nothing in a project counts.
 pub(crate) fn find_tool(name: &str, workspace: Option<&Path>) -> Option<PathBuf> {
     let here = std::env::current_dir().ok().filter(|here| {
-        let is_system = crate::layout::SYSTEM.iter().any(|system| here.starts_with(system));
-        !is_system && here.parent().is_some() && !home().is_some_and(|home| home.starts_with(here))
+        !layout::in_system(here)
+            && here.parent().is_some()
+            && !home().is_some_and(|home| home.starts_with(here))
     });
     let in_project = |folder: &Path| {
         workspace.into_iter().chain(here.as_deref()).any(|project| folder.starts_with(project))
@@ -39,6 +48,19 @@ fn candidates(name: &str) -> Vec<PathBuf> {
 
 pub(crate) fn home() -> Option<PathBuf> {
     std::env::home_dir()?.canonicalize().ok()
+}
+
+/// A name for a container, a control group or a file that no other has.
+pub(crate) fn unique_name() -> String {
+    format!("parchin-{}-{:016x}", std::process::id(), RandomState::new().hash_one(()))
+}
+
+/// Makes a folder, and those above it, that only this user may enter.
+pub(crate) fn private_folder(path: &Path) -> Result<(), Error> {
+    let mut builder = fs::DirBuilder::new();
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+    builder.recursive(true).create(path).at("create", path)
 }
 
 #[cfg(unix)]

@@ -3,7 +3,8 @@
 use std::env;
 use std::path::{Path, PathBuf};
 
-use crate::{Backend, Spec, layout, platform};
+use crate::layout::{self, in_system};
+use crate::{Backend, Spec, platform};
 
 pub(crate) const SYSTEM_PATH: &str = "/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin";
 
@@ -39,7 +40,7 @@ impl Spec {
             return;
         }
         let home = platform::home();
-        let hidden: Vec<_> = self.hide.iter().filter_map(|path| path.canonicalize().ok()).collect();
+        let hidden = layout::resolved(&self.hide);
         let showable = |path: &PathBuf| {
             path.is_absolute() && layout::shown_path(path, "toolchain", &hidden).is_ok()
         };
@@ -79,9 +80,9 @@ impl Spec {
         self.read.extend(roots.flatten().filter(showable));
 
         let shown = |folder: &PathBuf| {
-            let roots =
-                layout::SYSTEM.iter().map(Path::new).chain(self.read.iter().map(PathBuf::as_path));
-            in_workspace(folder) || roots.into_iter().any(|root| folder.starts_with(root))
+            in_workspace(folder)
+                || in_system(folder)
+                || self.read.iter().any(|root| folder.starts_with(root))
         };
         let mut path: Vec<_> = host_path.into_iter().filter(shown).collect();
         let system: Vec<_> =
@@ -146,10 +147,6 @@ fn base_interpreter(environment: &Path) -> Option<PathBuf> {
     // Whoever wrote that file does not get to name just any folder.
     let mut libraries = std::fs::read_dir(root.join("lib")).ok()?.flatten();
     libraries.any(|library| library.path().join("os.py").is_file()).then(|| root.to_owned())
-}
-
-fn in_system(path: &Path) -> bool {
-    layout::SYSTEM.iter().any(|system| path.starts_with(system))
 }
 
 /// What must be shown for `file` to run: the packages or the environment that it is part of, or else itself.

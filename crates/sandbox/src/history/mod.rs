@@ -21,6 +21,7 @@ use serde::{Deserialize, Serialize};
 use self::scan::{Content, Objects, Snapshot};
 use crate::error::Doing;
 use crate::janitor::Janitor;
+use crate::platform::private_folder;
 use crate::spec::StandIn;
 use crate::{Error, Workspace, layout};
 
@@ -113,7 +114,7 @@ pub struct Recording {
 impl History {
     /// Opens the history of `workspace`, kept under `store`. What lies under `hide` is never recorded.
     pub fn open(store: &Path, workspace: &Workspace, hide: &[PathBuf]) -> Result<Self, Error> {
-        let mut hidden: Vec<_> = hide.iter().filter_map(|path| path.canonicalize().ok()).collect();
+        let mut hidden = layout::resolved(hide);
         let path = layout::shown_path(&workspace.path, "workspace", &hidden)?;
         let folder = store.join(&blake3::hash(path.as_os_str().as_encoded_bytes()).to_hex()[..32]);
         for part in ["objects", "runs"] {
@@ -430,11 +431,4 @@ fn write_whole(path: &Path, value: &impl Serialize) -> Result<(), Error> {
         tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path)).at("write", path)?;
     file.write_all(&bytes).at("write", path)?;
     file.persist(path).map(drop).at("write", path)
-}
-
-pub(crate) fn private_folder(path: &Path) -> Result<(), Error> {
-    let mut builder = fs::DirBuilder::new();
-    #[cfg(unix)]
-    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
-    builder.recursive(true).create(path).at("create", path)
 }

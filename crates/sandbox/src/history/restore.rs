@@ -118,7 +118,7 @@ fn create(
         Content::Link(target) => dir.symlink_file(target, path)?,
         Content::File { mode, .. } => {
             // Written beside its place and renamed, so that it is never seen half-written.
-            let draft = path.with_file_name(format!(".{}", crate::container::unique_name()));
+            let draft = path.with_file_name(format!(".{}", crate::platform::unique_name()));
             let mut file =
                 dir.open_with(&draft, OpenOptions::new().write(true).create_new(true))?.into_std();
             let written = set_mode(dir, &draft, *mode)

@@ -23,7 +23,7 @@ impl Group {
     /// Makes a group with these limits, and the files by which to join it.
     pub fn create(limits: &Limits, own_processes: u32) -> Result<Option<(Self, Vec<File>)>, Error> {
         let Some((parents, unified)) = parents() else { return Ok(None) };
-        let name = crate::container::unique_name();
+        let name = crate::platform::unique_name();
         let folders = parents.map(|parent| parent.join(&name));
         let group = Self { _janitor: Janitor::hire(CLEAN_UP, &folders)?, folders, unified };
         Ok(group.configure(limits, own_processes).ok().map(|doors| (group, doors)))

@@ -9,12 +9,10 @@ use std::os::fd::OwnedFd;
 use rustix::mount::OpenTreeFlags;
 
 use super::sys;
+use crate::Error;
 use crate::error::Doing;
 use crate::layout::{Layout, Tree};
-use crate::{Error, platform};
-
-/// Not `nobody`, whom other programs share. Neither distributions nor systemd give this number out.
-pub(crate) const UNPRIVILEGED: u32 = 65521;
+use crate::platform::{self, UNPRIVILEGED};
 
 pub(crate) fn is_root() -> bool {
     rustix::process::geteuid().is_root()

@@ -5,9 +5,10 @@
 //! the container. The command is run beside it with `exec`, and only after the first reading has shown that the
 //! limits and the seccomp profile are in force, since engines drop with a mere warning what they cannot enforce.
 
-use std::collections::BTreeMap;
-use std::hash::{BuildHasher, RandomState};
-use std::io::{BufRead, BufReader, Read, Write};
+mod reading;
+mod scratch;
+
+use std::io::{Read, Write};
 use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -15,8 +16,9 @@ use std::sync::mpsc::{self, Receiver};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use self::reading::{Reading, read_readings};
+use self::scratch::Scratch;
 use crate::error::Doing;
-use crate::janitor::Janitor;
 use crate::layout::{self, Cover, Layout};
 use crate::running::{Cell, Setup};
 use crate::usage::Usage;
@@ -54,17 +56,6 @@ pub(crate) struct Keeper {
     scratch: Scratch,
 }
 
-#[derive(Default)]
-struct Reading {
-    usage: Usage,
-    /// The limits and protections that were found in force.
-    facts: BTreeMap<&'static str, u64>,
-}
-
-pub(crate) fn unique_name() -> String {
-    format!("parchin-{}-{:016x}", std::process::id(), RandomState::new().hash_one(()))
-}
-
 fn find_engine(container: &Container, layout: &Layout) -> Result<PathBuf, Error> {
     let find = |name: &str| platform::find_tool(name, layout.place());
     let found = match &container.engine {
@@ -84,7 +75,7 @@ fn find_engine(container: &Container, layout: &Layout) -> Result<PathBuf, Error>
 }
 
 pub(crate) fn set_up(container: &Container, setup: Setup<'_>) -> Result<Keeper, Error> {
-    let (engine, name) = (find_engine(container, setup.layout)?, unique_name());
+    let (engine, name) = (find_engine(container, setup.layout)?, platform::unique_name());
     if container.image.is_empty() || container.image.starts_with('-') {
         return Err(Error::Spec(format!("{:?} is not the name of an image", container.image)));
     }
@@ -241,23 +232,6 @@ fn exec(engine: &Path, name: &str, (uid, gid): (u32, u32), setup: Setup<'_>) -> 
     exec
 }
 
-fn read_readings(pipe: Option<impl Read + Send + 'static>) -> Receiver<Reading> {
-    let (send, receive) = mpsc::channel();
-    thread::spawn(move || {
-        let mut reading = Reading::default();
-        for line in
-            pipe.into_iter().flat_map(|pipe| BufReader::new(pipe).lines()).map_while(Result::ok)
-        {
-            if line != "end" {
-                reading.note(&line);
-            } else if send.send(std::mem::take(&mut reading)).is_err() {
-                return;
-            }
-        }
-    });
-    receive
-}
-
 fn read_complaint(pipe: Option<impl Read + Send + 'static>) -> Receiver<String> {
     let (send, receive) = mpsc::channel();
     thread::spawn(move || {
@@ -267,53 +241,6 @@ fn read_complaint(pipe: Option<impl Read + Send + 'static>) -> Receiver<String> 
         let _ = std::io::copy(&mut pipe, &mut std::io::sink());
     });
     receive
-}
-
-impl Reading {
-    fn note(&mut self, line: &str) {
-        let (fact, value) = match line.split_whitespace().collect::<Vec<_>>()[..] {
-            ["memory.max" | "memory.limit_in_bytes", value] => ("memory", value),
-            ["pids.max", value] => ("processes", value),
-            ["status", "Seccomp:", value] => ("seccomp", value),
-            ["cpuacct.usage", value] | ["cpu.stat", "usage_usec", value] => ("cpu", value),
-            [_, _, _, available, _, "/tmp" | "/dev/shm" | layout::TEMPORARY_WORKSPACE] => {
-                self.usage.out_of_disk |= available == "0";
-                ("disk", available)
-            }
-            _ => ("", ""),
-        };
-        self.facts.extend(value.parse().ok().map(|value| (fact, value)));
-        if let Some((file, line)) = line.split_once(' ') {
-            self.usage.note(file, line);
-        }
-    }
-
-    fn verify(&self, limits: &Limits) -> Result<(), Error> {
-        const GROUPS: &str =
-            "Rootless engines need control groups of version 2, with memory and pids delegated";
-        let at_most = |fact, most| self.facts.get(fact).is_some_and(|&value| value <= most);
-        let checks = [
-            (at_most("memory", limits.memory), "the memory limit", GROUPS),
-            (
-                at_most("processes", (limits.processes + OWN_PROCESSES).into()),
-                "the process limit",
-                GROUPS,
-            ),
-            (self.facts.contains_key("cpu"), "the CPU limit", GROUPS),
-            (self.facts.contains_key("disk"), "the disk limit", "Use an image that has `df`"),
-            (
-                self.facts.get("seccomp") == Some(&2),
-                "a seccomp profile",
-                "Turn the engine's default profile back on",
-            ),
-        ];
-        match checks.into_iter().find(|(holds, ..)| !holds) {
-            Some((_, what, remedy)) => {
-                Err(Error::unavailable(format!("the container does not enforce {what}"), remedy))
-            }
-            None => Ok(()),
-        }
-    }
 }
 
 impl Keeper {
@@ -420,85 +347,4 @@ fn ends_soon(child: &mut Child) -> bool {
         }
         ended
     })
-}
-
-/// A private folder on the host: the empty file and folder that mask secrets and, for root, id-mapped mounts of the
-/// trees until the engine has taken them. It is never removed recursively, since a workspace may be mounted in it.
-struct Scratch {
-    folder: PathBuf,
-    staged: Vec<PathBuf>,
-    _janitor: Janitor,
-}
-
-impl Scratch {
-    const CLEAN_UP: &str = r#"for t in "$1"/tree-*; do umount -l "$t"; done; for t in "$1"/*; do rmdir "$t" || rm -f "$t"; done; rmdir "$1""#;
-
-    fn new(name: &str) -> Result<Self, Error> {
-        let folder = std::env::temp_dir().join(name);
-        let scratch = Self {
-            _janitor: Janitor::hire(Self::CLEAN_UP, [&folder])?,
-            folder,
-            staged: Vec::new(),
-        };
-        crate::history::private_folder(&scratch.folder)?;
-        std::fs::write(scratch.folder.join("file"), "").at("write in", &scratch.folder)?;
-        std::fs::create_dir(scratch.folder.join("folder")).at("write in", &scratch.folder)?;
-        Ok(scratch)
-    }
-
-    fn rootless(&self) -> bool {
-        self.folder.metadata().is_ok_and(|metadata| platform::owner(&metadata).0 != 0)
-    }
-
-    /// Returns the user to run as, and where the engine finds each tree.
-    fn stage(&mut self, layout: &Layout) -> Result<((u32, u32), Vec<PathBuf>), Error> {
-        #[cfg(target_os = "linux")]
-        if crate::linux::identity::is_root() {
-            use rustix::mount::{MoveMountFlags, move_mount};
-            let user = crate::linux::identity::user(layout);
-            for (index, tree) in layout.trees.iter().enumerate() {
-                let (mount, place) = (
-                    crate::linux::identity::mapped(tree, user)?,
-                    self.folder.join(format!("tree-{index}")),
-                );
-                if tree.source.is_dir() {
-                    std::fs::create_dir(&place)
-                } else {
-                    std::fs::write(&place, "")
-                }
-                .at("create", &place)?;
-                self.staged.push(place.clone());
-                move_mount(
-                    &mount,
-                    "",
-                    rustix::fs::CWD,
-                    &place,
-                    MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH,
-                )
-                .at("mount", &place)?;
-            }
-            return Ok((user, self.staged.clone()));
-        }
-        let user = platform::owner(&self.folder.metadata().at("inspect", &self.folder)?);
-        let user = if user.0 == 0 { (65521, 65521) } else { user };
-        Ok((user, layout.trees.iter().map(|tree| tree.source.clone()).collect()))
-    }
-
-    fn unstage(&mut self) {
-        #[cfg(target_os = "linux")]
-        for place in self.staged.drain(..) {
-            let _ = rustix::mount::unmount(&place, rustix::mount::UnmountFlags::DETACH);
-        }
-    }
-}
-
-impl Drop for Scratch {
-    fn drop(&mut self) {
-        self.unstage();
-        for entry in std::fs::read_dir(&self.folder).into_iter().flatten().flatten() {
-            let _ =
-                std::fs::remove_dir(entry.path()).or_else(|_| std::fs::remove_file(entry.path()));
-        }
-        let _ = std::fs::remove_dir(&self.folder);
-    }
 }
