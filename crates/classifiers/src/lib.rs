@@ -18,7 +18,6 @@
 mod chat;
 mod http;
 mod judge;
-#[cfg(feature = "onnx")]
 pub mod onnx;
 
 pub use chat::{Chat, ChatError};

@@ -2,6 +2,5 @@
 #![cfg(test)]
 
 mod judge;
-#[cfg(feature = "onnx")]
 mod onnx;
 mod server;
