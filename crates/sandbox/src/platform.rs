@@ -1,4 +1,5 @@
-//! The few facts about files and processes that Unix and Windows state differently.
+//! Finding programs and making private folders on the host, and the few facts about files and
+//! processes that Unix and Windows state differently.
 
 use std::fs::{self, FileType, Metadata};
 use std::hash::{BuildHasher, RandomState};
