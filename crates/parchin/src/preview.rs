@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use parchin_core::argument::Argument;
 use parchin_core::flow::Destination;
+use parchin_core::replay::{MAX_LOGGED_BYTES, MAX_LOGGED_VALUES};
 use parchin_core::{Call, Decision, Json, visible};
 use parchin_text::secrets;
 use serde::{Deserialize, Serialize};
@@ -18,8 +19,6 @@ use crate::screen::redact_for_review;
 const MAX_DIFFED_BYTES: usize = 8 * 1024 * 1024;
 /// After this long the diff is still right, but no longer the shortest.
 const DIFF_TIME: Duration = Duration::from_millis(300);
-const MAX_LOGGED_VALUES: usize = 64;
-const MAX_LOGGED_BYTES: usize = 1_024;
 /// What tools call a file's new content, and the two halves of an edit.
 const CONTENT: &[&str] = &["content", "contents", "file_text", "text"];
 const EDITS: &[(&str, &str)] =

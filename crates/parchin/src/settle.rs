@@ -204,5 +204,5 @@ fn note(window: Window, shown: usize, paging: Paging, ending: Ending) -> String 
         (Ending::Limit, Paging::Host) => format!("Ask for less, or page {call} from that offset"),
         (Ending::Limit, Paging::None) => "Ask for a smaller part".into(),
     };
-    format!("[parchin: result truncated at byte {offset} of {total}. {next}.]")
+    format!("{} {offset} of {total}. {next}.]", observation::TRUNCATED_AT)
 }
