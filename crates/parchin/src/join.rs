@@ -6,7 +6,7 @@
 //! each door can use a permit once. When in doubt a call counts twice.
 
 use parchin_core::state::Stamp;
-use parchin_core::{Call, CallId, Door, Verdict};
+use parchin_core::{Call, Door, Verdict};
 use serde::Serialize;
 use serde_json::Map;
 
@@ -14,26 +14,10 @@ use crate::digest::Digest;
 use crate::edition::Edition;
 use crate::guard::session_key;
 use crate::permit::Ticket;
-use crate::store::{Durability, Event, Row, Txn, params};
+use crate::store::{Durability, Event, Passage};
 use crate::{Error, Guard, Output, Result, Screened, Unscreened, Venue, preview};
 
-const COLUMNS: &str = "id, session, call, digest, binding, door, standing";
-/// How long a permit waits for the next door, in milliseconds. The host may be asking someone.
-const JOINABLE: i64 = 3_600_000;
-/// How long a call may run and still have its result recognised.
-const KEPT: i64 = 7 * 24 * 3_600_000;
 const HOST: &str = "the host's own prompt";
-
-/// A call as the last door left it.
-pub(crate) struct Passage {
-    id: String,
-    session: String,
-    pub call: Option<CallId>,
-    digest: Digest,
-    binding: Digest,
-    door: u8,
-    standing: String,
-}
 
 /// A call that ran though no decision let it.
 #[derive(Serialize)]
@@ -45,120 +29,6 @@ struct Bypass<'a> {
 
 impl Event for Bypass<'_> {
     const KIND: &'static str = "bypass";
-}
-
-impl Passage {
-    pub fn is_approved(&self) -> bool {
-        self.standing == "approved"
-    }
-
-    /// Whether a person approved it for the very files that `binding` stands for.
-    pub fn is_approved_for(&self, binding: &Digest) -> bool {
-        self.is_approved() && self.binding == *binding
-    }
-
-    fn is_permitted(&self) -> bool {
-        self.call.is_some() && matches!(self.standing.as_str(), "allowed" | "approved")
-    }
-}
-
-impl Txn<'_> {
-    /// The sighting that has `call`'s id; failing that, one that only has the same `digest`.
-    /// `before` is the first door that does not count.
-    fn passage(&self, call: &Call, digest: &Digest, before: u8) -> Result<Option<Passage>> {
-        let id = call.via.as_ref().and_then(|via| via.id.as_deref());
-        let sql =
-            format!("SELECT {COLUMNS} FROM passages WHERE caller = ?1 AND id = ?2 AND has_id = 1");
-        if let Some(named) = self.one(&sql, params![call.caller.name, id], read_passage)? {
-            return Ok(Some(named));
-        }
-        let sql = format!(
-            "SELECT {COLUMNS} FROM passages
-             WHERE digest = ?1 AND at > ?2 AND caller = ?3 AND session = ?4 AND door < ?5
-               AND has_id + ?6 < 2 AND standing <> 'stopped'
-             ORDER BY at DESC LIMIT 1"
-        );
-        let (since, has_id) = (self.millis() - JOINABLE, i64::from(id.is_some()));
-        let params = params![digest, since, call.caller.name, call.session, before, has_id];
-        self.one(&sql, params, read_passage)
-    }
-
-    /// The open call that an earlier door permitted, if `call` is that one.
-    pub(crate) fn permitted_earlier(
-        &self,
-        call: &Call,
-        digest: &Digest,
-    ) -> Result<Option<Passage>> {
-        let Some(door) = call.via.as_ref().map(|via| via.door as u8) else { return Ok(None) };
-        let found = self.passage(call, digest, door)?.filter(|passage| {
-            passage.is_permitted()
-                && passage.door < door
-                && passage.digest == *digest
-                && passage.session == call.session
-        });
-        let Some(id) = found.as_ref().and_then(|passage| passage.call) else { return Ok(None) };
-        let is_open =
-            self.one("SELECT 1 FROM open_calls WHERE id = ?1", [id.number()], |_| Ok(()))?;
-        Ok(is_open.and(found))
-    }
-
-    /// Hands an earlier door's permit to this one, whose `ticket` knows the files better.
-    pub(crate) fn take_over(&self, call: &Call, earlier: &Passage, ticket: &Ticket) -> Result<()> {
-        let door = call.via.as_ref().map(|via| via.door as u8);
-        let sql = "UPDATE passages SET door = ?3 WHERE caller = ?1 AND id = ?2";
-        self.execute(sql, params![call.caller.name, earlier.id, door])?;
-        self.close_call(ticket.call)?;
-        self.open_call(ticket)
-    }
-
-    /// Notes what a door has decided. `id` is `None` if it left that to a later door.
-    pub(crate) fn note_passage(
-        &self,
-        call: &Call,
-        id: Option<CallId>,
-        [digest, binding]: [&Digest; 2],
-        verdict: Verdict,
-        is_approved: bool,
-    ) -> Result<()> {
-        // Nothing comes after the gateway, unless a host names the call again with its result.
-        let Some(via) =
-            call.via.as_ref().filter(|via| via.door < Door::Gateway || via.id.is_some())
-        else {
-            return Ok(());
-        };
-        // The last digits of an id are random.
-        if id.is_some_and(|id| id.number() % 256 == 0) {
-            self.prune_passages()?;
-        }
-        let standing = match verdict {
-            Verdict::Allow if is_approved => "approved",
-            Verdict::Allow => "allowed",
-            Verdict::Ask if via.host_asks => "prompted",
-            Verdict::Ask | Verdict::Deny => "stopped",
-        };
-        let Some(name) = via.id.clone().or_else(|| id.map(|id| id.to_string())) else {
-            return Ok(());
-        };
-        let (now, number, has_id) =
-            (self.millis(), id.map(CallId::number), i64::from(via.id.is_some()));
-        self.execute(
-            "INSERT INTO passages VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10)
-             ON CONFLICT (caller, id) DO UPDATE SET
-               session = ?4, call = ?5, digest = ?6, binding = ?7, door = ?8, standing = ?9, at = ?10",
-            params![call.caller.name, name, has_id, call.session, number, digest, binding, via.door as u8, standing, now],
-        )?;
-        Ok(())
-    }
-
-    /// Forgets old passages, and their calls whose results never came.
-    fn prune_passages(&self) -> Result<()> {
-        let cutoff = [self.millis() - KEPT];
-        self.execute(
-            "DELETE FROM open_calls WHERE id IN (SELECT call FROM passages WHERE at < ?1)",
-            cutoff,
-        )?;
-        self.execute("DELETE FROM passages WHERE at < ?1", cutoff).map(drop)
-    }
 }
 
 #[doc(hidden)]
@@ -248,7 +118,7 @@ impl Edition {
 
     /// Records the approval of a call that the host asked about, and says whether it is one.
     fn accept_prompt(&self, passage: &Passage) -> Result<bool> {
-        let Some(id) = passage.call.filter(|_| passage.standing == "prompted") else {
+        let Some(id) = passage.call.filter(|_| passage.is_prompted()) else {
             return Ok(false);
         };
         match self.store.approve(id, HOST) {
@@ -261,16 +131,4 @@ impl Edition {
     pub(crate) fn call_digest(&self, call: &Call) -> Digest {
         self.store.key.hasher().bytes(&call.tool).json(&call.args).finish()
     }
-}
-
-fn read_passage(row: &Row) -> Result<Passage> {
-    Ok(Passage {
-        id: row.get(0)?,
-        session: row.get(1)?,
-        call: row.get::<Option<i64>>(2)?.map(CallId::from_number),
-        digest: row.get(3)?,
-        binding: row.get(4)?,
-        door: row.get(5)?,
-        standing: row.get(6)?,
-    })
 }

@@ -111,11 +111,11 @@ pub use store::Store;
 #[doc(hidden)]
 pub use {
     detector::{Download, load_detector},
-    pins::PinChange,
     receipt::Exit,
     remote::{Lack, StepUp},
     screen::Purpose,
     source::{policy_diff, read_text, read_text_from},
+    store::PinChange,
     watch::Probe,
 };
 

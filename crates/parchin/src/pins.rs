@@ -5,44 +5,11 @@
 //! another, the tool is withheld in that project, at every door.
 
 use parchin_core::policy::Server;
-use serde::Serialize;
 use serde_json::Value;
-use similar::TextDiff;
 
-use crate::digest::Digest;
 use crate::screen::redact_json;
-use crate::store::{Durability, Event, Row, Subject, Txn, params};
-use crate::{Error, Guard, Result, Store};
-
-const CHANGES: &str = "SELECT project, tool, server, reviewed, changed FROM pins
-                       WHERE changed IS NOT NULL ORDER BY project, tool";
-
-/// A tool that is withheld because its definition has changed.
-#[derive(Clone, Debug, Serialize)]
-pub struct PinChange {
-    /// Names this very change, so that accepting it cannot accept a later one.
-    pub id: String,
-    /// The project.
-    pub project: String,
-    /// The tool.
-    pub tool: String,
-    /// From the reviewed definition to the new one.
-    pub diff: String,
-    #[serde(skip)]
-    server: Digest,
-}
-
-#[derive(Serialize)]
-struct Pinned<'a> {
-    action: &'a str,
-    project: &'a str,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    author: Option<&'a str>,
-}
-
-impl Event for Pinned<'_> {
-    const KIND: &'static str = "pin";
-}
+use crate::store::{Durability, Pin};
+use crate::{Guard, Result};
 
 #[doc(hidden)]
 impl Guard {
@@ -71,70 +38,11 @@ impl Guard {
         self.store.write(Durability::Written, |txn| {
             let mut withheld = Vec::new();
             for (tool, text) in tools {
-                let key = params![edition.project, tool, identity, text];
-                txn.execute(
-                    "INSERT INTO pins VALUES (?1, ?2, ?3, ?4, NULL) ON CONFLICT DO NOTHING",
-                    key,
-                )?;
-                let this = "project = ?1 AND tool = ?2 AND server = ?3";
-                let update = match reviewer {
-                    Some(_) => "reviewed = ?4, changed = NULL",
-                    None => "changed = nullif(?4, reviewed)",
-                };
-                let sql = format!(
-                    "UPDATE pins SET {update} WHERE {this} AND coalesce(changed, reviewed) <> ?4"
-                );
-                let is_news = txn.execute(&sql, key)? > 0;
-                if reviewer.is_some() {
-                    txn.execute(&format!("UPDATE pins SET {update} WHERE {this}"), key)?;
-                }
-                let is_withheld = txn.is_withheld(&edition.project, &tool)?;
-                if is_news {
-                    let action = if is_withheld { "withhold" } else { "restore" };
-                    let subject = Subject { tool: Some(&tool), ..Subject::default() };
-                    txn.record(
-                        subject,
-                        &Pinned { action, project: &edition.project, author: reviewer },
-                    )?;
-                }
+                let pin = Pin { project: &edition.project, tool: &tool, server: identity };
+                let is_withheld = txn.note_definition(pin, &text, reviewer)?;
                 withheld.extend(is_withheld.then_some(tool));
             }
             Ok(withheld)
-        })
-    }
-}
-
-impl Txn<'_> {
-    pub fn is_withheld(&self, project: &str, tool: &str) -> Result<bool> {
-        let sql = "SELECT 1 FROM pins WHERE project = ?1 AND tool = ?2 AND changed IS NOT NULL";
-        Ok(self.one(sql, [project, tool], |_| Ok(()))?.is_some())
-    }
-}
-
-#[doc(hidden)]
-impl Store {
-    /// The tools that are withheld until a person has seen what changed.
-    pub fn pin_changes(&self) -> Result<Vec<PinChange>> {
-        self.read(|txn| txn.all(CHANGES, (), read_change))
-    }
-
-    /// Pins the new definition that `id` names, which lets its tool be used again.
-    pub fn accept_pin(&self, id: &str, author: &str) -> Result<PinChange> {
-        self.write(Durability::Synced, |txn| {
-            let change =
-                txn.all(CHANGES, (), read_change)?.into_iter().find(|change| change.id == id);
-            let change = change.ok_or_else(|| Error::NoPinChange(id.into()))?;
-            txn.execute(
-                "UPDATE pins SET reviewed = changed, changed = NULL
-                 WHERE project = ?1 AND tool = ?2 AND server = ?3",
-                params![change.project, change.tool, change.server],
-            )?;
-            let subject = Subject { tool: Some(&change.tool), ..Subject::default() };
-            txn.record(
-                subject,
-                &Pinned { action: "accept", project: &change.project, author: Some(author) },
-            )?;
-            Ok(change)
         })
     }
 }
@@ -147,12 +55,4 @@ fn canonical(tool: &Value) -> String {
     }
     tool.sort_all_objects();
     format!("{tool:#}\n")
-}
-
-fn read_change(row: &Row) -> Result<PinChange> {
-    let (project, tool, server): (String, String, Digest) = (row.get(0)?, row.get(1)?, row.get(2)?);
-    let (reviewed, changed): (String, String) = (row.get(3)?, row.get(4)?);
-    let id = blake3::hash(&[project.as_bytes(), &server, changed.as_bytes()].concat());
-    let diff = TextDiff::from_lines(&reviewed, &changed).unified_diff().to_string();
-    Ok(PinChange { id: id.to_hex()[..10].into(), project, tool, diff, server })
 }

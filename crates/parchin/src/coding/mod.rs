@@ -67,9 +67,7 @@ impl Host {
         folder: &Path,
     ) -> Result<Source> {
         let key = session_key(&Caller::local(), session)?;
-        let sql = "SELECT project FROM sessions WHERE id = ?1";
-        let Some(project) = store.read(|txn| txn.one(sql, [&key], |row| row.get::<String>(0)))?
-        else {
+        let Some(project) = store.read(|txn| txn.project_of(&key))? else {
             return Source::find(store, policy, folder).map(|source| source.fixed());
         };
         let mut source = Source::find(store, policy, project.as_ref())?;

@@ -121,8 +121,7 @@ impl Guard {
             }
             for draft in &drafts {
                 txn.add_hold(&session, draft)?;
-                let sql = "UPDATE holds SET lease = ?2 WHERE request = ?1";
-                txn.execute(sql, [draft.request.0, txn.millis() + LEASE_MS])?;
+                txn.lease_hold(draft.request, LEASE_MS)?;
             }
             Ok(None)
         })
@@ -186,8 +185,7 @@ impl Edition {
 impl Books<'_> {
     /// Whether all that a session or its caller holds is for batches, which are not worth waiting for.
     pub(super) fn only_batches_hold(&self, session: &str, caller: &str) -> Result<bool> {
-        let sql = "SELECT lease FROM holds WHERE session = ?1 OR caller = ?2";
-        let leases: Vec<i64> = self.txn.all(sql, [session, caller], |row| row.get(0))?;
+        let leases = self.txn.hold_leases(session, caller)?;
         Ok(!leases.is_empty()
             && leases.iter().all(|lease| *lease > self.txn.millis() + DAY_MS / 24))
     }

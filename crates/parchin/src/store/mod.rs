@@ -2,6 +2,7 @@
 //!
 //! Nothing is cached and nothing is written behind. A transaction holds the write lock from its
 //! first read to its commit, so two processes never both spend the same token or approval.
+//! Only this module can run SQL.
 
 mod approvals;
 mod audit;
@@ -13,6 +14,8 @@ mod logins;
 mod operators;
 mod overview;
 mod pages;
+mod passages;
+mod pins;
 mod policies;
 mod retention;
 mod search;
@@ -42,6 +45,10 @@ pub use logins::{Login, StoredLogin};
 pub use operators::OPERATOR_SCOPE;
 #[doc(hidden)]
 pub use overview::{DailyUsage, Purse};
+pub(crate) use passages::Passage;
+pub(crate) use pins::Pin;
+#[doc(hidden)]
+pub use pins::PinChange;
 pub use policies::AppliedPolicy;
 pub use retention::Pruning;
 pub use search::Filter;
@@ -49,9 +56,9 @@ pub use sessions::{Budget, SessionSummary};
 pub(crate) use sessions::{Charge, Visit};
 pub(crate) use shown::Shown;
 pub(crate) use spending::{Account, Past, Remains};
+pub(crate) use sql::Durability;
 pub use sql::StoreError;
-use sql::{Access, Database, Params, Postgres, Sqlite, Workload};
-pub(crate) use sql::{Durability, Param, Row, params};
+use sql::{Access, Database, Param, Params, Postgres, Row, Sqlite, Workload, params};
 pub use switches::Disabled;
 pub use tokens::{TOKEN_PREFIX, Token};
 use tokio::runtime::{Handle, RuntimeFlavor};
@@ -210,12 +217,12 @@ impl Store {
 
 impl Txn<'_> {
     /// Runs a statement, and returns how many rows it changed.
-    pub fn execute(&self, sql: &str, params: impl Params) -> Result<usize> {
+    fn execute(&self, sql: &str, params: impl Params) -> Result<usize> {
         params.with(|params| self.database.execute(sql, params))
     }
 
     /// The first row of a query, if it has one.
-    pub fn one<T>(
+    fn one<T>(
         &self,
         sql: &str,
         params: impl Params,
@@ -228,7 +235,7 @@ impl Txn<'_> {
     }
 
     /// Every row of a query.
-    pub fn all<T>(
+    fn all<T>(
         &self,
         sql: &str,
         params: impl Params,

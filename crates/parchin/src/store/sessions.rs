@@ -121,6 +121,11 @@ impl Txn<'_> {
         Ok(())
     }
 
+    /// The project of a session's first event.
+    pub fn project_of(&self, session: &str) -> Result<Option<String>> {
+        self.one("SELECT project FROM sessions WHERE id = ?1", [session], |row| row.get(0))
+    }
+
     /// A root session's budget, which its sub-agents draw on too.
     fn meter(&self, root: &str) -> Result<Meter> {
         let sql = "SELECT observed, extension FROM sessions WHERE id = ?1";

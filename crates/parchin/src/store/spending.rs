@@ -114,8 +114,19 @@ impl Txn<'_> {
     }
 
     pub fn renew_hold(&self, request: RequestId) -> Result<()> {
+        self.lease_hold(request, LEASE)
+    }
+
+    /// Lets a hold stand for `millis` from now.
+    pub fn lease_hold(&self, request: RequestId, millis: i64) -> Result<()> {
         let sql = "UPDATE holds SET lease = ?2 WHERE request = ?1";
-        self.execute(sql, [request.0, self.millis() + LEASE]).map(drop)
+        self.execute(sql, [request.0, self.millis() + millis]).map(drop)
+    }
+
+    /// When each hold of a session, or of its caller, lapses.
+    pub fn hold_leases(&self, session: &str, caller: &str) -> Result<Vec<i64>> {
+        let sql = "SELECT lease FROM holds WHERE session = ?1 OR caller = ?2";
+        self.all(sql, [session, caller], |row| row.get(0))
     }
 
     /// False if there is no such hold any more.

@@ -1,0 +1,114 @@
+//! Tool definitions as they were last reviewed, and as they are now if that differs.
+
+use serde::Serialize;
+
+use super::{Durability, Event, Row, Store, Subject, Txn, params};
+use crate::digest::Digest;
+use crate::{Error, Result, policy_diff};
+
+const CHANGES: &str = "SELECT project, tool, server, reviewed, changed FROM pins
+                       WHERE changed IS NOT NULL ORDER BY project, tool";
+
+/// A tool that is withheld because its definition has changed.
+#[derive(Clone, Debug, Serialize)]
+pub struct PinChange {
+    /// Names this very change, so that accepting it cannot accept a later one.
+    pub id: String,
+    /// The project.
+    pub project: String,
+    /// The tool.
+    pub tool: String,
+    /// From the reviewed definition to the new one.
+    pub diff: String,
+    #[serde(skip)]
+    server: Digest,
+}
+
+/// The tool that a pin is for.
+pub(crate) struct Pin<'a> {
+    pub project: &'a str,
+    pub tool: &'a str,
+    /// Tells its server from another that has a tool of the same name.
+    pub server: Digest,
+}
+
+#[derive(Serialize)]
+struct Pinned<'a> {
+    action: &'a str,
+    project: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    author: Option<&'a str>,
+}
+
+impl Event for Pinned<'_> {
+    const KIND: &'static str = "pin";
+}
+
+impl Txn<'_> {
+    /// Compares a definition with its pin, which it becomes if there is none or if a `reviewer` has
+    /// just seen it. Returns whether the tool is withheld.
+    pub fn note_definition(&self, pin: Pin, text: &str, reviewer: Option<&str>) -> Result<bool> {
+        let Pin { project, tool, server } = pin;
+        let key = params![project, tool, server, text];
+        self.execute("INSERT INTO pins VALUES (?1, ?2, ?3, ?4, NULL) ON CONFLICT DO NOTHING", key)?;
+        let this = "project = ?1 AND tool = ?2 AND server = ?3";
+        let update = match reviewer {
+            Some(_) => "reviewed = ?4, changed = NULL",
+            None => "changed = nullif(?4, reviewed)",
+        };
+        let sql =
+            format!("UPDATE pins SET {update} WHERE {this} AND coalesce(changed, reviewed) <> ?4");
+        let is_news = self.execute(&sql, key)? > 0;
+        if reviewer.is_some() {
+            self.execute(&format!("UPDATE pins SET {update} WHERE {this}"), key)?;
+        }
+        let is_withheld = self.is_withheld(project, tool)?;
+        if is_news {
+            let action = if is_withheld { "withhold" } else { "restore" };
+            let subject = Subject { tool: Some(tool), ..Subject::default() };
+            self.record(subject, &Pinned { action, project, author: reviewer })?;
+        }
+        Ok(is_withheld)
+    }
+
+    pub fn is_withheld(&self, project: &str, tool: &str) -> Result<bool> {
+        let sql = "SELECT 1 FROM pins WHERE project = ?1 AND tool = ?2 AND changed IS NOT NULL";
+        Ok(self.one(sql, [project, tool], |_| Ok(()))?.is_some())
+    }
+}
+
+#[doc(hidden)]
+impl Store {
+    /// The tools that are withheld until a person has seen what changed.
+    pub fn pin_changes(&self) -> Result<Vec<PinChange>> {
+        self.read(|txn| txn.all(CHANGES, (), read_change))
+    }
+
+    /// Pins the new definition that `id` names, which lets its tool be used again.
+    pub fn accept_pin(&self, id: &str, author: &str) -> Result<PinChange> {
+        self.write(Durability::Synced, |txn| {
+            let change =
+                txn.all(CHANGES, (), read_change)?.into_iter().find(|change| change.id == id);
+            let change = change.ok_or_else(|| Error::NoPinChange(id.into()))?;
+            txn.execute(
+                "UPDATE pins SET reviewed = changed, changed = NULL
+                 WHERE project = ?1 AND tool = ?2 AND server = ?3",
+                params![change.project, change.tool, change.server],
+            )?;
+            let subject = Subject { tool: Some(&change.tool), ..Subject::default() };
+            txn.record(
+                subject,
+                &Pinned { action: "accept", project: &change.project, author: Some(author) },
+            )?;
+            Ok(change)
+        })
+    }
+}
+
+fn read_change(row: &Row) -> Result<PinChange> {
+    let (project, tool, server): (String, String, Digest) = (row.get(0)?, row.get(1)?, row.get(2)?);
+    let (reviewed, changed): (String, String) = (row.get(3)?, row.get(4)?);
+    let id = blake3::hash(&[project.as_bytes(), &server, changed.as_bytes()].concat());
+    let diff = policy_diff(&reviewed, &changed);
+    Ok(PinChange { id: id.to_hex()[..10].into(), project, tool, diff, server })
+}
