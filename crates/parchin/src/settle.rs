@@ -47,16 +47,6 @@ impl Event for Settled<'_> {
     const KIND: &'static str = "result";
 }
 
-#[derive(Serialize)]
-struct Closed<'a> {
-    outcome: Outcome,
-    cause: &'a str,
-}
-
-impl Event for Closed<'_> {
-    const KIND: &'static str = "result";
-}
-
 impl Guard {
     /// Screens a result, charges it to the session, and cuts it if it is over a limit.
     pub fn settle(&self, unscreened: Unscreened) -> Result<Screened> {
@@ -80,7 +70,7 @@ impl Guard {
     pub fn close(&self, permit: Permit, outcome: Outcome, cause: &str) -> Result<()> {
         self.store.write(Durability::Written, |txn| {
             txn.close_call(permit.call())?;
-            txn.record(permit.ticket.subject(), &Closed { outcome, cause })
+            txn.record_outcome(&permit.ticket, outcome, cause)
         })
     }
 }

@@ -36,16 +36,6 @@ impl Event for Checked<'_> {
     const KIND: &'static str = "verify";
 }
 
-#[derive(Serialize)]
-struct Unread<'a> {
-    outcome: Outcome,
-    cause: &'a str,
-}
-
-impl Event for Unread<'_> {
-    const KIND: &'static str = "result";
-}
-
 impl Probe {
     /// The read, as a call in the same session as `write`; or why there can be none.
     pub fn call(&self, write: Call) -> Result<Call, String> {
@@ -113,7 +103,7 @@ impl Guard {
             if let Ok((permit, output)) = &read {
                 let outcome = if output.failed { Outcome::Failed } else { Outcome::Succeeded };
                 txn.close_call(permit.call())?;
-                txn.record(permit.ticket.subject(), &Unread { outcome, cause: "a read-back" })?;
+                txn.record_outcome(&permit.ticket, outcome, "a read-back")?;
             }
             let (call, session, tool) = &probe.write;
             let subject = Subject { session: Some(session), call: Some(*call), tool: Some(tool) };

@@ -12,14 +12,14 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::{Happened, Job, Result, text};
-use crate::digest::Digest;
+use crate::admit::MAX_PENDING;
+use crate::digest::{Digest, Key};
 use crate::edition::Edition;
 use crate::store::{Durability, Event, Subject};
 use crate::{Guard, Pending, Request};
 
 /// Nobody reads more, and an approval of what nobody read is none.
 const MAX_DIFF_BYTES: usize = 4 << 20;
-const MAX_PENDING: u64 = 100;
 const REASON: &str = "the command ran on a copy, and its changes are not in the workspace yet";
 
 /// Where the changes of an earlier run of the same command stand.

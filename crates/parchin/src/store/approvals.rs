@@ -57,9 +57,9 @@ enum Reply<'a> {
 }
 
 #[derive(Serialize)]
-struct Answered<'a> {
-    answer: &'a str,
-    approver: &'a str,
+pub(super) struct Answered<'a> {
+    pub answer: &'a str,
+    pub approver: &'a str,
 }
 
 impl Event for Answered<'_> {

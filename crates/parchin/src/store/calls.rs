@@ -5,11 +5,22 @@ use std::path::Path;
 
 use parchin_core::state::{Sighting, Stamp};
 use parchin_core::{CallId, json};
+use serde::Serialize;
 
-use super::{Txn, params};
+use super::{Event, Txn, params};
 use crate::digest::{Digest, shorten};
 use crate::permit::Ticket;
-use crate::{Error, Result};
+use crate::{Error, Outcome, Result};
+
+#[derive(Serialize)]
+struct Closed<'a> {
+    outcome: Outcome,
+    cause: &'a str,
+}
+
+impl Event for Closed<'_> {
+    const KIND: &'static str = "result";
+}
 
 impl Txn<'_> {
     pub fn open_call(&self, ticket: &Ticket) -> Result<()> {
@@ -30,6 +41,11 @@ impl Txn<'_> {
             0 => Err(Error::NotOpen(call)),
             _ => Ok(()),
         }
+    }
+
+    /// Logs how a call ended that has no output for the model. `cause` must be our own words.
+    pub fn record_outcome(&self, ticket: &Ticket, outcome: Outcome, cause: &str) -> Result<()> {
+        self.record(ticket.subject(), &Closed { outcome, cause })
     }
 
     pub fn sighting(&self, session: &str, path: &Path) -> Result<Option<Sighting>> {

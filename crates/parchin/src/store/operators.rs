@@ -4,36 +4,19 @@
 //! a token opens the console and nothing else, so an agent can never approve its own calls.
 
 use parchin_core::{Wildcard, json};
-use serde::Serialize;
 
-use super::{Durability, Event, Store, Subject, Token, params};
+use super::tokens::Changed;
+use super::{Durability, Store, Subject, Token};
 use crate::{Error, Result};
 
 /// The scope that makes a token an operator's.
 pub const OPERATOR_SCOPE: &str = "parchin.operator";
 
-#[derive(Serialize)]
-struct Narrowed<'a> {
-    action: &'a str,
-    author: &'a str,
-    #[serde(flatten)]
-    token: &'a Token,
-}
-
-impl Event for Narrowed<'_> {
-    const KIND: &'static str = "token";
-}
-
 #[doc(hidden)]
 impl Store {
     /// The operator whom `secret` names, unless it is an agent's, unknown, expired or revoked.
     pub fn authenticate_operator(&self, secret: &str) -> Result<Option<String>> {
-        let sql = "SELECT caller, scopes FROM tokens
-                   WHERE digest = ?1 AND expires > ?2 AND revoked = 0";
-        let found: Option<(String, Vec<String>)> = self.read(|txn| {
-            let params = params![self.key.digest(secret), txn.millis()];
-            txn.one(sql, params, |row| Ok((row.get(0)?, row.json(1)?)))
-        })?;
+        let found = self.live_token(secret)?;
         Ok(found.filter(|(_, scopes)| *scopes == [OPERATOR_SCOPE]).map(|(name, _)| name))
     }
 
@@ -60,7 +43,7 @@ impl Store {
                 token.scopes = scopes.into();
                 let sql = "UPDATE tokens SET scopes = ?2 WHERE id = ?1";
                 txn.execute(sql, [token.id.as_str(), json::to_raw(&scopes).get()])?;
-                txn.record(Subject::default(), &Narrowed { action: "narrow", author, token })?;
+                txn.record(Subject::default(), &Changed { action: "narrow", author, token })?;
             }
             Ok(tokens)
         })

@@ -7,6 +7,7 @@ use parchin_core::switch::{Switch, Target};
 use parchin_text::secrets;
 use serde::Serialize;
 
+use super::approvals::Answered;
 use super::{Durability, Event, Store, Subject, Txn, params};
 use crate::{Error, Result};
 
@@ -34,16 +35,6 @@ struct Flipped<'a> {
 
 impl Event for Flipped<'_> {
     const KIND: &'static str = "switch";
-}
-
-#[derive(Serialize)]
-struct Withdrawn<'a> {
-    answer: &'a str,
-    approver: &'a str,
-}
-
-impl Event for Withdrawn<'_> {
-    const KIND: &'static str = "approval";
 }
 
 impl Txn<'_> {
@@ -77,7 +68,7 @@ impl Txn<'_> {
             let call = crate::CallId::from_number(*call);
             self.remove_approval(call)?;
             let subject = Subject { session: Some(session), call: Some(call), tool: Some(tool) };
-            self.record(subject, &Withdrawn { answer: "withdrawn", approver: &switch.author })?;
+            self.record(subject, &Answered { answer: "withdrawn", approver: &switch.author })?;
         }
         Ok(open.len())
     }

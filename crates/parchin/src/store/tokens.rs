@@ -34,11 +34,11 @@ pub struct Token {
 }
 
 #[derive(Serialize)]
-struct Changed<'a> {
-    action: &'a str,
-    author: &'a str,
+pub(super) struct Changed<'a> {
+    pub action: &'a str,
+    pub author: &'a str,
     #[serde(flatten)]
-    token: &'a Token,
+    pub token: &'a Token,
 }
 
 impl Event for Changed<'_> {
@@ -103,17 +103,22 @@ impl Store {
 
     /// The caller whom `secret` names, unless it is unknown, expired, revoked or an operator's.
     pub fn authenticate(&self, secret: &str) -> Result<Option<Caller>> {
-        let sql = "SELECT caller, scopes FROM tokens
-                   WHERE digest = ?1 AND expires > ?2 AND revoked = 0";
-        let caller = self.read(|txn| {
-            txn.one(sql, params![self.key.digest(secret), txn.millis()], |row| {
-                let scopes: Vec<String> = row.json(1)?;
-                let scopes = Some(scopes.iter().map(Wildcard::new).collect());
-                Ok(Caller { name: row.get(0)?, scopes })
-            })
-        })?;
+        let caller = self.live_token(secret)?.map(|(name, scopes)| Caller {
+            name,
+            scopes: Some(scopes.iter().map(Wildcard::new).collect()),
+        });
         let operator = Wildcard::new(super::OPERATOR_SCOPE);
         Ok(caller.filter(|caller| !caller.scopes.iter().flatten().any(|held| *held == operator)))
+    }
+
+    /// The caller and the scopes of `secret`, unless it is unknown, expired or revoked.
+    pub(super) fn live_token(&self, secret: &str) -> Result<Option<(String, Vec<String>)>> {
+        let sql =
+            "SELECT caller, scopes FROM tokens WHERE digest = ?1 AND expires > ?2 AND revoked = 0";
+        self.read(|txn| {
+            let params = params![self.key.digest(secret), txn.millis()];
+            txn.one(sql, params, |row| Ok((row.get(0)?, row.json(1)?)))
+        })
     }
 
     /// The caller who is known only by a provider's `key`, which the name does not reveal.

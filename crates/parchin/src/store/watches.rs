@@ -5,9 +5,8 @@
 //! a result that does come late is still screened, and is then the call's outcome.
 
 use parchin_core::CallId;
-use serde::Serialize;
 
-use super::{Durability, Event, Filter, Store, Txn, params};
+use super::{Durability, Filter, Store, Txn, params};
 use crate::permit::Ticket;
 use crate::{Outcome, Result};
 
@@ -16,16 +15,6 @@ const LEASE: i64 = 5_000;
 /// How long a call with no lease may be silent.
 const SILENCE: i64 = 3_600_000;
 const AT_ONCE: i64 = 500;
-
-#[derive(Serialize)]
-struct Lost<'a> {
-    outcome: Outcome,
-    cause: &'a str,
-}
-
-impl Event for Lost<'_> {
-    const KIND: &'static str = "result";
-}
 
 impl Txn<'_> {
     /// Renews the lease on a call, if a good part of it has gone.
@@ -47,7 +36,7 @@ impl Txn<'_> {
         let sql =
             "INSERT INTO watches VALUES (?1, NULL) ON CONFLICT (call) DO UPDATE SET lease = NULL";
         self.execute(sql, [ticket.call.number()])?;
-        self.record(ticket.subject(), &Lost { outcome: Outcome::Unknown, cause })
+        self.record_outcome(ticket, Outcome::Unknown, cause)
     }
 
     /// The calls to give up on, each with whether it had a lease.
