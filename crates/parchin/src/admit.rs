@@ -16,7 +16,7 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 use crate::coding::Surveyed;
-use crate::digest::{Digest, hex};
+use crate::digest::{Digest, Key, hex};
 use crate::edition::Edition;
 use crate::guard::session_key;
 use crate::permit::Ticket;
@@ -129,14 +129,14 @@ impl Edition {
         venue: Venue,
         surveyed: Option<&Surveyed>,
     ) -> Result<Admission> {
-        let call = self.rejoin(call)?;
+        let call = self.store.rejoin(call)?;
         if call.tool.len() > MAX_TOOL_BYTES {
             return Err(Error::TooLong { what: "the tool's name", limit: MAX_TOOL_BYTES });
         }
         let session = session_key(&call.caller, &call.session)?;
         let tool = self.policy.tool(&call.tool);
         let arguments = self.arguments(&call, tool, venue);
-        let digest = self.call_digest(&call);
+        let digest = self.store.key.call_digest(&call);
         let mut case = Case {
             call: &call,
             session: &session,
@@ -144,7 +144,7 @@ impl Edition {
             arguments: &arguments,
             schema: venue.schema,
             digest,
-            binding: self.binding(&digest, &arguments),
+            binding: binding(&self.store.key, &digest, &arguments),
             guarded: preview::guarded(&arguments),
             carries_secret: None,
             reach: tool
@@ -153,7 +153,7 @@ impl Edition {
             surveyed,
         };
         if let Some(surveyed) = surveyed {
-            case.binding = surveyed.bind(self, &case.binding);
+            case.binding = surveyed.bind(&self.store.key, &case.binding);
             surveyed.log(&call, &mut case.guarded);
         }
         // The record of a write must outlive a power cut, and so must the use of its approval.
@@ -168,7 +168,8 @@ impl Edition {
                     surveyed.inspect(|surveyed| surveyed.show(&call, request));
                 }
                 Ruling::NeedsSearch(known) => {
-                    case.carries_secret = Some(self.carries_secret(&known, call.args.value()));
+                    case.carries_secret =
+                        Some(carries_secret(&self.store.key, &known, call.args.value()));
                 }
                 Ruling::Pending(pending) => return Ok(Admission::Pending(pending)),
                 Ruling::Refusal(refusal) => return Ok(Admission::Refusal(refusal)),
@@ -320,26 +321,6 @@ impl Edition {
     ) -> Context<'a> {
         Context { policy: &self.policy, tool, arguments, schema, protected: &self.protected, state }
     }
-
-    /// The person approved a change to the file that they saw, not to whatever has its name later.
-    fn binding(&self, digest: &Digest, arguments: &[Argument]) -> Digest {
-        let mut hasher = self.store.key.hasher();
-        hasher.bytes(digest);
-        for place in arguments.iter().filter_map(Argument::resolved) {
-            place.targets().for_each(|path| _ = hasher.bytes(path.as_os_str().as_encoded_bytes()));
-            hasher.bytes(place.stamp.unwrap_or_default());
-        }
-        hasher.finish()
-    }
-
-    fn carries_secret(&self, known: &HashSet<Digest>, args: &Value) -> bool {
-        let is_known = |candidate: &String| known.contains(&self.store.key.digest(candidate));
-        let mut found = false;
-        json::each_string(args, &mut |text| {
-            found = found || secrets::candidates(text).iter().any(is_known);
-        });
-        found
-    }
 }
 
 /// The log keeps no content, so it keeps nothing else under this name.
@@ -361,4 +342,24 @@ fn ticket(call: CallId, case: &Case, state: State) -> Ticket {
         source: case.guarded.clone(),
         paged_tool: state.paged.map(|paged| paged.tool),
     }
+}
+
+/// The person approved a change to the file that they saw, not to whatever has its name later.
+fn binding(key: &Key, digest: &Digest, arguments: &[Argument]) -> Digest {
+    let mut hasher = key.hasher();
+    hasher.bytes(digest);
+    for place in arguments.iter().filter_map(Argument::resolved) {
+        place.targets().for_each(|path| _ = hasher.bytes(path.as_os_str().as_encoded_bytes()));
+        hasher.bytes(place.stamp.unwrap_or_default());
+    }
+    hasher.finish()
+}
+
+fn carries_secret(key: &Key, known: &HashSet<Digest>, args: &Value) -> bool {
+    let is_known = |candidate: &String| known.contains(&key.digest(candidate));
+    let mut found = false;
+    json::each_string(args, &mut |text| {
+        found = found || secrets::candidates(text).iter().any(is_known);
+    });
+    found
 }

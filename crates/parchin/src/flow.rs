@@ -47,8 +47,7 @@ impl Guard {
     }
 
     /// Makes `session` a sub-agent of `parent`. From then on they share their labels, their
-    /// observation budget, and what is
-    /// vouched for in the root session.
+    /// observation budget, and what is vouched for in the root session.
     pub fn adopt(&self, caller: &Caller, session: &str, parent: &str) -> Result<()> {
         let edition = self.current()?;
         let (session, parent) = (session_key(caller, session)?, session_key(caller, parent)?);

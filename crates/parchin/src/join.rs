@@ -10,12 +10,11 @@ use parchin_core::{Call, Door, Verdict};
 use serde::Serialize;
 use serde_json::Map;
 
-use crate::digest::Digest;
-use crate::edition::Edition;
+use crate::digest::{Digest, Key};
 use crate::guard::session_key;
 use crate::permit::Ticket;
 use crate::store::{Durability, Event, Passage};
-use crate::{Error, Guard, Output, Result, Screened, Unscreened, Venue, preview};
+use crate::{Error, Guard, Output, Result, Screened, Store, Unscreened, Venue, preview};
 
 const HOST: &str = "the host's own prompt";
 
@@ -35,8 +34,7 @@ impl Event for Bypass<'_> {
 impl Guard {
     /// Notes a call that a later door will judge, so that it is judged in the same session.
     pub fn defer(&self, call: &Call) -> Result<()> {
-        let edition = self.current()?;
-        let digest = edition.call_digest(call);
+        let digest = self.store.key.call_digest(call);
         self.store.write(Durability::Written, |txn| {
             txn.note_passage(call, None, [&digest; 2], Verdict::Allow, false)
         })
@@ -52,13 +50,13 @@ impl Guard {
     ) -> Result<Option<Screened>> {
         let edition = self.current()?;
         let (session, digest) =
-            (session_key(&call.caller, &call.session)?, edition.call_digest(call));
+            (session_key(&call.caller, &call.session)?, self.store.key.call_digest(call));
         let passage = self.store.read(|txn| txn.passage(call, &digest, u8::MAX))?;
         if passage.as_ref().is_some_and(|passage| passage.door == Door::Gateway as u8) {
             return Ok(None);
         }
         let was_prompted =
-            passage.as_ref().map_or(Ok(false), |passage| edition.accept_prompt(passage))?;
+            passage.as_ref().map_or(Ok(false), |passage| self.store.accept_prompt(passage))?;
         let arguments = edition.arguments(call, edition.policy.tool(&call.tool), venue);
         let places = arguments.iter().filter(|it| it.rule.tracked).filter_map(|it| it.resolved());
         let files: Vec<(String, Option<Stamp>)> =
@@ -97,7 +95,7 @@ impl Guard {
     }
 }
 
-impl Edition {
+impl Store {
     /// Moves `call` into the session in which an earlier door saw it. If the host was asking about
     /// it there, its arrival here is the person's yes.
     pub(crate) fn rejoin(&self, mut call: Call) -> Result<Call> {
@@ -105,8 +103,8 @@ impl Edition {
         else {
             return Ok(call);
         };
-        let digest = self.call_digest(&call);
-        let earlier = self.store.read(|txn| txn.passage(&call, &digest, 0))?;
+        let digest = self.key.call_digest(&call);
+        let earlier = self.read(|txn| txn.passage(&call, &digest, 0))?;
         if let Some(earlier) = earlier.filter(|earlier| earlier.door < door) {
             if earlier.digest == digest {
                 self.accept_prompt(&earlier)?;
@@ -121,14 +119,16 @@ impl Edition {
         let Some(id) = passage.call.filter(|_| passage.is_prompted()) else {
             return Ok(false);
         };
-        match self.store.approve(id, HOST) {
+        match self.approve(id, HOST) {
             // Someone has answered in a terminal too.
             Ok(_) | Err(Error::NotPending(_)) => Ok(true),
             Err(error) => Err(error),
         }
     }
+}
 
+impl Key {
     pub(crate) fn call_digest(&self, call: &Call) -> Digest {
-        self.store.key.hasher().bytes(&call.tool).json(&call.args).finish()
+        self.hasher().bytes(&call.tool).json(&call.args).finish()
     }
 }

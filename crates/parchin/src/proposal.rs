@@ -13,8 +13,7 @@ use parchin_text::secrets;
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::digest::hex;
-use crate::edition::Edition;
+use crate::digest::{Key, hex};
 use crate::guard::session_key;
 use crate::store::{Durability, Event, Filter, Record, Subject, Txn};
 use crate::{Error, Guard, Result};
@@ -95,7 +94,8 @@ impl Guard {
         let Reply { caller, session: named, input, text, actions, args } = reply;
         let session = session_key(&caller, named)?;
         let mut read = Actions::new(&edition.policy, &caller, actions)?.read(text, &args);
-        let (input, reply) = (edition.text_digest(input), edition.text_digest(text));
+        let (input, reply) =
+            (text_digest(&self.store.key, input), text_digest(&self.store.key, text));
         let mut logged = Logged { caller: &caller.name, input: &input, reply, ..Logged::default() };
         match &read {
             Ok((proposal, _)) => {
@@ -111,7 +111,8 @@ impl Guard {
             txn.visit(&edition.visit(&caller, &session, None), None)?;
             let tool = proposal.map(|proposal| proposal.action.as_str());
             txn.record(Subject { session: Some(&session), call: None, tool }, &logged)?;
-            let earlier = proposal.map(|proposal| edition.note_rating(txn, &session, proposal));
+            let earlier =
+                proposal.map(|proposal| note_rating(&self.store.key, txn, &session, proposal));
             Ok((txn.head()?.seq, earlier.transpose()?.unwrap_or_default()))
         })?;
         if let Ok((proposal, _)) = &mut read {
@@ -130,9 +131,8 @@ impl Guard {
     /// What came of `input` in a session: the proposals that answered it, and every record of their
     /// calls, oldest first.
     pub fn trail(&self, caller: &Caller, session: &str, input: &str) -> Result<Vec<Record>> {
-        let edition = self.current()?;
         let filter = Filter { session: Some(session_key(caller, session)?), ..Filter::default() };
-        let input = Value::from(edition.text_digest(input));
+        let input = Value::from(text_digest(&self.store.key, input));
         let (mut calls, mut trail) = (HashSet::new(), Vec::new());
         self.store.scan(&filter, |record| {
             let answered = match record.kind.as_str() {
@@ -149,28 +149,26 @@ impl Guard {
     }
 }
 
-impl Edition {
-    /// Remembers a rating with the session's labels, and returns the highest earlier one of the same
-    /// action and resource. Otherwise a call that a person rejected could come back as low risk.
-    fn note_rating(&self, txn: &Txn, session: &str, proposal: &Proposal) -> Result<Risk> {
-        let (root, mut earlier) = (txn.root_of(session)?, Risk::Low);
-        for risk in [Risk::Medium, Risk::High] {
-            let mut hasher = self.store.key.hasher();
-            hasher.bytes("rating").bytes(&proposal.action).bytes(&proposal.resource);
-            let digest = hasher.bytes([risk as u8]).finish();
-            if txn.standing(&root, &digest)?.1.is_some() {
-                earlier = risk;
-            } else if risk == proposal.risk {
-                let sight = Sight { tool: proposal.action.clone(), turn: txn.turn(session)? };
-                txn.see(&root, &digest, &sight)?;
-            }
+/// Remembers a rating with the session's labels, and returns the highest earlier one of the same
+/// action and resource. Otherwise a call that a person rejected could come back as low risk.
+fn note_rating(key: &Key, txn: &Txn, session: &str, proposal: &Proposal) -> Result<Risk> {
+    let (root, mut earlier) = (txn.root_of(session)?, Risk::Low);
+    for risk in [Risk::Medium, Risk::High] {
+        let mut hasher = key.hasher();
+        hasher.bytes("rating").bytes(&proposal.action).bytes(&proposal.resource);
+        let digest = hasher.bytes([risk as u8]).finish();
+        if txn.standing(&root, &digest)?.1.is_some() {
+            earlier = risk;
+        } else if risk == proposal.risk {
+            let sight = Sight { tool: proposal.action.clone(), turn: txn.turn(session)? };
+            txn.see(&root, &digest, &sight)?;
         }
-        Ok(earlier)
     }
+    Ok(earlier)
+}
 
-    fn text_digest(&self, text: &str) -> String {
-        hex(&self.store.key.hasher().bytes("proposal").bytes(text).finish())
-    }
+fn text_digest(key: &Key, text: &str) -> String {
+    hex(&key.hasher().bytes("proposal").bytes(text).finish())
 }
 
 fn for_log(text: &str) -> String {

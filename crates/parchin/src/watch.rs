@@ -3,13 +3,12 @@
 
 use parchin_core::observation::{self, Form};
 use parchin_core::policy::ReadBack;
-use parchin_core::switch::Switch;
+
 use parchin_core::{Call, CallId, Caller, Decision};
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::edition::Edition;
-use crate::store::{Durability, Event, Subject, Txn};
+use crate::store::{Durability, Event, Subject};
 use crate::{Guard, Outcome, Output, Permit, Result};
 
 /// A read that the policy wants made after one write.
@@ -49,17 +48,11 @@ impl Guard {
     /// Says that a door still waits for a permitted call. Returns the refusal if a kill switch now
     /// covers it: the door should then cancel it. Call this at least once a second.
     pub fn watch(&self, caller: &Caller, permit: &Permit) -> Result<Option<Decision>> {
-        let edition = self.known();
+        let policy = self.policy();
         self.store.write(Durability::Written, |txn| {
             txn.renew_watch(permit.call())?;
-            edition.switched_off(txn, caller, &permit.ticket.tool)
+            txn.switched_off(caller, &permit.ticket.tool, &policy.servers)
         })
-    }
-
-    /// The refusal of `caller`'s requests to `provider`, if a kill switch covers them.
-    pub fn provider_switch(&self, caller: &Caller, provider: &str) -> Result<Option<Decision>> {
-        let edition = self.known();
-        self.store.read(|txn| edition.provider_switched_off(txn, caller, provider))
     }
 
     /// The read-back that the policy declares for a permitted write. Once the write has succeeded,
@@ -112,31 +105,6 @@ impl Guard {
         Ok(cause.map(|cause| {
             format!("[parchin: this write is not verified: {cause}. Do not report it as done.]")
         }))
-    }
-}
-
-impl Edition {
-    pub(crate) fn provider_switched_off(
-        &self,
-        txn: &Txn,
-        caller: &Caller,
-        provider: &str,
-    ) -> Result<Option<Decision>> {
-        let (switches, tool) = (txn.switches()?, format!("model.{provider}"));
-        Ok(switches
-            .iter()
-            .find(|set| set.target.covers(&caller.name, &tool, &[]))
-            .map(Switch::refusal))
-    }
-
-    pub(crate) fn switched_off(
-        &self,
-        txn: &Txn,
-        caller: &Caller,
-        tool: &str,
-    ) -> Result<Option<Decision>> {
-        let covers = |set: &&Switch| set.target.covers(&caller.name, tool, &self.policy.servers);
-        Ok(txn.switches()?.iter().find(covers).map(Switch::refusal))
     }
 }
 

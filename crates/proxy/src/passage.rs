@@ -31,8 +31,7 @@ pub(crate) async fn run(arrival: Arrival, body: Body, answer: Answer) {
 async fn pass(arrival: &Arrival, body: Body) -> Result<Response, Problem> {
     let Arrival { proxy, upstream, payer, method, .. } = arrival;
     let (guard, caller, provider) = (&proxy.guard, &payer.caller, &upstream.name);
-    let disabled = tokio::task::block_in_place(|| guard.provider_switch(caller, provider))?;
-    if let Some(decision) = disabled.or_else(|| guard.provider_refusal(caller, provider)) {
+    if let Some(decision) = block_in_place(|| guard.provider_refusal(caller, provider))? {
         return Err(Problem::refused(&decision));
     }
     let path = arrival.path.to_ascii_lowercase();

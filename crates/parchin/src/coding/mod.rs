@@ -20,7 +20,7 @@ use parchin_text::secrets;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use crate::digest::Digest;
+use crate::digest::{Digest, Key};
 use crate::edition::Edition;
 use crate::guard::session_key;
 use crate::store::{Durability, Event, Subject};
@@ -178,7 +178,7 @@ impl Host {
     pub fn is_approved(&self, call: Call) -> Result<bool> {
         let id = call.via.as_ref().and_then(|via| via.id.clone());
         let call = Call { via: Some(Via::new(Door::Gateway, id)), ..call };
-        let digest = self.edition.call_digest(&call);
+        let digest = self.guard.store.key.call_digest(&call);
         let earlier = self.guard.store.read(|txn| txn.permitted_earlier(&call, &digest))?;
         Ok(earlier.is_some_and(|earlier| earlier.is_approved()))
     }
@@ -236,8 +236,8 @@ impl Host {
 
 impl Surveyed {
     /// An approval covers the same folder, the same files and the same confinement.
-    pub fn bind(&self, edition: &Edition, binding: &Digest) -> Digest {
-        let mut hasher = edition.store.key.hasher();
+    pub fn bind(&self, key: &Key, binding: &Digest) -> Digest {
+        let mut hasher = key.hasher();
         hasher.bytes(binding).bytes([self.confinement as u8]);
         for path in self.survey.targets().chain([&self.survey.folder]) {
             hasher.bytes(path.as_os_str().as_encoded_bytes());

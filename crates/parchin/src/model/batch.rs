@@ -12,6 +12,7 @@ use parchin_core::money::{Bill, Tier, Usage, Usd};
 use parchin_core::{Caller, Decision, Verdict};
 use serde::{Deserialize, Serialize};
 
+use super::books::provider_refusal;
 use super::closing::describe;
 use super::{Basis, Books, Ending, Pool, RequestId, Spent, Used};
 use crate::edition::Edition;
@@ -112,7 +113,7 @@ impl Guard {
                 budget.limits.usd.take_if(|_| edition.is_free(&batch.provider));
                 budget.batch_refusal(needs, unpriced.as_deref())
             });
-            let disabled = edition.provider_switched_off(txn, &caller, &batch.provider)?;
+            let disabled = provider_refusal(txn, &caller, &batch.provider)?;
             if let Some(refusal) = disabled.or_else(|| refusals.next()) {
                 let (gate, rule) = (refusal.gate.clone(), refusal.rule.clone());
                 let record = Spent { verdict: Some(Verdict::Deny), gate, rule, ..record };

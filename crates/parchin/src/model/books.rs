@@ -107,15 +107,25 @@ impl Guard {
     }
 
     /// Why `caller` may not use `provider` at all, even where that costs nothing.
-    pub fn provider_refusal(&self, caller: &Caller, provider: &str) -> Option<Decision> {
-        scope_refusal(caller, provider)
+    pub fn provider_refusal(&self, caller: &Caller, provider: &str) -> Result<Option<Decision>> {
+        self.store.read(|txn| provider_refusal(txn, caller, provider))
     }
 }
 
-fn scope_refusal(caller: &Caller, provider: &str) -> Option<Decision> {
-    let (held, scope) = (caller.scopes.as_ref()?, format!("model.{provider}"));
-    let reason = format!("this token lacks the scope `{scope}`. Ask for one that has it");
-    (!held.iter().any(|held| held.matches(&scope))).then(|| Decision::deny(reason).at_gate("scope"))
+/// The refusal by a kill switch, or else for a scope that the caller's token lacks.
+pub(super) fn provider_refusal(
+    txn: &Txn,
+    caller: &Caller,
+    provider: &str,
+) -> Result<Option<Decision>> {
+    let scope = format!("model.{provider}");
+    let lacking = || {
+        let held = caller.scopes.as_ref()?;
+        let reason = format!("this token lacks the scope `{scope}`. Ask for one that has it");
+        (!held.iter().any(|held| held.matches(&scope)))
+            .then(|| Decision::deny(reason).at_gate("scope"))
+    };
+    Ok(txn.switched_off(caller, &scope, &[])?.or_else(lacking))
 }
 
 impl Edition {
@@ -150,8 +160,7 @@ impl<'a> Books<'a> {
         let refuse = |draft, decision| self.refuse(claim, &session, draft, decision);
 
         let (caller, provider) = (&request.payer.caller, &request.provider);
-        let disabled = edition.provider_switched_off(txn, caller, provider)?;
-        if let Some(decision) = disabled.or_else(|| scope_refusal(caller, provider)) {
+        if let Some(decision) = provider_refusal(txn, caller, provider)? {
             return refuse(draft, decision);
         }
 

@@ -10,7 +10,7 @@ use parchin_core::money::reserve::Demand;
 use parchin_core::trace::TraceParent;
 
 use super::{Basis, RequestId};
-use crate::digest::Digest;
+use crate::digest::{Digest, Key};
 use crate::edition::Edition;
 use crate::guard::session_key;
 use crate::store::{Past, Txn};
@@ -122,7 +122,6 @@ impl Claim {
 impl Guard {
     /// Digests and sizes a request's prompt. It takes no lock and runs no tokenizer.
     pub fn claim(&self, request: ModelRequest, prompt: &[Piece]) -> Result<Claim> {
-        let edition = self.current()?;
         if let Some(session) = &request.payer.session {
             session_key(&request.payer.caller, session)?;
         }
@@ -134,7 +133,7 @@ impl Guard {
         }
         Ok(Claim {
             id: RequestId::random()?,
-            shape: Shape(prompt.iter().map(|piece| edition.block(piece)).collect()),
+            shape: Shape(prompt.iter().map(|piece| self.store.key.block(piece)).collect()),
             carried,
             input: Input::Rough(prompt::bound(prompt, &request.model, Measure::Bytes)),
             request,
@@ -145,7 +144,7 @@ impl Guard {
     ///
     /// Returns false if the request holds or continues something that only the provider can count.
     pub fn measure(&self, claim: &mut Claim, prompt: &[Piece]) -> Result<bool> {
-        let edition = self.current()?;
+        let edition = self.known();
         let request = &claim.request;
         let (previous, latest) = self.store.read(|txn| {
             let previous = edition.previous(txn, request)?;
@@ -178,53 +177,50 @@ impl Edition {
     /// The request that `request` continues, if its own caller made it through parchin.
     pub(super) fn previous(&self, txn: &Txn, request: &ModelRequest) -> Result<Option<Past>> {
         let Some(id) = &request.previous else { return Ok(None) };
-        txn.answered(&self.reply_digest(&request.payer.caller.name, id))
+        txn.answered(&self.store.key.reply_digest(&request.payer.caller.name, id))
     }
 
-    pub(super) fn reply_digest(&self, caller: &str, id: &str) -> Digest {
-        self.store.key.hasher().bytes(caller).bytes(id).finish()
-    }
-
-    /// The session that the host names, else that of the reply continued, else the caller's own.
     pub(super) fn model_session(
         &self,
         txn: &Txn,
         request: &ModelRequest,
         previous: Option<&Past>,
     ) -> Result<String> {
-        self.session_for(txn, &request.payer, previous)
+        session_for(txn, &request.payer, previous)
     }
+}
 
-    pub(super) fn session_for(
-        &self,
-        txn: &Txn,
-        payer: &Payer,
-        previous: Option<&Past>,
-    ) -> Result<String> {
-        if let Some(session) = &payer.session {
-            return session_key(
-                &if payer.is_local { Caller::local() } else { payer.caller.clone() },
-                session,
-            );
-        }
-        if let Some(previous) = previous {
-            return Ok(previous.session.clone());
-        }
-        let prefix = payer.caller.session_key("auto-");
-        let fresh = || format!("{prefix}{}", txn.now.strftime("%Y%m%d-%H%M%S"));
-        Ok(txn.live_session(&prefix)?.unwrap_or_else(fresh))
+/// The session that the host names, else that of the reply continued, else the caller's own.
+pub(super) fn session_for(txn: &Txn, payer: &Payer, previous: Option<&Past>) -> Result<String> {
+    if let Some(session) = &payer.session {
+        return session_key(
+            &if payer.is_local { Caller::local() } else { payer.caller.clone() },
+            session,
+        );
+    }
+    if let Some(previous) = previous {
+        return Ok(previous.session.clone());
+    }
+    let prefix = payer.caller.session_key("auto-");
+    let fresh = || format!("{prefix}{}", txn.now.strftime("%Y%m%d-%H%M%S"));
+    Ok(txn.live_session(&prefix)?.unwrap_or_else(fresh))
+}
+
+impl Key {
+    pub(super) fn reply_digest(&self, caller: &str, id: &str) -> Digest {
+        self.hasher().bytes(caller).bytes(id).finish()
     }
 
     fn block(&self, piece: &Piece) -> Block {
         let short = |digest: Digest| u128::from_le_bytes(digest) as u64;
-        let mut hasher = self.store.key.hasher();
+        let mut hasher = self.hasher();
         hasher.bytes([piece.kind as u8]).bytes(&*piece.text);
         piece.blobs.iter().for_each(|blob| _ = hasher.bytes(blob));
         let digest = short(hasher.finish());
         let likeness = match piece.kind {
-            Kind::Tool => short(self.store.key.digest(piece.tool.as_deref().unwrap_or_default())),
+            Kind::Tool => short(self.digest(piece.tool.as_deref().unwrap_or_default())),
             Kind::Instructions | Kind::User if piece.blobs.is_empty() => {
-                short(self.store.key.digest(cache::timeless(&piece.text).collect::<String>()))
+                short(self.digest(cache::timeless(&piece.text).collect::<String>()))
             }
             _ => digest,
         };

@@ -109,7 +109,7 @@ impl Books<'_> {
         reply: &str,
         read: impl FnOnce(Tier, Option<Lifetime>) -> Ending,
     ) -> Result<Option<Spent>> {
-        let past = self.txn.answered(&self.edition.reply_digest(&caller.name, reply))?;
+        let past = self.txn.answered(&self.edition.store.key.reply_digest(&caller.name, reply))?;
         let Some(mut past) = past.filter(|past| past.spent.basis == Basis::Held) else {
             return Ok(None);
         };
@@ -125,7 +125,7 @@ impl Books<'_> {
     fn keep(&self, session: &str, spent: Spent, shape: &Shape, ending: &Ending) -> Result<Spent> {
         let reply = ending.reply.as_ref().filter(|_| ending.continuable);
         let remains = Remains {
-            reply: reply.map(|id| self.edition.reply_digest(&spent.caller, id)),
+            reply: reply.map(|id| self.edition.store.key.reply_digest(&spent.caller, id)),
             shape: shape.to_bytes(),
             calls: &ending.calls,
         };

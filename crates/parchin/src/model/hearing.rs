@@ -11,6 +11,7 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 use super::Payer;
+use super::claim::session_for;
 use crate::digest::Digest;
 use crate::edition::Edition;
 use crate::store::{Durability, Event, Subject, Txn};
@@ -83,6 +84,20 @@ impl Event for Denied<'_> {
     const KIND: &'static str = "decision";
 }
 
+impl Hearing {
+    /// A call whose caller and session make the key of its session.
+    fn call(&self, tool: &str, args: Value) -> Call {
+        let local = Caller::local().name;
+        let (name, session) = self.session.split_once('/').unwrap_or((&local, &self.session));
+        Call {
+            caller: Caller { name: name.into(), scopes: self.payer.caller.scopes.clone() },
+            traceparent: self.trace.map(|trace| trace.to_string()),
+            via: Some(parchin_core::Via::new(parchin_core::Door::Proxy, None)),
+            ..Call::new(session.replace("%2F", "/").replace("%25", "%"), tool, args)
+        }
+    }
+}
+
 #[doc(hidden)]
 impl Guard {
     /// Judges a call in a model's reply.
@@ -112,7 +127,7 @@ impl Guard {
         };
         let admission = match unreadable {
             Some(why) => Admission::Refusal(edition.deny(hearing, &tool, why)?),
-            None => self.admit(edition.call_of(hearing, &tool, heard.args.clone()))?,
+            None => self.admit(hearing.call(&tool, heard.args.clone()))?,
         };
         let (call, verdict) = (admission.call(), admission.decision().verdict);
         // A kill switch also stops a session that is only observed.
@@ -142,7 +157,10 @@ impl Guard {
     /// about such a call, so the policy must let it run unasked. A session's log says so once.
     pub fn allows_hosted(&self, hearing: &Hearing, tool: &str) -> Result<bool> {
         let edition = self.current()?;
-        if self.store.read(|txn| edition.switched_off(txn, &hearing.payer.caller, tool))?.is_some()
+        if self
+            .store
+            .read(|txn| txn.switched_off(&hearing.payer.caller, tool, &edition.policy.servers))?
+            .is_some()
         {
             return Ok(false);
         }
@@ -150,9 +168,7 @@ impl Guard {
             .policy
             .tool(tool)
             .is_some_and(|tool| tool.approval == Some(Approval::Never) && !tool.needs_proposal());
-        if runs_unasked
-            && self.offers(&edition.call_of(hearing, tool, Value::Null), Venue::default())
-        {
+        if runs_unasked && self.offers(&hearing.call(tool, Value::Null), Venue::default()) {
             return Ok(true);
         }
         let digest =
@@ -170,8 +186,7 @@ impl Guard {
 
     /// Notes the first message of a session, which is the only one that a person surely typed.
     pub fn first_message(&self, hearing: &Hearing, text: &str) -> Result<()> {
-        let edition = self.current()?;
-        let call = edition.call_of(hearing, "", Value::Null);
+        let call = hearing.call("", Value::Null);
         self.prompt(&call.caller, &call.session, text)
     }
 
@@ -184,9 +199,9 @@ impl Guard {
     ) -> Result<(String, Vec<String>)> {
         let edition = self.current()?;
         self.store.write(Durability::Written, |txn| {
-            let digest = previous.map(|id| edition.reply_digest(&payer.caller.name, id));
+            let digest = previous.map(|id| self.store.key.reply_digest(&payer.caller.name, id));
             let past = digest.map(|digest| txn.answered(&digest)).transpose()?.flatten();
-            let session = edition.session_for(txn, payer, past.as_ref())?;
+            let session = session_for(txn, payer, past.as_ref())?;
             txn.visit(&edition.visit(&payer.caller, &session, None), None)?;
             let mut stopped = Vec::new();
             for (past, (id, _)) in
@@ -221,17 +236,5 @@ impl Edition {
 
     pub(super) fn tool_call_digest(&self, id: &str) -> Digest {
         self.store.key.hasher().bytes("tool call").bytes(id).finish()
-    }
-
-    /// A call whose caller and session make the key `hearing.session`.
-    fn call_of(&self, hearing: &Hearing, tool: &str, args: Value) -> Call {
-        let local = Caller::local().name;
-        let (name, session) = hearing.session.split_once('/').unwrap_or((&local, &hearing.session));
-        Call {
-            caller: Caller { name: name.into(), scopes: hearing.payer.caller.scopes.clone() },
-            traceparent: hearing.trace.map(|trace| trace.to_string()),
-            via: Some(parchin_core::Via::new(parchin_core::Door::Proxy, None)),
-            ..Call::new(session.replace("%2F", "/").replace("%25", "%"), tool, args)
-        }
     }
 }

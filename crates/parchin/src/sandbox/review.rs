@@ -77,7 +77,7 @@ impl Guard {
         for run in
             history.runs()?.iter().filter(|run| run.state == State::Prepared && run.label == label)
         {
-            let binding = edition.bind_changes(job, &history, run);
+            let binding = bind_changes(&self.store.key, job, &history, run);
             let found = self.store.write(Durability::Synced, |txn| {
                 let Some(approval) = txn.matching_approval(session, &binding)? else {
                     return Ok(None);
@@ -129,7 +129,7 @@ impl Edition {
             )
         })?;
         let before: String = diff.split_inclusive('\n').filter(|it| !it.starts_with('+')).collect();
-        let (decision, binding) = (ask(), self.bind_changes(job, history, run));
+        let (decision, binding) = (ask(), bind_changes(&self.store.key, job, history, run));
         let request = Request {
             gate: decision.gate.clone(),
             grants: Vec::new(),
@@ -162,17 +162,17 @@ impl Edition {
     ) -> Decided<'a> {
         Decided { decision, policy: &self.version, run: run.id, changes: run.digest(), approver }
     }
-
-    fn bind_changes(&self, job: &Job, history: &History, run: &Run) -> Digest {
-        let mut hasher = self.store.key.hasher();
-        hasher.bytes("prepared").bytes(history.workspace().as_os_str().as_encoded_bytes());
-        hasher.bytes(run.id.to_le_bytes()).bytes(run.digest());
-        hasher.bytes(job.directory.as_deref().map(text).unwrap_or_default());
-        job.command.iter().for_each(|word| _ = hasher.bytes(word.as_encoded_bytes()));
-        hasher.finish()
-    }
 }
 
 fn ask() -> Decision {
     Decision::ask(REASON).at_gate("approval").by_rule("sandbox.prepare")
+}
+
+fn bind_changes(key: &Key, job: &Job, history: &History, run: &Run) -> Digest {
+    let mut hasher = key.hasher();
+    hasher.bytes("prepared").bytes(history.workspace().as_os_str().as_encoded_bytes());
+    hasher.bytes(run.id.to_le_bytes()).bytes(run.digest());
+    hasher.bytes(job.directory.as_deref().map(text).unwrap_or_default());
+    job.command.iter().for_each(|word| _ = hasher.bytes(word.as_encoded_bytes()));
+    hasher.finish()
 }

@@ -1,9 +1,9 @@
 //! Kill switches. They are read in the transaction that decides a call, so one holds from the very
 //! next call in every process.
 
-use parchin_core::json;
 use parchin_core::policy::Server;
 use parchin_core::switch::{Switch, Target};
+use parchin_core::{Caller, Decision, json};
 use parchin_text::secrets;
 use serde::Serialize;
 
@@ -40,6 +40,17 @@ impl Event for Flipped<'_> {
 impl Txn<'_> {
     pub fn switches(&self) -> Result<Vec<Switch>> {
         Ok(self.numbered_switches()?.into_iter().map(|(_, switch)| switch).collect())
+    }
+
+    /// The refusal of `caller`'s use of `tool`, if a switch covers it.
+    pub fn switched_off(
+        &self,
+        caller: &Caller,
+        tool: &str,
+        servers: &[Server],
+    ) -> Result<Option<Decision>> {
+        let covers = |set: &&Switch| set.target.covers(&caller.name, tool, servers);
+        Ok(self.switches()?.iter().find(covers).map(Switch::refusal))
     }
 
     fn numbered_switches(&self) -> Result<Vec<(i64, Switch)>> {
