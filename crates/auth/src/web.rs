@@ -1,4 +1,4 @@
-//! HTTP for OAuth: small, bounded requests that cannot be led inwards.
+//! The doors' HTTP client, and OAuth's small, bounded requests that cannot be led inwards.
 //!
 //! Discovery follows addresses that a server chose. One that the policy does not name must be no
 //! more private than the server itself. Its name is looked up once, and the connection is made to
@@ -161,12 +161,27 @@ impl Depth {
     }
 }
 
-/// A client for `url`. It goes through the environment's proxy unless `url` is this machine, and
-/// follows only the redirects that keep the method and the origin.
-pub fn builder(url: &Url) -> ClientBuilder {
+/// What every HTTP client of the doors starts from. It goes through the environment's proxy unless
+/// `url` is this machine, follows no redirect, and never sends a request twice.
+pub fn plain_builder(url: &Url) -> ClientBuilder {
     // This fails only if a provider is installed already.
-    #[expect(deprecated, reason = "the whole program uses one provider, and that is ring")]
+    #[expect(
+        deprecated,
+        reason = "ring has no post-quantum key exchange, but needs no CMake and builds in seconds"
+    )]
     let _ = rustls::crypto::ring::default_provider().install_default();
+    let builder =
+        Client::builder().redirect(redirect::Policy::none()).retry(reqwest::retry::never());
+    match (Depth::of_url(url), url.scheme()) {
+        (Depth::Loopback, "http") => builder.no_proxy().tls_certs_only([]),
+        (Depth::Loopback, _) => builder.no_proxy(),
+        _ => builder,
+    }
+}
+
+/// A client for a server or an issuer at `url`. It follows only the redirects that keep the method
+/// and the origin.
+pub fn builder(url: &Url) -> ClientBuilder {
     let origin = url.origin();
     let redirects = redirect::Policy::custom(move |to| {
         let keeps_method = matches!(to.status().as_u16(), 307 | 308);
@@ -175,19 +190,13 @@ pub fn builder(url: &Url) -> ClientBuilder {
             false => to.stop(),
         }
     });
-    let builder = Client::builder()
+    plain_builder(url)
         .user_agent(concat!("parchin/", env!("CARGO_PKG_VERSION")))
         .redirect(redirects)
-        .retry(reqwest::retry::never())
         .connect_timeout(CONNECT_TIMEOUT)
         // Common servers close an idle connection after 2 to 5 seconds. A request that crossed with
         // that would be lost, and we could not tell whether it had arrived.
-        .pool_idle_timeout(Duration::from_secs(1));
-    match (Depth::of_url(url), url.scheme()) {
-        (Depth::Loopback, "http") => builder.no_proxy().tls_certs_only([]),
-        (Depth::Loopback, _) => builder.no_proxy(),
-        _ => builder,
-    }
+        .pool_idle_timeout(Duration::from_secs(1))
 }
 
 /// The innermost cause of a failed request, which says the most and has no URL in it.

@@ -14,6 +14,7 @@ use base64::engine::general_purpose::STANDARD;
 use jiff::{SignedDuration, Timestamp};
 use parchin::store::{Filter, Record};
 use parchin::{Guard, Store};
+use parchin_auth::web;
 use parchin_core::policy::{Topic, Webhook};
 use reqwest::{Client, Url};
 use ring::{digest, hmac};
@@ -41,6 +42,8 @@ pub enum SetupError {
          {SHORTEST_SECRET} bytes in base 64. Make one with: echo whsec_$(openssl rand -base64 32)"
     )]
     Secret(String),
+    #[error("a webhook's `url` is not a web address; write it in full, from `https://`")]
+    Address,
     #[error("cannot make an HTTP client for a webhook: {0}")]
     Client(#[from] reqwest::Error),
     #[error(transparent)]
@@ -91,14 +94,8 @@ impl Sender {
         let secret = secret.filter(|secret| secret.len() >= SHORTEST_SECRET);
         let secret = secret.ok_or_else(|| SetupError::Secret(hook.secret_env.clone()))?;
 
-        #[expect(deprecated, reason = "ring is the provider that the model proxy uses")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
-        let mut client =
-            Client::builder().redirect(reqwest::redirect::Policy::none()).timeout(TIMEOUT);
-        if !hook.url.starts_with("https") {
-            client = client.no_proxy().tls_certs_only([]);
-        }
-        let client = client.build()?;
+        let url = Url::parse(&hook.url).map_err(|_| SetupError::Address)?;
+        let client = web::plain_builder(&url).timeout(TIMEOUT).build()?;
         let name = format!("{} {:?}", hook.url, hook.events);
         let cursor = format!(
             "webhook {}",
@@ -106,7 +103,7 @@ impl Sender {
         );
         store.enlist(&cursor)?;
         Ok(Self {
-            url: client.post(&hook.url).build()?.url().clone(),
+            url,
             key: hmac::Key::new(hmac::HMAC_SHA256, &secret),
             hook: hook.clone(),
             store: store.clone(),
@@ -193,11 +190,7 @@ impl Sender {
         match request.body(body).send().await {
             Ok(reply) if reply.status().is_success() => Ok(()),
             Ok(reply) => Err(format!("it answered {}", reply.status())),
-            Err(error) => {
-                let error: &dyn std::error::Error = &error.without_url();
-                let cause = std::iter::successors(Some(error), |&error| error.source()).last();
-                Err(cause.unwrap_or(error).to_string())
-            }
+            Err(error) => Err(web::cause(error)),
         }
     }
 }

@@ -3,12 +3,12 @@
 //! Redirects are not followed, so a key goes only to the address in the policy. A parchin token
 //! never goes anywhere.
 
-use std::error::Error;
 use std::time::Duration;
 
 use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header};
 use bytes::{Bytes, BytesMut};
 use parchin::store::TOKEN_PREFIX;
+use parchin_auth::web::{cause, plain_builder};
 use parchin_core::json::MAX_BYTES;
 use parchin_core::policy::{Provider, ToolCalls};
 use reqwest::{Client, Url};
@@ -175,26 +175,9 @@ impl Upstream {
     }
 }
 
-/// A client for `url`. It goes through the environment's proxy, unless `url` is this machine.
+/// A client for `url`. It sends nothing twice, which might be billed twice.
 pub(crate) fn client(url: &Url) -> Result<Client, SetupError> {
-    // This fails only if a provider is installed already.
-    #[expect(
-        deprecated,
-        reason = "ring has no post-quantum key exchange, but needs no CMake and builds in seconds"
-    )]
-    let _ = rustls::crypto::ring::default_provider().install_default();
-    let mut builder = Client::builder()
-        .redirect(reqwest::redirect::Policy::none())
-        .connect_timeout(CONNECT_TIMEOUT);
-    // A request that is sent twice may be billed twice.
-    builder = builder.retry(reqwest::retry::never());
-    if url.host_str().is_some_and(is_loopback) {
-        builder = builder.no_proxy();
-        if url.scheme() == "http" {
-            builder = builder.tls_certs_only([]);
-        }
-    }
-    Ok(builder.build()?)
+    Ok(plain_builder(url).connect_timeout(CONNECT_TIMEOUT).build()?)
 }
 
 /// A header value that stays out of debug output. `source` names it in an error.
@@ -219,11 +202,4 @@ pub(crate) fn end_to_end(headers: &mut HeaderMap) {
     for name in headers.keys().filter(is_ours).cloned().collect::<Vec<_>>() {
         headers.remove(name);
     }
-}
-
-/// The innermost cause, which says the most and has no URL in it.
-pub(crate) fn cause(error: reqwest::Error) -> String {
-    let error = error.without_url();
-    let causes = std::iter::successors(Some(&error as &dyn Error), |&error| error.source());
-    causes.last().map(ToString::to_string).unwrap_or_default()
 }

@@ -16,12 +16,13 @@ use opentelemetry_proto::tonic::trace::v1::{
 };
 use parchin::Store;
 use parchin::model::{Span, SpanKind};
+use parchin_auth::web::cause;
 use prost::Message;
 use reqwest::Url;
 use serde_json::Value;
 use tokio::task::block_in_place;
 
-use crate::upstream::{cause, client, secret};
+use crate::upstream::{client, secret};
 use crate::{SetupError, variable};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
