@@ -265,6 +265,17 @@ impl Gateway {
     }
 }
 
+/// Ends a screened tool result with a `note` in parchin's own words. Such a note instructs the
+/// model, so screening would take it for a planted one. It must quote nothing that a tool wrote.
+pub(crate) fn with_note(result: Json, note: Option<String>) -> Json {
+    let Some(note) = note else { return result };
+    let mut result = result.into_value();
+    if let Some(blocks) = result.get_mut("content").and_then(Value::as_array_mut) {
+        blocks.push(json!({"type": "text", "text": note}));
+    }
+    result.into()
+}
+
 fn text_param(params: &Object, key: &str) -> Result<String, Failure> {
     params.get(key).ok_or_else(|| Failure::bad_params(&format!("`{key}` must be a string")))
 }

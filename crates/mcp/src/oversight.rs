@@ -12,7 +12,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::Gateway;
 use crate::client::Exchange;
-use crate::guarded::Unanswered;
+use crate::guarded::{Unanswered, with_note};
 use crate::wire::Object;
 
 /// A call that is quicker than this is never looked at again.
@@ -92,12 +92,7 @@ impl Gateway {
         let note = block_in_place(|| self.guard.confirm(probe, read)).unwrap_or_else(|error| {
             Some(format!("[parchin: this write is not verified: {error}.]"))
         });
-        let Some(note) = note else { return result };
-        let mut result = result.into_value();
-        if let Some(blocks) = result.get_mut("content").and_then(|blocks| blocks.as_array_mut()) {
-            blocks.push(json!({"type": "text", "text": note}));
-        }
-        result.into()
+        with_note(result, note)
     }
 
     async fn read(

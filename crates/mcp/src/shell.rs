@@ -15,7 +15,7 @@ use tokio::sync::Mutex;
 use tokio::task::{block_in_place, spawn_blocking};
 
 use crate::client::Exchange;
-use crate::guarded::Halt;
+use crate::guarded::{Halt, with_note};
 use crate::listing::WIRE_PAGER;
 use crate::wire::{Object, Raw};
 use crate::{Gateway, notice};
@@ -102,7 +102,8 @@ impl Gateway {
                 Err(problem) => notes.push(format!("the changes were not applied: {problem}")),
             }
         }
-        // Our own lines come first and apart, where neither a cut nor screening takes them along.
+        // Our own lines come first and apart, so that a cut or a drop of the output leaves them. They
+        // can name files that the command made, so they are screened too.
         let mut text = String::new();
         if let Ending::Exited(status) = ending {
             text += &format!("exit status {status}\n");
@@ -120,12 +121,7 @@ impl Gateway {
         let screened = screened.map_err(|error| {
             Halt::Ours(format!("parchin: the command ran, but its output is withheld: {error}."))
         })?;
-        // This note does instruct the model, so screening would take it for a planted one.
-        let mut result = screened.content.into_value();
-        if let Some((note, blocks)) = waiting.zip(result["content"].as_array_mut()) {
-            blocks.push(json!({"type": "text", "text": format!("parchin: {note}.")}));
-        }
-        Ok(to_raw(&result))
+        Ok(with_note(screened.content, waiting.map(|note| format!("parchin: {note}."))).into_raw())
     }
 
     fn job(&self, call: &Call, args: &Value) -> Job {

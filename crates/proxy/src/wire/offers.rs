@@ -35,14 +35,16 @@ impl Request {
             let kept: Vec<_> =
                 tools.iter().filter(|tool| hosted_name(tool) != Some(name)).cloned().collect();
             if kept.len() < tools.len() {
-                self.set(&pointer, kept.into());
+                self.replace(&pointer, kept.into());
             }
         }
         match name {
             "web_search" if !self.body()["web_search_options"].is_null() => {
-                self.set("/web_search_options", Value::Null)
+                self.replace("/web_search_options", Value::Null)
             }
-            "mcp" if !self.body()["mcp_servers"].is_null() => self.set("/mcp_servers", json!([])),
+            "mcp" if !self.body()["mcp_servers"].is_null() => {
+                self.replace("/mcp_servers", json!([]))
+            }
             _ => {}
         }
     }
@@ -61,7 +63,7 @@ impl Request {
             .map(|id| json!({"type": "function_call_output", "call_id": id, "output": text}))
             .collect();
         all.extend(input);
-        self.set("/input", all.into());
+        self.replace("/input", all.into());
     }
 
     /// The text of its first user message, if the model has not spoken in it yet.

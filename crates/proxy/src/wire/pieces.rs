@@ -51,7 +51,7 @@ pub(super) struct Place<'a> {
 }
 
 pub(super) fn read(api: Api, body: &Value) -> Pieces<'_> {
-    let mut reader = Reader { out: Pieces { pieces: Vec::new(), results: Vec::new(), replies: 0 } };
+    let mut reader = Pieces { pieces: Vec::new(), results: Vec::new(), replies: 0 };
     let mut settings = Piece::text(Kind::Settings, "");
     SETTINGS.iter().for_each(|key| flatten(&body[key], key, &mut settings));
     if !body["conversation"].is_null() || !body["prompt"].is_null() {
@@ -61,7 +61,7 @@ pub(super) fn read(api: Api, body: &Value) -> Pieces<'_> {
     if api == Api::Messages && !tools.is_empty() {
         settings.hidden = Some(TOOL_PREAMBLE_TOKENS);
     }
-    reader.out.pieces.push(settings);
+    reader.pieces.push(settings);
     tools.into_iter().for_each(|tool| reader.tool(tool));
     match api {
         Api::Responses | Api::Compact => {
@@ -82,14 +82,10 @@ pub(super) fn read(api: Api, body: &Value) -> Pieces<'_> {
         }
         Api::Embeddings => reader.push(Kind::User, &body["input"]),
     }
-    reader.out
+    reader
 }
 
-struct Reader<'a> {
-    out: Pieces<'a>,
-}
-
-impl<'a> Reader<'a> {
+impl<'a> Pieces<'a> {
     fn tool(&mut self, tool: &'a Value) {
         let mut piece = piece(Kind::Tool, tool);
         let name = [&tool["name"], &tool["function"]["name"], &tool["type"]]
@@ -99,7 +95,7 @@ impl<'a> Reader<'a> {
         if !matches!(kind(tool), "" | "function" | "custom" | "namespace") {
             piece.hidden = Some(BUILT_IN_TOOL_TOKENS);
         }
-        self.out.pieces.push(piece);
+        self.pieces.push(piece);
     }
 
     /// An input item of the Responses API.
@@ -110,7 +106,7 @@ impl<'a> Reader<'a> {
             }
             "additional_tools" => items(&item["tools"]).iter().for_each(|tool| self.tool(tool)),
             "" | "item_reference" => {
-                self.out.pieces.push(Piece { hidden: None, ..piece(Kind::Assistant, item) })
+                self.pieces.push(Piece { hidden: None, ..piece(Kind::Assistant, item) })
             }
             name if name.ends_with("_output") => match item.get("output") {
                 Some(output) if !output.is_object() => {
@@ -150,8 +146,8 @@ impl<'a> Reader<'a> {
     }
 
     fn result(&mut self, pointer: String, item: &'a Value, content: &'a Value) {
-        let (piece, after_replies) = (self.out.pieces.len(), self.out.replies);
-        self.out.results.push(Place { piece, pointer, item, content, after_replies });
+        let (piece, after_replies) = (self.pieces.len(), self.replies);
+        self.results.push(Place { piece, pointer, item, content, after_replies });
         self.push(Kind::Result, content);
     }
 
@@ -164,9 +160,9 @@ impl<'a> Reader<'a> {
     }
 
     fn push(&mut self, kind: Kind, value: &'a Value) {
-        let last = self.out.pieces.last().map(|piece| piece.kind);
-        self.out.replies += u64::from(kind == Kind::Assistant && last != Some(kind));
-        self.out.pieces.push(piece(kind, value));
+        let last = self.pieces.last().map(|piece| piece.kind);
+        self.replies += u64::from(kind == Kind::Assistant && last != Some(kind));
+        self.pieces.push(piece(kind, value));
     }
 }
 

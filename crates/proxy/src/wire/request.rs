@@ -158,9 +158,13 @@ impl Request {
         Context { tier: Some(self.tier()), writes: Some(self.writes().unwrap_or(Lifetime::Short)) }
     }
 
-    /// Replaces a tool result.
-    pub fn replace(&mut self, pointer: &str, content: Value) {
-        self.set(pointer, content);
+    /// Sets the member at a JSON `pointer`, if its parent is an object.
+    pub fn replace(&mut self, pointer: &str, value: Value) {
+        let (parent, key) = pointer.rsplit_once('/').unwrap_or_default();
+        if let Some(Value::Object(parent)) = self.body.pointer_mut(parent) {
+            parent.insert(key.to_owned(), value.clone());
+            self.edits.set(pointer, value);
+        }
     }
 
     /// Makes the changes that keep it within its hold.
@@ -173,10 +177,10 @@ impl Request {
                 _ => self.cap_keys().take(1).collect(),
             };
             for key in if stated.is_empty() { usual } else { stated } {
-                self.set(&format!("/{key}"), cap.into());
+                self.replace(&format!("/{key}"), cap.into());
             }
             if count(&self.body["thinking"]["budget_tokens"]).is_some_and(|budget| budget >= cap) {
-                self.set("/thinking/budget_tokens", (cap / 2).max(LEAST_THINKING).into());
+                self.replace("/thinking/budget_tokens", (cap / 2).max(LEAST_THINKING).into());
             }
         }
         if grant.is_bound && self.api == Api::Chat {
@@ -184,7 +188,7 @@ impl Request {
         }
         match (grant.hosted_calls, self.api) {
             (Some(0), _) => self.hosted_tools().iter().for_each(|name| self.withhold(name)),
-            (Some(calls), Api::Responses) => self.set("/max_tool_calls", calls.into()),
+            (Some(calls), Api::Responses) => self.replace("/max_tool_calls", calls.into()),
             (Some(calls), Api::Messages) => {
                 let tools = items(&self.body["tools"])
                     .iter()
@@ -195,7 +199,7 @@ impl Request {
                 let each = (calls / tools.len().max(1) as u64).max(1);
                 for (at, _) in tools.into_iter().filter(|(_, own)| own.is_none_or(|own| own > each))
                 {
-                    self.set(&format!("/tools/{at}/max_uses"), each.into());
+                    self.replace(&format!("/tools/{at}/max_uses"), each.into());
                 }
             }
             _ => {}
@@ -209,7 +213,10 @@ impl Request {
             open.extend(parts.filter(|(_, part)| pieces::is_left_open(part)).map(|it| (at, it.0)));
         }
         for (at, place) in open {
-            self.set(&format!("/messages/{at}/content/{place}/image_url/detail"), "high".into());
+            self.replace(
+                &format!("/messages/{at}/content/{place}/image_url/detail"),
+                "high".into(),
+            );
         }
     }
 
@@ -218,9 +225,9 @@ impl Request {
         let options = &self.body["stream_options"];
         let unasked = self.api == Api::Chat && self.streamed() && options["include_usage"] != true;
         if unasked && options.is_object() {
-            self.set("/stream_options/include_usage", true.into());
+            self.replace("/stream_options/include_usage", true.into());
         } else if unasked {
-            self.set("/stream_options", json!({"include_usage": true}));
+            self.replace("/stream_options", json!({"include_usage": true}));
         }
         unasked
     }
@@ -266,14 +273,6 @@ impl Request {
         let body: Map<_, _> =
             keys.filter_map(|key| Some((key.to_string(), self.body.get(key)?.clone()))).collect();
         Some((path, body.into()))
-    }
-
-    pub(super) fn set(&mut self, pointer: &str, value: Value) {
-        let (parent, key) = pointer.rsplit_once('/').unwrap_or_default();
-        if let Some(Value::Object(parent)) = self.body.pointer_mut(parent) {
-            parent.insert(key.to_owned(), value.clone());
-            self.edits.set(pointer, value);
-        }
     }
 
     /// The highest cap that it states. Some servers read 0 or -1 as none, and so does this.
