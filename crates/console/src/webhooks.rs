@@ -145,7 +145,9 @@ impl Sender {
                 if topic != Topic::Budget || !self.told.contains_key(&budget) {
                     self.send(topic, &record).await?;
                     self.told.extend((topic == Topic::Budget).then_some((budget, record.at)));
-                    block_in_place(|| cursor.advance(record.seq))?;
+                    if !block_in_place(|| cursor.advance(record.seq))? {
+                        return Ok(());
+                    }
                 }
             }
             block_in_place(|| cursor.advance(end))?;

@@ -48,15 +48,21 @@ impl Store {
 }
 
 impl Cursor {
-    /// Notes that the records up to `seq` have been dealt with, and renews the lease.
-    pub fn advance(&mut self, seq: i64) -> Result<()> {
-        let sql = "UPDATE cursors SET seq = max(seq, ?2), lease = ?3 WHERE collector = ?1";
-        self.lease = self.store.write(Durability::Written, |txn| {
+    /// Notes that the records up to `seq` have been dealt with, and renews the lease. False if it
+    /// had lapsed and another process has taken the cursor since: the rest is then left to that one.
+    pub fn advance(&mut self, seq: i64) -> Result<bool> {
+        let (is_ours, lease) = self.store.write(Durability::Written, |txn| {
+            let sql = "UPDATE cursors SET seq = max(seq, ?2) WHERE collector = ?1";
+            txn.execute(sql, params![self.follower, seq])?;
+            let sql = "UPDATE cursors SET lease = ?3 WHERE collector = ?1 AND lease = ?2";
             let lease = txn.millis() + LEASE;
-            txn.execute(sql, params![self.follower, seq, lease]).map(|_| lease)
+            Ok((txn.execute(sql, params![self.follower, self.lease, lease])? > 0, lease))
         })?;
         self.after = seq;
-        Ok(())
+        if is_ours {
+            self.lease = lease;
+        }
+        Ok(is_ours)
     }
 }
 
@@ -66,5 +72,33 @@ impl Drop for Cursor {
         let params = params![self.follower, self.lease];
         // If this fails, the lease lapses.
         let _ = self.store.write(Durability::Written, |txn| txn.execute(sql, params));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use jiff::Timestamp;
+
+    use super::*;
+
+    #[test]
+    fn a_lapsed_holder_neither_takes_the_cursor_back_nor_frees_it() {
+        let home = tempfile::tempdir().unwrap();
+        let at = |millis| {
+            let now = Timestamp::from_millisecond(millis).unwrap();
+            Store::open(home.path()).unwrap().with_clock(move || now)
+        };
+        at(0).enlist("hook").unwrap();
+        let mut slow = at(0).take_cursor("hook").unwrap().unwrap();
+        assert!(slow.advance(1).unwrap());
+        let mut next = at(LEASE).take_cursor("hook").unwrap().unwrap();
+
+        assert!(!slow.advance(2).unwrap());
+        drop(slow);
+        assert!(at(LEASE).take_cursor("hook").unwrap().is_none());
+
+        assert!(next.advance(3).unwrap());
+        drop(next);
+        assert_eq!(at(LEASE).take_cursor("hook").unwrap().unwrap().after, 3);
     }
 }
