@@ -85,7 +85,7 @@ impl Event for Denied<'_> {
 }
 
 impl Hearing {
-    /// A call whose caller and session make the key of its session.
+    /// A call whose caller and session make the key `self.session`.
     fn call(&self, tool: &str, args: Value) -> Call {
         let local = Caller::local().name;
         let (name, session) = self.session.split_once('/').unwrap_or((&local, &self.session));
@@ -157,11 +157,8 @@ impl Guard {
     /// about such a call, so the policy must let it run unasked. A session's log says so once.
     pub fn allows_hosted(&self, hearing: &Hearing, tool: &str) -> Result<bool> {
         let edition = self.current()?;
-        if self
-            .store
-            .read(|txn| txn.switched_off(&hearing.payer.caller, tool, &edition.policy.servers))?
-            .is_some()
-        {
+        let (caller, servers) = (&hearing.payer.caller, &edition.policy.servers);
+        if self.store.read(|txn| txn.switched_off(caller, tool, servers))?.is_some() {
             return Ok(false);
         }
         let runs_unasked = edition
