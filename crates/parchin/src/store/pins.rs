@@ -87,8 +87,9 @@ impl Store {
     /// Pins the new definition that `id` names, which lets its tool be used again.
     pub fn accept_pin(&self, id: &str, author: &str) -> Result<PinChange> {
         self.write(Durability::Synced, |txn| {
-            let change =
-                txn.all(CHANGES, (), read_change)?.into_iter().find(|change| change.id == id);
+            // Every other call waits for this transaction, so only the one diff is made.
+            let named = |row: &Row| (change_id(row)? == id).then(|| read_change(row)).transpose();
+            let change = txn.all(CHANGES, (), named)?.into_iter().flatten().next();
             let change = change.ok_or_else(|| Error::NoPinChange(id.into()))?;
             txn.execute(
                 "UPDATE pins SET reviewed = changed, changed = NULL
@@ -106,9 +107,16 @@ impl Store {
 }
 
 fn read_change(row: &Row) -> Result<PinChange> {
-    let (project, tool, server): (String, String, Digest) = (row.get(0)?, row.get(1)?, row.get(2)?);
-    let (reviewed, changed): (String, String) = (row.get(3)?, row.get(4)?);
-    let id = blake3::hash(&[project.as_bytes(), &server, changed.as_bytes()].concat());
-    let diff = policy_diff(&reviewed, &changed);
-    Ok(PinChange { id: id.to_hex()[..10].into(), project, tool, diff, server })
+    Ok(PinChange {
+        id: change_id(row)?,
+        project: row.get(0)?,
+        tool: row.get(1)?,
+        server: row.get(2)?,
+        diff: policy_diff(row.text(3)?, row.text(4)?),
+    })
+}
+
+fn change_id(row: &Row) -> Result<String> {
+    let parts = [row.text(0)?.as_bytes(), row.blob(2)?, row.text(4)?.as_bytes()];
+    Ok(blake3::hash(&parts.concat()).to_hex()[..10].into())
 }
