@@ -3,7 +3,7 @@
 //! A reply in which every call may run keeps its bytes. Otherwise each stopped call becomes what
 //! the model would have sent had it written that text, so the reply or stream stays valid.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use serde_json::{Value, json};
 
@@ -40,15 +40,23 @@ pub fn begins(event: &Event) -> bool {
 
 /// The calls in the events that were held, each once. One that never ended has null arguments.
 pub fn gather(held: &[Event]) -> Vec<ToolCall> {
-    let (mut calls, mut pieces) = (Vec::<ToolCall>::new(), BTreeMap::<(u64, u64), Value>::new());
+    let (mut calls, mut pieces) =
+        (Vec::<Option<ToolCall>>::new(), BTreeMap::<(u64, u64), Value>::new());
+    // Where each call is that has only begun, by its id; and those that have ended.
+    let (mut begun, mut ended) = (HashMap::<String, usize>::new(), HashSet::new());
     for data in held.iter().map(data) {
         for mut call in whole(&data) {
             if kind(&data) == "response.output_item.added" {
                 call.arguments = Value::Null;
             }
-            calls.retain(|other| other.id != call.id || !other.arguments.is_null());
-            if !calls.contains(&call) {
-                calls.push(call);
+            if let Some(at) = begun.remove(&call.id) {
+                calls[at] = None;
+            }
+            if call.arguments.is_null() {
+                begun.insert(call.id.clone(), calls.len());
+                calls.push(Some(call));
+            } else if ended.insert(call.clone()) {
+                calls.push(Some(call));
             }
         }
         for choice in items(&data["choices"]) {
@@ -68,8 +76,7 @@ pub fn gather(held: &[Event]) -> Vec<ToolCall> {
             merge(call, &json!({"arguments": text}));
         }
     }
-    calls.extend(pieces.values().map(ToolCall::read));
-    calls
+    calls.into_iter().flatten().chain(pieces.values().map(ToolCall::read)).collect()
 }
 
 /// Replaces the stopped calls of an unstreamed reply.
@@ -315,4 +322,30 @@ fn message_events(message: &Value, at: u64) -> Vec<Value> {
         of_part("content_part.done", "part", part),
         of_item("done", message),
     ]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn event(step: &str, id: &str, arguments: &str) -> Event {
+        let item =
+            json!({"type": "function_call", "call_id": id, "name": "f", "arguments": arguments});
+        let data = json!({"type": format!("response.output_item.{step}"), "item": item});
+        Event(format!("data: {data}\n\n").into())
+    }
+
+    #[test]
+    fn each_call_is_gathered_once_as_it_ended() {
+        let held = [
+            event("added", "a", ""),
+            event("added", "cut", ""),
+            event("done", "a", r#"{"x":1,"y":2}"#),
+            event("done", "a", r#"{"y":2,"x":1}"#),
+            event("done", "a", r#"{"x":3}"#),
+        ];
+        let found: Vec<_> =
+            gather(&held).into_iter().map(|call| json!([call.id, call.arguments])).collect();
+        assert_eq!(json!(found), json!([["cut", null], ["a", {"x": 1, "y": 2}], ["a", {"x": 3}]]));
+    }
 }

@@ -34,7 +34,7 @@ pub struct Reply {
 }
 
 /// A call that the model asks the client to make.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct ToolCall {
     /// The id that its result will name.
     pub id: String,
