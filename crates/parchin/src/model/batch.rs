@@ -12,6 +12,7 @@ use parchin_core::money::{Bill, Tier, Usage, Usd};
 use parchin_core::{Caller, Decision, Verdict};
 use serde::{Deserialize, Serialize};
 
+use super::books::provider_refusal;
 use super::closing::describe;
 use super::{Basis, Books, Ending, Pool, RequestId, Spent, Used};
 use crate::edition::Edition;
@@ -112,7 +113,7 @@ impl Guard {
                 budget.limits.usd.take_if(|_| edition.is_free(&batch.provider));
                 budget.batch_refusal(needs, unpriced.as_deref())
             });
-            let disabled = edition.provider_switched_off(txn, &caller, &batch.provider)?;
+            let disabled = provider_refusal(txn, &caller, &batch.provider)?;
             if let Some(refusal) = disabled.or_else(|| refusals.next()) {
                 let (gate, rule) = (refusal.gate.clone(), refusal.rule.clone());
                 let record = Spent { verdict: Some(Verdict::Deny), gate, rule, ..record };
@@ -121,8 +122,7 @@ impl Guard {
             }
             for draft in &drafts {
                 txn.add_hold(&session, draft)?;
-                let sql = "UPDATE holds SET lease = ?2 WHERE request = ?1";
-                txn.execute(sql, [draft.request.0, txn.millis() + LEASE_MS])?;
+                txn.lease_hold(draft.request, LEASE_MS)?;
             }
             Ok(None)
         })
@@ -186,8 +186,7 @@ impl Edition {
 impl Books<'_> {
     /// Whether all that a session or its caller holds is for batches, which are not worth waiting for.
     pub(super) fn only_batches_hold(&self, session: &str, caller: &str) -> Result<bool> {
-        let sql = "SELECT lease FROM holds WHERE session = ?1 OR caller = ?2";
-        let leases: Vec<i64> = self.txn.all(sql, [session, caller], |row| row.get(0))?;
+        let leases = self.txn.hold_leases(session, caller)?;
         Ok(!leases.is_empty()
             && leases.iter().all(|lease| *lease > self.txn.millis() + DAY_MS / 24))
     }

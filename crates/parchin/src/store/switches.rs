@@ -1,12 +1,13 @@
 //! Kill switches. They are read in the transaction that decides a call, so one holds from the very
 //! next call in every process.
 
-use parchin_core::json;
 use parchin_core::policy::Server;
 use parchin_core::switch::{Switch, Target};
+use parchin_core::{Caller, Decision, json};
 use parchin_text::secrets;
 use serde::Serialize;
 
+use super::approvals::Answered;
 use super::{Durability, Event, Store, Subject, Txn, params};
 use crate::{Error, Result};
 
@@ -36,19 +37,20 @@ impl Event for Flipped<'_> {
     const KIND: &'static str = "switch";
 }
 
-#[derive(Serialize)]
-struct Withdrawn<'a> {
-    answer: &'a str,
-    approver: &'a str,
-}
-
-impl Event for Withdrawn<'_> {
-    const KIND: &'static str = "approval";
-}
-
 impl Txn<'_> {
     pub fn switches(&self) -> Result<Vec<Switch>> {
         Ok(self.numbered_switches()?.into_iter().map(|(_, switch)| switch).collect())
+    }
+
+    /// The refusal of `caller`'s use of `tool`, if a switch covers it.
+    pub fn switched_off(
+        &self,
+        caller: &Caller,
+        tool: &str,
+        servers: &[Server],
+    ) -> Result<Option<Decision>> {
+        let covers = |set: &&Switch| set.target.covers(&caller.name, tool, servers);
+        Ok(self.switches()?.iter().find(covers).map(Switch::refusal))
     }
 
     fn numbered_switches(&self) -> Result<Vec<(i64, Switch)>> {
@@ -77,7 +79,7 @@ impl Txn<'_> {
             let call = crate::CallId::from_number(*call);
             self.remove_approval(call)?;
             let subject = Subject { session: Some(session), call: Some(call), tool: Some(tool) };
-            self.record(subject, &Withdrawn { answer: "withdrawn", approver: &switch.author })?;
+            self.record(subject, &Answered { answer: "withdrawn", approver: &switch.author })?;
         }
         Ok(open.len())
     }
