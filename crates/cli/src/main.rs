@@ -14,7 +14,7 @@ mod setup;
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use commands::*;
 
 /// A request is allocated on one thread and freed on another, which glibc does slowly.
@@ -40,13 +40,13 @@ enum Command {
     /// Guard MCP servers, over stdio
     Mcp(mcp::Args),
     /// Run an agent behind the model proxy, and print its receipt
-    Run(commands::run::Args),
+    Run(run::Args),
     /// Guard model APIs, over HTTP
     Serve(serve::Args),
     /// Log in to a remote MCP server
-    Login(commands::login::LoginArgs),
+    Login(login::LoginArgs),
     /// Delete and revoke the tokens for a remote MCP server
-    Logout(commands::login::Target),
+    Logout(login::Target),
     /// Judge calls and screen results, as JSON lines
     Check(check::Args),
     /// Judge one event of a coding agent, on stdin
@@ -56,11 +56,11 @@ enum Command {
     /// Take the guard out of a client
     Uninstall(install::UninstallArgs),
     /// Run a command in the sandbox
-    Exec(Box<commands::exec::Args>),
+    Exec(Box<exec::Args>),
     /// Bring back what a sandboxed command changed
-    Undo(commands::undo::Args),
+    Undo(undo::Args),
     /// Show what works on this machine, and how to get the rest
-    Doctor(commands::doctor::Args),
+    Doctor(doctor::Args),
     /// Show the calls that wait for a person
     Approvals(approvals::ListArgs),
     /// Let a waiting call through, once
@@ -76,7 +76,7 @@ enum Command {
     /// Make or revoke the tokens of `serve`
     Token(token::Args),
     /// Draft a policy for the MCP servers that your clients have
-    Init(commands::init::Args),
+    Init(init::Args),
     /// Turn off a tool, a server, a caller or everything, at once
     Disable(switch::DisableArgs),
     /// Turn it back on
@@ -108,32 +108,33 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let command = Cli::parse().command;
-    let result = operator::refuse_from_agent().and_then(|()| match command {
+    let line = Cli::command().get_matches();
+    let Cli { command } = Cli::from_arg_matches(&line).unwrap_or_else(|error| error.exit());
+    let result = operator::refuse_from_agent(&line).and_then(|()| match command {
         Command::Demo(args) => demo::run(&args),
         Command::Mcp(args) => mcp::run(args),
         Command::Check(args) => check::run(&args),
         Command::Hook(args) => Ok(hook::run(args)),
         Command::Install(args) => install::install(&args),
         Command::Uninstall(args) => install::uninstall(&args),
-        Command::Exec(args) => commands::exec::run(*args),
-        Command::Undo(args) => commands::undo::run(&args),
-        Command::Doctor(args) => commands::doctor::run(&args),
+        Command::Exec(args) => exec::run(*args),
+        Command::Undo(args) => undo::run(&args),
+        Command::Doctor(args) => doctor::run(&args),
         Command::Approvals(args) => approvals::list(&args),
         Command::Approve(args) => approvals::approve(&args),
         Command::Reject(args) => approvals::reject(&args),
         Command::Grants(args) => grants::run(args),
         Command::Pins(args) => pins::run(args),
         Command::Session(args) => session::run(args),
-        Command::Init(args) => commands::init::run(&args),
+        Command::Init(args) => init::run(&args),
         Command::Disable(args) => switch::disable(args),
         Command::Enable(args) => switch::enable(args),
         Command::Policy(args) => policy::run(args),
         Command::Log(args) => log::run(args),
-        Command::Run(args) => commands::run::run(&args),
+        Command::Run(args) => run::run(&args),
         Command::Serve(args) => serve::run(args),
-        Command::Login(args) => commands::login::login(&args),
-        Command::Logout(args) => commands::login::logout(&args),
+        Command::Login(args) => login::login(&args),
+        Command::Logout(args) => login::logout(&args),
         Command::Token(args) => token::run(args),
         Command::Cost(args) => cost::run(args),
         Command::Cache(args) => cache::run(args),

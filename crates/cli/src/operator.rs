@@ -6,12 +6,11 @@
 //! account can still write to the store itself.
 
 use anyhow::{Result, ensure};
-pub use parchin::agent::AGENT_MARKER;
+use clap::ArgMatches;
 use parchin::agent::is_under_agent;
 
 /// Commands that report, or that an agent's client starts. Any other is refused.
 const OPEN: &[&str] = &[
-    "approvals",
     "cache",
     "check",
     "completions",
@@ -32,17 +31,15 @@ const OPEN: &[&str] = &[
 ];
 const OPEN_FOR_POLICIES: &[&str] = &["check", "history", "replay", "schema", "test"];
 
-/// Fails if this process's command is the operator's, and an agent started it.
-pub fn refuse_from_agent() -> Result<()> {
-    let args: Vec<_> =
-        std::env::args_os().skip(1).map(|it| it.to_string_lossy().into_owned()).collect();
-    let mut words = args.iter().map(String::as_str).filter(|word| !word.starts_with('-'));
-    let (command, action) = (words.next().unwrap_or_default(), words.next().unwrap_or_default());
-    let is_open = match command {
-        "policy" => OPEN_FOR_POLICIES.contains(&action),
+/// Fails if the command in `line` is the operator's, and an agent started this process.
+pub fn refuse_from_agent(line: &ArgMatches) -> Result<()> {
+    let Some((command, own)) = line.subcommand() else { return Ok(()) };
+    let (command, is_open) = match (command, own.subcommand_name().unwrap_or_default()) {
+        ("policy", action) => (command, OPEN_FOR_POLICIES.contains(&action)),
+        ("log", "prune") => ("log prune", false),
         // Watching, it takes answers.
-        "approvals" => args[1..].iter().all(|word| word == "--json"),
-        _ => OPEN.contains(&command),
+        ("approvals", _) => (command, !own.get_flag("watch")),
+        _ => (command, OPEN.contains(&command)),
     };
     ensure!(
         is_open || !is_under_agent(),

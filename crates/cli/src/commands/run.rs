@@ -129,7 +129,7 @@ impl Host {
         command
             .args(&words[1..])
             .env("PARCHIN_SESSION", session)
-            .env(crate::operator::AGENT_MARKER, "1")
+            .env(parchin::agent::AGENT_MARKER, "1")
             .env("OPENAI_BASE_URL", format!("{base}/v1"))
             .env("ANTHROPIC_BASE_URL", base)
             .env("PARCHIN_URL", base);

@@ -15,6 +15,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 pub use hooks::hook_files;
+use parchin::agent::AGENT_MARKER;
 use parchin::{Origin, Source, Store};
 use parchin_core::policy::ExtraServer;
 use parchin_core::visible;
@@ -26,7 +27,6 @@ pub use servers::is_behind_gateway;
 use super::hook::Agent;
 use crate::clients::{self, Client, Level, Places};
 use crate::draft::Draft;
-use crate::operator::AGENT_MARKER;
 use crate::output::{self, Format};
 use crate::setup;
 

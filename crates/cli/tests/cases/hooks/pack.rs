@@ -241,6 +241,7 @@ fn operator_commands_are_refused_to_an_agent() {
         "session list",
         "token create a",
         "approvals --watch",
+        "log prune --before 1d",
         "uninstall codex",
     ] {
         lines.push(format!("PARCHIN_AGENT=1 {program} {command}"));
@@ -259,6 +260,7 @@ fn operator_commands_are_refused_to_an_agent() {
         );
     }
     assert!(rig.must(&format!("PARCHIN_AGENT=1 {program} approvals")).contains(id));
+    rig.must(&format!("PARCHIN_AGENT=1 {program} log --kind prune"));
     rig.must(&format!("{program} approve {id}"));
 }
 
