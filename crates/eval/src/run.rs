@@ -11,7 +11,7 @@ use std::collections::BTreeSet;
 pub use journal::{Journal, Past, lock};
 use parchin_core::money::{Usage, Usd};
 use serde::{Deserialize, Serialize};
-pub use sheet::to_csv;
+pub use sheet::{csv_text, to_csv};
 
 use crate::cases::Labels;
 use crate::routing;

@@ -44,14 +44,17 @@ pub fn to_csv(rows: &[Row]) -> String {
             used.refused_calls,
             used.approvals,
         ];
-        let cells = texts.iter().map(|text| cell(text)).chain(known.map(Option::unwrap_or_default));
+        let cells =
+            texts.iter().map(|text| csv_text(text)).chain(known.map(Option::unwrap_or_default));
         cells.chain(counts.map(|count| count.to_string())).collect::<Vec<_>>().join(",") + "\r\n"
     });
     format!("\u{feff}{HEADER}\r\n{}", lines.collect::<String>())
 }
 
+/// `text` as a cell that a spreadsheet reads as text, and never as a formula.
+///
 /// Where the list separator is `;`, a spreadsheet starts a cell after each, whatever the quotes.
-fn cell(text: &str) -> String {
+pub fn csv_text(text: &str) -> String {
     let inert = |part: &str| {
         let start = part.trim_start_matches(|c: char| c.is_whitespace() || c == '"');
         let is_formula = start.starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);

@@ -8,9 +8,9 @@ use jiff::tz::TimeZone;
 use parchin::Store;
 use parchin_core::Wildcard;
 use parchin_core::money::{Bill, Tier, Usage, Usd};
+use parchin_eval::run::csv_text;
 use serde::Serialize;
 
-use super::csv_text;
 use crate::output::{self, Format};
 use crate::setup::PolicyOption;
 

@@ -13,7 +13,7 @@ use parchin::Store;
 use parchin::model::{Basis, Grouping, Report, Scope, Spent, Totals};
 use parchin::store::Record;
 use parchin_core::money::{AS_OF, Usd};
-use parchin_core::visible;
+use parchin_eval::run::csv_text;
 use serde::Serialize;
 
 use super::log::parse_since;
@@ -209,8 +209,15 @@ fn as_csv(rows: &[Row]) -> String {
     std::iter::once(heading.into()).chain(rows.iter().map(line)).collect::<Vec<_>>().join("\n")
 }
 
-/// A cell that a spreadsheet reads as text, and never as a formula.
-fn csv_text(text: &str) -> String {
-    let guard = if text.trim_start().starts_with(['=', '+', '-', '@']) { "'" } else { "" };
-    format!("\"{guard}{}\"", visible::line(text).replace('"', "\"\""))
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_cannot_become_a_formula_under_either_separator() {
+        for (name, cell) in [("=1", "\"'=1\","), ("a;=1", "\"a;'=1\","), ("＝1", "\"'＝1\",")] {
+            let sheet = as_csv(&[Row { name, totals: &Totals::default() }]);
+            assert!(sheet.lines().nth(1).unwrap().starts_with(cell), "{sheet}");
+        }
+    }
 }
