@@ -44,3 +44,12 @@ impl Drop for Progress {
         self.clear();
     }
 }
+
+/// Shows how many of the log's records are done, until it is dropped.
+pub fn records(total: Option<i64>) -> impl FnMut(i64) {
+    let mut progress = Progress::new();
+    move |done| match total {
+        Some(total) => progress.show(|| format!("{} of {total} records", done.min(total))),
+        None => progress.show(|| format!("{done} records")),
+    }
+}

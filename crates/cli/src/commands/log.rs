@@ -1,6 +1,8 @@
 //! `parchin log`: reading, verifying, exporting and pruning the audit log.
 
-use std::io::{IsTerminal, Write};
+pub mod words;
+
+use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
@@ -10,10 +12,9 @@ use jiff::tz::TimeZone;
 use jiff::{Span, Timestamp, Zoned, civil};
 use parchin::store::{Filter, Head, Record};
 use parchin::{CallId, Source, Status, Store};
-use parchin_core::visible;
-use serde_json::Value;
 
-use crate::output::{self, Format, count};
+use crate::output::{self, Format};
+use crate::progress;
 use crate::setup::{self, operator};
 
 const POLL: Duration = Duration::from_millis(200);
@@ -146,7 +147,8 @@ fn show(store: &Store, mut filter: Filter, follow: bool, format: Format) -> Resu
         let end = store.head()?.seq;
         filter.before = Some(end + 1);
         let mut print = |record: Record| {
-            let text = if format.json { serde_json::to_string(&record)? } else { line(&record) };
+            let text =
+                if format.json { serde_json::to_string(&record)? } else { words::line(&record) };
             count += 1;
             anyhow::Ok(match as_array {
                 true => write!(out, "{}{text}", if count == 1 { "[" } else { "," }),
@@ -173,9 +175,7 @@ fn show(store: &Store, mut filter: Filter, follow: bool, format: Format) -> Resu
 }
 
 fn verify(store: &Store, head: Option<Head>, format: Format) -> Result<ExitCode> {
-    let meter = Meter::new(store.head()?.seq);
-    let report = store.verify(head, |done| meter.show(done))?;
-    drop(meter);
+    let report = store.verify(head, progress::records(Some(store.head()?.seq)))?;
     let pruned = match report.pruned {
         0 => String::new(),
         pruned => format!(", after {pruned} that were pruned"),
@@ -202,10 +202,9 @@ fn export(store: &Store, args: Export) -> Result<ExitCode> {
             .draft(&folder)
             .and_then(|f| Source::from_file(f).ok()),
     };
-    let (filter, meter) =
-        (Filter { session, tool, since, ..Filter::default() }, Meter::new(store.head()?.seq));
-    let bundle = store.export(&filter, draft.as_ref(), |done| meter.show(done))?;
-    drop(meter);
+    let filter = Filter { session, tool, since, ..Filter::default() };
+    let bundle =
+        store.export(&filter, draft.as_ref(), progress::records(Some(store.head()?.seq)))?;
     match output {
         None => output::json_line(&bundle)?,
         Some(path) => {
@@ -227,9 +226,7 @@ fn export(store: &Store, args: Export) -> Result<ExitCode> {
 
 fn prune(store: &Store, before: Timestamp, format: Format) -> Result<ExitCode> {
     ensure!(before <= Timestamp::now(), "that time is in the future; give one that has passed");
-    let meter = Meter::new(0);
-    let pruned = store.prune(before, &operator(), |done| meter.show(done))?;
-    drop(meter);
+    let pruned = store.prune(before, &operator(), progress::records(None))?;
     let (records, sessions, before) = (pruned.records, pruned.sessions, output::time(before));
     let text =
         || format!("Removed {records} records and {sessions} sessions from before {before}.");
@@ -240,101 +237,6 @@ fn prune(store: &Store, before: Timestamp, format: Format) -> Result<ExitCode> {
 fn latest(store: &Store) -> Result<String> {
     let latest = store.sessions(1)?.pop().map(|summary| summary.session);
     setup::named_session().or(latest).context("no session has been recorded yet")
-}
-
-/// A count of records on the terminal's last line, for as long as it lives.
-pub struct Meter(Option<i64>);
-
-impl Meter {
-    /// `total` is 0 if it is not known.
-    pub fn new(total: i64) -> Self {
-        Self(std::io::stderr().is_terminal().then_some(total))
-    }
-
-    pub fn show(&self, done: i64) {
-        match self.0 {
-            Some(0) => eprint!("{done} records\r"),
-            Some(total) if done < total => eprint!("{done} of {total} records\r"),
-            _ => {}
-        }
-    }
-}
-
-impl Drop for Meter {
-    fn drop(&mut self) {
-        self.0.iter().for_each(|_| eprint!("\x1b[K"));
-    }
-}
-
-/// A record on one line.
-fn line(record: &Record) -> String {
-    let call = record.call.map(|call| call.to_string()).unwrap_or_default();
-    let (session, tool) = (record.session.as_deref(), record.tool.as_deref());
-    let (at, (word, rest)) = (output::time(record.at), summary(record));
-    let text = format!(
-        "{at}  {}  {call:7}  {word:9}  {}  {rest}",
-        session.unwrap_or("-"),
-        tool.unwrap_or("-")
-    );
-    visible::line(text.trim_end()).into_owned()
-}
-
-/// One word for what happened, and the details.
-fn summary(record: &Record) -> (&str, String) {
-    let field = |name| record.details.get(name).unwrap_or(&Value::Null);
-    let text = |name| field(name).as_str().unwrap_or_default();
-    match record.kind.as_str() {
-        "decision" => {
-            let why = match (text("gate"), text("approver")) {
-                ("", "") => String::new(),
-                ("", approver) => format!("(approved by {approver})"),
-                (gate, _) => format!("({gate}: {})", text("reason")),
-            };
-            (text("verdict"), format!("{} {why}", pairs(field("args"))).trim().into())
-        }
-        "approval" => (text("answer"), format!("by {}", text("approver"))),
-        "result" if field("tokens").is_null() => (text("outcome"), text("cause").into()),
-        "result" => {
-            let number = |name| count(field(name).as_u64().unwrap_or_default());
-            let cut = if field("truncated") == true { ", cut" } else { "" };
-            let mut rest = format!("{} tokens{cut}, {} in all", number("tokens"), number("total"));
-            if let Some(findings) = field("findings").as_array() {
-                rest += &format!("; found {} in {}", found(findings), pairs(field("source")));
-            }
-            (text("outcome"), rest)
-        }
-        "verify" if field("verified") == true => ("verified", format!("by {}", text("by"))),
-        "verify" => ("unverified", text("cause").into()),
-        "switch" => {
-            let what = format!("{} {}", text("target"), text("name"));
-            let done = format!("{}, by {}: {}", what.trim(), text("author"), text("reason"));
-            (text("action"), done.trim_end_matches(": ").into())
-        }
-        "finding" => {
-            let findings = field("findings").as_array().map_or(&[][..], Vec::as_slice);
-            ("found", format!("{} in {}", found(findings), text("source")))
-        }
-        "model" => (text("verdict"), super::cost::summary(record)),
-        kind => (kind, pairs(&record.details.clone().into())),
-    }
-}
-
-fn found(findings: &[Value]) -> String {
-    let name = |finding: &Value| {
-        let detail = finding["family"].as_str().or(finding["rule"].as_str()).unwrap_or_default();
-        format!("{} ({detail})", finding["kind"].as_str().unwrap_or_default())
-    };
-    let names: std::collections::BTreeSet<_> = findings.iter().map(name).collect();
-    names.into_iter().collect::<Vec<_>>().join(", ")
-}
-
-/// An object's members as `key=value`.
-pub fn pairs(object: &Value) -> String {
-    let pair = |(key, value): (&String, &Value)| match value {
-        Value::String(text) => format!("{key}={text}"),
-        other => format!("{key}={other}"),
-    };
-    object.as_object().into_iter().flatten().map(pair).collect::<Vec<_>>().join(" ")
 }
 
 /// A moment, a time on the user's clock, or a length of time before now.

@@ -10,8 +10,10 @@ use parchin::{Call, CallId, Caller, Json, Source, Store, Verdict};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::log::{Meter, pairs, parse_since};
+use super::log::parse_since;
+use super::log::words::pairs;
 use crate::output::{self, Format, count};
+use crate::progress;
 use crate::setup::{self, PolicyOption};
 
 /// More rows than this are left to `--json`.
@@ -89,9 +91,8 @@ pub fn test(args: TestArgs, format: Format) -> Result<ExitCode> {
 pub fn replay(args: ReplayArgs, format: Format) -> Result<ExitCode> {
     let store = Store::open_default()?;
     let draft = Source::find(&store, Some(&args.file.path()?), &std::env::current_dir()?)?;
-    let meter = Meter::new(store.head()?.seq);
-    let report = draft.replay(&store, args.session, args.since, |done| meter.show(done))?;
-    drop(meter);
+    let progress = progress::records(Some(store.head()?.seq));
+    let report = draft.replay(&store, args.session, args.since, progress)?;
     let total = |rows: &[Replayed]| count(rows.iter().map(|row| row.count).sum());
     format.print(&report, || {
         let changed = rows("Decided differently", &report.changed, |row| {

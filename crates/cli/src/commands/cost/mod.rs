@@ -10,8 +10,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 use jiff::civil::Date;
 use parchin::Store;
-use parchin::model::{Basis, Grouping, Report, Scope, Spent, Totals};
-use parchin::store::Record;
+use parchin::model::{Grouping, Report, Scope, Totals};
 use parchin_core::money::{AS_OF, Usd};
 use parchin_eval::run::csv_text;
 use serde::Serialize;
@@ -117,26 +116,6 @@ pub fn run(args: Args) -> Result<ExitCode> {
         args.format.print(&printed, || as_text(heading, &printed))?;
     }
     Ok(if total.unpriced == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
-}
-
-/// A model request's record, for a line of the log.
-pub fn summary(record: &Record) -> String {
-    let spent: Spent = serde_json::from_value(record.details.clone().into()).unwrap_or_default();
-    let what = if spent.model.is_empty() { &spent.api } else { spent.answering_model() };
-    if let Some(gate) = &spent.gate {
-        return format!("{what} ({gate}: {})", spent.rule.as_deref().unwrap_or_default())
-            .replace(": )", ")");
-    }
-    let cost = match (spent.usd, spent.basis) {
-        (None, _) => "unpriced".into(),
-        (Some(usd), Basis::Exact) => usd.pretty(),
-        (Some(usd), _) => format!("about {}", usd.pretty()),
-    };
-    let usage = spent.usage;
-    let [input, cached, output] = [usage.all_input(), usage.cache_read, usage.output].map(count);
-    let status = spent.status.filter(|status| *status >= 400).map(|status| status.to_string());
-    let failure = status.or(spent.error.clone()).map(|why| format!(" ({why})")).unwrap_or_default();
-    format!("{what} {input} in ({cached} cached), {output} out, {cost}{failure}")
 }
 
 fn as_text(heading: &str, Printed { total, held_usd, notes, rows, .. }: &Printed) -> String {
