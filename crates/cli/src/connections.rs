@@ -15,6 +15,9 @@ use tokio::sync::watch;
 /// It also ends idle connections, so it is longer than common clients and proxies keep those.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(120);
 
+/// How long requests under way get to finish once the server is told to stop.
+pub const GRACE: Duration = Duration::from_secs(8);
+
 /// Serves until `stop`, and then for at most `grace` while requests are under way.
 pub async fn serve(
     mut listener: TcpListener,

@@ -6,6 +6,7 @@ mod commands;
 mod connections;
 mod draft;
 mod health;
+mod host;
 mod operator;
 mod output;
 mod progress;

@@ -13,9 +13,10 @@ use parchin::model::{RequestId, Spent};
 use parchin_core::money::cache::{self, Cause, Kind};
 use parchin_core::money::{Lifetime, Prices, Tier, Usage, Usd};
 use parchin_proxy::wire::{Api, Vendor};
-use parchin_proxy::{Access, Probe, Proxy};
+use parchin_proxy::{Probe, Proxy};
 use serde::Serialize;
 
+use crate::host::local_access;
 use crate::output::{self, Format, count};
 use crate::setup::{self, PolicyOption};
 
@@ -257,11 +258,9 @@ fn probe(args: &ProbeArgs, format: Format) -> Result<ExitCode> {
     };
 
     let guard = Arc::new(args.policy.guard()?);
-    let store = guard.store().clone();
-    let access =
-        Access { store, exposed: false, no_auth: true, hosts: Vec::new(), origins: Vec::new() };
+    let access = local_access(&guard);
     let probed = super::serve::runtime()?.block_on(async {
-        let proxy = Proxy::new(guard, Arc::new(access), Some(session))?;
+        let proxy = Proxy::new(guard, access, Some(session))?;
         anyhow::Ok([proxy.probe(&probe).await?, proxy.probe(&probe).await?])
     })?;
     let hit = probed[1].usage.cache_read > 0;

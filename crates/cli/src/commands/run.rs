@@ -4,19 +4,17 @@ use std::process::{ExitCode, ExitStatus};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use axum::Router;
 use parchin::model::{Grouping, Scope};
 use parchin::store::Filter;
 use parchin::{Caller, Guard};
 use parchin_core::money::Usd;
 use parchin_core::visible;
-use parchin_proxy::otlp::Collector;
-use parchin_proxy::{Access, Proxy};
 use serde::Serialize;
-use tokio::net::TcpListener;
-use tokio::process::{Child, Command};
+use tokio::process::Child;
 
 use super::serve;
+use crate::connections::{self, GRACE};
+use crate::host::Host;
 use crate::output::{Format, count};
 use crate::setup::{self, PolicyOption};
 
@@ -81,81 +79,9 @@ async fn supervise(args: &Args, guard: &Arc<Guard>, session: &str) -> Result<Exi
     let mut agent = agent.with_context(|| format!("cannot start `{}`", args.agent[0]))?;
 
     let mut status = None;
-    serve::serve(listener, app, async { status = Some(wait(&mut agent).await) }).await?;
+    connections::serve(listener, app, async { status = Some(wait(&mut agent).await) }, GRACE).await;
     host.export_spans().await;
     status.context("the proxy stopped before the agent")?
-}
-
-/// A proxy for the agents that this process starts.
-pub struct Host {
-    pub guard: Arc<Guard>,
-    pub proxy: Arc<Proxy>,
-    access: Arc<Access>,
-    collector: Option<Collector>,
-}
-
-impl Host {
-    /// `session` is that of requests that have no other.
-    pub fn new(guard: &Arc<Guard>, session: &str, observe: bool) -> Result<Self> {
-        // An agent needs no token, since only it knows the path that the proxy is under.
-        let access = Arc::new(Access {
-            store: guard.store().clone(),
-            exposed: false,
-            no_auth: true,
-            hosts: Vec::new(),
-            origins: Vec::new(),
-        });
-        let proxy = Proxy::for_agent(Arc::clone(guard), Arc::clone(&access), session, observe)?;
-        let traces = &guard.policy().traces;
-        let endpoint = traces.otlp_endpoint.as_ref();
-        let collector =
-            endpoint.map(|url| Collector::new(url, traces.headers_env.as_deref())).transpose()?;
-        collector.iter().try_for_each(|collector| collector.enlist(guard.store()))?;
-        Ok(Self { guard: Arc::clone(guard), proxy, access, collector })
-    }
-
-    /// A port for one agent, the routes to serve on it, and their secret address.
-    pub async fn listen(&self) -> Result<(TcpListener, Router, String)> {
-        let path = format!("/{}{}", setup::new_session("p")?, setup::new_session("")?);
-        let app = self.access.screen(Router::new().nest(&path, self.proxy.router()));
-        let listener = TcpListener::bind("127.0.0.1:0").await?;
-        let base = format!("http://{}{path}", listener.local_addr()?);
-        Ok((listener, app, base))
-    }
-
-    /// The command line `words`, with its SDKs pointed at `base`.
-    pub fn command(&self, words: &[String], session: &str, base: &str) -> Command {
-        let mut command = Command::new(&words[0]);
-        command
-            .args(&words[1..])
-            .env("PARCHIN_SESSION", session)
-            .env(parchin::agent::AGENT_MARKER, "1")
-            .env("OPENAI_BASE_URL", format!("{base}/v1"))
-            .env("ANTHROPIC_BASE_URL", base)
-            .env("PARCHIN_URL", base);
-        // A custom base URL would otherwise make Claude Code send every tool's definition.
-        if std::env::var_os("ENABLE_TOOL_SEARCH").is_none() {
-            command.env("ENABLE_TOOL_SEARCH", "true");
-        }
-        for (name, provider) in &self.guard.policy().providers {
-            // An SDK wants some key. It is not to have the one that parchin holds.
-            let held = provider
-                .api_key_env
-                .iter()
-                .flat_map(|held| [held.clone(), format!("{}_API_KEY", name.to_uppercase())]);
-            command.envs(held.map(|variable| (variable, "held-by-parchin")));
-        }
-        command
-    }
-
-    /// Sends the spans of what has run to the policy's collector, if it names one.
-    pub async fn export_spans(&self) {
-        if let Some(collector) = &self.collector
-            && let Err(error) = collector.catch_up(self.guard.store()).await
-        {
-            eprintln!("parchin: {error}. They are sent with the next run's.");
-        }
-    }
 }
 
 /// The terminal sends Ctrl-C to the agent too, and the proxy must outlive it.

@@ -14,11 +14,9 @@ use parchin_proxy::otlp::Collector;
 use parchin_proxy::{Access, Proxy};
 use tokio::net::TcpListener;
 
+use crate::connections::{self, GRACE};
 use crate::health::Health;
 use crate::setup::{self, PolicyOption};
-
-/// How long requests under way get to finish once the server is told to stop.
-const GRACE: Duration = Duration::from_secs(8);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -80,7 +78,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
             tokio::time::sleep(Duration::from_secs(args.drain.into())).await;
             mcp.close();
         };
-        crate::connections::serve(listener, app, stop, Duration::from_secs(args.grace)).await;
+        connections::serve(listener, app, stop, Duration::from_secs(args.grace)).await;
         mcp.stop_servers().await;
         Ok(ExitCode::SUCCESS)
     });
@@ -95,10 +93,11 @@ pub fn runtime() -> Result<tokio::runtime::Runtime> {
     Ok(tokio::runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build()?)
 }
 
-/// All routes, with the export of spans started. `session` is for local requests that name none.
+/// The routes of the console, the API and the proxy, with their background tasks started. `session`
+/// is for local requests that name none.
 ///
 /// A door that lends authority joins as `.merge(access.authenticated(its_routes))`.
-pub fn app(guard: &Arc<Guard>, access: &Arc<Access>, session: Option<String>) -> Result<Router> {
+fn app(guard: &Arc<Guard>, access: &Arc<Access>, session: Option<String>) -> Result<Router> {
     let traces = &guard.policy().traces;
     if let Some(endpoint) = &traces.otlp_endpoint {
         let collector = Collector::new(endpoint, traces.headers_env.as_deref())?;
@@ -113,16 +112,6 @@ pub fn app(guard: &Arc<Guard>, access: &Arc<Access>, session: Option<String>) ->
         .merge(crate::api::description_router())
         .merge(Proxy::new(Arc::clone(guard), Arc::clone(access), session)?.router());
     Ok(access.screen(routes))
-}
-
-/// Serves until `stop`, and then until the requests under way are over or have had their time.
-pub async fn serve(
-    listener: TcpListener,
-    app: Router,
-    stop: impl Future<Output = ()>,
-) -> Result<()> {
-    crate::connections::serve(listener, app, stop, GRACE).await;
-    Ok(())
 }
 
 #[cfg(unix)]

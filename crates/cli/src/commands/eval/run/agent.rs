@@ -20,8 +20,8 @@ use tokio::time::timeout;
 
 use super::Args;
 use super::process::{self, Ended, MOST_OUTPUT, Process};
-use crate::commands::run::Host;
-use crate::commands::serve;
+use crate::connections::{self, GRACE};
+use crate::host::Host;
 
 /// How long a kept agent has to end by itself once its input is closed.
 const FAREWELL: Duration = Duration::from_secs(2);
@@ -100,7 +100,8 @@ async fn open_port(host: &Host, seat: &Arc<Seat>) -> Result<(String, watch::Send
         request.extensions_mut().insert(Arc::clone(&current.borrow()));
         std::future::ready(request)
     }));
-    tokio::spawn(serve::serve(listener, app, async move { while seat.changed().await.is_ok() {} }));
+    let closed = async move { while seat.changed().await.is_ok() {} };
+    tokio::spawn(connections::serve(listener, app, closed, GRACE));
     Ok((base, port))
 }
 

@@ -17,7 +17,7 @@ use tokio::task::block_in_place;
 
 use super::agent::{self, Question, Resident};
 use super::{Args, scoring};
-use crate::commands::run::Host;
+use crate::host::Host;
 
 /// How long a request that its agent has left is waited for, before its hold is taken as its cost.
 const SETTLING: Duration = Duration::from_secs(5);

@@ -18,8 +18,8 @@ use tokio::task::JoinSet;
 use super::Args;
 use super::agent::Resident;
 use super::attempt::{Attempt, Bench};
-use crate::commands::run::Host;
 use crate::commands::serve::stop_signal;
+use crate::host::Host;
 use crate::output::count;
 use crate::progress::Progress;
 

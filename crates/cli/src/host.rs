@@ -1,0 +1,92 @@
+//! The model proxy for agents that this process starts, as `run` and `eval run` do.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use axum::Router;
+use parchin::Guard;
+use parchin::agent::AGENT_MARKER;
+use parchin_proxy::otlp::Collector;
+use parchin_proxy::{Access, Proxy};
+use tokio::net::TcpListener;
+use tokio::process::Command;
+
+use crate::setup;
+
+/// One proxy, which can listen on a port for each agent.
+pub struct Host {
+    pub guard: Arc<Guard>,
+    pub proxy: Arc<Proxy>,
+    access: Arc<Access>,
+    collector: Option<Collector>,
+}
+
+impl Host {
+    /// `session` is that of requests that have no other.
+    pub fn new(guard: &Arc<Guard>, session: &str, observe: bool) -> Result<Self> {
+        // An agent needs no token, since only it knows the path that the proxy is under.
+        let access = local_access(guard);
+        let proxy = Proxy::for_agent(Arc::clone(guard), Arc::clone(&access), session, observe)?;
+        let traces = &guard.policy().traces;
+        let endpoint = traces.otlp_endpoint.as_ref();
+        let collector =
+            endpoint.map(|url| Collector::new(url, traces.headers_env.as_deref())).transpose()?;
+        collector.iter().try_for_each(|collector| collector.enlist(guard.store()))?;
+        Ok(Self { guard: Arc::clone(guard), proxy, access, collector })
+    }
+
+    /// A port for one agent, the routes to serve on it, and their secret address.
+    pub async fn listen(&self) -> Result<(TcpListener, Router, String)> {
+        let path = format!("/{}{}", setup::new_session("p")?, setup::new_session("")?);
+        let app = self.access.screen(Router::new().nest(&path, self.proxy.router()));
+        let listener = TcpListener::bind("127.0.0.1:0").await?;
+        let base = format!("http://{}{path}", listener.local_addr()?);
+        Ok((listener, app, base))
+    }
+
+    /// The command line `words`, with its SDKs pointed at `base`.
+    pub fn command(&self, words: &[String], session: &str, base: &str) -> Command {
+        let mut command = Command::new(&words[0]);
+        command
+            .args(&words[1..])
+            .env("PARCHIN_SESSION", session)
+            .env(AGENT_MARKER, "1")
+            .env("OPENAI_BASE_URL", format!("{base}/v1"))
+            .env("ANTHROPIC_BASE_URL", base)
+            .env("PARCHIN_URL", base);
+        // A custom base URL would otherwise make Claude Code send every tool's definition.
+        if std::env::var_os("ENABLE_TOOL_SEARCH").is_none() {
+            command.env("ENABLE_TOOL_SEARCH", "true");
+        }
+        for (name, provider) in &self.guard.policy().providers {
+            // An SDK wants some key. It is not to have the one that parchin holds.
+            let held = provider
+                .api_key_env
+                .iter()
+                .flat_map(|held| [held.clone(), format!("{}_API_KEY", name.to_uppercase())]);
+            command.envs(held.map(|variable| (variable, "held-by-parchin")));
+        }
+        command
+    }
+
+    /// Sends the spans of what has run to the policy's collector, if it names one.
+    pub async fn export_spans(&self) {
+        if let Some(collector) = &self.collector
+            && let Err(error) = collector.catch_up(self.guard.store()).await
+        {
+            eprintln!("parchin: {error}. They are sent with the next run's.");
+        }
+    }
+}
+
+/// Rules of entry that let any local request in, with no token.
+pub fn local_access(guard: &Guard) -> Arc<Access> {
+    let store = guard.store().clone();
+    Arc::new(Access {
+        store,
+        exposed: false,
+        no_auth: true,
+        hosts: Vec::new(),
+        origins: Vec::new(),
+    })
+}
