@@ -4,6 +4,7 @@
 
 mod calls;
 mod proposals;
+mod rag;
 
 use std::process::ExitCode;
 
@@ -17,7 +18,6 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::rag;
 use crate::output;
 use crate::setup::{self, PolicyOption};
 
@@ -31,9 +31,9 @@ pub const OPERATIONS: &[Operation] = &[
     Operation::of::<proposals::SchemaOp>("schema"),
     Operation::of::<proposals::ProposeOp>("propose"),
     Operation::of::<proposals::TrailOp>("trail"),
-    Operation::rag::<rag::ScreenOp, Sifted>("rag.screen"),
-    Operation::rag::<rag::MessagesOp, Messages>("rag.messages"),
-    Operation::rag::<rag::CheckOp, rag::Checked<'static>>("rag.check"),
+    Operation::rag::<rag::ScreenOp, rag::Sifted>("rag.screen", rag::screen),
+    Operation::rag::<rag::MessagesOp, rag::Messages>("rag.messages", rag::messages),
+    Operation::rag::<rag::CheckOp, rag::Checked<'static>>("rag.check", rag::check),
 ];
 
 #[derive(clap::Args)]
@@ -74,20 +74,11 @@ pub struct Operation {
     pub reply: fn(&mut SchemaGenerator) -> Schema,
     /// The name of its type, and the objects whose fields it has besides the header's.
     parts: fn(&mut SchemaGenerator) -> (String, Vec<Schema>),
-    run: fn(&Asker, &str, &[u8]) -> Result<Box<RawValue>>,
+    run: Run,
 }
 
-/// The reply to `rag.screen`.
-#[derive(Serialize, JsonSchema)]
-struct Sifted {
-    context: parchin::text::rag::Context,
-}
-
-/// The reply to `rag.messages`.
-#[derive(Serialize, JsonSchema)]
-struct Messages {
-    messages: Vec<parchin::text::rag::Message>,
-}
+/// Carries out a line, and returns the reply.
+type Run = fn(&Asker, &[u8]) -> Result<Box<RawValue>>;
 
 pub fn run(args: &Args) -> Result<ExitCode> {
     let guard = args.policy.guard()?;
@@ -121,7 +112,7 @@ pub fn answer(
     if let Some(parent) = &header.parent {
         guard.adopt(caller, session, parent)?;
     }
-    (operation.run)(&Asker { guard, caller, session }, operation.name, line)
+    (operation.run)(&Asker { guard, caller, session }, line)
 }
 
 impl Operation {
@@ -130,11 +121,11 @@ impl Operation {
             name,
             reply: SchemaGenerator::subschema_for::<T::Reply>,
             parts: |generator| (T::schema_name().into(), vec![T::json_schema(generator)]),
-            run: |asker, _, line| Ok(to_raw(&parse::<T>(line)?.run(asker)?)),
+            run: |asker, line| Ok(to_raw(&parse::<T>(line)?.run(asker)?)),
         }
     }
 
-    const fn rag<T: JsonSchema, R: JsonSchema>(name: &'static str) -> Self {
+    const fn rag<T: JsonSchema, R: JsonSchema>(name: &'static str, run: Run) -> Self {
         Self {
             name,
             reply: SchemaGenerator::subschema_for::<R>,
@@ -142,7 +133,7 @@ impl Operation {
                 let parts = vec![T::json_schema(generator), rag::Settings::json_schema(generator)];
                 (format!("Rag{}", T::schema_name()), parts)
             },
-            run: |asker, op, line| rag::answer(asker.guard, asker.caller, asker.session, op, line),
+            run,
         }
     }
 

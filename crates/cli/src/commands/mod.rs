@@ -19,7 +19,6 @@ pub mod manual;
 pub mod mcp;
 pub mod pins;
 pub mod policy;
-pub mod rag;
 pub mod report;
 pub mod run;
 pub mod scan;

@@ -2,15 +2,16 @@
 //!
 //! They keep no state. `rag.screen` returns a context, which the caller hands to the other two.
 
-use anyhow::{Context as _, Result, bail};
-use parchin::{Caller, Guard};
+use anyhow::Result;
 use parchin_core::json::to_raw;
 use parchin_text::detect::Action;
-use parchin_text::rag::{self, Answer, Context, Document, Language};
+use parchin_text::rag::{self, Answer, Context, Document, Language, Message};
 use parchin_text::sanitise::AllowList;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use serde_json::value::RawValue;
+
+use super::{Asker, parse};
 
 const DEFAULT_K: usize = 5;
 
@@ -58,6 +59,18 @@ pub struct CheckOp {
     answer: String,
 }
 
+/// The reply to `rag.screen`.
+#[derive(Serialize, schemars::JsonSchema)]
+pub struct Sifted {
+    context: Context,
+}
+
+/// The reply to `rag.messages`.
+#[derive(Serialize, schemars::JsonSchema)]
+pub struct Messages {
+    messages: Vec<Message>,
+}
+
 #[derive(Serialize, schemars::JsonSchema)]
 pub struct Checked<'a> {
     answered: bool,
@@ -75,50 +88,43 @@ impl Document for Candidate {
     }
 }
 
-/// Carries out `op`, which starts with `rag.`.
-pub fn answer(
-    guard: &Guard,
-    caller: &Caller,
-    session: &str,
-    op: &str,
-    line: &[u8],
-) -> Result<Box<RawValue>> {
+pub(super) fn screen(asker: &Asker, line: &[u8]) -> Result<Box<RawValue>> {
+    let rag = layers(asker, line)?;
+    let ScreenOp { candidates, k, reader } = parse(line)?;
+    let may_read = |candidate: &Candidate| match (&reader, &candidate.readers) {
+        (Some(reader), Some(readers)) => reader.iter().any(|name| readers.contains(name)),
+        (None, None) => true,
+        // One side is missing or misspelled, which must not open the document to everyone.
+        _ => false,
+    };
+    let context = rag.screen(candidates, k.unwrap_or(DEFAULT_K), may_read);
+    asker.guard.record_screening(asker.caller, asker.session, &context)?;
+    Ok(to_raw(&json!(Sifted { context })))
+}
+
+pub(super) fn messages(asker: &Asker, line: &[u8]) -> Result<Box<RawValue>> {
+    let rag = layers(asker, line)?;
+    let MessagesOp { question, context } = parse(line)?;
+    Ok(to_raw(&Messages { messages: rag.messages(&question, &context)? }))
+}
+
+pub(super) fn check(asker: &Asker, line: &[u8]) -> Result<Box<RawValue>> {
+    let rag = layers(asker, line)?;
+    let CheckOp { question, context, answer } = parse(line)?;
+    let answer = rag.check(&question, &context, &answer);
+    asker.guard.record_answer(asker.caller, asker.session, &context, &answer)?;
+    Ok(to_raw(&Checked { answered: answer.answered(), answer: &answer }))
+}
+
+/// The layers, with the policy's detector and the [`Settings`] in `line`.
+fn layers(asker: &Asker, line: &[u8]) -> Result<rag::Guard> {
     let Settings { on_injection, allow_links, instructions, language } = parse(line)?;
-    let rag = rag::Guard {
-        detector: guard.detector()?.as_ref().clone(),
+    Ok(rag::Guard {
+        detector: asker.guard.detector()?.as_ref().clone(),
         links: AllowList::new(allow_links)?,
         on_injection,
         instructions,
         language,
         ..rag::Guard::default()
-    };
-    Ok(match op {
-        "rag.screen" => {
-            let ScreenOp { candidates, k, reader } = parse(line)?;
-            let may_read = |candidate: &Candidate| match (&reader, &candidate.readers) {
-                (Some(reader), Some(readers)) => reader.iter().any(|name| readers.contains(name)),
-                (None, None) => true,
-                // One side is missing or misspelled, which must not open the document to everyone.
-                _ => false,
-            };
-            let context = rag.screen(candidates, k.unwrap_or(DEFAULT_K), may_read);
-            guard.record_screening(caller, session, &context)?;
-            to_raw(&json!({"context": context}))
-        }
-        "rag.messages" => {
-            let MessagesOp { question, context } = parse(line)?;
-            to_raw(&json!({"messages": rag.messages(&question, &context)?}))
-        }
-        "rag.check" => {
-            let CheckOp { question, context, answer } = parse(line)?;
-            let answer = rag.check(&question, &context, &answer);
-            guard.record_answer(caller, session, &context, &answer)?;
-            to_raw(&Checked { answered: answer.answered(), answer: &answer })
-        }
-        _ => bail!("unknown `op`; use \"rag.screen\", \"rag.messages\" or \"rag.check\""),
     })
-}
-
-fn parse<'a, T: Deserialize<'a>>(line: &'a [u8]) -> Result<T> {
-    serde_json::from_slice(line).context("the line is not a valid operation")
 }
