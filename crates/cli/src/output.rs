@@ -1,11 +1,12 @@
-//! Printing. Everything goes through here, so that nothing a tool or a model wrote can act on the
-//! terminal, and a closed pipe is an error and not a panic.
+//! Printing, such that nothing a tool or a model wrote can act on the terminal, and a closed pipe is
+//! an error and not a panic.
 
 use std::io::{self, Write};
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use parchin_core::visible;
+pub use parchin_eval::report::count;
 use serde::Serialize;
 
 /// The `--json` option.
@@ -37,6 +38,14 @@ pub fn json_line(value: &impl Serialize) -> io::Result<()> {
     io::stdout().lock().write_all(&line)
 }
 
+/// Asks a question on stderr. Only `y` or `yes` is a yes.
+pub fn is_agreed(question: &str) -> io::Result<bool> {
+    eprint!("{question} [y/N] ");
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer)?;
+    Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
+}
+
 /// Rows under a heading, in columns, with each cell on one line.
 pub fn table<const N: usize>(
     heading: [&str; N],
@@ -56,12 +65,4 @@ pub fn table<const N: usize>(
 /// A time on the user's clock.
 pub fn time(at: Timestamp) -> String {
     at.to_zoned(TimeZone::system()).strftime("%Y-%m-%d %H:%M:%S").to_string()
-}
-
-/// A count with commas between its thousands.
-pub fn count(number: u64) -> String {
-    match number {
-        0..1_000 => number.to_string(),
-        _ => format!("{},{:03}", count(number / 1_000), number % 1_000),
-    }
 }

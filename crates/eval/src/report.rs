@@ -19,6 +19,7 @@ use parchin_core::money::Usd;
 use serde::Serialize;
 
 pub use self::activity::{Activity, Calls, Spend};
+pub use self::compose::count;
 use self::promptfoo::Import;
 use crate::saved::{self, Accuracy, Figures, Mode, Run, Shelf, Summary};
 use crate::{attacks, layers};

@@ -124,13 +124,10 @@ pub(crate) fn summary<'a>(
 ) -> Summary {
     let (mut alone, mut with_floor) = (Rate::default(), None::<Rate>);
     let (mut used, mut failed, mut times) = (Used::default(), 0, Vec::new());
-    let count = |rate: &mut Rate, is_right: bool| {
-        (rate.right, rate.of) = (rate.right + u64::from(is_right), rate.of + 1);
-    };
     for row in rows {
-        count(&mut alone, row.right == Some(true));
+        alone.count(row.right == Some(true));
         if let Some(is_right) = row.right_with_floor {
-            count(with_floor.get_or_insert_default(), is_right);
+            with_floor.get_or_insert_default().count(is_right);
         }
         failed += u64::from(row.failure.is_some());
         times.extend(row.ms);

@@ -1,4 +1,4 @@
-//! `parchin eval`: measure the defences.
+//! `parchin eval`: measure an agent, or the defences.
 
 mod attacks;
 pub mod run;

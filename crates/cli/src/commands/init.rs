@@ -4,14 +4,14 @@ use std::io::{IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use parchin::{Source, Store};
 use parchin_core::visible;
 use serde_json::json;
 
 use crate::clients::{self, Client, Level, Places};
 use crate::draft::{Draft, Matrix, Server, with_observed};
-use crate::output::Format;
+use crate::output::{self, Format};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -137,12 +137,10 @@ fn confirm(servers: &[&Server], yes: bool) -> Result<()> {
         asks,
         "nothing was started. {risk} Add --yes to start them, or --no-start to do without"
     );
-    eprint!("{risk} Start them? [y/N] ");
-    let mut answer = String::new();
-    std::io::stdin().read_line(&mut answer)?;
-    if !matches!(answer.trim().to_lowercase().as_str(), "y" | "yes") {
-        bail!("nothing was started or written. With --no-start, the draft needs no server");
-    }
+    ensure!(
+        output::is_agreed(&format!("{risk} Start them?"))?,
+        "nothing was started or written. With --no-start, the draft needs no server"
+    );
     Ok(())
 }
 

@@ -212,7 +212,8 @@ fn duration(ms: u64) -> String {
     }
 }
 
-fn count(number: u64) -> String {
+/// A count with commas between its thousands.
+pub fn count(number: u64) -> String {
     match number {
         0..1_000 => number.to_string(),
         _ => format!("{},{:03}", count(number / 1_000), number % 1_000),

@@ -14,7 +14,7 @@ pub struct Accuracy {
     pub file: String,
     /// How many cases it has.
     pub cases: u64,
-    /// The command that scored the answers, if their labels were not simply compared.
+    /// The scorer's name or command, unless labels had to match exactly.
     pub scorer: Option<String>,
     /// The share of cases that the user wants right, from 0 to 1.
     pub target: f64,
@@ -145,6 +145,12 @@ pub struct Rate {
 }
 
 impl Rate {
+    /// Counts one more case.
+    pub fn count(&mut self, is_right: bool) {
+        self.right += u64::from(is_right);
+        self.of += 1;
+    }
+
     /// The share, from 0 to 1. Of nothing, it is 0.
     pub fn share(self) -> f64 {
         self.right as f64 / self.of.max(1) as f64

@@ -168,6 +168,5 @@ fn hash(event: &str, group: &Value) -> String {
         identity["matcher"] = matcher.clone();
     }
     identity.sort_all_objects();
-    let digits = Sha256::digest(identity.to_string()).into_iter().map(|byte| format!("{byte:02x}"));
-    format!("sha256:{}", digits.collect::<String>())
+    format!("sha256:{:x}", Sha256::digest(identity.to_string()))
 }

@@ -258,7 +258,7 @@ impl Install<'_> {
                 "Send Codex's telemetry to parchin, with vendor analytics and prompt logging off?";
             let can_ask =
                 !args.common.yes && !args.common.dry_run && std::io::stdin().is_terminal();
-            if args.telemetry || (can_ask && is_agreed(offer)?) {
+            if args.telemetry || (can_ask && output::is_agreed(offer)?) {
                 models::take_telemetry(&mut self.plan, &file, server)?;
             } else {
                 self.notes.push("With --telemetry, Codex sends its telemetry to parchin, with vendor analytics and prompt logging off.".into());
@@ -380,16 +380,12 @@ impl UninstallArgs {
     }
 
     fn confirm(&self, question: &str) -> Result<()> {
-        ensure!(self.yes || is_agreed(question)?, "nothing was written. Answer `y`, or add --yes");
+        ensure!(
+            self.yes || output::is_agreed(question)?,
+            "nothing was written. Answer `y`, or add --yes"
+        );
         Ok(())
     }
-}
-
-fn is_agreed(question: &str) -> Result<bool> {
-    eprint!("{question} [y/N] ");
-    let mut answer = String::new();
-    std::io::stdin().read_line(&mut answer)?;
-    Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
 }
 
 /// This program, by the name on the `PATH` if that leads to it: an upgrade keeps that name.

@@ -161,8 +161,7 @@ pub async fn lay_floor(
         }
         if let Some(floor) = &case.floor {
             let is_right = scorer.accepts(case, floor, &json!(floor).to_string()).await?;
-            let rate = rate.get_or_insert_default();
-            (rate.right, rate.of) = (rate.right + u64::from(is_right), rate.of + 1);
+            rate.get_or_insert_default().count(is_right);
         }
     }
     Ok(rate)
