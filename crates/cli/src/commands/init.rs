@@ -55,7 +55,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     if !args.no_start && !startable.is_empty() {
         confirm(&startable, args.yes)?;
         eprintln!("Listing their tools. A server that must first be downloaded takes a while.");
-        draft.list_tools();
+        draft.list_tools(&store);
     }
     for server in draft.servers.iter().filter(|_| !args.no_start) {
         let unlisted = |why| format!("the tools of `{}` were not listed: {why}", server.name);

@@ -73,10 +73,10 @@ impl Draft {
     }
 
     /// Starts every server, asks for its tools, and stops it. This runs whatever the configs name.
-    pub fn list_tools(&mut self) {
+    pub fn list_tools(&mut self, store: &Store) {
         std::thread::scope(|scope| {
             for server in self.servers.iter_mut().filter(|s| s.launch.cannot_start.is_none()) {
-                scope.spawn(|| server.tools = server.list_tools());
+                scope.spawn(|| server.tools = server.list_tools(store));
             }
         });
     }
@@ -133,14 +133,14 @@ impl Server {
         Ok(Self { name, entries: vec![entry], launch, pack, tools: Err(unlisted), alone })
     }
 
-    fn list_tools(&self) -> Result<Vec<Value>, String> {
+    fn list_tools(&self, store: &Store) -> Result<Vec<Value>, String> {
         let mut live = self.alone.servers[0].clone();
         live.command.clone_from(&self.launch.live_command);
         live.env.clone_from(&self.launch.live_env);
         live.pass_env = self.launch.pass_env.iter().cloned().collect();
-        let home = tempfile::tempdir().map_err(|error| error.to_string())?;
+        // It only gives the server its folder. No call is judged, and nothing is recorded.
         let guard = Source::from_text("version = 1", &self.alone.folders.policy)
-            .and_then(|source| Guard::new(Store::open(home.path())?, &source));
+            .and_then(|source| Guard::new(store.clone(), &source));
         let guard = guard.map_err(|error| error.to_string())?.into();
         let mut tools = parchin_mcp::list_tools(&live, &guard).map_err(|reason| {
             // The reason names the program, which may be a word that has to stay hidden.

@@ -126,7 +126,7 @@ pub fn install(args: &Args) -> Result<ExitCode> {
             commands.join("\n")
         ))?;
         common.confirm("Start them?")?;
-        draft.list_tools();
+        draft.list_tools(&install.store);
     }
     let policy =
         install.policy(&source, &file, is_drafted.then(|| draft.text()).transpose()?, provider)?;
