@@ -128,6 +128,24 @@ impl Drop for Check {
     }
 }
 
+/// Runs `command` to its end, with `input` on its stdin.
+pub fn finish(mut command: Command, input: impl AsRef<[u8]>) -> Run {
+    let mut child = command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
+    let _ = child.stdin.take().unwrap().write_all(input.as_ref());
+    let output = child.wait_with_output().unwrap();
+    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+    Run {
+        status: output.status.code().unwrap(),
+        stdout: text(&output.stdout),
+        stderr: text(&output.stderr),
+    }
+}
+
 /// A reply's verdict and gate, as in `deny args`.
 pub fn outcome(reply: &Value) -> String {
     let words = [&reply["verdict"], &reply["gate"], &reply["error"]].map(Value::as_str);

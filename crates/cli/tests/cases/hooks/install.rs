@@ -4,7 +4,8 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use super::rig::{Rig, finish};
+use super::rig::Rig;
+use crate::cases::support::finish;
 
 const CODEX: &str = r#"# My settings.
 model = "m"   # the usual one

@@ -2,13 +2,12 @@
 
 use std::cell::Cell;
 use std::fs;
-use std::io::Write;
 use std::os::unix::fs::{PermissionsExt, symlink};
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::cases::support::{Project, Run};
+use crate::cases::support::{Project, Run, finish};
 
 /// It is in each secret, and looks like nothing that redaction would catch.
 pub const CANARY: &str = "CANARY-tulip";
@@ -197,22 +196,5 @@ impl Outcome {
             Self::Asks(_) => "asks",
             Self::Denied(_) => "denied",
         }
-    }
-}
-
-pub fn finish(mut command: Command, input: &str) -> Run {
-    let mut child = command
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped())
-        .spawn()
-        .unwrap();
-    let _ = child.stdin.take().unwrap().write_all(input.as_bytes());
-    let output = child.wait_with_output().unwrap();
-    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-    Run {
-        status: output.status.code().unwrap(),
-        stdout: text(&output.stdout),
-        stderr: text(&output.stderr),
     }
 }
