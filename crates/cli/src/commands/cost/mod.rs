@@ -10,10 +10,9 @@ use anyhow::Result;
 use jiff::Timestamp;
 use jiff::civil::Date;
 use parchin::Store;
-use parchin::model::{Basis, Grouping, Report, Scope, Spent, Totals};
-use parchin::store::Record;
+use parchin::model::{Grouping, Report, Scope, Totals};
 use parchin_core::money::{AS_OF, Usd};
-use parchin_core::visible;
+use parchin_eval::run::csv_text;
 use serde::Serialize;
 
 use super::log::parse_since;
@@ -119,26 +118,6 @@ pub fn run(args: Args) -> Result<ExitCode> {
     Ok(if total.unpriced == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-/// A model request's record, for a line of the log.
-pub fn summary(record: &Record) -> String {
-    let spent: Spent = serde_json::from_value(record.details.clone().into()).unwrap_or_default();
-    let what = if spent.model.is_empty() { &spent.api } else { spent.answering_model() };
-    if let Some(gate) = &spent.gate {
-        return format!("{what} ({gate}: {})", spent.rule.as_deref().unwrap_or_default())
-            .replace(": )", ")");
-    }
-    let cost = match (spent.usd, spent.basis) {
-        (None, _) => "unpriced".into(),
-        (Some(usd), Basis::Exact) => usd.pretty(),
-        (Some(usd), _) => format!("about {}", usd.pretty()),
-    };
-    let usage = spent.usage;
-    let [input, cached, output] = [usage.all_input(), usage.cache_read, usage.output].map(count);
-    let status = spent.status.filter(|status| *status >= 400).map(|status| status.to_string());
-    let failure = status.or(spent.error.clone()).map(|why| format!(" ({why})")).unwrap_or_default();
-    format!("{what} {input} in ({cached} cached), {output} out, {cost}{failure}")
-}
-
 fn as_text(heading: &str, Printed { total, held_usd, notes, rows, .. }: &Printed) -> String {
     let cells = |name: &str, totals: &Totals| {
         let cost = match (totals.unpriced, totals.estimated) {
@@ -209,8 +188,15 @@ fn as_csv(rows: &[Row]) -> String {
     std::iter::once(heading.into()).chain(rows.iter().map(line)).collect::<Vec<_>>().join("\n")
 }
 
-/// A cell that a spreadsheet reads as text, and never as a formula.
-fn csv_text(text: &str) -> String {
-    let guard = if text.trim_start().starts_with(['=', '+', '-', '@']) { "'" } else { "" };
-    format!("\"{guard}{}\"", visible::line(text).replace('"', "\"\""))
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_cannot_become_a_formula_under_either_separator() {
+        for (name, cell) in [("=1", "\"'=1\","), ("a;=1", "\"a;'=1\","), ("＝1", "\"'＝1\",")] {
+            let sheet = as_csv(&[Row { name, totals: &Totals::default() }]);
+            assert!(sheet.lines().nth(1).unwrap().starts_with(cell), "{sheet}");
+        }
+    }
 }
