@@ -133,3 +133,40 @@ pub fn quote(text: &str) -> String {
         false => format!("'{}'", text.replace('\'', r"'\''")),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    struct Empty;
+
+    impl Files for Empty {
+        fn home(&self) -> Option<&Path> {
+            None
+        }
+
+        fn list(&self, _: &Path) -> Option<Vec<String>> {
+            Some(Vec::new())
+        }
+
+        fn exists(&self, _: &Path) -> bool {
+            false
+        }
+
+        fn is_folder(&self, _: &Path) -> bool {
+            false
+        }
+    }
+
+    fn is_understood(command: &str) -> bool {
+        !analyse(command, Path::new("/p"), &Empty).iter().any(|act| matches!(act, Act::Opaque(_)))
+    }
+
+    #[test]
+    fn a_redirection_takes_no_file_from_the_next_line() {
+        assert!(is_understood("echo a 2> b\ncat c"));
+        for command in ["echo a 2> \n\ncat c", "cat <\ncat c", "cat <<<\ncat c"] {
+            assert!(!is_understood(command), "{command:?}");
+        }
+    }
+}

@@ -390,6 +390,12 @@ impl<'a> Walk<'a> {
         for node in redirections {
             let mut parts = named(*node);
             parts.retain(|part| part.kind() != "file_descriptor");
+            // The grammar looks for what follows the operator in the next line; the shell does not.
+            let operator =
+                parts.first().and_then(|it| source.get(node.start_byte()..it.start_byte()));
+            if operator.is_some_and(|text| text.replace("\\\n", "").contains('\n')) {
+                self.unsure("unusual spacing");
+            }
             match (node.kind(), &parts[..]) {
                 ("file_redirect", [target, rest @ ..]) => {
                     self.check_gaps(*node, source);
