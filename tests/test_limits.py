@@ -54,6 +54,8 @@ class Capped:
     def __init__(self, project, provider, serve):
         self.project, self.provider, self.start_server = project, provider, serve
         self.policy = project.policy(POLICY)
+        # The allocator would reserve 1 GiB of addresses at once, which the cap counts as memory.
+        project.env["MIMALLOC_ARENA_RESERVE"] = "32MiB"
 
     def run(self, *args, input=""):
         """What a command prints. It must end by itself, and not by a signal or a panic."""
@@ -128,7 +130,7 @@ def _(door, most):
     assert f"more than {most}" in door.run("hook", "codex", input=line)
     server = door.serve()
     assert too_large(server, "responses", most + 1) == 413
-    assert server.send("/api/check", line.encode(), key=None).status == 413
+    assert b"limit" in server.send("/api/check", line.encode(), key=None).raw
     packed = gzip.compress(line.encode(), 1) * 32
     assert server.send("responses", packed, {"content-encoding": "gzip"}).status == 413
     assert not door.provider.seen

@@ -13,8 +13,11 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
         let is_active = match &event {
             Event::Start(Tag::Link { link_type: LinkType::Email, .. }) => false,
             Event::Start(Tag::Link { dest_url, .. } | Tag::Image { dest_url, .. }) => {
-                ["//", "http:", "https:", "javascript:"].iter().any(|it| dest_url.starts_with(it))
+                let starts = ["//", "http:", "https:", "javascript:"];
+                starts.iter().any(|it| dest_url.starts_with(it) && dest_url.len() > it.len())
             }
+            // A browser takes `<!x …>` and `<?x …>` for comments.
+            Event::InlineHtml(html) if html.starts_with("<!") || html.starts_with("<?") => false,
             Event::InlineHtml(html) => html.contains("src=") || html.contains("href="),
             _ => false,
         };

@@ -1,6 +1,8 @@
 //! The parsers of the two doors, compiled from their own sources. They do no I/O, so taking them
 //! alone spares the fuzzers a build of the store, the HTTP stack and TLS.
 
+extern crate self as parchin;
+
 #[path = "../../crates/proxy/src/wire/mod.rs"]
 pub mod wire;
 
@@ -9,3 +11,30 @@ pub const APIS: [wire::Api; 5] = {
     use wire::Api::*;
     [Responses, Chat, Messages, Compact, Embeddings]
 };
+
+/// Just enough of the pipeline's record for `wire::saved::price` to compile. No target calls it.
+pub mod model {
+    use parchin_core::money::{Cost, Usage, Usd};
+
+    #[derive(Default)]
+    pub enum Basis {
+        #[default]
+        Unpriced,
+    }
+
+    #[derive(Default)]
+    pub struct Spent {
+        pub model: String,
+        pub started: jiff::Timestamp,
+        pub usage: Usage,
+        pub usd: Option<Usd>,
+        pub basis: Basis,
+        pub note: Option<String>,
+    }
+
+    impl Spent {
+        pub fn take_cost(&mut self, cost: Cost) {
+            self.usd = Some(cost.usd);
+        }
+    }
+}
