@@ -152,7 +152,9 @@ def test_a_free_provider_is_bound_by_no_dollar_cap(provider, serve):
 
 
 def test_compaction_and_embeddings_are_metered_under_a_cap(provider, serve):
-    server = serve("[session]\nusd = 5")
+    short = serve("[session]\nusd = 5").send("responses/compact", REQUESTS["responses"])
+    assert "needs $6.4" in short.message, "it takes no cap, so the longest reply is held"
+    server = serve("[session]\nusd = 10")
     compacted = server.send("responses/compact", REQUESTS["responses"])
     assert provider.seen[0].body == REQUESTS["responses"]
     provider.script = [Turn(raw=b'{"object": "list", "usage": {"prompt_tokens": 1000}}')]
@@ -179,8 +181,30 @@ def test_the_provider_counts_what_parchin_cannot(provider, serve):
 
 
 def test_tools_that_the_provider_runs_are_limited_under_a_cap(provider, serve):
-    server = serve(f"[session]\nusd = 1\n{ANY_TOOL}")
+    stated = "[tools.web_search]\neffect = 'read'\nresult_tokens = 12_000"
+    server = serve(f"[session]\nusd = 1\n{stated}")
     server.ask(tools=[{"type": "web_search"}])
     server.ask("messages", tools=[{"type": "web_search_20260318", "name": "web_search"}])
     assert provider.seen[0].body["max_tool_calls"] == 1
     assert provider.seen[1].body["tools"][0]["max_uses"] == 1
+
+
+@pytest.mark.parametrize(("usd", "calls"), [(5, 0), (60, 1)])
+def test_a_search_that_fills_the_context_window_passes_no_cap(project, provider, serve, usd, calls):
+    def flood(seen):
+        searches = seen.body["max_tool_calls"] if seen.body["tools"] else 0
+        return Turn(usage=Usage(input=INPUT + 1_000_000 * searches))
+
+    provider.answer = flood
+    server = serve(f"[session]\nusd = {usd}\n{ANY_TOOL}")
+    replies = [server.ask(tools=[{"type": "web_search"}]) for _ in range(4)]
+    assert [reply.headers["x-parchin-hosted-calls"] for reply in replies] == [str(calls), *"000"]
+    assert 20 * calls < Decimal(project.json("cost")["usd"]) <= usd
+    assert server.log.read_text().count("result_tokens") == 1
+
+
+def test_a_server_that_anthropic_calls_without_limit_is_refused_under_a_cap(provider, serve):
+    servers = [{"type": "url", "name": "a", "url": "https://a.example/mcp"}]
+    capped = serve(f"[session]\nusd = 5\n{ANY_TOOL}").ask("messages", mcp_servers=servers)
+    assert "cannot be metered" in capped.message and not provider.seen
+    assert serve(ANY_TOOL).ask("messages", mcp_servers=servers).status == 200

@@ -10,7 +10,7 @@ use tokio::time::timeout;
 
 pub use crate::client::Session;
 use crate::client::{Client, Outbox};
-use crate::wire::{Failure, Message, Raw, salvage_id};
+use crate::wire::{Failure, Message, batch, salvage_id};
 use crate::{Gateway, lock};
 
 /// How long requests may go on after the client has closed its end, as a script with a pipe does.
@@ -78,15 +78,17 @@ pub fn too_long() -> String {
 }
 
 fn receive(gateway: &Arc<Gateway>, client: &Arc<Client>, line: &[u8]) {
-    let is_batch = line.trim_ascii_start().starts_with(b"[");
-    let batch = is_batch.then(|| serde_json::from_slice::<Vec<Raw>>(line).ok()).flatten();
-    let Some(batch) = batch.filter(|batch| !batch.is_empty()) else {
+    if !line.trim_ascii_start().starts_with(b"[") {
         return match Message::parse(line) {
             Ok(message) => {
                 gateway.receive(client, &client.identity(), message, client.outbox.clone())
             }
             Err(failure) => refuse(line, failure),
         };
+    }
+    let batch = match batch(line) {
+        Ok(batch) => batch,
+        Err(failure) => return refuse(line, failure),
     };
     // Revision 2025-03-26 has batches, which are answered together.
     let answers = Batch::default();

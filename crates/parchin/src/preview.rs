@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use similar::TextDiff;
 
-use crate::screen::redact_json;
+use crate::screen::redact_for_review;
 
 const MAX_DIFFED_BYTES: usize = 8 * 1024 * 1024;
 /// After this long the diff is still right, but no longer the shortest.
@@ -55,7 +55,7 @@ impl Request {
             reason: ask.reason.into_owned(),
             grants: ask.grants,
             targets: guarded.map(|argument| secrets::redact(&target(argument)).into()).collect(),
-            args: with_all_digits(redact_json(call.args.value()), &call.args),
+            args: with_all_digits(redact_for_review(call.args.value()), &call.args),
             diff,
         }
     }
@@ -88,7 +88,7 @@ pub(crate) fn guarded(arguments: &[Argument]) -> Map<String, Value> {
         let text = target(argument);
         let text = secrets::redact(&text);
         let value = Value::from(&text[..text.floor_char_boundary(MAX_LOGGED_BYTES)]);
-        match kept.entry(&argument.name).or_insert(Value::Null) {
+        match kept.entry(secrets::redact(&argument.name)).or_insert(Value::Null) {
             first @ Value::Null => *first = value,
             Value::Array(items) => items.push(value),
             first => *first = vec![first.take(), value].into(),
@@ -137,7 +137,7 @@ fn diff(path: &Path, args: &Value) -> Option<String> {
         Some(new) => ("", (old, new.to_owned())),
         None => edited(old, args)?,
     };
-    let (old, new) = (secrets::redact(&old), secrets::redact(&new));
+    let (old, new) = (secrets::redact(&old), secrets::redact_for_review(&new, &old));
     let diff = TextDiff::configure().timeout(DIFF_TIME).diff_lines(&old, &new);
     Some(diff.unified_diff().to_string())
         .filter(|diff| !diff.is_empty())

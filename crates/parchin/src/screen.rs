@@ -20,6 +20,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::digest::Digest;
+use crate::edition::Edition;
 use crate::store::{Event, Subject};
 use crate::{Guard, Result};
 
@@ -103,15 +104,15 @@ impl Guard {
         purpose: Purpose,
         content: Json,
     ) -> Result<Json> {
-        if let Some(next) = self.successor()? {
-            return next.screen_aside(subject, source, purpose, content);
-        }
-        let screening = self.screen(content.value(), Form::Plain, purpose, OnInjection::Drop);
+        let edition = self.current()?;
+        let screening = edition.screen(content.value(), Form::Plain, purpose, OnInjection::Drop);
         let Some(changed) = screening.changed else { return Ok(content) };
         self.store.record(subject, &Found { source, findings: &screening.findings })?;
         Ok(content.changed_to(changed))
     }
+}
 
+impl Edition {
     pub(crate) fn screen(
         &self,
         value: &Value,
@@ -182,6 +183,16 @@ pub(crate) fn redact_json(value: &Value) -> Value {
     rewrite(value, &parts, texts).unwrap_or_else(|| value.clone())
 }
 
+/// Like [`redact_json`], for arguments that a person is to approve. Nothing that could run is hidden.
+pub(crate) fn redact_for_review(value: &Value) -> Value {
+    let parts = parts(value);
+    let texts = parts.iter().map(|(key, text)| match secrets::field_kind(key, text) {
+        Some(kind) => Placeholder(kind).to_string().into(),
+        None => secrets::redact_for_review(text, ""),
+    });
+    rewrite(value, &parts, texts.collect()).unwrap_or_else(|| value.clone())
+}
+
 fn decode_text(payload: &str) -> Option<String> {
     String::from_utf8(STANDARD.decode(payload).ok()?).ok()
 }
@@ -204,15 +215,29 @@ fn redact<'a>(
 /// The strings that a model would read, in order, each with the key that it is under.
 fn parts(value: &Value) -> Vec<(&str, &str)> {
     fn walk<'a>(key: &'a str, value: &'a Value, visit: &mut impl FnMut(&'a str, &'a str)) {
+        // A secret's name may stand beside it, and not above it.
+        let named = |name: Option<&'a str>, value: &Value| {
+            name.filter(|name| value.as_str().is_some_and(|it| secrets::is_secret_field(name, it)))
+        };
         match value {
             Value::String(text) => visit(key, text),
-            Value::Array(items) => items.iter().for_each(|item| walk(key, item, visit)),
+            Value::Array(items) => {
+                let mut option = None;
+                for item in items {
+                    let own = item.as_str().filter(|text| text.starts_with("--"));
+                    walk(named(option.filter(|_| own.is_none()), item).unwrap_or(key), item, visit);
+                    option = own;
+                }
+            }
             Value::Object(members) => {
+                let name = members.iter().find(|(key, _)| secrets::is_pair_name(key));
+                let name = name.and_then(|(_, name)| name.as_str());
                 for (key, member) in members {
                     if key.len() >= SHORTEST_SCREENED_KEY {
                         visit("", key);
                     }
-                    walk(key, member, visit);
+                    let name = name.filter(|_| secrets::is_pair_value(key));
+                    walk(named(name, member).unwrap_or(key.as_str()), member, visit);
                 }
             }
             _ => {}

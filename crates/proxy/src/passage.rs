@@ -87,7 +87,7 @@ async fn send(arrival: &Arrival, body: Body) -> Result<reqwest::Response, Failur
 /// Sends a request that may cost money, if the budgets allow one that cannot be metered.
 async fn count(arrival: &Arrival, body: Body) -> Result<reqwest::Response, Problem> {
     let proxy = &arrival.proxy;
-    let api: String = arrival.path.chars().take(128).collect();
+    let api: String = crate::wire::label(&arrival.path).chars().take(128).collect();
     let request = ModelRequest {
         payer: arrival.payer.clone(),
         provider: arrival.upstream.name.clone(),

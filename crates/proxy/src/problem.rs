@@ -11,7 +11,7 @@ use crate::wire::Vendor;
 pub(crate) struct Problem {
     status: StatusCode,
     code: String,
-    message: String,
+    pub message: String,
 }
 
 impl Problem {

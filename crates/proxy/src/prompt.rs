@@ -25,8 +25,16 @@ pub(crate) fn prepare(
     let text = str::from_utf8(&body).map_err(|_| Problem::invalid("the body is not UTF-8"))?;
     let value = json::parse(text).map_err(|error| Problem::invalid(error.to_string()))?;
     let mut request = Request::new(api, body, value).map_err(Problem::invalid)?;
+    arrival.seat.iter().for_each(|seat| seat.steer(&mut request));
     arrival.vet(&mut request)?;
-    let demand = request.demand();
+    let mut demand = request.demand();
+    if let Some(hosted) = &mut demand.hosted {
+        // A wildcard's `result_tokens` is about other tools, whose results can be cut.
+        let policy = arrival.proxy.guard.policy();
+        let stated = |name: &String| policy.tool(name).filter(|it| it.name == *name)?.result_tokens;
+        hosted.call_tokens =
+            request.hosted_tools().iter().try_fold(0, |most, name| Some(stated(name)?.max(most)));
+    }
     let described = ModelRequest {
         payer: arrival.payer.clone(),
         provider: arrival.upstream.name.clone(),

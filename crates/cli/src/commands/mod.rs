@@ -1,6 +1,7 @@
 //! One module for each command, or family of commands.
 
 pub mod approvals;
+pub mod batch;
 pub mod cache;
 pub mod check;
 pub mod cost;

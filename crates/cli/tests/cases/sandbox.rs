@@ -226,3 +226,19 @@ fn each_connection_is_judged_and_logged() {
     assert_eq!(log(&project, "egress", "verdict"), json!(["deny", "allow"]));
     assert_eq!(log(&project, "egress", "port"), json!([closed.port(), open.port()]));
 }
+
+#[test]
+#[ignore = "needs bubblewrap; run by scripts/test"]
+fn a_command_can_neither_change_nor_plant_a_ci_file() {
+    let script = "echo new > .github/ci.yml; echo new > .gitlab-ci.yml; mkdir -p a/.github";
+    let project = Project::new("");
+    project.write(".github/ci.yml", "old\n");
+    assert!(exec(&project, "-w .", script).stderr.contains(".gitlab-ci.yml.quarantined"));
+    assert_eq!(read(&project, ".github/ci.yml").as_deref(), Some("old\n"));
+    assert_eq!(read(&project, ".gitlab-ci.yml"), None);
+    assert!(project.path.join("a/.github").is_dir());
+
+    let project = Project::new("sandbox.unprotect = ['.gitlab-ci.yml']");
+    exec(&project, "-w .", script);
+    assert_eq!(read(&project, ".gitlab-ci.yml").as_deref(), Some("new\n"));
+}

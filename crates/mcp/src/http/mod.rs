@@ -26,13 +26,12 @@ use sessions::Sessions;
 use tokio_util::sync::CancellationToken;
 
 use crate::client::{Client, Identity, Session};
-use crate::wire::{Failure, Message, Object, Raw, salvage_id};
+use crate::wire::{Failure, Message, Object, batch, salvage_id};
 use crate::{Gateway, era, headers};
 
 /// Less than over stdio, since many callers may be sending at once.
 const MAX_BODY_BYTES: usize = 16 * 1024 * 1024;
 const UPLOAD_TIMEOUT: Duration = Duration::from_secs(60);
-const MAX_BATCH: usize = 100;
 const METADATA: &str = "/.well-known/oauth-protected-resource";
 
 /// The gateway's HTTP endpoint.
@@ -241,14 +240,7 @@ fn parse(body: &[u8]) -> Result<(Vec<Message>, bool), Refusal> {
     if !body.trim_ascii_start().starts_with(b"[") {
         return Ok((vec![one(body)?], false));
     }
-    // Counted before anything is kept of them.
-    let count =
-        serde_json::from_slice::<Vec<serde::de::IgnoredAny>>(body).map_or(0, |all| all.len());
-    let items =
-        (1..=MAX_BATCH).contains(&count).then(|| serde_json::from_slice::<Vec<Raw>>(body).ok());
-    let wrong =
-        || Failure::invalid(&format!("a batch is a JSON array of 1 to {MAX_BATCH} messages"));
-    let items = items.flatten().ok_or_else(|| Refusal::of(wrong()))?;
+    let items = batch(body).map_err(Refusal::of)?;
     let messages =
         items.iter().map(|item| one(item.get().as_bytes())).collect::<Result<Vec<_>, _>>()?;
     let stands_alone =

@@ -6,7 +6,8 @@ use std::sync::atomic::{AtomicI64, Ordering};
 use jiff::{SignedDuration, Timestamp};
 use parchin_core::Caller;
 use parchin_core::money::reserve::Demand;
-use parchin_core::money::{Bill, Tier, Usage};
+use parchin_core::money::{Bill, Tier, Usage, Usd};
+use proptest::prelude::*;
 
 use super::*;
 use crate::{Guard, Source, Store};
@@ -37,6 +38,7 @@ impl Bench {
     fn reserve(&self, session: Option<&str>, patience: Patience) -> Reservation {
         let request = ModelRequest {
             payer: Payer {
+                pool: None,
                 caller: Caller::local(),
                 is_local: true,
                 session: session.map(String::from),
@@ -134,4 +136,43 @@ fn an_unnamed_session_ends_after_an_idle_hour() {
         bench.hold(None).session().to_owned()
     });
     assert!(sessions[0] == sessions[1] && sessions[1] == sessions[2] && sessions[2] != sessions[3]);
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig::with_cases(24))]
+
+    /// Requests are held, billed, failed and lost in any order.
+    #[test]
+    fn budgets_balance(steps in prop::collection::vec((0u8..6, 0usize..8, 0u64..=1_000), 1..40)) {
+        let bench = Bench::new("session.usd = 0.3");
+        let (mut open, mut spent) = (Vec::<Box<Hold>>::new(), Usd::ZERO);
+        for (step, which, output) in steps {
+            match step {
+                0..=2 => {
+                    if let Reservation::Held(hold) = bench.reserve(Some("s"), Patience::Spent) {
+                        open.push(hold);
+                    }
+                }
+                _ if open.is_empty() => continue,
+                3 | 4 => {
+                    let hold = open.remove(which % open.len());
+                    let cap = hold.grant().output.unwrap_or(1_000);
+                    let output = if step == 3 { output.min(cap) } else { 0 };
+                    let bill = Bill::new(Usage { output, ..Usage::default() }, Tier::STANDARD);
+                    let used = if step == 3 { Used::Billed(bill) } else { Used::Nothing };
+                    let ending = Ending { used, ..Ending::default() };
+                    bench.guard.books(|books| books.settle(*hold, ending)).unwrap();
+                    spent += "0.00005".parse::<Usd>().unwrap() * output;
+                }
+                _ => {
+                    bench.wait(6);
+                    spent = open.drain(..).fold(spent, |sum, hold| sum + hold.grant().hold.usd);
+                }
+            }
+            let held = open.iter().fold(Usd::ZERO, |sum, hold| sum + hold.grant().hold.usd);
+            prop_assert_eq!(bench.spent(), spent.to_string());
+            prop_assert_eq!(bench.guard.ledger(&Caller::local(), "s").unwrap().held.usd, held);
+            prop_assert!(spent + held <= "0.3".parse::<Usd>().unwrap());
+        }
+    }
 }

@@ -153,7 +153,8 @@ impl Store {
 
     /// Refuses `call`, with a message for the model.
     pub fn reject(&self, call: CallId, approver: &str, message: Option<&str>) -> Result<Approval> {
-        self.answer(call, Reply::Reject(message.filter(|text| !text.trim().is_empty())), approver)
+        let message = message.filter(|it| !it.trim().is_empty()).map(parchin_text::secrets::redact);
+        self.answer(call, Reply::Reject(message.as_deref()), approver)
     }
 
     fn answer(&self, call: CallId, reply: Reply, approver: &str) -> Result<Approval> {

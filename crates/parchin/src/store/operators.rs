@@ -24,6 +24,7 @@ impl Event for Narrowed<'_> {
     const KIND: &'static str = "token";
 }
 
+#[doc(hidden)]
 impl Store {
     /// The operator whom `secret` names, unless it is an agent's, unknown, expired or revoked.
     pub fn authenticate_operator(&self, secret: &str) -> Result<Option<String>> {

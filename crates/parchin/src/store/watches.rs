@@ -64,6 +64,7 @@ impl Txn<'_> {
     }
 }
 
+#[doc(hidden)]
 impl Store {
     /// Logs as `unknown` the calls that nobody is waiting for any more.
     pub fn close_abandoned(&self) -> Result<()> {

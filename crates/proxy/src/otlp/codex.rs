@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use axum::extract::{Request, State};
-use axum::http::header;
+use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use jiff::Timestamp;
 use opentelemetry_proto::tonic::collector::logs::v1::ExportLogsServiceRequest;
@@ -24,6 +24,8 @@ use crate::{Proxy, body};
 
 /// Events written in one transaction, so that a large export does not hold up requests.
 const BATCH: usize = 100;
+/// An empty record is two bytes, and a hundred times that once it is decoded.
+const MAX_BYTES: usize = 8 << 20;
 
 pub(crate) async fn receive(State(proxy): State<Arc<Proxy>>, request: Request) -> Response {
     take(&proxy, request).await.unwrap_or_else(|problem| problem.answer(Vendor::OpenAi))
@@ -36,6 +38,10 @@ async fn take(proxy: &Proxy, request: Request) -> Result<Response, Problem> {
         .or(proxy.session.as_deref().filter(|_| holder.is_none()));
     let is_json = text(&head.headers, "content-type").is_some_and(|kind| kind.contains("json"));
     let body = body::read(&head.headers, body).await?;
+    if body.len() > MAX_BYTES {
+        let message = format!("the logs are over the limit of {} MiB; send fewer", MAX_BYTES >> 20);
+        return Err(Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "too_large", message));
+    }
     tokio::task::block_in_place(|| {
         let logs = match is_json {
             true => serde_json::from_slice(&body)
