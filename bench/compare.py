@@ -33,6 +33,7 @@ def gateway(parchin: str, peers: Path) -> Iterator[Figure]:
         [f"{peers}/fastmcp/bin/python", str(BENCH / "fastmcp_proxy.py"), "connected", "{config}"],
         ["sh", "-c", 'cat | "$@" | cat', "sh", "{server}"],
     ]
+    os.environ["FASTMCP_LOG_LEVEL"] = "WARNING"
     direct, *through = (mcp_overhead.measure(command, options) for command in commands)
     for size, name, most in ("small", "a small tool call", 0.15), ("64KB", "a 64 KB result", 1.5):
         ours, theirs, pipe = (it[size]["p50_ms"] - direct[size]["p50_ms"] for it in through)

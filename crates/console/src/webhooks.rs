@@ -17,7 +17,7 @@ use parchin::{Guard, Store};
 use parchin_auth::web;
 use parchin_core::policy::{Topic, Webhook};
 use reqwest::{Client, Url};
-use ring::{digest, hmac};
+use ring::hmac;
 use serde_json::{Value, json};
 use tokio::task::{JoinSet, block_in_place};
 use tokio::time::sleep;
@@ -56,7 +56,7 @@ struct Sender {
     key: hmac::Key,
     client: Client,
     store: Store,
-    /// The name under which the store keeps its place. The address itself may be a secret.
+    /// The name under which the store keeps its place.
     cursor: String,
     /// When each session's spent budget was last told of.
     told: HashMap<String, Timestamp>,
@@ -96,11 +96,7 @@ impl Sender {
 
         let url = Url::parse(&hook.url).map_err(|_| SetupError::Address)?;
         let client = web::plain_builder(&url).timeout(TIMEOUT).build()?;
-        let name = format!("{} {:?}", hook.url, hook.events);
-        let cursor = format!(
-            "webhook {}",
-            STANDARD.encode(digest::digest(&digest::SHA256, name.as_bytes()))
-        );
+        let cursor = format!("webhook {} {:?}", hook.url, hook.events);
         store.enlist(&cursor)?;
         Ok(Self {
             url,

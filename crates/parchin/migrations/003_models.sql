@@ -78,7 +78,8 @@ CREATE TABLE tokens (
 
 -- The last record that each collector of spans, or each webhook, has taken.
 CREATE TABLE cursors (
-    collector TEXT PRIMARY KEY,
+    -- A digest of its address, which may hold a secret.
+    collector BLOB PRIMARY KEY,
     seq       INTEGER NOT NULL,
     -- Until then, one process is sending and the others leave it to that one.
     lease     INTEGER NOT NULL

@@ -8,6 +8,7 @@
 //! plain word or a few, without quotes and outside an environment file, which cannot be told from
 //! code or prose.
 
+mod anchors;
 mod apart;
 mod assignment;
 mod candidates;
@@ -24,9 +25,8 @@ use std::borrow::Cow;
 use std::collections::HashSet;
 use std::fmt;
 use std::ops::Range;
-use std::sync::LazyLock;
 
-use aho_corasick::{AhoCorasick, AhoCorasickKind, Input, MatchKind};
+use anchors::Anchor;
 
 pub use self::candidates::{candidates, remembered};
 
@@ -68,28 +68,25 @@ impl fmt::Display for Placeholder<'_> {
 
 /// The secrets in `text`, in order. They never overlap.
 pub fn find(text: &str) -> Vec<Secret> {
-    // A hook looks at one short command, and should not wait for the larger automaton to be built.
-    let is_worth_it = text.len() > SHORT_TEXT_BYTES || LazyLock::get(&QUICK_TO_RUN).is_some();
-    let (automaton, anchors) = if is_worth_it { &*QUICK_TO_RUN } else { &*QUICK_TO_BUILD };
     let mut found: Vec<Secret> = Vec::new();
     let mut at = 0;
-    while let Some(hit) = automaton.find(Input::new(text).range(at..)) {
+    while let Some((hit, anchor)) = anchors::next(text, at) {
         let floor = found.last().map_or(0, |last| last.span.end);
-        let secret = match anchors[hit.pattern().as_usize()] {
-            Anchor::Prefix(shape) => shape.at(text, hit.start()),
-            Anchor::Name => assignment::named(text, hit.range())
-                .or_else(|| nearby::after_name(text, hit.range())),
-            Anchor::Phrase => nearby::after_phrase(text, hit.end()),
-            Anchor::ShortOption => nearby::after_short_option(text, hit.range()),
-            Anchor::Label => apart::labelled(text, hit.end()),
-            Anchor::UserOption => apart::of_curl(text, hit.range()),
-            Anchor::Bearer => http::bearer(text, hit.end()),
-            Anchor::Url => http::in_url(text, hit.end()),
-            Anchor::Jwt => token::jwt(text, hit.start()),
-            Anchor::KeyMarker => private_key::at_marker(text, hit.range(), floor),
-            Anchor::EncodedKey => private_key::encoded(text, hit.start()),
+        let secret = match anchor {
+            Anchor::Prefix(shape) => shape.at(text, hit.start),
+            Anchor::Name => assignment::named(text, hit.clone())
+                .or_else(|| nearby::after_name(text, hit.clone())),
+            Anchor::Phrase => nearby::after_phrase(text, hit.end),
+            Anchor::ShortOption => nearby::after_short_option(text, hit.clone()),
+            Anchor::Label => apart::labelled(text, hit.end),
+            Anchor::UserOption => apart::of_curl(text, hit.clone()),
+            Anchor::Bearer => http::bearer(text, hit.end),
+            Anchor::Url => http::in_url(text, hit.end),
+            Anchor::Jwt => token::jwt(text, hit.start),
+            Anchor::KeyMarker => private_key::at_marker(text, hit.clone(), floor),
+            Anchor::EncodedKey => private_key::encoded(text, hit.start),
         };
-        at = hit.start() + 1;
+        at = hit.start + 1;
         if let Some(secret) = secret.filter(|secret| secret.span.start >= floor) {
             at = at.max(secret.span.end);
             found.push(secret);
@@ -174,54 +171,6 @@ pub fn is_pair_name(key: &str) -> bool {
 /// Whether a member called `key` is the value of such a pair.
 pub fn is_pair_value(key: &str) -> bool {
     ["value", "ParameterValue"].iter().any(|word| key.eq_ignore_ascii_case(word))
-}
-
-#[derive(Clone, Copy)]
-enum Anchor {
-    Prefix(&'static token::Shape),
-    Name,
-    Phrase,
-    ShortOption,
-    Label,
-    UserOption,
-    Bearer,
-    Url,
-    Jwt,
-    KeyMarker,
-    EncodedKey,
-}
-
-type Anchors = (AhoCorasick, Vec<Anchor>);
-
-const SHORT_TEXT_BYTES: usize = 1_024;
-static QUICK_TO_RUN: LazyLock<Anchors> = LazyLock::new(|| anchors(AhoCorasickKind::DFA));
-static QUICK_TO_BUILD: LazyLock<Anchors> =
-    LazyLock::new(|| anchors(AhoCorasickKind::NoncontiguousNFA));
-
-fn anchors(kind: AhoCorasickKind) -> Anchors {
-    let shapes = token::SHAPES.iter().map(|shape| (shape.prefix, Anchor::Prefix(shape)));
-    let names = assignment::NAME_ANCHORS.iter().map(|name| (*name, Anchor::Name));
-    let labels = apart::LABELS.iter().map(|label| (*label, Anchor::Label));
-    let options = apart::USER_OPTIONS.iter().map(|option| (*option, Anchor::UserOption));
-    let others = [
-        ("identified by", Anchor::Phrase),
-        (" -p", Anchor::ShortOption),
-        ("bearer ", Anchor::Bearer),
-        ("://", Anchor::Url),
-        ("eyJ", Anchor::Jwt),
-        ("PRIVATE KEY", Anchor::KeyMarker),
-        ("LS0tLS1CRUdJTi", Anchor::EncodedKey),
-    ];
-    let (patterns, anchors): (Vec<_>, Vec<_>) =
-        shapes.chain(names).chain(labels).chain(options).chain(others).unzip();
-    let automaton = AhoCorasick::builder()
-        .ascii_case_insensitive(true)
-        .match_kind(MatchKind::LeftmostLongest)
-        .kind(Some(kind))
-        .prefilter(false)
-        .build(patterns)
-        .expect("a hundred short anchors fit an automaton");
-    (automaton, anchors)
 }
 
 /// Where the run of bytes that satisfy `keep` ends, looking at no more than `most` of them.

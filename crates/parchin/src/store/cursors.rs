@@ -5,6 +5,7 @@
 
 use super::{Durability, Store, params};
 use crate::Result;
+use crate::digest::Digest;
 
 /// In milliseconds. Longer than a follower waits for one delivery.
 const LEASE: i64 = 15_000;
@@ -14,7 +15,7 @@ pub struct Cursor {
     /// The last record that has been dealt with.
     pub after: i64,
     store: Store,
-    follower: String,
+    follower: Digest,
     lease: i64,
 }
 
@@ -24,14 +25,16 @@ impl Store {
     pub fn enlist(&self, follower: &str) -> Result<()> {
         self.write(Durability::Written, |txn| {
             let sql = "INSERT INTO cursors VALUES (?1, ?2, 0) ON CONFLICT DO NOTHING";
-            txn.execute(sql, params![follower, txn.head()?.seq]).map(drop)
+            txn.execute(sql, params![self.key.digest(follower), txn.head()?.seq]).map(drop)
         })
     }
 
     /// Whether an enlisted follower has yet to deal with the record `seq`.
     pub fn is_behind(&self, follower: &str, seq: i64) -> Result<bool> {
         let sql = "SELECT 1 FROM cursors WHERE collector = ?1 AND seq < ?2";
-        Ok(self.read(|txn| txn.one(sql, params![follower, seq], |_| Ok(())))?.is_some())
+        Ok(self
+            .read(|txn| txn.one(sql, params![self.key.digest(follower), seq], |_| Ok(())))?
+            .is_some())
     }
 
     /// An enlisted follower's cursor, unless another process has it.
@@ -39,10 +42,10 @@ impl Store {
         let sql = "UPDATE cursors SET lease = ?3 WHERE collector = ?1 AND lease <= ?2
                    RETURNING seq, lease";
         let taken = self.write(Durability::Written, |txn| {
-            let params = params![follower, txn.millis(), txn.millis() + LEASE];
+            let params = params![self.key.digest(follower), txn.millis(), txn.millis() + LEASE];
             txn.one(sql, params, |row| Ok((row.get(0)?, row.get(1)?)))
         })?;
-        let (store, follower) = (self.clone(), follower.into());
+        let (store, follower) = (self.clone(), self.key.digest(follower));
         Ok(taken.map(|(after, lease)| Cursor { after, store, follower, lease }))
     }
 }

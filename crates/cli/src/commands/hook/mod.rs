@@ -77,15 +77,20 @@ impl Agent {
 }
 
 pub fn run(Args { agent, policy }: Args) -> ExitCode {
-    let event = within(INPUT_DEADLINE, read_event).map(Arc::new);
-    let answer = match &event {
-        Err(error) => Err(anyhow!("{error:#}")),
-        Ok(event) => {
-            let shared = Arc::clone(event);
-            within(DEADLINE, move || Hook::open(agent, &shared, policy.policy)?.answer())
-                .or_else(|error| reply::failure(agent, event, error))
+    let (read, answered) = (mpsc::channel(), mpsc::channel());
+    // If the thread cannot start, its senders are dropped, which reads as a fault.
+    let _ = std::thread::Builder::new().stack_size(32 << 20).spawn(move || {
+        let event = read_event().map(Arc::new);
+        let shared = event.as_ref().ok().cloned();
+        let _ = read.0.send(event);
+        if let Some(event) = shared {
+            let hook = Hook::open(agent, &event, policy.policy);
+            let _ = answered.0.send(hook.and_then(|hook| hook.answer()));
         }
-    };
+    });
+    let answer = within(INPUT_DEADLINE, &read.1).and_then(|event| {
+        within(DEADLINE, &answered.1).or_else(|error| reply::failure(agent, &event, error))
+    });
     let printed =
         answer.and_then(|reply| Ok(reply.iter().try_for_each(crate::output::json_line)?));
     printed.map_or_else(
@@ -103,13 +108,8 @@ pub fn run(Args { agent, policy }: Args) -> ExitCode {
     )
 }
 
-/// The result of `work`, or an error if it panics or takes too long.
-fn within<T: Send + 'static>(
-    deadline: Duration,
-    work: impl FnOnce() -> Result<T> + Send + 'static,
-) -> Result<T> {
-    let (sender, receiver) = mpsc::channel();
-    std::thread::Builder::new().stack_size(32 << 20).spawn(move || sender.send(work()).is_ok())?;
+/// The thread's next result, or an error if it panics or takes too long.
+fn within<T>(deadline: Duration, receiver: &mpsc::Receiver<Result<T>>) -> Result<T> {
     receiver.recv_timeout(deadline).map_err(|error| match error {
         mpsc::RecvTimeoutError::Timeout => anyhow!("it took more than {} s", deadline.as_secs()),
         mpsc::RecvTimeoutError::Disconnected => anyhow!("it met a fault in parchin"),
@@ -254,13 +254,22 @@ impl<'a> Hook<'a> {
 mod tests {
     use super::*;
 
+    fn outcome(
+        deadline: Duration,
+        work: impl FnOnce() -> Result<()> + Send + 'static,
+    ) -> Result<()> {
+        let (sender, receiver) = mpsc::channel();
+        std::thread::spawn(move || sender.send(work()).is_ok());
+        within(deadline, &receiver)
+    }
+
     #[test]
     fn a_panic_and_a_hang_are_errors() {
-        let panicked = within(DEADLINE, || -> Result<()> { panic!("a fault") });
+        let panicked = outcome(DEADLINE, || -> Result<()> { panic!("a fault") });
         assert!(panicked.unwrap_err().to_string().contains("fault in parchin"));
 
-        let (_kept, never) = mpsc::channel::<()>();
-        let hung = within(Duration::ZERO, move || Ok(never.recv()?));
+        let (_kept, never) = mpsc::channel();
+        let hung = outcome(Duration::ZERO, move || Ok(never.recv()?));
         assert!(hung.unwrap_err().to_string().contains("took more than"));
     }
 }
