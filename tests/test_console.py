@@ -1,13 +1,13 @@
 """The console, in Chromium."""
 
 import functools
+import json
 import re
 import threading
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from playwright.sync_api import expect
-from support import ROOT
 from support.console import Site, chromium
 from support.provider import Turn, Usage
 
@@ -204,11 +204,11 @@ def test_persian_runs_right_to_left_and_both_themes_apply(page, site):
 def test_an_agents_token_is_no_operators_and_the_reverse(site):
     agent = site.project.json("token", "create", "dana")["token"]
     call = site.call("write", {})["call"]
-    source = (ROOT / "crates/console/src/api.rs").read_text()
-    routes = re.findall(r'\.route\(\s*"(/[^"]+)"', source)
+    paths = json.loads(site.project.parchin("openapi").stdout)["paths"]
+    routes = [path for path in paths if path.startswith("/api/operator/")]
     assert len(routes) > 10
     for route in routes:
-        path = "/api/operator" + route.format(call=call, version=1)
+        path = route.format(call=call, version=1)
         for key in agent, None:
             statuses = {site.server.send(path, body, key=key).status for body in (None, {})}
             assert 401 in statuses and statuses <= {401, 405}, route
