@@ -64,6 +64,14 @@ def answer_scored(door, answer, *options):
     return json.loads(scored.read_text()).get("output"), said
 
 
+@trial("An agent's answer to a case")
+def _(door, most):
+    end = "<".ljust(most - 1, "x") + ">"
+    for start in "", "a", "a" * 3 * most:
+        output, _ = answer_scored(door, start + end)
+        assert (len(output), output[0], output[-1]) == (most, "<", ">")
+
+
 @trial("Its line, with `--keep-alive`")
 def _(door, most):
     fits, over = ('{"id": "a", "output": "hi"'.ljust(n - 1) + "}\n" for n in (most, most + 1))

@@ -109,6 +109,7 @@ impl Drop for Process {
 struct Tail {
     bytes: watch::Receiver<Vec<u8>>,
     reading: JoinHandle<()>,
+    most: usize,
 }
 
 impl Tail {
@@ -125,14 +126,16 @@ impl Tail {
                 });
             }
         });
-        Self { bytes, reading }
+        Self { bytes, reading, most }
     }
 
     async fn text(&mut self) -> String {
         if !self.reading.is_finished() {
             let _ = timeout(LINGER, &mut self.reading).await;
         }
-        encoding_rs::UTF_8.decode(&self.bytes.borrow()).0.into_owned()
+        let bytes = self.bytes.borrow();
+        let start = bytes.len().saturating_sub(self.most);
+        encoding_rs::UTF_8.decode(&bytes[start..]).0.into_owned()
     }
 }
 
