@@ -120,6 +120,7 @@ impl Edition {
         purpose: Purpose,
         action: OnInjection,
     ) -> Screening {
+        let value = &*with_pins_as_text(value);
         let parts = parts(value);
         let is_encoded = |(key, text): &(&str, &str)| {
             form != Form::Plain && is_media_payload(key, text) && text.len() % 4 == 0
@@ -178,6 +179,7 @@ impl Edition {
 
 /// `value` with its secrets redacted, and nothing else changed.
 pub(crate) fn redact_json(value: &Value) -> Value {
+    let value = &*with_pins_as_text(value);
     let parts = parts(value);
     let texts = parts.iter().map(|(key, text)| redact(key, text, |_, _| ())).collect();
     rewrite(value, &parts, texts).unwrap_or_else(|| value.clone())
@@ -185,12 +187,40 @@ pub(crate) fn redact_json(value: &Value) -> Value {
 
 /// Like [`redact_json`], for arguments that a person is to approve. Nothing that could run is hidden.
 pub(crate) fn redact_for_review(value: &Value) -> Value {
+    let value = &*with_pins_as_text(value);
     let parts = parts(value);
     let texts = parts.iter().map(|(key, text)| match secrets::field_kind(key, text) {
         Some(kind) => Placeholder(kind).to_string().into(),
         None => secrets::redact_for_review(text, ""),
     });
     rewrite(value, &parts, texts.collect()).unwrap_or_else(|| value.clone())
+}
+
+/// `value` with each number that is a password made a string, so that it is redacted as one.
+fn with_pins_as_text(value: &Value) -> Cow<'_, Value> {
+    fn has_pin(key: &str, value: &Value) -> bool {
+        match value {
+            Value::Number(number) => {
+                number.as_u64().is_some_and(|it| secrets::is_secret_pin(key, it))
+            }
+            Value::Array(items) => items.iter().any(|item| has_pin(key, item)),
+            Value::Object(members) => members.iter().any(|(key, member)| has_pin(key, member)),
+            _ => false,
+        }
+    }
+    fn spell(key: &str, value: &mut Value) {
+        match value {
+            Value::Array(items) => items.iter_mut().for_each(|item| spell(key, item)),
+            Value::Object(members) => members.iter_mut().for_each(|(key, it)| spell(key, it)),
+            _ if has_pin(key, value) => *value = value.to_string().into(),
+            _ => {}
+        }
+    }
+    let mut value = Cow::Borrowed(value);
+    if has_pin("", &value) {
+        spell("", value.to_mut());
+    }
+    value
 }
 
 fn decode_text(payload: &str) -> Option<String> {

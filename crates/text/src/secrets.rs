@@ -5,13 +5,14 @@
 //! or by the name it is assigned to, never by entropy alone: hashes, lock files and ids pass.
 //!
 //! Not found: a secret with neither a known shape nor a telling name, and a password that is a
-//! plain word or a few, without quotes and outside an environment file, which cannot be told from
-//! code or prose.
+//! plain word or a few, without quotes and outside a settings file or a table, which cannot be told
+//! from code or prose.
 
 mod anchors;
 mod apart;
 mod assignment;
 mod candidates;
+mod columns;
 mod http;
 mod nearby;
 mod private_key;
@@ -69,8 +70,12 @@ impl fmt::Display for Placeholder<'_> {
 /// The secrets in `text`, in order. They never overlap.
 pub fn find(text: &str) -> Vec<Secret> {
     let mut found: Vec<Secret> = Vec::new();
+    let (mut in_columns, mut next_table) = (Vec::new(), 0);
     let mut at = 0;
     while let Some((hit, anchor)) = anchors::next(text, at) {
+        if matches!(anchor, Anchor::Name) && hit.start >= next_table {
+            next_table = columns::below(text, hit.clone(), &mut in_columns);
+        }
         let floor = found.last().map_or(0, |last| last.span.end);
         let secret = match anchor {
             Anchor::Prefix(shape) => shape.at(text, hit.start),
@@ -91,6 +96,17 @@ pub fn find(text: &str) -> Vec<Secret> {
             at = at.max(secret.span.end);
             found.push(secret);
         }
+    }
+    if !in_columns.is_empty() {
+        found.append(&mut in_columns);
+        found.sort_by_key(|secret| secret.span.start);
+        found.dedup_by(|later, earlier| {
+            let overlaps = later.span.start < earlier.span.end;
+            if overlaps {
+                earlier.span.end = earlier.span.end.max(later.span.end);
+            }
+            overlaps
+        });
     }
     found
 }
@@ -154,6 +170,15 @@ pub fn has_placeholder(text: &str) -> bool {
 /// Whether the whole `value` of a JSON member or a header called `key` is a secret.
 pub fn is_secret_field(key: &str, value: &str) -> bool {
     field_kind(key, value).is_some()
+}
+
+/// Whether the number in a JSON member called `key` is a password.
+pub fn is_secret_pin(key: &str, number: u64) -> bool {
+    let digits = || number.to_string();
+    number >= 100_000
+        && is_secret_field(key, &digits())
+        && wording::is_pin(&digits())
+        && !wording::names_a_message(key)
 }
 
 /// The kind of secret that a JSON member or a header holds, if [`is_secret_field`].

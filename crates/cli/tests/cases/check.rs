@@ -252,6 +252,14 @@ fn a_secret_is_redacted_and_cannot_be_sent_on_or_overwritten() {
 }
 
 #[test]
+fn a_password_that_is_a_json_number_is_redacted() {
+    let project = Project::new(TOOLS);
+    let user = |password: Value| json!([{"id": 83_749_262, "password": password}]);
+    let result = project.check().run("read", json!({}), user(83_749_261.into()));
+    assert_eq!(result["content"], user("[parchin:redacted password]".into()));
+}
+
+#[test]
 fn a_sub_agent_shares_its_parents_secrets_and_budget() {
     let project = Project::new(&format!("session.observation_tokens = 300\n{TOOLS}"));
     let (mut check, key) =

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::apart::{self, Tie};
 use super::http::{cookies, credentials};
 use super::value::{self, is_code, is_password_like, is_random, is_stand_in};
-use super::wording::{is_label, is_passphrase, is_pin, names_a_message};
+use super::wording::{is_label, is_passphrase, is_pin, is_type, names_a_message};
 use super::{Secret, is_base64, is_word, run_end, run_start};
 use crate::among;
 
@@ -208,10 +208,26 @@ pub(super) fn named(text: &str, anchor: Range<usize>) -> Option<Secret> {
     let is_plain = ((is_pin(value) && !is_number)
         || (form == Form::Quoted && is_passphrase(value)))
         && !names_a_message(written);
-    let is_data = is_plain || (environment && !in_call && !is_expression);
+    let is_in_yaml = form == Form::Bare && operator == ":" && is_yaml_word(text, from, &span);
+    let is_data = is_plain || is_in_yaml || (environment && !in_call && !is_expression);
     let form = if is_data { Form::Data } else { form };
     let kind = judge(name, value, form)?;
     Some(Secret::at(text, span, kind))
+}
+
+/// Whether the word at `value` has a line to itself with the name at `name`, as in YAML. The last
+/// member of an object in a program has too, but a bracket follows it.
+fn is_yaml_word(text: &str, name: usize, value: &Range<usize>) -> bool {
+    let indent = run_start(text, name, LONGEST_NAME, |b| b == b' ' || b == b'-');
+    let next = run_end(text, value.end, LONGEST_NAME, |b| b.is_ascii_whitespace());
+    let (word, written) = (&text[value.clone()], &text[name..value.start]);
+    (indent == 0 || text[..indent].ends_with(['\n', '\u{feff}']))
+        && (next == text.len() || text[value.end..next].contains('\n'))
+        && !text[next..].starts_with(['}', ')', ',', '.', '?', ':'])
+        && word.bytes().all(|b| b.is_ascii_lowercase())
+        && is_passphrase(word)
+        && !is_type(word)
+        && !names_a_message(written)
 }
 
 /// Where the name starts that has an anchor at `anchor`. The letter of an escape is no part of it.

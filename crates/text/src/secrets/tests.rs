@@ -175,6 +175,12 @@ fn passwords_are_found_in_every_common_notation() {
         (r#"{\"name\": \"DB_PASSWORD\", \"value\": \"§\"}"#, mixed),
         ("password: \"§\"", "correct horse battery staple"),
         ("password: §", "83749261"),
+        ("db:\r\n  user: app\r\n  password: §\r\n  port: 5432", "sunshine"),
+        ("- smtp_password: §", "sunshine"),
+        ("name,url,username,password,note\nshop,https://a.example/,mina,§,\n", "sunshine"),
+        ("\u{feff}User;Password\r\nmina;§\r\n\r\nomid;§\r\n", mixed),
+        ("Logins\n\"password\",\"user\"\n\"§\",\"Rahimi, M\"", "Xk29,fjq8Lm"),
+        ("کاربر\tdb_password\nمینا\t§\nThat is all.", "83749261"),
         (r#"{"password": §, "a": 1}"#, "83749261"),
         ("passwords: §", mixed),
         (r#"<add key="Password" value="§"/>"#, mixed),
@@ -226,6 +232,15 @@ fn passwords_are_found_in_every_common_notation() {
 }
 
 #[test]
+fn a_cloud_console_s_export_loses_both_of_its_keys() {
+    let id = format!("AK{}{}", "IA", noise(16, 2).to_uppercase());
+    let file = format!("Access key ID,Secret access key\n{id},{}\n", noise(40, 3));
+    let gone = [Placeholder("aws-access-key"), Placeholder("api-key")];
+    let expected = format!("Access key ID,Secret access key\n{},{}\n", gone[0], gone[1]);
+    assert_eq!(redact(&file), expected);
+}
+
+#[test]
 fn near_misses_of_those_notations_pass() {
     for text in [
         "connect(password=pw1,host2)",
@@ -256,6 +271,15 @@ fn near_misses_of_those_notations_pass() {
         "- name: REGION\n  value: region2024\n- name: DB_PASSWORD\n  valueFrom: x",
         r#"[{"value":"region2024"},{"name":"DB_PASSWORD"}]"#,
         "password: user supplied credential",
+        "login({\n  user: name,\n  password: answer\n})",
+        "    password: unicode\n",
+        "  password: required\n",
+        "the password: sunshine",
+        "user,password\nmina,changeme\nomid,\n",
+        "user,password_hint\nmina,sunshine\n",
+        "call(\n    user,password\n    first,second\n)",
+        "user, password\nfirst, second",
+        "token,count\nsunshine,12\n",
         r#"password: "Nueva clave""#,
         r#"password: "至少8位字符""#,
         "Hash the password Argon2id makes",

@@ -19,6 +19,14 @@ const TRANSLATIONS: &str = "adgangskode cyfrinair clave contrasena contrasenya g
     jelszo kennwort kodeord losenord lozinka nenosiri parola parole parool pasahitza passord \
     passwords passwort salasana sandi senha sifre wachtwoord wagwoord";
 
+/// What a declaration or a docstring may give as a password's type.
+const TYPES: &str =
+    "binary buffer bytearray bytestring callable integer number object unicode varchar";
+
+pub(super) fn is_type(word: &str) -> bool {
+    among(TYPES, word)
+}
+
 /// Whether `value` is a status, or the word for password.
 pub(super) fn is_label(value: &str) -> bool {
     let word = value.trim_end_matches([':', '.']);
