@@ -223,6 +223,9 @@ fn own(run: &mut Run, args: &[Word]) -> Option<()> {
     match (word(0), word(1)) {
         (Some("" | "help" | "-h" | "--help" | "-V" | "--version" | "scan"), _)
         | (Some("policy"), Some("check" | "schema" | "test")) => return None,
+        (Some("log"), _) if args.iter().any(|arg| arg.known() == Some("prune")) => {
+            run.walk.act(Act::Operator);
+        }
         (Some(name @ ("approvals" | "doctor" | "log" | "cost")), _) => {
             run.mention(args);
             run.outside(Need::Machine, Some(format!("parchin {name}")));

@@ -232,6 +232,7 @@ fn operator_commands_are_refused_to_an_agent() {
     let waiting = rig.project.json(&["approvals"]);
     let (program, id) = (env!("CARGO_BIN_EXE_parchin"), waiting[0]["call"].as_str().unwrap());
     assert_eq!(rig.bash(&format!("{program} approve {id}")).word(), "denied");
+    assert_eq!(rig.bash("parchin log --json prune --before 1d").word(), "denied");
 
     let mut lines = vec![format!("PARCHIN_SANDBOX=1 {program} approve {id}")];
     for command in [
