@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 from support import SCRIPTED, wait_until
-from support.wire import Wire, text
+from support.wire import PREFIX, Wire, text
 
 OPEN = 'tools."*".effect = "read"\n'
 FORMS = {"elicitation": {"form": {}}}
@@ -205,6 +205,38 @@ def test_a_bad_message_is_refused_and_never_reaches_the_server(wire):
         assert cause in wire.wait(7)["error"]["message"]
     assert text(wire.call("echo", {"text": "fine"})) == "fine"
     assert len(wire.reached_server("tools/call")) == 1
+
+
+def test_a_client_may_write_everything_before_it_reads(wire):
+    """Both pipes fill, so the gateway must read on while it waits to write."""
+    words = "tea " * 2_000
+    sent = []
+    for count in range(60):
+        sent.append(wire.send("tools/call", name="echo", arguments={"text": f"{count} {words}"}))
+        # One at a time at first, which the worker reads by itself until it is held up.
+        if count < 3:
+            wait_until(lambda: len(wire.reached_server("tools/call")) == len(sent))
+    answers = [text(wire.wait(ident)["result"]) for ident in sent]
+    assert answers == [f"{count} {words}" for count in range(60)]
+
+
+def test_half_a_line_holds_up_no_other_answer(wire):
+    ping = json.dumps({"jsonrpc": "2.0", "id": "late", "method": "ping"})
+    first = wire.send("tools/call", name="echo", arguments={"text": "hi"})
+    wire.process.stdin.write(ping[:20].encode())
+    wire.process.stdin.flush()
+    assert text(wire.wait(first)["result"]) == "hi"
+    wire.write(ping[20:])
+    assert wire.wait("late")["result"] == {}
+
+
+def test_requests_may_come_from_a_file(project):
+    meta = {PREFIX + "protocolVersion": "2026-07-28", PREFIX + "clientCapabilities": {}}
+    params = {"name": "echo", "arguments": {"text": "hi"}, "_meta": meta}
+    request = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
+    with project.write("requests.jsonl", json.dumps(request)).open() as file:
+        done = project.parchin("mcp", *project.policy(OPEN), "--", *SCRIPTED, "modern", stdin=file)
+    assert text(json.loads(done.stdout)["result"]) == "hi"
 
 
 def test_a_batch_is_answered_together(wire):
