@@ -3,7 +3,7 @@
 //! An id is no credential: to another caller it names nothing. Sessions live in this process, and a
 //! client whose session is gone is told 404, which makes it start another.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -24,8 +24,9 @@ const IDLE: Duration = Duration::from_secs(3_600);
 const MAX_PER_CALLER: usize = 512;
 const MAX_SESSIONS: usize = 16_384;
 
+/// By caller and id, so that one caller's sessions lie together.
 #[derive(Default)]
-pub(super) struct Sessions(Mutex<HashMap<String, Arc<Session>>>);
+pub(super) struct Sessions(Mutex<BTreeMap<(String, String), Arc<Session>>>);
 
 pub(super) struct Session {
     pub client: Arc<Client>,
@@ -57,20 +58,24 @@ impl Sessions {
         let full =
             || Refusal::new(StatusCode::TOO_MANY_REQUESTS, "too many sessions are open; end some");
         let mut all = lock(&self.0);
-        let own = all.values().filter(|other| other.belongs_to(&identity.caller));
+        let caller = &identity.caller.name;
+        let own =
+            all.range((caller.clone(), String::new())..).take_while(|(key, _)| key.0 == *caller);
+        let own = own.map(|(_, other)| other).filter(|other| other.is_open());
         if all.len() >= MAX_SESSIONS || own.clone().count() >= MAX_PER_CALLER {
             let oldest =
                 own.filter(|other| !other.is_busy()).min_by_key(|other| *lock(&other.used));
             oldest.ok_or_else(full)?.client.gone.cancel();
         }
         let header = (HeaderName::from_static(headers::SESSION), id.parse().map_err(|_| full())?);
-        all.insert(id.clone(), Arc::clone(&session));
+        let key = (caller.clone(), id);
+        all.insert(key.clone(), Arc::clone(&session));
         let (sessions, gateway, watched) =
             (Arc::clone(self), Arc::clone(gateway), Arc::clone(&session));
         tokio::spawn(async move {
             watched.client.gone.run_until_cancelled(watched.idle()).await;
             watched.client.gone.cancel();
-            lock(&sessions.0).remove(&id);
+            lock(&sessions.0).remove(&key);
             gateway.forget(&watched.client).await;
         });
         Ok((header, session))
@@ -81,7 +86,8 @@ impl Sessions {
         let unnamed = "send `initialize` first, and then its `Mcp-Session-Id` with each request";
         let id = text(headers, headers::SESSION);
         let id = id.ok_or_else(|| Refusal::new(StatusCode::BAD_REQUEST, unnamed))?;
-        let session = lock(&self.0).get(id).filter(|session| session.belongs_to(caller)).cloned();
+        let key = (caller.name.clone(), id.to_owned());
+        let session = lock(&self.0).get(&key).filter(|session| session.is_open()).cloned();
         let unknown = || {
             Refusal::new(StatusCode::NOT_FOUND, "the session has ended; send `initialize` again")
         };
@@ -104,8 +110,8 @@ impl Session {
         )
     }
 
-    fn belongs_to(&self, caller: &Caller) -> bool {
-        self.client.caller.name == caller.name && !self.client.gone.is_cancelled()
+    fn is_open(&self) -> bool {
+        !self.client.gone.is_cancelled()
     }
 
     fn is_busy(&self) -> bool {
