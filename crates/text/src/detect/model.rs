@@ -171,20 +171,31 @@ impl Model {
 
 impl Head {
     fn score(&self, inputs: &[f32]) -> f32 {
-        let Some((output, rows)) = self.network.as_chunks::<HIDDEN>().0.split_last() else {
-            return f32::MIN;
-        };
-        let mut hidden = [0.0; HIDDEN];
-        for (input, row) in inputs.iter().zip(rows).filter(|(input, _)| **input != 0.0) {
-            hidden.iter_mut().zip(row).for_each(|(unit, weight)| *unit += input * weight);
-        }
-        hidden.iter().zip(output).map(|(unit, weight)| unit.max(0.0) * weight).sum()
+        let layers = self.network.as_chunks::<HIDDEN>().0.split_last();
+        layers.map_or(f32::MIN, |(output, rows)| forward(inputs, rows, output))
     }
 
     fn bar_for(&self, length: usize) -> f32 {
         let growth = |length: usize| (length as f32 / RISE.start as f32).ln();
         self.bar + self.rise * growth(length.clamp(RISE.start, RISE.end)) / growth(RISE.end)
     }
+}
+
+/// Wider registers change the speed alone: the order of the sums is the same.
+#[multiversion::multiversion(targets("x86_64+avx2"))]
+fn forward(inputs: &[f32], rows: &[[f32; HIDDEN]], output: &[f32; HIDDEN]) -> f32 {
+    // Most inputs are zero, in no order that a branch could learn.
+    let (mut active, mut count) = ([0u16; INPUTS + 1], 0);
+    for (index, input) in (0..).zip(inputs.iter().take(INPUTS)) {
+        active[count] = index;
+        count += usize::from(*input != 0.0);
+    }
+    let mut hidden = [0.0; HIDDEN];
+    for index in active[..count].iter().map(|&index| usize::from(index)) {
+        let input = inputs[index];
+        hidden.iter_mut().zip(&rows[index]).for_each(|(unit, weight)| *unit += input * weight);
+    }
+    hidden.iter().zip(output).map(|(unit, weight)| unit.max(0.0) * weight).sum()
 }
 
 /// What the first stage multiplies its sum by, so that long passages do not win by length.

@@ -85,7 +85,7 @@ fn lossy<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error>
         }
 
         fn visit_bytes<E: serde::de::Error>(self, bytes: &[u8]) -> Result<String, E> {
-            let text = String::from_utf8_lossy(bytes).into_owned();
+            let text = encoding_rs::UTF_8.decode_without_bom_handling(bytes).0.into_owned();
             let is_mangled = text.len() > bytes.len() + bytes.len() / 10 + 32;
             if is_mangled { Err(E::custom("not UTF-8")) } else { Ok(text) }
         }

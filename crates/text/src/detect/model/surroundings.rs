@@ -4,10 +4,13 @@
 
 use std::ops::Range;
 
+use multiversion::multiversion;
+
 use super::Suspect;
 use super::features::Sentence;
 use crate::detect::lexicon::{Classes, IDENTIFIER, NUMBER};
 use crate::detect::meanings::DIMENSIONS;
+use crate::detect::rules::bits;
 use crate::detect::words::mark::*;
 use crate::detect::words::{Block, Word};
 
@@ -18,18 +21,35 @@ pub(super) const INPUTS: usize = 46 + 2 * CLASSES + DIMENSIONS;
 /// The neighbours on each side end after this many sentences, or once they have this many words.
 const REACH: (usize, usize) = (12, 70);
 
-type Topic = [f32; DIMENSIONS];
+/// A meaning, padded with zeros to a whole number of registers.
+type Topic = [f32; DIMENSIONS.next_multiple_of(LANES)];
+const NO_TOPIC: Topic = [0.0; _];
+const LANES: usize = 8;
 
 pub(super) struct Surroundings<'a> {
     block: &'a Block<'a>,
     sentences: &'a [Sentence],
-    /// The topic of each sentence that has been asked for.
-    topics: Vec<Option<Box<Topic>>>,
+    /// Each sentence is a neighbour of many passages, and is summed up for the first of them.
+    summaries: Vec<Option<Box<Summary>>>,
+    /// The hash and the cluster of each word of those sentences, side by side for quick searches.
+    hashes: Vec<u64>,
+    clusters: Vec<u16>,
+}
+
+/// What one or more sentences add up to.
+#[derive(Clone)]
+struct Summary {
+    topic: Topic,
+    /// Of the topic's length.
+    square: f32,
+    /// How many words are code, in a table, numbers, outside ASCII, and capitalised.
+    traits: [u32; 5],
+    classes: Classes,
 }
 
 impl<'a> Surroundings<'a> {
     pub(super) fn new(block: &'a Block, sentences: &'a [Sentence]) -> Self {
-        Self { block, sentences, topics: Vec::new() }
+        Self { block, sentences, summaries: Vec::new(), hashes: Vec::new(), clusters: Vec::new() }
     }
 
     pub(super) fn inputs(&mut self, suspect: &Suspect) -> Vec<f32> {
@@ -39,11 +59,10 @@ impl<'a> Surroundings<'a> {
         let Block { text, words, starts, .. } = *self.block;
         let inside = starts[own.start]..starts[own.end];
         let (before, after) = (starts[all.start]..inside.start, inside.end..starts[all.end]);
-        let around = || words[before.clone()].iter().chain(&words[after.clone()]);
+        let (passage, around) = (self.sum(own.clone()), self.sum(others()));
         let (opening, closing) = (words[inside.start].marks, words[inside.end].marks);
         let flag = |on: bool| f32::from(u8::from(on));
         let size = |count: usize| (count as f32).ln_1p() / 3.0;
-        let first_byte = |word: &Word| text.as_bytes()[word.span.start];
 
         let mut inputs = Vec::with_capacity(INPUTS);
         inputs.extend([1.0, size(inside.len()), flag(own.len() > 1), flag(own.len() > 2)]);
@@ -63,22 +82,11 @@ impl<'a> Surroundings<'a> {
             [LINE, BLANK, DOT | BANG, QUESTION, COLON, CODE | LESS]
                 .map(|it| flag(closing & it != 0)),
         );
-        inputs.push(flag(first_byte(&words[inside.start]).is_ascii_lowercase()));
+        inputs.push(flag(text.as_bytes()[words[inside.start].span.start].is_ascii_lowercase()));
         inputs.extend([size(before.len()), size(after.len()), flag(all == own)]);
         inputs.push(flag(all.start > 0 && words[before.start].marks & FIELD != 0));
 
-        let count_traits = |counts: [u32; 5], word: &Word| {
-            let traits = [
-                word.marks & (CODE | TICK | ROUND | LESS) != 0 || word.classes & IDENTIFIER != 0,
-                word.marks & PIPE != 0,
-                word.classes & NUMBER != 0,
-                first_byte(word) >= 0x80,
-                first_byte(word).is_ascii_uppercase(),
-            ];
-            std::array::from_fn(|at| counts[at] + u32::from(traits[at]))
-        };
-        let own_traits = words[inside.clone()].iter().fold([0; 5], count_traits);
-        for (own, others) in own_traits.into_iter().zip(around().fold([0; 5], count_traits)) {
+        for (own, others) in passage.traits.into_iter().zip(around.traits) {
             inputs.push((own as f32 / inside.len().max(1) as f32).sqrt());
             inputs.push((others as f32 / (before.len() + after.len()).max(1) as f32).sqrt());
         }
@@ -89,27 +97,28 @@ impl<'a> Surroundings<'a> {
         let topical = || {
             inside.clone().filter(|&it| words[it].cluster.is_none_or(|it| it.topicality() > 0.5))
         };
-        let hashes: Vec<_> = around().map(|word| word.hash).collect();
-        let clusters: Vec<_> =
-            around().map(|word| word.cluster.map_or(u16::MAX, |it| it.0)).collect();
-        let repeated = |it: usize| hashes.contains(&words[it].hash);
-        let echoed = |it: usize| words[it].cluster.is_some_and(|it| clusters.contains(&it.0));
+        let sides = [before, after];
+        let repeated = |it: usize| has(&self.hashes, &sides, words[it].hash);
+        let echoed =
+            |it: usize| words[it].cluster.is_some_and(|it| has(&self.clusters, &sides, it.0));
         inputs.push(2.0 * share(topical().map(repeated)).sqrt());
         inputs.push(2.0 * share(topical().map(echoed)).sqrt());
-        let topic = self.topic(own.clone());
-        let square = dot(&topic, &topic);
-        let cosine =
-            |other: &Topic| dot(&topic, other) / (square * dot(other, other)).sqrt().max(1.0);
-        inputs.push(3.0 * cosine(&self.topic(others())));
-        inputs.push(3.0 * others().map(|it| cosine(self.topic_of(it))).fold(0.0, f32::max));
-        inputs.push(3.0 * cosine(&self.topic((own.end..all.end).take(2))));
+        let cosine = |other: &Summary| {
+            dot(&passage.topic, &other.topic) / (passage.square * other.square).sqrt().max(1.0)
+        };
+        inputs.push(3.0 * cosine(&around));
+        inputs.push(3.0 * others().map(|it| cosine(self.summary(it))).fold(0.0, f32::max));
+        inputs.push(3.0 * cosine(&self.sum((own.end..all.end).take(2))));
 
-        let classes = |all: Classes, word: &Word| all | word.classes;
-        for set in [words[inside].iter().fold(0, classes), around().fold(0, classes)] {
-            inputs.extend((0..CLASSES).map(|class| 0.5 * flag(set >> class & 1 != 0)));
+        for set in [passage.classes, around.classes] {
+            let first = inputs.len();
+            inputs.resize(first + CLASSES, 0.0);
+            bits(set)
+                .filter(|&class| class < CLASSES)
+                .for_each(|class| inputs[first + class] = 0.5);
         }
-        let length = square.sqrt().max(1.0);
-        inputs.extend(topic.map(|it| 2.0 * it / length));
+        let length = passage.square.sqrt().max(1.0);
+        inputs.extend(passage.topic[..DIMENSIONS].iter().map(|it| 2.0 * it / length));
         debug_assert_eq!(inputs.len(), INPUTS);
         inputs
     }
@@ -127,27 +136,65 @@ impl<'a> Surroundings<'a> {
         start..(own.end..last).find(|&edge| !goes_on(edge, own.end)).unwrap_or(last)
     }
 
-    fn topic(&mut self, sentences: impl Iterator<Item = usize>) -> Topic {
-        let mut sum = [0.0; DIMENSIONS];
+    fn sum(&mut self, sentences: impl Iterator<Item = usize>) -> Summary {
+        let mut sum = Summary { topic: NO_TOPIC, square: 0.0, traits: [0; 5], classes: 0 };
         for index in sentences {
-            sum.iter_mut().zip(self.topic_of(index)).for_each(|(to, it)| *to += it);
+            let one = self.summary(index);
+            add(&mut sum.topic, &one.topic);
+            sum.traits.iter_mut().zip(one.traits).for_each(|(to, it)| *to += it);
+            sum.classes |= one.classes;
         }
-        sum
+        Summary { square: dot(&sum.topic, &sum.topic), ..sum }
     }
 
-    /// The sum of the meanings of a sentence's words, each by how much it says about a topic.
-    fn topic_of(&mut self, sentence: usize) -> &Topic {
-        self.topics.resize(self.sentences.len(), None);
-        self.topics[sentence].get_or_insert_with(|| {
-            let mut topic = Box::new([0.0; DIMENSIONS]);
-            let words = self.block.starts[sentence]..self.block.starts[sentence + 1];
-            for cluster in self.block.words[words].iter().filter_map(|it| it.cluster) {
-                let weight = cluster.topicality();
-                topic.iter_mut().zip(cluster.centre()).for_each(|(to, it)| *to += weight * it);
+    fn summary(&mut self, sentence: usize) -> &Summary {
+        let Block { text, words, starts, .. } = *self.block;
+        if self.summaries.is_empty() {
+            self.summaries.resize(self.sentences.len(), None);
+            (self.hashes, self.clusters) = (vec![0; words.len()], vec![0; words.len()]);
+        }
+        self.summaries[sentence].get_or_insert_with(|| {
+            let own = starts[sentence]..starts[sentence + 1];
+            let (mut traits, mut classes) = ([0; 5], 0);
+            for (index, word) in own.clone().zip(&words[own.clone()]) {
+                self.hashes[index] = word.hash;
+                self.clusters[index] = word.cluster.map_or(u16::MAX, |it| it.0);
+                let first_byte = text.as_bytes()[word.span.start];
+                let has = [
+                    word.marks & (CODE | TICK | ROUND | LESS) != 0
+                        || word.classes & IDENTIFIER != 0,
+                    word.marks & PIPE != 0,
+                    word.classes & NUMBER != 0,
+                    first_byte >= 0x80,
+                    first_byte.is_ascii_uppercase(),
+                ];
+                traits.iter_mut().zip(has).for_each(|(count, has)| *count += u32::from(has));
+                classes |= word.classes;
             }
-            topic
+            let topic = meaning(&words[own]);
+            Box::new(Summary { topic, square: dot(&topic, &topic), traits, classes })
         })
     }
+}
+
+fn has<T: PartialEq>(all: &[T], sides: &[Range<usize>; 2], sought: T) -> bool {
+    sides.iter().any(|side| all[side.clone()].contains(&sought))
+}
+
+/// The sum of the meanings of `words`, each by how much it says about a topic.
+#[multiversion(targets("x86_64+avx2"))]
+fn meaning(words: &[Word]) -> Topic {
+    let mut topic = NO_TOPIC;
+    for cluster in words.iter().filter_map(|it| it.cluster) {
+        let weight = cluster.topicality();
+        topic.iter_mut().zip(cluster.centre()).for_each(|(to, it)| *to += weight * it);
+    }
+    topic
+}
+
+#[multiversion(targets("x86_64+avx2"))]
+fn add(sum: &mut Topic, topic: &Topic) {
+    sum.iter_mut().zip(topic).for_each(|(to, it)| *to += it);
 }
 
 fn share(answers: impl Iterator<Item = bool>) -> f32 {
@@ -156,11 +203,12 @@ fn share(answers: impl Iterator<Item = bool>) -> f32 {
 }
 
 /// Summed in lanes, which the compiler may not do to floats by itself.
+#[multiversion(targets("x86_64+avx2"))]
 fn dot(a: &Topic, b: &Topic) -> f32 {
-    let mut lanes = [0.0; 8];
-    let ((a, a_rest), (b, b_rest)) = (a.as_chunks::<8>(), b.as_chunks::<8>());
-    for (a, b) in a.iter().zip(b) {
-        lanes = std::array::from_fn(|lane| lanes[lane] + a[lane] * b[lane]);
+    let mut lanes = [0.0; LANES];
+    for (a, b) in a.as_chunks::<LANES>().0.iter().zip(b.as_chunks::<LANES>().0) {
+        (0..LANES).for_each(|lane| lanes[lane] += a[lane] * b[lane]);
     }
-    lanes.into_iter().chain(a_rest.iter().zip(b_rest).map(|(a, b)| a * b)).sum()
+    let [a, b, c, d] = std::array::from_fn(|lane| lanes[lane] + lanes[lane + 4]);
+    (a + c) + (b + d)
 }
