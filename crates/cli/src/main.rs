@@ -115,7 +115,7 @@ fn main() -> ExitCode {
         Command::Demo(args) => demo::run(&args),
         Command::Mcp(args) => mcp::run(args),
         Command::Check(args) => check::run(&args),
-        Command::Hook(args) => Ok(hook::run(args)),
+        Command::Hook(args) => hook::run(args),
         Command::Install(args) => install::install(&args),
         Command::Uninstall(args) => install::uninstall(&args),
         Command::Exec(args) => exec::run(*args),

@@ -179,8 +179,7 @@ impl Source {
 
     /// Checks the policy and makes it ready for use.
     pub fn parse(&self) -> Result<Policy> {
-        let home = dirs::home_dir().map(|home| home.canonicalize().unwrap_or(home));
-        let folders = Folders { policy: self.folder.clone(), home };
+        let folders = Folders { policy: self.folder.clone(), home: home() };
         Policy::parse(&self.text, folders, self.extra_server.as_ref()).map_err(|problem| {
             let file = self.file.as_ref().map(|file| file.display().to_string());
             Error::Policy { file: file.unwrap_or_else(|| "the policy".into()), problem }
@@ -229,4 +228,9 @@ pub fn read_text_from(file: impl Read, path: &Path, limit: usize) -> Result<Stri
         (text, _, false) => Ok(text.into_owned()),
         (_, _, true) => Err(Error::NotText { path: path.into() }),
     }
+}
+
+/// The user's home folder, with its links resolved.
+pub(crate) fn home() -> Option<PathBuf> {
+    dirs::home_dir().map(|home| home.canonicalize().unwrap_or(home))
 }

@@ -6,15 +6,18 @@ use std::fs;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::sync::mpsc;
+use std::sync::Mutex;
+use std::sync::mpsc::{self, Sender};
 use std::time::Duration;
 
-use ignore::WalkBuilder;
 use ignore::overrides::OverrideBuilder;
-use parchin_shell::{Files, Query, Search};
+use ignore::{DirEntry, WalkBuilder, WalkState};
+use parchin_shell::{Act, Files, Query, Search};
 
 /// The most names that the searches of one call look at.
-pub(super) const MAX_NAMES: usize = 200_000;
+const MAX_NAMES: usize = 200_000;
+/// Files are passed on this many at a time, since each time may wake a thread.
+const BATCH: usize = 256;
 const GIT_TIME: Duration = Duration::from_secs(1);
 const MAX_GIT_BYTES: u64 = 32 << 20;
 /// What git says when the command itself would fail too, and so show nothing.
@@ -48,12 +51,46 @@ impl Files for Disk<'_> {
     }
 }
 
-/// What `test` says of the first file in `search` that it objects to.
-pub(super) fn search(
-    search: &Search,
-    budget: &mut usize,
-    test: impl Fn(&Path) -> Option<String>,
-) -> Option<String> {
+/// A part of what a search or a git command would come across. Only `End` says that it was all.
+pub(super) enum Listed {
+    Files(Vec<PathBuf>),
+    /// A file as git names it.
+    InProject(String),
+    /// Something that cannot be checked.
+    Unknown(String),
+    End,
+}
+
+/// Lists what each search and query would come across, for as long as anyone listens.
+pub(super) fn list_all(looks: Vec<(Act, Sender<Listed>)>) {
+    let mut budget = MAX_NAMES;
+    for (act, listener) in looks {
+        let last = match act {
+            Act::Search(it) => search(&it, &mut budget, &listener),
+            Act::History(it) | Act::Tracked(it) => query(&it, &listener),
+            _ => None,
+        };
+        last.into_iter().for_each(|last| _ = listener.send(last));
+    }
+}
+
+/// Returns the listing's last part, if it gets there.
+fn query(query: &Query, listener: &Sender<Listed>) -> Option<Listed> {
+    for name in git_names(query)? {
+        // Git names a blob by its hash when it is given one.
+        let is_blob = query.args.contains(&name)
+            && !query.folder.join(&name).exists()
+            && name.bytes().all(|byte| byte.is_ascii_hexdigit());
+        if is_blob {
+            return Some(Listed::Unknown("an object whose file is not known".into()));
+        }
+        listener.send(Listed::InProject(name)).ok()?;
+    }
+    Some(Listed::End)
+}
+
+/// Returns the listing's last part, if it gets there.
+fn search(search: &Search, budget: &mut usize, listener: &Sender<Listed>) -> Option<Listed> {
     let mut globs = OverrideBuilder::new(&search.from);
     let is_understood = search.globs.iter().all(|glob| globs.add(glob).is_ok());
     // The user's own settings for ripgrep may turn any of its filters off.
@@ -71,24 +108,36 @@ pub(super) fn search(
     }
     // Git's objects are compressed, and bear no file's name.
     walk.filter_entry(|entry| !entry.path().ends_with(".git/objects"));
-    let real_root = search.root.canonicalize().ok()?;
-    for entry in walk.build().flatten() {
+    let Ok(real_root) = search.root.canonicalize() else { return Some(Listed::End) };
+    let (mut files, mut last) = (Vec::new(), Some(Listed::End));
+    let visit = Mutex::new(|entry: DirEntry| {
         let Some(left) = budget.checked_sub(1) else {
-            return Some(format!(
-                "more than {MAX_NAMES} files, which is too many to check for secrets"
-            ));
+            let many =
+                format!("more than {MAX_NAMES} files, which is too many to check for secrets");
+            last = Some(Listed::Unknown(many));
+            return WalkState::Quit;
         };
         *budget = left;
-        if entry.file_type().is_some_and(|kind| kind.is_dir() || kind.is_symlink()) {
-            continue;
+        if !entry.file_type().is_some_and(|kind| kind.is_dir() || kind.is_symlink()) {
+            let path = real_root.join(entry.path().strip_prefix(&root).unwrap_or(entry.path()));
+            files.extend(links.then(|| path.canonicalize().ok()).flatten());
+            files.push(path);
         }
-        let path = real_root.join(entry.path().strip_prefix(&root).unwrap_or(entry.path()));
-        let linked = || links.then(|| test(&path.canonicalize().ok()?)).flatten();
-        if let Some(found) = test(&path).or_else(linked) {
-            return Some(found);
+        if files.len() >= BATCH && listener.send(Listed::Files(std::mem::take(&mut files))).is_err()
+        {
+            return WalkState::Quit;
         }
-    }
-    None
+        WalkState::Continue
+    });
+    // Unlike the plain walker, this one does not probe every folder for five ignore files.
+    walk.threads(1).build_parallel().run(|| {
+        Box::new(|entry| match (entry, visit.lock()) {
+            (Ok(entry), Ok(mut visit)) => visit(entry),
+            _ => WalkState::Continue,
+        })
+    });
+    listener.send(Listed::Files(files)).ok()?;
+    last
 }
 
 /// Whether git might take a folder for a bare repository. Anyone who can write plain files can
@@ -103,7 +152,7 @@ pub(super) fn is_planted_repository(folder: &Path) -> bool {
 }
 
 /// The names that git lists for `query`. `None` if it could not say.
-pub(super) fn git_names(query: &Query) -> Option<Vec<String>> {
+fn git_names(query: &Query) -> Option<Vec<String>> {
     if is_planted_repository(&query.folder) {
         return None;
     } else if !query.folder.is_dir() {

@@ -6,6 +6,7 @@
 
 mod look;
 mod probe;
+mod scout;
 mod survey;
 
 use std::path::{Path, PathBuf};
@@ -17,6 +18,7 @@ use parchin_core::coding::{Fact, Step, Survey, grant};
 use parchin_core::policy::Sandbox;
 use parchin_core::{Call, Caller, Door, Verdict, Via};
 use parchin_text::secrets;
+pub use scout::Scout;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
@@ -137,16 +139,19 @@ impl Host {
 
     /// Judges a call that the host would run in `folder`. If the call runs, now or after the
     /// person's answer to the host, it must run under the confinement returned. With `is_remote`,
-    /// it would run on another machine, whose files cannot be looked at.
+    /// it would run on another machine, whose files cannot be looked at. `early` is its scout, if one
+    /// has been started already.
     pub fn admit(
         &self,
         call: Call,
+        early: Option<Scout>,
         folder: &Path,
         is_remote: bool,
     ) -> Result<(Admission, Confinement)> {
         let (edition, folders) = (&self.edition, [folder.to_owned()]);
         let venue = Venue { folders: &folders, ..Venue::default() };
-        let Some(mut survey) = self.survey(&call, folder) else {
+        let scout = early.or_else(|| Scout::start(&call.tool, call.args.value(), folder));
+        let Some(mut survey) = scout.map(|scout| self.survey(scout)) else {
             return Ok((self.guard.admit_at(call, venue)?, Confinement::None));
         };
         if is_remote {
@@ -169,8 +174,8 @@ impl Host {
 
     /// Why the `coding` gate would deny a call, if it would. Nothing is recorded or used up.
     pub fn objection(&self, call: &Call, folder: &Path) -> Option<String> {
-        let (decision, _) =
-            self.survey(call, folder)?.judge(&self.edition.policy, &self.edition.protected);
+        let survey = self.survey(Scout::start(&call.tool, call.args.value(), folder)?);
+        let (decision, _) = survey.judge(&self.edition.policy, &self.edition.protected);
         (decision.verdict == Verdict::Deny).then(|| secrets::redact(&decision.reason).into_owned())
     }
 

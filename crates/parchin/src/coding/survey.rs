@@ -1,105 +1,42 @@
 //! Turning a call to a built-in tool into facts, with its paths resolved.
 
 use std::path::Path;
+use std::sync::mpsc::Receiver;
 
 use parchin_core::argument::{Lookup, Place};
 use parchin_core::coding::{Fact, Step, Survey};
-use parchin_core::{Call, Policy, visible};
-use parchin_shell::{Act, MAX_BYTES, Need, Query, Search};
-use serde_json::Value;
+use parchin_core::{Policy, visible};
+use parchin_shell::{Act, Need};
 
-use super::Host;
-use super::look::{self, Disk};
+use super::look::{self, Listed};
+use super::{Host, Scout};
 use crate::paths;
-
-/// Each costs several system calls to resolve.
-const MAX_ACTS: usize = 10_000;
-const MAX_QUERIES: usize = 16;
 
 struct Surveyor<'a> {
     survey: Survey,
     policy: &'a Policy,
     state: &'a Path,
-    /// How many more names the searches of this call may look at.
-    budget: usize,
+    listings: std::vec::IntoIter<Receiver<Listed>>,
 }
 
 impl Host {
-    /// `None` for a tool that the `coding` gate has no say in.
-    pub(super) fn survey(&self, call: &Call, folder: &Path) -> Option<Survey> {
-        let (args, policy) = (call.args.value(), &*self.edition.policy);
-        let folder = folder.canonicalize().unwrap_or_else(|_| folder.to_owned());
-        let text = |key: &str| args[key].as_str().ok_or_else(|| format!("`{key}` must be text"));
-        let home = policy.folders.home.as_deref();
-        // Claude Code's tools read `~` as the shell does.
-        let path = |name: &str| match Path::new(name).strip_prefix("~").ok().zip(home) {
-            Some((rest, home)) => home.join(rest),
-            None => folder.join(name),
-        };
-        let mut is_command = false;
-        let acts = match call.tool.as_str() {
-            "Bash" | "Monitor" => text("command").and_then(|command| {
-                is_command = true;
-                if command.len() > MAX_BYTES || command.contains('\0') {
-                    return Err(format!(
-                        "a command has at most {MAX_BYTES} bytes, and no NUL. Write long text with the edit tool"
-                    ));
-                }
-                Ok(parchin_shell::analyse(command, &folder, &Disk(home)))
-            }),
-            "apply_patch" => text("command").and_then(|patch| {
-                let acts = parchin_shell::patch::analyse(patch, &folder);
-                if acts.is_empty() { Err("the patch names no file. Correct it and retry".into()) } else { Ok(acts) }
-            }),
-            "Edit" | "MultiEdit" | "Write" => text("file_path").map(|name| vec![Act::Write(path(name))]),
-            "NotebookEdit" => text("notebook_path").map(|name| vec![Act::Write(path(name))]),
-            "Read" => text("file_path").map(|name| vec![Act::Read(path(name))]),
-            "Grep" => Ok(grep(args, &path(text("path").unwrap_or(".")), &folder)),
-            _ => return None,
-        };
+    pub(super) fn survey(&self, Scout { folder, is_command, acts, listings }: Scout) -> Survey {
         let (project, hook_files) = (self.project().to_owned(), self.hook_files.clone());
-        let survey = Survey { project, folder, is_command, hook_files, ..Survey::default() };
-        let mut surveyor =
-            Surveyor { survey, policy, state: self.guard.store.home(), budget: look::MAX_NAMES };
-        if let Err(why) = acts.and_then(|acts| surveyor.add_all(acts)) {
+        let mut surveyor = Surveyor {
+            survey: Survey { project, folder, is_command, hook_files, ..Survey::default() },
+            policy: &self.edition.policy,
+            state: self.guard.store.home(),
+            listings: listings.into_iter(),
+        };
+        if let Err(why) = acts.and_then(|acts| acts.into_iter().try_for_each(|it| surveyor.add(it)))
+        {
             surveyor.survey.facts.push(Fact::Forbidden(why));
         }
-        Some(surveyor.survey)
+        surveyor.survey
     }
-}
-
-/// Claude Code's search, which is ripgrep with hidden files.
-fn grep(args: &Value, root: &Path, folder: &Path) -> Vec<Act> {
-    let globs = args["glob"].as_str().unwrap_or_default().split_whitespace();
-    let globs = globs
-        .flat_map(|glob| if glob.contains('{') { vec![glob] } else { glob.split(',').collect() });
-    let globs = globs.filter(|glob| !glob.is_empty()).map(String::from).collect();
-    let search =
-        Search { root: root.into(), from: folder.into(), hidden: true, globs, ..Search::default() };
-    [Act::Read(root.into())]
-        .into_iter()
-        .chain(root.is_dir().then_some(Act::Search(search)))
-        .collect()
 }
 
 impl Surveyor<'_> {
-    fn add_all(&mut self, acts: Vec<Act>) -> Result<(), String> {
-        let queries = acts.iter().filter(|act| matches!(act, Act::History(_) | Act::Tracked(_)));
-        if acts.len() > MAX_ACTS || queries.count() > MAX_QUERIES {
-            return Err(format!(
-                "the call names more than {MAX_ACTS} paths, or {MAX_QUERIES} views of git's history. Split it up"
-            ));
-        }
-        if acts.contains(&Act::Patch) {
-            // The host applies it, so it cannot go into the sandbox, and nothing may come with it.
-            if !acts.iter().all(|act| matches!(act, Act::Patch | Act::Write(_) | Act::Remove(_))) {
-                return Err("send `apply_patch` by itself, with no other command".into());
-            }
-            self.survey.is_command = false;
-        }
-        acts.into_iter().try_for_each(|act| self.add(act))
-    }
-
     fn add(&mut self, act: Act) -> Result<(), String> {
         self.survey.looked_ahead |=
             matches!(act, Act::Expand | Act::Search(_) | Act::Repository(_));
@@ -111,16 +48,15 @@ impl Surveyor<'_> {
             Act::Sweep(path) => {
                 self.resolve(&path)?.names().find_map(|it| self.hidden(it)).map(Fact::Uncover)
             }
-            Act::Search(search) => self.search(&search).map(Fact::Uncover),
+            Act::Search(_) | Act::Tracked(_) => self.first_hidden().map(Fact::Uncover),
             Act::Repository(folder) => look::is_planted_repository(&folder).then(|| {
                 let why =
                     "git would obey the settings of a repository that is not in a `.git`".into();
                 Fact::Opaque(Step { why, prefix: None })
             }),
-            Act::History(query) => self.query(&query).map(|what| {
+            Act::History(_) => self.first_hidden().map(|what| {
                 Fact::Outside(Step { why: format!("git would show {what}"), prefix: None })
             }),
-            Act::Tracked(query) => self.query(&query).map(Fact::Uncover),
             Act::Destroy(how) => Some(Fact::Destroy(how)),
             Act::Opaque(step) => Some(opaque(step)),
             // The policy lets the sandbox reach its registries.
@@ -161,27 +97,20 @@ impl Surveyor<'_> {
         is_hidden.then(|| format!("the secret file `{}`", self.survey.show(path)))
     }
 
-    fn search(&mut self, search: &Search) -> Option<String> {
-        let mut budget = self.budget;
-        let found = look::search(search, &mut budget, |path| self.hidden(path));
-        self.budget = budget;
-        found
-    }
-
-    fn query(&self, query: &Query) -> Option<String> {
-        let Some(names) = look::git_names(query) else {
-            return Some("files that could not be listed beforehand".into());
-        };
-        // Git names a blob by its hash when it is given one.
-        let is_blob = |name: &String| {
-            query.args.contains(name)
-                && !query.folder.join(name).exists()
-                && name.bytes().all(|byte| byte.is_ascii_hexdigit())
-        };
-        names.iter().find_map(|name| match is_blob(name) {
-            true => Some("an object whose file is not known".into()),
-            false => self.hidden(&self.survey.project.join(name)),
-        })
+    /// The first thing in the next listing that the agent may not see.
+    fn first_hidden(&mut self) -> Option<String> {
+        for listed in self.listings.next().into_iter().flatten() {
+            let found = match listed {
+                Listed::Files(paths) => paths.iter().find_map(|path| self.hidden(path)),
+                Listed::InProject(name) => self.hidden(&self.survey.project.join(name)),
+                Listed::Unknown(what) => Some(what),
+                Listed::End => return None,
+            };
+            if found.is_some() {
+                return found;
+            }
+        }
+        Some("files that could not be listed beforehand".into())
     }
 }
 

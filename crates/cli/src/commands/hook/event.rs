@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use parchin::Json;
+use parchin::coding::Scout;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
@@ -65,6 +66,13 @@ impl Event {
         let name = self.tool_name.as_deref().context("the event has no `tool_name`")?;
         let input = self.tool_input.clone().map(Json::from_raw).transpose()?;
         Ok((name, input.unwrap_or_else(|| serde_json::json!({}).into())))
+    }
+
+    /// Starts to look ahead at the call, if one is about to run.
+    pub fn scout(&self) -> Option<Scout> {
+        (self.hook_event_name == "PreToolUse" && !self.review_only).then_some(())?;
+        let (tool, args) = self.tool().ok()?;
+        Scout::start(tool, args.value(), &self.cwd)
     }
 
     /// The server and its own name for the tool, if that is an MCP tool.

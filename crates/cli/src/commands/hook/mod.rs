@@ -12,13 +12,12 @@ mod response;
 
 use std::io::{self, Read, Write};
 use std::path::PathBuf;
-use std::process::ExitCode;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use event::Event;
-use parchin::coding::{Confinement, Host};
+use parchin::coding::{Confinement, Host, Scout};
 use parchin::store::ApprovalState;
 use parchin::{Admission, Call, Guard, Store};
 use parchin_core::{Door, Via, json, visible};
@@ -76,7 +75,7 @@ impl Agent {
     }
 }
 
-pub fn run(Args { agent, policy }: Args) -> ExitCode {
+pub fn run(Args { agent, policy }: Args) -> ! {
     let (read, answered) = (mpsc::channel(), mpsc::channel());
     // If the thread cannot start, its senders are dropped, which reads as a fault.
     let _ = std::thread::Builder::new().stack_size(32 << 20).spawn(move || {
@@ -84,28 +83,25 @@ pub fn run(Args { agent, policy }: Args) -> ExitCode {
         let shared = event.as_ref().ok().cloned();
         let _ = read.0.send(event);
         if let Some(event) = shared {
-            let hook = Hook::open(agent, &event, policy.policy);
-            let _ = answered.0.send(hook.and_then(|hook| hook.answer()));
+            let (scout, hook) = (event.scout(), Hook::open(agent, &event, policy.policy));
+            let _ = answered.0.send(hook.and_then(|hook| hook.answer(scout)));
         }
     });
     let answer = within(INPUT_DEADLINE, &read.1).and_then(|event| {
         within(DEADLINE, &answered.1).or_else(|error| reply::failure(agent, &event, error))
     });
-    let printed =
-        answer.and_then(|reply| Ok(reply.iter().try_for_each(crate::output::json_line)?));
-    printed.map_or_else(
-        |error| {
-            let cause = parchin_text::secrets::redact(&format!("{error:#}")).into_owned();
-            // Codex takes this status for a block only if there is a message.
-            let _ = writeln!(
-                io::stderr(),
-                "parchin could not judge this, so it is blocked: {}",
-                visible::line(&cause)
-            );
-            ExitCode::from(2)
-        },
-        |()| ExitCode::SUCCESS,
-    )
+    let printed = answer.and_then(|reply| {
+        reply.iter().try_for_each(crate::output::json_line)?;
+        Ok(io::stdout().flush()?)
+    });
+    if let Err(error) = &printed {
+        let cause = parchin_text::secrets::redact(&format!("{error:#}")).into_owned();
+        // Codex takes the status 2 for a block only if there is a message.
+        let cause = visible::line(&cause);
+        let _ = writeln!(io::stderr(), "parchin could not judge this, so it is blocked: {cause}");
+    }
+    // An orderly exit has the allocator hand back its pages one by one, a tenth of a hook's time.
+    signal_hook::low_level::exit(if printed.is_ok() { 0 } else { 2 })
 }
 
 /// The thread's next result, or an error if it panics or takes too long.
@@ -140,10 +136,10 @@ impl<'a> Hook<'a> {
         Ok(Self { agent, event, host, session, policy })
     }
 
-    fn answer(&self) -> Result<Option<Value>> {
+    fn answer(&self, scout: Option<Scout>) -> Result<Option<Value>> {
         let Self { agent, event, host, .. } = self;
         match event.hook_event_name.as_str() {
-            "PreToolUse" => return self.before(),
+            "PreToolUse" => return self.before(scout),
             "PermissionRequest" => return self.permission(),
             "PostToolUse" | "PostToolUseFailure" => return self.after(),
             "UserPromptSubmit" => host.prompt(event.typed_prompt()?)?,
@@ -155,7 +151,7 @@ impl<'a> Hook<'a> {
         Ok(None)
     }
 
-    fn before(&self) -> Result<Option<Value>> {
+    fn before(&self, scout: Option<Scout>) -> Result<Option<Value>> {
         let Self { agent, event, host, .. } = self;
         let call = self.call()?;
         if event.review_only {
@@ -164,10 +160,11 @@ impl<'a> Hook<'a> {
         if !host.declares(&call.tool) && self.is_behind_gateway()? {
             return Ok(host.defer(&call).map(|()| None)?);
         }
-        let admit = || host.admit(call.clone(), &event.cwd, event.tool_target_is_remote);
-        let (mut admission, mut confinement) = admit()?;
+        let admit =
+            |scout| host.admit(call.clone(), scout, &event.cwd, event.tool_target_is_remote);
+        let (mut admission, mut confinement) = admit(scout)?;
         if *agent == Agent::Codex && self.is_answered_in_time(&admission)? {
-            (admission, confinement) = admit()?;
+            (admission, confinement) = admit(None)?;
         }
         let confine = |is_asked| match confinement {
             Confinement::None => Ok(None),
