@@ -34,7 +34,9 @@ struct Cli {
     command: Command,
 }
 
+// Building every command's arguments would take a tenth of a hook's time.
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum Command {
     /// Watch a hijacked agent meet the guard
     Demo(demo::Args),
@@ -158,4 +160,19 @@ fn main() -> ExitCode {
         let _ = writeln!(std::io::stderr(), "parchin: {}", parchin_core::visible::block(&message));
         ExitCode::from(2)
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A doc comment on a struct of arguments would replace it, since those are added later.
+    #[test]
+    fn each_command_keeps_its_own_summary() {
+        let (listed, mut built) = (Cli::command(), Cli::command());
+        built.build();
+        for (listed, built) in listed.get_subcommands().zip(built.get_subcommands()) {
+            assert_eq!(built.get_about(), listed.get_about());
+        }
+    }
 }

@@ -9,7 +9,7 @@ use parchin_core::visible;
 pub use parchin_eval::report::count;
 use serde::Serialize;
 
-/// The `--json` option.
+// The `--json` option.
 #[derive(clap::Args, Clone, Copy)]
 pub struct Format {
     /// Print JSON

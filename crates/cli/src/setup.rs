@@ -6,7 +6,7 @@ use anyhow::Result;
 use parchin::{Guard, Origin, Source, Store};
 use parchin_core::visible;
 
-/// The `--policy` option.
+// The `--policy` option.
 #[derive(clap::Args)]
 pub struct PolicyOption {
     /// Use this policy file as it stands, in place of the one applied for the project

@@ -107,8 +107,9 @@ fn search(search: &Search, budget: &mut usize, listener: &Sender<Listed>) -> Opt
         walk.overrides(globs);
     }
     // Git's objects are compressed, and bear no file's name.
-    walk.filter_entry(|entry| !entry.path().ends_with(".git/objects"));
+    walk.filter_entry(|it| it.file_name() != "objects" || !it.path().ends_with(".git/objects"));
     let Ok(real_root) = search.root.canonicalize() else { return Some(Listed::End) };
+    let is_real = root == real_root;
     let (mut files, mut last) = (Vec::new(), Some(Listed::End));
     let visit = Mutex::new(|entry: DirEntry| {
         let Some(left) = budget.checked_sub(1) else {
@@ -119,7 +120,10 @@ fn search(search: &Search, budget: &mut usize, listener: &Sender<Listed>) -> Opt
         };
         *budget = left;
         if !entry.file_type().is_some_and(|kind| kind.is_dir() || kind.is_symlink()) {
-            let path = real_root.join(entry.path().strip_prefix(&root).unwrap_or(entry.path()));
+            let path = match is_real {
+                true => entry.into_path(),
+                false => real_root.join(entry.path().strip_prefix(&root).unwrap_or(entry.path())),
+            };
             files.extend(links.then(|| path.canonicalize().ok()).flatten());
             files.push(path);
         }

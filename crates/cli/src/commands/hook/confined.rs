@@ -25,7 +25,7 @@ use super::Hook;
 const TICKET_FILE: &str = "ticket.json";
 const TICKET_LASTS: Duration = Duration::from_secs(2 * 3_600);
 
-/// The options of `parchin exec` that only the hook gives.
+// The options of `parchin exec` that only the hook gives.
 #[derive(clap::Args)]
 pub struct Options {
     /// Take every setting from this ticket, which `parchin hook` wrote
