@@ -9,7 +9,7 @@ import subprocess
 import sys
 
 import pytest
-from support import NODE_BIN, ROOT, Project
+from support import FILESYSTEM, NODE_BIN, ROOT, Project
 from support.wire import Wire, text
 
 CAPABILITIES = "config,devtools,network,pdf,storage,testing,vision"
@@ -188,3 +188,19 @@ def test_github_is_confined_to_one_issue(guarded):
 def test_a_confinement_that_cannot_hold_is_an_error(project, pack, target):
     policy = project.policy(f'[servers.s]\ncommand = ["x"]\npack = "{pack}"\nconfine = "{target}"')
     assert project.json("policy", "check", *policy, status=1)["error"]["line"] == 5
+
+
+def test_a_rule_for_paths_holds_for_the_same_server_on_the_command_line(project):
+    project.write("hr/pay.txt", "salaries")
+    project.write("notes.txt", "tea")
+    rules = f'servers.fs.command = {json.dumps(FILESYSTEM)}\ntools."fs.*".args.path.deny = ["hr"]'
+    with Wire(project, [*project.policy(rules), "--", *FILESYSTEM]) as wire:
+        assert "fs__read_text_file" not in wire.tools()
+        for tool, args in [
+            ("read_text_file", {"path": "hr/pay.txt"}),
+            ("read_multiple_files", {"paths": ["notes.txt", "hr/pay.txt"]}),
+            ("move_file", {"source": "hr/pay.txt", "destination": "pay.txt"}),
+        ]:
+            refusal = text(wire.call(tool, args))
+            assert "denied this call (args)" in refusal and "salaries" not in refusal
+        assert "tea" in text(wire.call("read_multiple_files", {"paths": ["notes.txt"]}))

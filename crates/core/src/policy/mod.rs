@@ -10,6 +10,7 @@ mod detect;
 mod error;
 mod file;
 mod flow;
+mod merge;
 mod models;
 mod operations;
 mod pack;
@@ -33,8 +34,10 @@ pub use error::PolicyError;
 pub use file::{Approval, Approvals, Effect, OnInjection, Session};
 use file::{PolicyFile, ServerEntry, ToolEntry};
 pub use flow::{Flow, FlowSettings, ToolFlow};
+use merge::{Entries, merge};
 pub use models::{Daily, Provider, ToolCalls, Traces};
 pub use operations::{Example, ReadBack, Topic, Webhook, without_secrets};
+use pack::Pack;
 pub use pattern::normalise;
 pub(crate) use proposal::ValueType;
 pub use proposal::{AskAt, Proposals};
@@ -112,7 +115,8 @@ pub struct Folders {
 /// A server that is named on the command line. Its tools keep their bare names.
 #[derive(Clone, Debug, Default)]
 pub struct ExtraServer {
-    /// The server of the policy that it stands for. It is then the only one.
+    /// The server of the policy that it stands for. It is then the only one. With no name, it takes
+    /// the place of one that runs the same program.
     pub name: Option<String>,
     /// The program and its arguments.
     pub command: Vec<String>,
@@ -168,10 +172,10 @@ impl Policy {
             );
         }
         let coding = coding::Coding::new(file.coding, &mut file.tools, &folders)?;
-        let (servers, mut packed) = servers(std::mem::take(&mut file.servers), extra)?;
+        let (servers, mut packed) = servers(std::mem::take(&mut file.servers), &file.tools, extra)?;
         packed.insert(PAGER.into(), ToolEntry { effect: Some(Effect::Read), ..Default::default() });
         let (mut named, mut wildcards) = (HashMap::new(), Vec::new());
-        for (name, entry) in merge(file.tools, packed) {
+        for (name, entry) in merge(file.tools, packed, &servers)? {
             let tool =
                 Tool::new(&name, &entry, &folders).map_err(|m| m.under(&["tools", &name]))?;
             match name.contains('*') {
@@ -215,30 +219,30 @@ pub(crate) fn request_in(name: &str) -> Option<&'static str> {
     REQUESTS.into_iter().find(|request| *request == bare)
 }
 
-type Entries = BTreeMap<String, ToolEntry>;
-
 /// The servers, and the tools that their packs declare.
 fn servers(
-    entries: BTreeMap<String, ServerEntry>,
+    mut entries: BTreeMap<String, ServerEntry>,
+    tools: &Entries,
     extra: Option<&ExtraServer>,
 ) -> Result<(Vec<Server>, Entries), Mistake> {
-    let mut servers = Vec::new();
-    if let Some(ExtraServer { name: Some(name), command, pass_env }) = extra.cloned() {
-        let known = entries.get(&name).cloned().unwrap_or_default();
+    let mut last = None;
+    if let Some(ExtraServer { name, command, pass_env }) = extra.cloned() {
+        entries.retain(|other, _| name.as_ref().is_none_or(|name| name == other));
+        let name = name.map_or_else(|| twin(&command, &entries, tools), |name| Ok(Some(name)))?;
+        let known = match &name {
+            Some(name) => entries.remove(name).unwrap_or_default(),
+            None => ServerEntry { prefix: Some(false), ..Default::default() },
+        };
         let pass_env = [pass_env, known.pass_env.clone()].concat();
-        let (server, pack) = Server::new(&name, ServerEntry { command, pass_env, ..known })?;
-        let tools = pack.tools.into_iter().map(|(name, tool)| (server.policy_name(&name), tool));
-        let packed = tools.collect();
-        return Ok((vec![Server { from_command_line: true, ..server }], packed));
+        let entry = ServerEntry { command, pass_env, ..known };
+        let (server, pack) = Server::new(name.as_deref().unwrap_or("server"), entry)?;
+        last = Some((Server { from_command_line: true, ..server }, pack));
     }
+    let mut servers = Vec::new();
     for (name, entry) in entries {
         servers.push(Server::new(&name, entry).map_err(|m| m.under(&["servers", &name]))?);
     }
-    if let Some(ExtraServer { command, pass_env, .. }) = extra.cloned() {
-        let entry = ServerEntry { command, pass_env, prefix: Some(false), ..Default::default() };
-        let (server, pack) = Server::new("server", entry)?;
-        servers.push((Server { from_command_line: true, ..server }, pack));
-    }
+    servers.extend(last);
     let mut packed = Entries::new();
     for (server, pack) in &servers {
         packed.extend(pack.tools.iter().map(|(name, t)| (server.policy_name(name), t.clone())));
@@ -246,27 +250,32 @@ fn servers(
     Ok((servers.into_iter().map(|(server, _)| server).collect(), packed))
 }
 
-/// Lays the user's entries over the packs': first a wildcard, then the tool's own name. `"*"` is
-/// only for tools that nothing else names.
-fn merge(mut written: Entries, packed: Entries) -> Entries {
-    let mut wildcards: Vec<_> = written
+/// The policy's own name for the server that `command` starts. Under no name it would get the pack's
+/// defaults, and none of the rules that were written for it.
+fn twin(
+    command: &[String],
+    entries: &BTreeMap<String, ServerEntry>,
+    tools: &Entries,
+) -> Result<Option<String>, Mistake> {
+    let pack = Pack::for_command(command);
+    let has_rules = |name: &String| tools.keys().any(|tool| tool.starts_with(&format!("{name}.")));
+    let mut alike: Vec<_> = entries
         .iter()
-        .filter(|(name, _)| name.contains('*') && *name != "*")
-        .map(|(name, entry)| (Wildcard::new(name), entry.clone()))
+        .filter(|(name, it)| match pack {
+            Some(_) => Pack::for_command(&it.command) == pack,
+            None => it.command == command && has_rules(name),
+        })
         .collect();
-    wildcards.sort_by_key(|(names, _)| names.as_str().len());
-    for (name, mut entry) in packed {
-        for (names, wider) in &wildcards {
-            if names.matches(&name) && request_in(&name).is_none() {
-                entry = wider.over(&entry);
-                // With no effect of its own, it adjusts the pack's tools and declares no others.
-                if wider.effect.is_none() {
-                    written.remove(names.as_str());
-                }
-            }
-        }
-        let entry = written.get(&name).map_or_else(|| entry.clone(), |own| own.over(&entry));
-        written.insert(name, entry);
+    if alike.iter().any(|(_, it)| it.command == command) {
+        alike.retain(|(_, it)| it.command == command);
     }
-    written
+    let Some((first, _)) = alike.first() else { return Ok(None) };
+    // Rules under bare names are for a server on the command line.
+    if Pack::named(pack.unwrap_or("none"))?.tools.keys().any(|tool| tools.contains_key(tool)) {
+        return Ok(None);
+    } else if let Some((second, _)) = alike.get(1) {
+        let cause = format!("the server after `--` could be `{first}` or `{second}`");
+        return Err(Mistake::new(cause, "say which with `--as NAME`").under(&["servers", first]));
+    }
+    Ok(Some((*first).clone()))
 }

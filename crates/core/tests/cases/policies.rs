@@ -1,5 +1,7 @@
 use parchin_core::Policy;
-use parchin_core::policy::{Approval, Effect, ExtraServer, Folders, OnInjection, PolicyError};
+use parchin_core::policy::{
+    Approval, Effect, ExtraServer, Folders, OnInjection, PolicyError, Server,
+};
 
 fn parse(text: &str) -> Result<Policy, PolicyError> {
     Policy::parse(text, Folders { policy: "/p".into(), home: None }, None)
@@ -59,6 +61,39 @@ fn a_server_on_the_command_line_keeps_bare_names() {
     let extra = ExtraServer { command: vec!["mcp-server-git".into()], ..ExtraServer::default() };
     let policy = Policy::parse("version = 1", Folders::default(), Some(&extra)).unwrap();
     assert_eq!(policy.tool("git_status").unwrap().effect, Effect::Read);
+}
+
+const FS: &str = "version = 1\nservers.fs.command = ['mcp-server-filesystem', '.']\n";
+
+#[test]
+fn a_rule_that_would_miss_its_tool_or_argument_is_a_mistake() {
+    for (rule, fix) in [
+        ("tools.'fs.read_file'.args.pth.deny = ['hr']", "`path`?"),
+        ("tools.'fs.writefile'.approval = 'never'", "`fs.write_file`?"),
+        ("tools.fs__write_file.effect = 'destructive'", "[tools.\"fs.write_file\"]"),
+    ] {
+        let error = parse(&format!("{FS}{rule}")).unwrap_err();
+        assert!(error.line == 3 && error.fix.contains(fix), "{error}");
+    }
+    parse(&format!("{FS}tools.'fs.write_file'.args.content.max_length = 9")).unwrap();
+}
+
+#[test]
+fn a_server_on_the_command_line_takes_the_rules_of_its_twin() {
+    let names = |text: &str, folder: &str| {
+        let command = ["npx", "@modelcontextprotocol/server-filesystem", folder].map(String::from);
+        let extra = ExtraServer { command: command.into(), ..ExtraServer::default() };
+        let policy = Policy::parse(&format!("{FS}{text}"), Folders::default(), Some(&extra))?;
+        let both = |it: &Server| format!("{} {}", it.wire_name("a"), it.policy_name("a"));
+        Ok::<Vec<_>, PolicyError>(policy.servers.iter().map(both).collect())
+    };
+    let git = "servers.git.command = ['mcp-server-git']";
+    assert_eq!(names(git, ".").unwrap(), ["git__a git.a", "a fs.a"]);
+    assert_eq!(names("tools.write_file.approval = 'never'", ".").unwrap(), ["fs__a fs.a", "a a"]);
+    let second =
+        "servers.docs.command = ['npx', '@modelcontextprotocol/server-filesystem', 'docs']";
+    assert_eq!(names(second, "docs").unwrap(), ["fs__a fs.a", "a docs.a"]);
+    assert!(names(second, "other").unwrap_err().fix.contains("--as"));
 }
 
 #[test]
