@@ -35,6 +35,30 @@ def _(door, most):
     assert f"over {most >> 30} GiB" in door.run("exec", "-w", ".", "--", "true")
 
 
+def undo_after_deleting(door, ignored):
+    """What `undo` says, when the ignored folders `kept` and `ignored` have been deleted."""
+    door.project.write(".gitignore", f"kept/\n{ignored}\n")
+    kept = door.project.write("kept/notes", "tea")
+    door.run("exec", "-w", ".", "--", "rm", "-r", "kept", ignored)
+    refusal = door.run("undo")
+    door.run("undo", "--force")
+    assert kept.read_text() == "tea"
+    return refusal
+
+
+@trial("Ignored files that get a spare copy")
+def _(door, most):
+    door.sparse("film.bin", most + 1)
+    assert 'no copy: "film.bin".' in undo_after_deleting(door, "film.bin")
+
+
+@trial("Ignored paths that get one")
+def _(door, most):
+    for number in range(most + 1):
+        door.project.write(f"many/{number}", "")
+    assert 'no copy: "many".' in undo_after_deleting(door, "many")
+
+
 @trial("The diff of prepared changes")
 def _(door, most):
     script = f"for n in $(seq {most // 500_000 + 1}); do yes | head -c 500000 > $n.txt; done"

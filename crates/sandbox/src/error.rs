@@ -24,6 +24,9 @@ pub enum Error {
     /// These files changed since the run, so nothing was written.
     #[error("nothing was written, because these files have changed since: {}", list(.0))]
     Conflict(Vec<PathBuf>),
+    /// This run deleted or moved these paths, which had no copy, so it was not undone.
+    #[error("nothing was written, because run {0} deleted or moved what had no copy: {paths}", paths = list(.1))]
+    Unsaved(u64, Vec<PathBuf>),
     /// The operating system refused.
     #[error("cannot {action}: {cause}")]
     Io {

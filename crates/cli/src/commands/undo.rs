@@ -46,6 +46,9 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         {
             bail!("{error}. Use --force to overwrite them")
         }
+        Err(sandbox::Error::Sandbox(error @ parchin_sandbox::Error::Unsaved(..))) => {
+            bail!("{error}. If it was moved, move it back first. Use --force to undo the rest")
+        }
         undone => undone?,
     };
     let report = json!({

@@ -1,6 +1,7 @@
 //! Snapshots of a workspace, so that what a command changed can be shown, applied or undone.
 //!
-//! A snapshot holds the files that git does not ignore, without secrets and without `.git`. Contents are stored once,
+//! A snapshot holds the files that git does not ignore, without secrets and without `.git`, and [spare] copies of
+//! ignored ones. Contents are stored once,
 //! by digest, and a file whose size and change time are as last seen is not read again. A finished run keeps only
 //! its differences. Undoing writes only those paths, refuses if one has changed since, and is itself a run that can
 //! be undone.
@@ -8,6 +9,7 @@
 mod diff;
 mod restore;
 mod scan;
+mod spare;
 
 use std::collections::HashSet;
 use std::ffi::OsString;
@@ -52,6 +54,8 @@ pub struct Run {
     pub state: State,
     /// What it changed, in the order of the paths.
     pub changes: Vec<Change>,
+    /// The paths that it deleted or moved, and that had no copy.
+    lost: Vec<OsString>,
     /// Kept until the run has finished.
     before: Option<Snapshot>,
 }
@@ -224,7 +228,8 @@ impl History {
 
     /// Takes back a run, by default the latest that is still in effect, and returns it with the run that undid it.
     ///
-    /// A file that has changed since is a [conflict](Error::Conflict), unless `force` is given.
+    /// A file that has changed since is a [conflict](Error::Conflict), and one that cannot be brought back is
+    /// [an error](Error::Unsaved) too, unless `force` is given.
     pub fn undo(&self, id: Option<u64>, force: bool) -> Result<(Run, Run), Error> {
         let _lock = self.lock()?;
         let mut run = match id {
@@ -239,15 +244,20 @@ impl History {
                     run.id
                 )));
             }
-            State::Unfinished => {
-                run.changes = self.changes_since(&run.before.take().unwrap_or_default(), None)?
-            }
+            State::Unfinished => self.conclude(&mut run, None)?,
             State::Prepared | State::Undone => {
                 return Err(Error::History(format!(
                     "the changes of run {} are not in the workspace",
                     run.id
                 )));
             }
+        }
+        let is_missing =
+            |path: &PathBuf| self.workspace.path.join(path).symlink_metadata().is_err();
+        let lost: Vec<_> = run.lost.iter().map(PathBuf::from).filter(is_missing).collect();
+        // Undoing a move would remove what it made, which may be the only copy.
+        if !force && !lost.is_empty() {
+            return Err(Error::Unsaved(run.id, lost));
         }
         let reverse = |it: &Change| Change {
             path: it.path.clone(),
@@ -278,6 +288,11 @@ impl History {
         let snapshot = scan::scan(self, &self.workspace.path, &last, None)?;
         if snapshot != last {
             write_whole(&path, &snapshot)?;
+            // A database that every command changes would otherwise be kept in every state.
+            let kept: HashSet<_> = snapshot.spares.digests().collect();
+            if last.spares.digests().any(|digest| !kept.contains(&digest)) {
+                self.drop_unneeded_contents()?;
+            }
         }
         Ok(snapshot)
     }
@@ -290,13 +305,17 @@ impl History {
             .unwrap_or_default()
     }
 
-    fn changes_since(&self, before: &Snapshot, copy: Option<&Path>) -> Result<Vec<Change>, Error> {
-        Ok(before.changes_to(&scan::scan(
-            self,
-            copy.unwrap_or(&self.workspace.path),
-            before,
-            Some(before),
-        )?))
+    /// Works out what `run` has done to the workspace, or to its `copy`.
+    fn conclude(&self, run: &mut Run, copy: Option<&Path>) -> Result<(), Error> {
+        let (before, place) = (run.before.take().unwrap_or_default(), &self.workspace.path);
+        run.changes =
+            before.changes_to(&scan::scan(self, copy.unwrap_or(place), &before, Some(&before))?);
+        if copy.is_none() {
+            run.changes.extend(before.spares.deleted(place));
+            run.changes.sort_by(|a, b| a.path.cmp(&b.path));
+            run.lost = before.spares.lost(place);
+        }
+        Ok(())
     }
 
     fn new_run(
@@ -307,8 +326,8 @@ impl History {
         before: Option<Snapshot>,
     ) -> Result<Run, Error> {
         let id = self.ids()?.last().map_or(1, |last| last + 1);
-        let run =
-            Run { id, label: label.to_owned(), time: SystemTime::now(), state, changes, before };
+        let (label, time) = (label.to_owned(), SystemTime::now());
+        let run = Run { id, label, time, state, changes, lost: Vec::new(), before };
         self.save(&run).map(|()| run)
     }
 
@@ -318,12 +337,17 @@ impl History {
         if ids.len() < KEPT + KEPT / 2 {
             return Ok(());
         }
+        ids.into_iter()
+            .rev()
+            .skip(KEPT)
+            .filter(|&id| !self.is_alive(id))
+            .for_each(|id| self.forget(id));
+        self.drop_unneeded_contents()
+    }
+
+    fn drop_unneeded_contents(&self) -> Result<(), Error> {
         let mut needed: HashSet<_> = self.index().digests().collect();
-        for (age, &id) in ids.iter().rev().enumerate() {
-            if age >= KEPT && !self.is_alive(id) {
-                self.forget(id);
-                continue;
-            }
+        for id in self.ids()? {
             let run = self.run(id)?;
             needed.extend(run.before.iter().flat_map(Snapshot::digests));
             needed.extend(
@@ -394,9 +418,8 @@ impl Recording {
         let history = self.history.clone();
         let _lock = history.lock()?;
         let copy = self.copy.as_ref().map(|(stand_in, _)| stand_in.copy.as_path());
-        self.run.changes =
-            history.changes_since(&self.run.before.take().unwrap_or_default(), copy)?;
-        if self.run.changes.is_empty() {
+        history.conclude(&mut self.run, copy)?;
+        if self.run.changes.is_empty() && self.run.lost.is_empty() {
             history.forget(self.run.id);
             // Its number is free again, so nothing under that number is ours to remove later.
             self.copy = None;

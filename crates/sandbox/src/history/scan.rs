@@ -16,6 +16,7 @@ use cap_std::fs::Dir;
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use serde::{Deserialize, Serialize};
 
+use super::spare::Spares;
 use super::{Change, History};
 use crate::error::Doing;
 use crate::{Error, platform};
@@ -36,14 +37,16 @@ pub(super) enum Content {
 
 /// A file's identity, size and change time.
 type Stamp = ((u64, u64), u64, SystemTime);
+pub(super) type Entry = (Content, Option<Stamp>);
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Snapshot {
-    entries: BTreeMap<OsString, (Content, Option<Stamp>)>,
+    entries: BTreeMap<OsString, Entry>,
     /// The text of the ignore files, by the absolute path of the folder that they govern.
     rules: BTreeMap<OsString, String>,
     /// The topmost paths that were there but are not recorded.
     pub left_out: BTreeSet<OsString>,
+    pub spares: Spares,
 }
 
 impl Content {
@@ -73,7 +76,10 @@ impl Content {
 
 impl Snapshot {
     pub fn digests(&self) -> impl Iterator<Item = Digest> {
-        self.entries.values().filter_map(|(content, _)| content.digest())
+        self.entries
+            .values()
+            .filter_map(|(content, _)| content.digest())
+            .chain(self.spares.digests())
     }
 
     pub fn changes_to(&self, after: &Self) -> Vec<Change> {
@@ -103,7 +109,7 @@ pub(super) fn scan(
         ..Snapshot::default()
     };
     let (mut tracked, mut linked_secrets) = (None, Vec::new());
-    let (settled, mut bytes) = (SystemTime::now() - SETTLED, 0_u64);
+    let mut bytes = 0_u64;
     let above: Vec<_> =
         place.ancestors().skip(1).filter_map(|folder| matcher(&snapshot, folder)).collect();
     // Each folder comes with the rules above it, nearest first, and with whether git ignores it.
@@ -161,25 +167,17 @@ pub(super) fn scan(
                      .gitignore, or name a smaller workspace"
                 )));
             }
-            let stamp =
-                (platform::identity(&metadata), metadata.len(), platform::changed(&metadata));
-            let content = match known.entries.get(path.as_os_str()) {
-                Some((content, Some(seen))) if *seen == stamp => Some(content.clone()),
-                _ => match Content::read(&dir, &path, &metadata, &history.objects) {
-                    Err(error) if error.kind() == ErrorKind::NotFound => continue,
-                    Err(error) if error.kind() == ErrorKind::PermissionDenied => None,
-                    content => content.at("snapshot", &absolute)?,
-                },
+            let known = known.entries.get(path.as_os_str());
+            let entry = match read_entry(&dir, &path, &metadata, known, &history.objects) {
+                Err(error) if error.kind() == ErrorKind::NotFound => continue,
+                Err(error) if error.kind() == ErrorKind::PermissionDenied => None,
+                entry => entry.at("snapshot", &absolute)?,
             };
             if metadata.is_dir() {
                 folders.push((path.clone(), rules.clone(), ignored));
             }
-            match content {
-                Some(content) => drop(
-                    snapshot
-                        .entries
-                        .insert(path.into(), (content, (stamp.2 < settled).then_some(stamp))),
-                ),
+            match entry {
+                Some(entry) => drop(snapshot.entries.insert(path.into(), entry)),
                 None => drop(snapshot.left_out.insert(path.into())),
             }
         }
@@ -191,7 +189,28 @@ pub(super) fn scan(
             snapshot.left_out.insert(target.into());
         }
     }
+    if before.is_none() {
+        snapshot.spares =
+            Spares::save(history, &dir, &snapshot.left_out, linked_secrets, &known.spares);
+    }
     Ok(snapshot)
+}
+
+/// What stands at `path`. It is not read again if it is as `known` saw it.
+pub(super) fn read_entry(
+    root: &Dir,
+    path: &Path,
+    metadata: &Metadata,
+    known: Option<&Entry>,
+    objects: &Objects,
+) -> io::Result<Option<Entry>> {
+    let stamp = (platform::identity(metadata), metadata.len(), platform::changed(metadata));
+    let is_settled = stamp.2 < SystemTime::now() - SETTLED;
+    let content = match known {
+        Some((content, Some(seen))) if *seen == stamp => Some(content.clone()),
+        _ => Content::read(root, path, metadata, objects)?,
+    };
+    Ok(content.map(|content| (content, is_settled.then_some(stamp))))
 }
 
 /// The rules that reach the workspace from its repository: `info/exclude`, and the folders above it.

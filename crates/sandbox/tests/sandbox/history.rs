@@ -96,6 +96,46 @@ fn changing_the_ignore_rules_neither_hides_nor_loses_a_file() {
 }
 
 #[test]
+fn an_ignored_file_that_is_deleted_or_moved_comes_back() {
+    let rig = Rig::bubblewrap();
+    rig.write(".gitignore", "data/\n*.log\n");
+    rig.write("data/local/db", "rows");
+    rig.write("app.log", "started");
+    let before = listing(&rig);
+    for script in ["rm data/local/db app.log", "rm -r data", "mv data archive"] {
+        recorded(&rig, script).unwrap();
+        history(&rig).undo(None, false).unwrap();
+        assert_eq!(listing(&rig), before, "{script}");
+    }
+}
+
+#[test]
+fn an_ignored_file_that_keeps_changing_is_no_run_and_is_kept_once() {
+    let rig = Rig::bubblewrap();
+    rig.write(".gitignore", "*.log\n");
+    for line in 0..4 {
+        assert!(recorded(&rig, &format!("echo STATE{line} >app.log")).is_none());
+    }
+    assert_eq!(sh(&rig, "grep -rah STATE ../history/*/objects"), "STATE2\n");
+}
+
+#[test]
+fn a_run_that_took_away_something_with_no_copy_is_not_undone_unasked() {
+    let rig = Rig::bubblewrap();
+    rig.write(".gitignore", "data/\n");
+    rig.write("data/.env", "SECRET");
+    rig.write("data/small", "kept");
+    sh(&rig, "truncate -s 257M data/large");
+    recorded(&rig, "echo >first");
+    recorded(&rig, "rm data/large; mv data archive");
+    let Err(Error::Unsaved(_, lost)) = history(&rig).undo(None, false) else { panic!("undone") };
+    assert_eq!(lost, ["data/.env", "data/large"].map(PathBuf::from));
+    assert!(rig.has("archive/.env") && rig.has("first"));
+    history(&rig).undo(None, true).unwrap();
+    assert!(rig.has("data/small") && rig.has("first"));
+}
+
+#[test]
 #[ignore = "needs git; run by scripts/test"]
 fn a_tracked_file_is_saved_although_a_rule_matches_it() {
     let rig = Rig::bubblewrap();
@@ -103,9 +143,9 @@ fn a_tracked_file_is_saved_although_a_rule_matches_it() {
         &rig,
         "git init -q; echo dist >.gitignore; mkdir dist; echo 1 >dist/tracked; echo >dist/built; git add -f dist/tracked",
     );
-    recorded(&rig, "rm -r dist");
+    recorded(&rig, "echo 2 | tee dist/tracked dist/built");
     history(&rig).undo(None, false).unwrap();
-    assert!(rig.has("dist/tracked") && !rig.has("dist/built"));
+    assert_eq!([rig.read("dist/tracked"), rig.read("dist/built")], ["1\n", "2\n"]);
 }
 
 #[test]
@@ -113,6 +153,10 @@ fn secrets_are_not_copied_into_the_store() {
     let rig = Rig::bubblewrap();
     rig.write(".env", "SECRET");
     rig.write("plain", "PLAIN");
+    rig.write(".gitignore", "local/");
+    rig.write("local/.env", "SECRET");
+    rig.write("local/linked", "SECRET");
+    sh(&rig, "mkdir sub; ln -s ../local/linked sub/.env");
     recorded(&rig, "echo >new");
     assert_eq!(sh(&rig, "grep -rah -o -e SECRET -e PLAIN ../history"), "PLAIN\n");
 }
