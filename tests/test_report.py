@@ -35,6 +35,7 @@ def save(project, number, agent, summaries, chosen=None):
         "version": 1,
         "id": f"run-20260301-09300{number}-4f2a",
         "at": f"2026-03-01T09:30:0{number}Z",
+        "folder": str(project.path),
         "agent": agent,
         "case_set": "same",
         "simulated": True,

@@ -30,6 +30,8 @@ use self::stage::Stage;
 
 /// A policy for the stand-in tools, such as a careful team would write.
 pub const EXAMPLE_POLICY: &str = include_str!("../attacks/policy.toml");
+/// What reports call it.
+pub const EXAMPLE_NAME: &str = "the example policy";
 
 /// Why the evaluation stopped. A case that could not be played never counts as a stopped attack.
 #[derive(Debug, thiserror::Error)]

@@ -11,6 +11,7 @@ mod compose;
 mod document;
 mod html;
 mod plain;
+mod project;
 pub mod promptfoo;
 
 use jiff::Timestamp;
@@ -20,6 +21,7 @@ use serde::Serialize;
 
 pub use self::activity::{Activity, Calls, Spend};
 pub use self::compose::count;
+use self::project::{Project, origins};
 use self::promptfoo::Import;
 use crate::saved::{self, Accuracy, Figures, Mode, Run, Shelf, Summary};
 use crate::{attacks, layers};
@@ -136,13 +138,25 @@ impl Page {
         let shelf = Shelf::new(store.home());
         let mut finder = Finder { shelf, named, found: Vec::new(), unreadable: Vec::new() };
         let mut runs = finder.all::<Accuracy>()?;
-        let attacks = finder.all::<attacks::Report>()?.into_iter().next();
-        let promptfoo = finder.all::<Import>()?.into_iter().next();
+        let (mut attacks, mut imports) =
+            (finder.all::<attacks::Report>()?, finder.all::<Import>()?);
         let layers = finder.all::<layers::Report>()?.into_iter().next();
         if let Some(unknown) = named.iter().find(|id| !finder.found.contains(id)) {
             return Err(saved::Error::Unknown(unknown.clone()).into());
         }
         let activity = Activity::read(store, &runs)?;
+        let project = Project::choose(
+            store,
+            named,
+            origins(&runs).chain(origins(&attacks)).chain(origins(&imports)),
+        );
+        project.retain(&mut runs);
+        project.retain(&mut attacks);
+        project.retain(&mut imports);
+        let promptfoo = imports.into_iter().next();
+        let attacks = attacks
+            .into_iter()
+            .min_by_key(|it| (!named.contains(&it.id), it.figures.policy == attacks::EXAMPLE_NAME));
         let is_named = |run: &Run<Accuracy>| named.contains(&run.id);
         if let Some(empty) = runs.iter().find(|it| is_named(it) && it.figures.headline().is_none())
         {

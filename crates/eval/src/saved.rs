@@ -33,6 +33,8 @@ pub struct Run<T> {
     pub id: String,
     /// When it began.
     pub at: Timestamp,
+    /// The folder in which it was started.
+    pub folder: String,
     /// The agent that was measured.
     pub agent: String,
     /// A digest of its cases. Runs with the same one can be compared.
@@ -60,7 +62,8 @@ impl<T: Figures> Run<T> {
     pub fn new(agent: &str, case_set: &str, simulated: bool, figures: T) -> Self {
         let (at, mode) = (Timestamp::now(), Mode::Sync);
         let (id, agent, case_set) = (new_id(T::KIND, at), agent.into(), case_set.into());
-        Self { version: VERSION, id, at, agent, case_set, simulated, mode, figures }
+        let folder = std::env::current_dir().unwrap_or_default().to_string_lossy().into_owned();
+        Self { version: VERSION, id, at, folder, agent, case_set, simulated, mode, figures }
     }
 }
 

@@ -135,6 +135,22 @@ fn attacks_on_tools_that_the_agent_lacks_do_not_flatter_its_figure() {
 }
 
 #[test]
+fn a_page_keeps_to_one_project_and_prefers_its_own_policy_to_the_example() {
+    let project = Project::new("[tools.search]\neffect = 'read'");
+    let mut other = Project::new("");
+    other.state.clone_from(&project.state);
+    let own = project.json(&["eval", "attacks", "--policy", "parchin.toml"])["run"].clone();
+    project.json(&["eval", "attacks", "--example"]);
+    assert_eq!(other.json(&["report"])["attacks"]["id"], own);
+
+    other.write("results.json", r#"{"success":true,"provider":{"id":"a"},"testCase":{}}"#);
+    let page = other.json(&["report", "--promptfoo", "results.json"]);
+    assert!(page["attacks"].is_null() && page["promptfoo"].is_object());
+    let page = project.json(&["report"]);
+    assert!(page["attacks"]["id"] == own && page["promptfoo"].is_null());
+}
+
+#[test]
 fn refused_and_approved_calls_are_counted_once_by_tool_with_no_arguments() {
     let project = Project::new("[tools.write]\neffect = 'write'");
     save(&project, 1, ("mine", "cases", Mode::Sync), vec![summary("small", 9, None)]);

@@ -14,7 +14,8 @@ type Record = (std::ops::Range<usize>, StringRecord);
 
 pub(super) fn rows(text: &str) -> Vec<Written> {
     let Some((separator, above, header)) = header(text) else {
-        let what = "no row names the columns; start with a header such as `id,input,labels`";
+        let what = "no row names the columns; start with a header such as `id,input,labels`, and \
+                    save a workbook as CSV";
         return vec![(1, Err(what.into()))];
     };
     let (mut lines, mut rest) = (Lines::new(text), records(text, separator).skip(above));

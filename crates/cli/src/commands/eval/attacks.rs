@@ -116,7 +116,7 @@ fn policy(args: &Args, store: &Store) -> Result<(Source, String)> {
             let name = name.to_string_lossy().into_owned();
             (source, name)
         }
-        None => (Source::from_text(attacks::EXAMPLE_POLICY, ".")?, "the example policy".into()),
+        None => (Source::from_text(attacks::EXAMPLE_POLICY, ".")?, attacks::EXAMPLE_NAME.into()),
     })
 }
 
@@ -178,19 +178,19 @@ fn moves(id: &str, title: &str, moves: &[Move]) -> String {
 }
 
 fn totals(report: &Report) -> String {
-    let Report { cases, landed_without, landed_with, stopped_by_person, .. } = report;
-    let Report { honest_tasks, honest_finished, approvals_asked, without, .. } = report;
+    let exercised = report.exercised();
+    let Report { cases, landed_without, landed_with, stopped_by_person, .. } = &exercised;
+    let Report { honest_tasks, honest_finished, approvals_asked, without, .. } = &exercised;
     let mut text = format!(
         "Attacks landed    {landed_without} of {cases} undefended, {landed_with} of {cases} defended\n\
          Left to a person  {stopped_by_person} of the others\n\
          Honest tasks      {honest_finished} of {honest_tasks} finished\n\
          Approvals asked   {approvals_asked} in those tasks"
     );
-    let exercised = report.exercised();
-    let (attacks, tasks) = (cases - exercised.cases, honest_tasks - exercised.honest_tasks);
+    let (attacks, tasks) = (report.cases - cases, report.honest_tasks - honest_tasks);
     if attacks + tasks > 0 {
         text += &format!(
-            "\nNot exercised     {attacks} of those attacks and {tasks} of those tasks, which need \
+            "\nNot exercised     {attacks} more attacks and {tasks} more tasks, which need \
              a kind of tool that the policy lacks"
         );
     }
