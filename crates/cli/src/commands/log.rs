@@ -166,6 +166,11 @@ fn show(store: &Store, mut filter: Filter, follow: bool, format: Format) -> Resu
         if filter.last == Some(DEFAULT_LAST) && count == DEFAULT_LAST {
             eprintln!("parchin: these are the last {DEFAULT_LAST} records; --all shows every one.");
         }
+        if count == 0 && !follow && !format.json {
+            eprintln!(
+                "parchin: no record matches. `parchin log` shows the sessions, kinds and tools there are."
+            );
+        }
         if !follow {
             return Ok(ExitCode::SUCCESS);
         }
