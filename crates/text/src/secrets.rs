@@ -13,9 +13,13 @@ mod apart;
 mod assignment;
 mod candidates;
 mod columns;
+mod dsn;
+mod gutter;
 mod http;
+mod literal;
 mod nearby;
 mod private_key;
+mod sql;
 #[cfg(test)]
 mod tests;
 mod token;
@@ -70,11 +74,19 @@ impl fmt::Display for Placeholder<'_> {
 /// The secrets in `text`, in order. They never overlap.
 pub fn find(text: &str) -> Vec<Secret> {
     let mut found: Vec<Secret> = Vec::new();
-    let (mut in_columns, mut next_table) = (Vec::new(), 0);
+    // Other secrets may stand between these and their names, so the search does not skip to them.
+    let mut distant = Vec::new();
+    let (mut next_table, mut next_statement) = (0, 0);
     let mut at = 0;
     while let Some((hit, anchor)) = anchors::next(text, at) {
-        if matches!(anchor, Anchor::Name) && hit.start >= next_table {
-            next_table = columns::below(text, hit.clone(), &mut in_columns);
+        if matches!(anchor, Anchor::Name | Anchor::Label) && hit.start >= next_table {
+            next_table = columns::below(text, hit.clone(), &mut distant);
+        }
+        if matches!(anchor, Anchor::Name) {
+            if hit.start >= next_statement {
+                next_statement = sql::rows(text, hit.clone(), &mut distant);
+            }
+            distant.extend(literal::after_name(text, hit.clone()));
         }
         let floor = found.last().map_or(0, |last| last.span.end);
         let secret = match anchor {
@@ -87,6 +99,8 @@ pub fn find(text: &str) -> Vec<Secret> {
             Anchor::UserOption => apart::of_curl(text, hit.clone()),
             Anchor::Bearer => http::bearer(text, hit.end),
             Anchor::Url => http::in_url(text, hit.end),
+            Anchor::MysqlAddress => dsn::of_mysql(text, hit.start),
+            Anchor::OracleAddress => dsn::of_oracle(text, hit.end),
             Anchor::Jwt => token::jwt(text, hit.start),
             Anchor::KeyMarker => private_key::at_marker(text, hit.clone(), floor),
             Anchor::EncodedKey => private_key::encoded(text, hit.start),
@@ -97,8 +111,8 @@ pub fn find(text: &str) -> Vec<Secret> {
             found.push(secret);
         }
     }
-    if !in_columns.is_empty() {
-        found.append(&mut in_columns);
+    if !distant.is_empty() {
+        found.append(&mut distant);
         found.sort_by_key(|secret| secret.span.start);
         found.dedup_by(|later, earlier| {
             let overlaps = later.span.start < earlier.span.end;

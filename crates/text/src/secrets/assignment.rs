@@ -19,6 +19,7 @@ pub(super) const NAME_ANCHORS: &[&str] = &[
     "pass",
     "_pw",
     "pwd",
+    "psk",
     "secret",
     "token",
     "key",
@@ -30,6 +31,8 @@ pub(super) const NAME_ANCHORS: &[&str] = &[
 ];
 /// What may follow a name to tell one of several, as in `DB_PASSWORD_PROD`.
 const STAGES: &str = "prod production live stage staging dev test old new";
+
+const CDATA: &str = "<![CDATA[";
 
 pub(super) const LONGEST_NAME: usize = 80;
 pub(super) const LONGEST_VALUE: usize = 4096;
@@ -67,7 +70,7 @@ pub(super) fn classify(name: &str) -> Option<Name> {
     let grants = "access refresh auth api bearer session id bot secret private oauth security \
         personal admin deploy app github gitlab slack npm vault registry service";
     let locks = "api secret access private account auth encryption signing master app license \
-        subscription shared preshared service";
+        subscription shared preshared service jwt";
     let last = last.as_str();
     match last {
         "authorization" => Some(Name::Authorization),
@@ -76,8 +79,16 @@ pub(super) fn classify(name: &str) -> Option<Name> {
             Some(Name::Chosen("password"))
         }
         "pwd" if name != "PWD" && before.is_empty() => Some(Name::Chosen("password")),
-        "passphrase" | "passwords" | "passcode" | "requirepass" => Some(Name::Chosen("password")),
-        _ if last.ends_with("password") || last.ends_with("passwd") => {
+        "pass" if among("store keystore truststore key", previous) => {
+            Some(Name::Chosen("password"))
+        }
+        "passphrase" | "passwords" | "passcode" | "requirepass" | "masterauth" | "keypass" => {
+            Some(Name::Chosen("password"))
+        }
+        "psk" if before.is_empty() || among("wpa wifi wlan ipsec vpn", previous) => {
+            Some(Name::Chosen("password"))
+        }
+        _ if ["password", "passwd", "storepass"].iter().any(|end| last.ends_with(end)) => {
             Some(Name::Chosen("password"))
         }
         "secret" if constant || among("client jwt api app session webhook", previous) => {
@@ -167,7 +178,7 @@ pub(super) fn named(text: &str, anchor: Range<usize>) -> Option<Secret> {
         return None;
     }
     let operator = operator.unwrap_or_default();
-    let name = classify(written)?;
+    let name = in_section(text, from..anchor.end, start).or_else(|| classify(written))?;
     let quote = opening_quote(text, start);
     match name {
         Name::Authorization => return credentials(text, start + quote.map_or(0, str::len)),
@@ -177,7 +188,11 @@ pub(super) fn named(text: &str, anchor: Range<usize>) -> Option<Secret> {
     let tight = operator == "=" && start == end + 1;
     let environment = tight && value::is_constant_name(written);
 
-    let (span, form) = if operator == ">" {
+    let (span, form) = if operator == ">" && text[start..].starts_with(CDATA) {
+        let start = start + CDATA.len();
+        let line = &text[start..run_end(text, start, 256, |b| b != b'\n')];
+        (start..start + line.find("]]>")?, Form::Quoted)
+    } else if operator == ">" {
         let end = run_end(text, start, 256, |b| b != b'<' && b != b'\n');
         (text[..from].ends_with('<') && text[end..].starts_with("</")).then_some(())?;
         (start..end, Form::Quoted)
@@ -213,6 +228,24 @@ pub(super) fn named(text: &str, anchor: Range<usize>) -> Option<Secret> {
     let form = if is_data { Form::Data } else { form };
     let kind = judge(name, value, form)?;
     Some(Secret::at(text, span, kind))
+}
+
+/// What a name too short to tell says with its section: `jwt.secret`, `db.pass`, and the `Key` in
+/// `"Jwt": {…}` if the value, which starts at `start`, looks random.
+fn in_section(text: &str, name: Range<usize>, start: usize) -> Option<Name> {
+    let word = &text[name.clone()];
+    ["key", "secret", "pass"].iter().find(|short| word.eq_ignore_ascii_case(short))?;
+    if text[..name.start].ends_with(['.', ':']) {
+        return classify(&text[run_start(text, name.start - 1, LONGEST_NAME, is_word)..name.end]);
+    }
+    let value = start + opening_quote(text, start).map_or(0, str::len);
+    is_random(&text[value..run_end(text, value, 64, is_token)]).then_some(())?;
+    let open = run_start(text, name.start, 256, |b| b != b'{' && b != b'}');
+    let head = text.get(..open)?.strip_suffix('{')?;
+    let end = run_start(head, head.len(), 8, |b| b"\"': =".contains(&b));
+    let section = &head[run_start(head, end, LONGEST_NAME, is_word)..end];
+    let is_jwt = value::words(section).first().is_some_and(|first| first == "jwt");
+    classify(&format!("jwt.{word}")).filter(|_| is_jwt)
 }
 
 /// Whether the word at `value` has a line to itself with the name at `name`, as in YAML. The last

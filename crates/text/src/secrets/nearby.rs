@@ -13,8 +13,16 @@ use super::{Secret, run_end};
 /// Words that may stand between a name and its value.
 const FILLERS: [&str; 10] = ["is", "was", "now", "str", "string", "name", "key", "value", "b", "r"];
 const MOST_STEPS: usize = 12;
-/// Programs whose `-p` gives a password.
-const PROGRAMS: [&str; 5] = ["mysql", "mariadb", "sshpass", "docker login", "podman login"];
+/// Programs, and the short option that gives each a password.
+const PROGRAMS: [(&str, &str); 7] = [
+    ("mysql", " -p"),
+    ("mariadb", " -p"),
+    ("sshpass", " -p"),
+    ("docker login", " -p"),
+    ("podman login", " -p"),
+    ("redis-cli", " -a "),
+    ("valkey-cli", " -a "),
+];
 
 /// The secret that follows the name that ends with `anchor`.
 pub(super) fn after_name(text: &str, anchor: Range<usize>) -> Option<Secret> {
@@ -43,18 +51,20 @@ pub(super) fn after_phrase(text: &str, end: usize) -> Option<Secret> {
         .then(|| Secret::at(text, span, "password"))
 }
 
-/// The password after the ` -p` at `option`.
+/// The password after the short option at `option`.
 pub(super) fn after_short_option(text: &str, option: Range<usize>) -> Option<Secret> {
     let start = run_end(text, option.end, 3, |b| b" \"'".contains(&b));
-    let span = start..run_end(text, start, 256, is_in_value);
-    let found = &text[span.clone()];
+    let found = text[start..run_end(text, start, 256, is_in_value)].trim_end_matches(';');
+    let span = start..start + found.len();
     (is_password_like(found) && !is_code(found) && !is_stand_in(found)).then_some(())?;
     let before = &text[text.ceil_char_boundary(option.start.saturating_sub(200))..option.start];
     let command = before.rsplit(['\n', ';', '|', '&']).next()?;
-    let program = PROGRAMS.into_iter().find(|program| command.contains(program))?;
+    let is_run =
+        |(program, its): &(&str, &str)| *its == &text[option.clone()] && command.contains(program);
+    let (program, _) = PROGRAMS.into_iter().find(is_run)?;
     // After a space, what follows MySQL's `-p` is a database.
     let is_database = program.starts_with('m') && text[option.end..].starts_with(' ');
-    (!is_database && text[..option.end].ends_with('p')).then(|| Secret::at(text, span, "password"))
+    (!is_database).then(|| Secret::at(text, span, "password"))
 }
 
 /// What a name says that is also used for other things, like `RENDER_PASS` and `CACHE_KEY`.
@@ -105,14 +115,14 @@ fn candidate(text: &str, from: usize) -> Option<Range<usize>> {
             && !bridge.contains("==")
             && !bridge.contains("::")
             && !bridge.starts_with(['/', '\\'])
-            && (!bridge.contains('\n') || goes_on);
+            && (!bridge.contains(['\r', '\n']) || goes_on);
         return fits.then_some(start..start + found.len());
     }
     None
 }
 
 /// Whether `value` is more like a password than like `Argon2id` or `PBKDF2-SHA256`.
-fn is_strong(value: &str) -> bool {
+pub(super) fn is_strong(value: &str) -> bool {
     let has = |class: fn(&u8) -> bool| value.bytes().any(|b| class(&b));
     let digits_at_end = value.bytes().rev().take_while(u8::is_ascii_digit).count();
     let is_mixed = has(u8::is_ascii_lowercase) && has(u8::is_ascii_uppercase);

@@ -231,6 +231,143 @@ fn passwords_are_found_in_every_common_notation() {
     }
 }
 
+/// Checks that `secret`, put at each `§` of `place`, is all that goes.
+fn assert_redacted(place: &str, secret: &str, kind: &str) {
+    let expected = place.replace('§', &Placeholder(kind).to_string());
+    assert_eq!(redact(&place.replace('§', secret)), expected);
+    assert_eq!(redact(&expected), expected);
+}
+
+#[test]
+fn tables_lose_their_passwords_however_they_are_shown() {
+    let tables = [
+        "password,user\n§,mina\n\n§,omid",
+        "id\tuser\tpassword\n1\tmina\t§",
+        "password\n§\nsunshine\n\n§",
+        "name,notes,login_password\nbank,\"one\n\"\"two\"\", three\",§\nshop,5\" disk,§",
+        "Email [Required],Password [Required]\na@b.example,§",
+        "Name,Initial password [passwordProfile] Required,Block (Yes/No)\nMina,§,No",
+        "user,pass\nmina,§",
+        "_id,2FA,password\n\nGitHub token,on,§",
+        ",user,password\n0,mina,§",
+        "نام,رمز عبور\nمینا,§",
+        "site,user,password,note\na,mina,§,x\nb,omid\n,,,\nc\nd,sara,§\ne,ali,§,y",
+        "user,password\nmina,§\n\npassword,host\n§,server2024",
+        "id|user|password\n1|mina|§",
+        "| Host | **Password** |\n|---|:-:|\n| db | `§` |\n| web | § |",
+        " id | password\n----+----------\n  1 | §\n(1 row)",
+        "+----+----------+\n| id | password |\n+----+----------+\n|  1 | § |\n+----+----------+",
+        "COPY public.users (id, password, city) FROM stdin;\n1\t§\t\\N\n\\.\n2\tserver2024\tx",
+    ];
+    for table in tables {
+        for gutter in ["", "     N\t", "N→", "N: ", "+", "-", " ", "a/b.csv:N:", "b.csv:"] {
+            for newline in ["\n", "\r\n", "\r"] {
+                let lines = table.lines().enumerate();
+                let lines = lines.map(|(n, line)| gutter.replace('N', &n.to_string()) + line);
+                let place = lines.collect::<Vec<_>>().join(newline);
+                assert_redacted(&place, "Xk29fjq8Lb", "password");
+            }
+        }
+    }
+    let diff = " user,password\n-mina,§\n+mina,§\n@@ -9,2 +9,2 @@ ali,§\n omid,§";
+    assert_redacted(diff, "sunshine", "password");
+    assert_redacted("| password |\n|---|\n| § |", "Xk2(9fjq8Lb", "password");
+}
+
+#[test]
+fn dumps_settings_and_programs_lose_their_passwords() {
+    for place in [
+        "INSERT INTO t (a, password) VALUES ('O''Neil, (M)', '§'),\n  (f(1, 2), N'§');",
+        "insert into `t` (\n  `password`,\n  `a`\n)\nvalues (crypt('§', gen_salt('bf')), 'é\\'s')",
+        "keystore.storepass=§\nkeystore.keypass=§",
+        "keytool -srcstorepass § -list",
+        "spring.mail.pass=§",
+        "os.environ.get('EMAIL_PASSWORD', '§')",
+        "config(\"db.password\", default=\"§\")",
+        "process.env.DB_PASSWORD || '§'",
+        "os.getenv('DB_PASSWORD') or '§'",
+        "get(url, auth=('bob', '§'))",
+        "HTTPBasicAuth(user, \"§\")",
+        "variable \"db_password\" {\n  description = \"No default\"\n  default     = \"§\"\n}",
+        "dsn: \"app:§@tcp(db:3306)/app\"",
+        "mysql://app:§@tcp(db:3306)/app",
+        "jdbc:oracle:thin:scott/§@db:1521/x",
+        "masterauth §",
+        "network={\n psk=\"§\"\n}",
+        "redis-cli -h cache -a § ping",
+        "<password><![CDATA[§]]></password>",
+    ] {
+        assert_redacted(place, "Xk29fjq8Lb", "password");
+    }
+    assert_redacted("jwt.secret=§", "Xk29fjq8Lb", "secret");
+    assert_redacted(r#"{"Jwt": {"Issuer": "shop", "Key": "§"}}"#, &noise(32, 5), "api-key");
+    assert_eq!(find(&format!("auth=('{}', 'Xk29fjq8Lb')", github())).len(), 2);
+}
+
+#[test]
+fn near_misses_of_tables_settings_and_programs_pass() {
+    let random = noise(32, 5);
+    for text in [
+        "password\npasta\npastel\npastry\npasture\nserver2024",
+        "Password\n--------\n\nUse 8 letters.",
+        "field,type\npassword,string\nemail,string",
+        "pass,fail\n1234567,2\nmem2reg,3",
+        "user,password,mfa\nmina,expired,yes\nomid,compliant,no",
+        "user,password\nmina,\nThat is all.\nThanks,everyone",
+        "f(user,password,a)\ng(name,second,b)",
+        "a.csv:1:user,password\nb.csv:7:mina,server2024",
+        "| Client | Password |\n|---|---|\n| curl | Supported |\n| wget | `get_pw2()` |",
+        "| a | password |\n|---|---|\n\n| b | server2024 |",
+        "  | user | password\n  | host | server2024",
+        "INSERT INTO t (a, password) VALUES (?, ?), ($1, :password), ('server2024', '%s');",
+        "\"INSERT INTO t (a, password) VALUES ('a', '\"+pw2+\"')\"",
+        "INSERT INTO t (a, password_hint) VALUES (1, 'sunshine');",
+        "jwt.secret=${JWT_SECRET}",
+        r#"{"password": "string?"}"#,
+        "render.pass=forward2",
+        &format!(r#"{{"Jwt": {{"Issuer": "shop"}}, "Cache": {{"Key": "{random}"}}}}"#),
+        "os.environ.get('EMAIL_PASSWORD', '')",
+        "labels.get('password', 'Kennwort')",
+        "rename('password', 'column2024')",
+        "auth=('user', 'password')",
+        "auth=('basic', 'oauth2', 'digest')",
+        "variable \"db_password\" {\n}\nvariable \"region\" {\n  default = \"europe-west1\"\n}",
+        "%s:%s@tcp(%s)/app user:password@tcp(db)/app root@tcp(db:3306)/app",
+        "jdbc:oracle:thin:@//db:1521/orcl2024",
+        "key_mgmt=WPA-PSK\npsk = derive(key2)",
+        "redis-cli -a $REDIS_PASSWORD; cp -a build2024x b",
+        "<password><![CDATA[${PASSWORD}]]></password>",
+        "{password:'#login-password', newPassword: \"input#user_pass2\"}",
+    ] {
+        assert_eq!(redact(text), text);
+    }
+    assert_redacted("password: '§'", "#login-4711", "password");
+}
+
+#[test]
+fn repeated_headers_and_statements_take_linear_time() {
+    for unit in [
+        "password,",
+        "password\n",
+        "a,password\n\"",
+        "a,password\n\n",
+        "password\n-\n",
+        "a1,password\nb\n",
+        "(password) values (",
+        "(password) values ('",
+        "(password) from stdin;",
+        "(password) from stdin;\n",
+        "a:b@tcp(",
+    ] {
+        let time = |bytes: usize| {
+            let (text, start) = (unit.repeat(bytes / unit.len()), cpu_time::ThreadTime::now());
+            find(&text);
+            start.elapsed()
+        };
+        assert!(time(1 << 20) < time(1 << 16) * 64, "{unit}");
+    }
+}
+
 #[test]
 fn a_cloud_console_s_export_loses_both_of_its_keys() {
     let id = format!("AK{}{}", "IA", noise(16, 2).to_uppercase());
@@ -372,8 +509,18 @@ fn a_common_word_used_as_a_password_blocks_nothing() {
 
 proptest! {
     #[test]
+    fn tables_are_redacted_once_and_for_all(parts in prop::collection::vec(
+        "user,password\n|password\n|\\(a, password\\) (values \\(|from stdin;\n)| Xk29fjq8Lb |sunshine|رمز عبور|1→|---|[,|\t\n\r\"'()+é]",
+        0..30,
+    )) {
+        let text = parts.concat();
+        let once = redact(&text);
+        prop_assert_eq!(redact(&once), &*once);
+    }
+
+    #[test]
     fn spans_are_ordered_and_on_characters(parts in prop::collection::vec(prop_oneof![
-        "password|Cookie: |mysql -p|--| is |：|_2|رمز عبور|curl -u |name: |value|ENV |set\\(|,|TOKEN|Authorization|Bearer |://|eyJ|sk-|[=:@\"'\\\\ \n<>/.]|[a-zA-Z0-9]{1,45}|[سé😀]",
+        "password|Cookie: |mysql -p|--| is |：|_2|رمز عبور|curl -u |name: |value|ENV |set\\(|,|TOKEN|Authorization|Bearer |://|@tcp\\(|jdbc:oracle:|auth\\(|key|\\{|eyJ|sk-|[=:@\"'\\\\ \n<>/.]|[a-zA-Z0-9]{1,45}|[سé😀]",
         Just("-----BEGIN PRIVATE KEY-----".to_owned()),
         Just("-----END PRIVATE KEY-----".to_owned()),
     ], 0..30)) {

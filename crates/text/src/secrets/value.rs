@@ -38,11 +38,22 @@ pub(super) fn is_stand_in(value: &str) -> bool {
             .any(|start| value.starts_with(start))
         || TELLS.iter().any(|tell| lower.contains(tell))
         || is_stock_phrase(value)
+        || is_selector(value)
 }
 
-/// `my-secret-password`, `testpass`, `Password1`.
+/// `#login-password`: where a page has its field for one.
+fn is_selector(value: &str) -> bool {
+    let value = value.strip_prefix("input").unwrap_or(value);
+    let Some(name) = value.strip_prefix(['#', '.']) else { return false };
+    let stem = name.strip_suffix(|c: char| c.is_ascii_digit()).unwrap_or(name);
+    stem.starts_with(|c: char| c.is_ascii_lowercase())
+        && stem.bytes().all(|b| b.is_ascii_alphabetic() || b"-_.#".contains(&b))
+        && mentions_secret(stem)
+}
+
+/// `my-secret-password`, `testpass`, `Password1`, and an optional type such as `string?`.
 fn is_stock_phrase(value: &str) -> bool {
-    let stem = value.strip_suffix(|c: char| c.is_ascii_digit()).unwrap_or(value);
+    let stem = value.strip_suffix(|c: char| c.is_ascii_digit() || c == '?').unwrap_or(value);
     let stock = |word: &str| STOCK_WORDS.split(' ').any(|stock| stock == word);
     stem.len() <= 48
         && stem.bytes().all(|b| b.is_ascii_alphabetic() || b"_-. ".contains(&b))
