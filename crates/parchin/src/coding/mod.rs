@@ -151,6 +151,9 @@ impl Host {
         let (edition, folders) = (&self.edition, [folder.to_owned()]);
         let venue = Venue { folders: &folders, ..Venue::default() };
         let scout = early.or_else(|| Scout::start(&call.tool, call.args.value(), folder));
+        if scout.as_ref().is_some_and(|scout| !scout.listings.is_empty()) {
+            self.warm_up(&call, venue);
+        }
         let Some(mut survey) = scout.map(|scout| self.survey(scout)) else {
             return Ok((self.guard.admit_at(call, venue)?, Confinement::None));
         };
@@ -170,6 +173,18 @@ impl Host {
         }
         let surveyed = Surveyed { survey, confinement, asks: decision.verdict == Verdict::Ask };
         Ok((edition.admit_surveyed(call, venue, Some(&surveyed))?, confinement))
+    }
+
+    /// Judges `call` once in vain, in a transaction that is rolled back. A new process spends most of
+    /// its first one compiling statements, and this way it does so while a scout is still looking.
+    fn warm_up(&self, call: &Call, venue: Venue) {
+        if !self.edition.store.is_remote() {
+            let rehearsal =
+                Edition { store: self.edition.store.rehearsal(), ..(*self.edition).clone() };
+            let blank =
+                Surveyed { survey: Survey::default(), confinement: Confinement::None, asks: false };
+            let _ = rehearsal.admit_surveyed(call.clone(), venue, Some(&blank));
+        }
     }
 
     /// Why the `coding` gate would deny a call, if it would. Nothing is recorded or used up.
