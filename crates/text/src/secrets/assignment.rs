@@ -254,8 +254,8 @@ fn is_yaml_word(text: &str, name: usize, value: &Range<usize>) -> bool {
     let indent = run_start(text, name, LONGEST_NAME, |b| b == b' ' || b == b'-');
     let next = run_end(text, value.end, LONGEST_NAME, |b| b.is_ascii_whitespace());
     let (word, written) = (&text[value.clone()], &text[name..value.start]);
-    (indent == 0 || text[..indent].ends_with(['\n', '\u{feff}']))
-        && (next == text.len() || text[value.end..next].contains('\n'))
+    (indent == 0 || text[..indent].ends_with(['\n', '\r', '\u{feff}']))
+        && (next == text.len() || text[value.end..next].contains(['\n', '\r']))
         && !text[next..].starts_with(['}', ')', ',', '.', '?', ':'])
         && word.bytes().all(|b| b.is_ascii_lowercase())
         && is_passphrase(word)

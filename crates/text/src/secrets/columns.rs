@@ -26,6 +26,8 @@ pub(super) struct Table<'a> {
     pub(super) columns: Vec<Option<Column<'a>>>,
     /// Whether it is laid out for reading, with spaces around its cells and a rule under its header.
     pub(super) is_ruled: bool,
+    /// Whether it has spaces after its separators or ends with one, as a program's arguments may too.
+    pub(super) is_loose: bool,
 }
 
 /// A column whose heading tells of a secret.
@@ -66,20 +68,23 @@ impl<'a> Table<'a> {
         let fits = |c: char| c.is_alphanumeric() || ",;\t|\" _-./()[]*#?`\u{200c}".contains(c);
         header.chars().all(fits).then_some(())?;
         let separator = header.chars().find(|c| SEPARATORS.contains(c));
-        // A program's arguments are indented, have a space after each comma, or end with one.
         let is_ruled = matches!(separator, Some('|') | None)
             && (header.starts_with([' ', '|']) || header.ends_with(' ') || header.contains(" |"));
         let separator = separator.unwrap_or(if is_ruled { '|' } else { '\n' });
-        let mut table = Self { gutter, separator, columns: Vec::new(), is_ruled };
+        let is_loose = header.ends_with(separator) || header.contains(&format!("{separator} "));
+        // A program's arguments are indented.
+        (is_ruled || !header.starts_with(' ')).then_some(())?;
+        let mut table = Self { gutter, separator, columns: Vec::new(), is_ruled, is_loose };
         let headings = table.row(header, 0).0.into_iter().map(|cell| &header[cell]);
         for (at, heading) in headings.enumerate() {
+            let is_spare = at > 1 && heading.is_empty();
             let is_index = at == 0 && separator == ',' && matches!(heading, "" | "#");
             let is_whole = heading.contains('(') == heading.contains(')')
                 && heading.contains('[') == heading.contains(']');
             let is_heading = heading.starts_with(|c: char| c.is_alphanumeric() || c == '_')
                 && heading.contains(char::is_alphabetic)
                 && is_whole;
-            (is_heading || is_index || is_ruled).then_some(())?;
+            (is_heading || is_index || is_spare || is_ruled).then_some(())?;
             table.columns.push(Column::headed(heading));
         }
         table.columns.iter().any(Option::is_some).then_some(table)
@@ -89,7 +94,8 @@ impl<'a> Table<'a> {
     pub(super) fn read(mut self, text: &str, from: usize, found: &mut Vec<Secret>) -> usize {
         let (mut at, mut last, mut misfits) = (from, from, 0);
         let is_list = self.columns.len() == 1;
-        let (mut needs_rule, mut is_doubtful) = (self.is_ruled, self.is_ruled || is_list);
+        let (mut needs_rule, mut is_doubtful) =
+            (self.is_ruled, self.is_ruled || self.is_loose || is_list);
         while at < text.len() && misfits <= MOST_MISFITS {
             let start = at + if text[at..].starts_with("\r\n") { 2 } else { 1 };
             let follows_row = at == last;
@@ -142,6 +148,7 @@ impl<'a> Table<'a> {
             let cell = match &text[at..end] {
                 cell if quoted.is_some() => &cell[1..cell.len() - 1],
                 cell if self.is_ruled => cell.trim_matches(' ').trim_matches('`'),
+                cell if self.is_loose => cell.trim_matches(' ').trim_matches('"'),
                 cell => cell,
             };
             let from = cell.as_ptr().addr() - text.as_ptr().addr();

@@ -27,7 +27,8 @@ pub(super) fn rows(text: &str, anchor: Range<usize>, found: &mut Vec<Secret>) ->
         return start;
     }
     let (gutter, _) = Gutter::of(&text[line_start(text, open)..open]);
-    Table { gutter, separator: '\t', columns, is_ruled: false }.read(text, start, found)
+    Table { gutter, separator: '\t', columns, is_ruled: false, is_loose: false }
+        .read(text, start, found)
 }
 
 fn is_padding(b: u8) -> bool {
