@@ -5,6 +5,7 @@
 //! makes a git dir, because its files may have been written in any order.
 
 use std::collections::HashSet;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::FileType;
@@ -68,6 +69,11 @@ impl Fault {
 impl Search<'_> {
     /// Where `path` really is. A link on the way is followed only if it stays in the project.
     fn real_path(&self, path: &Path) -> Option<PathBuf> {
+        if path.symlink_metadata().is_err_and(|it| it.kind() == ErrorKind::PermissionDenied) {
+            // The agent can lock a folder after writing in it, and unlock it once we have gone.
+            let folders: Vec<_> = path.ancestors().filter(|it| self.is_in_bounds(it)).collect();
+            folders.into_iter().rev().flat_map(Place::open).for_each(|place| place.reveal());
+        }
         let real = path.parent()?.canonicalize().ok()?.join(path.file_name()?);
         (real == path || self.is_in_bounds(&real)).then_some(real)
     }
@@ -163,7 +169,7 @@ impl Search<'_> {
                     let reason = "it could be changed through a hard link".to_owned();
                     has_other_name.then_some(Fault { reason, harmless: Some(content) })
                 }),
-                Err(error) if error.kind() == std::io::ErrorKind::NotFound => None,
+                Err(error) if error.kind() == ErrorKind::NotFound => None,
                 Err(_) => Fault::whole("it is too long or unreadable, so it cannot be checked"),
             },
             Some((FileType::Symlink, _)) if is_link_probe(path) => None,
