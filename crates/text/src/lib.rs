@@ -4,8 +4,10 @@ pub mod detect;
 mod edits;
 pub mod normalise;
 pub mod rag;
+pub mod registries;
 pub mod sanitise;
 pub mod secrets;
+pub mod settings;
 pub mod tokens;
 
 /// Whether `word` is in a space-separated `list`, in any letter case.

@@ -10,7 +10,7 @@
 
 mod anchors;
 mod apart;
-mod assignment;
+pub(crate) mod assignment;
 mod candidates;
 mod columns;
 mod dsn;
@@ -23,7 +23,7 @@ mod sql;
 #[cfg(test)]
 mod tests;
 mod token;
-mod value;
+pub(crate) mod value;
 mod wording;
 
 use std::borrow::Cow;

@@ -39,7 +39,7 @@ pub(super) const LONGEST_VALUE: usize = 4096;
 
 /// What a name says about its value.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Name {
+pub(crate) enum Name {
     /// A person may have chosen it.
     Chosen(&'static str),
     /// A machine made it, so it looks random.
@@ -57,7 +57,7 @@ enum Form {
     Bare,
 }
 
-pub(super) fn classify(name: &str) -> Option<Name> {
+pub(crate) fn classify(name: &str) -> Option<Name> {
     let words = value::words(name);
     let (last, before) = words.split_last()?;
     let previous = before.last().map_or("", String::as_str);
@@ -120,7 +120,7 @@ fn judge(name: Name, value: &str, form: Form) -> Option<&'static str> {
     (plausible && !is_stand_in(value)).then_some(kind)
 }
 
-pub(super) fn is_generated(value: &str) -> bool {
+pub(crate) fn is_generated(value: &str) -> bool {
     value.len() >= 16 && !value.starts_with("0x") && value.bytes().all(is_token) && is_random(value)
 }
 

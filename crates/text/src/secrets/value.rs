@@ -63,13 +63,13 @@ fn is_stock_phrase(value: &str) -> bool {
 }
 
 /// `DB_PASSWORD`.
-pub(super) fn is_constant_name(text: &str) -> bool {
+pub(crate) fn is_constant_name(text: &str) -> bool {
     text.starts_with(|c: char| c.is_ascii_uppercase() || c == '_')
         && text.bytes().all(|b| b.is_ascii_uppercase() || b.is_ascii_digit() || b == b'_')
 }
 
 /// The lower-case words of an ASCII name in any convention: `dbPassword`, `DB_PASSWORD`.
-pub(super) fn words(name: &str) -> Vec<String> {
+pub(crate) fn words(name: &str) -> Vec<String> {
     let mut words: Vec<String> = Vec::new();
     let mut previous = b'_';
     for b in name.bytes() {
@@ -88,7 +88,7 @@ pub(super) fn words(name: &str) -> Vec<String> {
 
 /// Whether `value` changes between digits, small letters and capitals as often as generated text
 /// does, and more often than any name.
-pub(super) fn is_random(value: &str) -> bool {
+pub(crate) fn is_random(value: &str) -> bool {
     let changes = value.as_bytes().windows(2).filter(|pair| {
         let (a, b) = (pair[0], pair[1]);
         (a.is_ascii_digit() && b.is_ascii_alphabetic())
@@ -104,7 +104,7 @@ pub(super) fn is_random(value: &str) -> bool {
 }
 
 /// Whether `value` has what people add to a password and programmers leave out of a name.
-pub(super) fn is_password_like(value: &str) -> bool {
+pub(crate) fn is_password_like(value: &str) -> bool {
     let has = |class: fn(&u8) -> bool| value.bytes().any(|b| class(&b));
     let symbol = has(|b| b"!@#$%^&*+?~".contains(b));
     let plain_words = value.bytes().all(|b| b.is_ascii_lowercase() || b == b'-');
