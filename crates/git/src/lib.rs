@@ -3,6 +3,7 @@
 //! This code runs outside the sandbox, with the user's account, on paths that the agent controls.
 //! So it never blocks on a pipe, bounds what it reads, and starts git only through [`Git`].
 
+pub mod broker;
 mod error;
 mod files;
 pub mod guard;
