@@ -29,11 +29,17 @@ fn assert_seen(command: &str, read: &Path) {
     let acts = analyse(command, Path::new("/p"), &Project);
     let tells = |act: &Act| match act {
         Act::Read(path) => path == read,
-        other => matches!(other, Act::Opaque(_) | Act::Outside(..)),
+        other => other.step().is_some(),
     };
     assert!(acts.iter().any(tells), "{command:?}: {acts:?}");
     for act in &acts {
-        if let Act::Read(path) | Act::Write(path) | Act::Remove(path) = act {
+        if let Act::Read(path)
+        | Act::Write(path)
+        | Act::Remove(path)
+        | Act::Erase(path)
+        | Act::List(path)
+        | Act::Load(path) = act
+        {
             assert!(path.is_absolute(), "{act:?}");
         }
     }

@@ -8,33 +8,11 @@ use std::path::Path;
 use tree_sitter::Node;
 
 use crate::glob::{self, Letter};
-use crate::script::Walk;
+use crate::script::{Value, Walk, is_public};
 use crate::{Act, Search};
 
-/// Variables that hold no secret, and whose value we need not know.
-const PUBLIC: &[&str] = &[
-    "?",
-    "$",
-    "0",
-    "BASH_VERSION",
-    "CARGO_HOME",
-    "CONDA_DEFAULT_ENV",
-    "EDITOR",
-    "GOPATH",
-    "HOSTNAME",
-    "JAVA_HOME",
-    "LANG",
-    "LOGNAME",
-    "NODE_ENV",
-    "OSTYPE",
-    "PATH",
-    "PYTHONPATH",
-    "SHELL",
-    "TERM",
-    "TMPDIR",
-    "USER",
-    "VIRTUAL_ENV",
-];
+/// The longest word, in bytes, that variables are filled into.
+const MAX_FILLED: usize = 4_096;
 
 /// An argument, after expansion.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -42,6 +20,8 @@ pub(crate) struct Word {
     /// For a word that is not known, the part that is.
     pub text: String,
     pub kind: Kind,
+    /// For a word that is not known, how many bytes of `text` come before the first unknown part.
+    lead: usize,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -58,15 +38,20 @@ pub(crate) enum Kind {
 
 impl Word {
     pub fn new(text: impl Into<String>) -> Self {
-        Self { text: text.into(), kind: Kind::Literal }
+        Self { text: text.into(), ..Self::default() }
     }
 
     pub fn unknown() -> Self {
-        Self { text: String::new(), kind: Kind::Loose }
+        Self { kind: Kind::Loose, ..Self::default() }
     }
 
     pub fn known(&self) -> Option<&str> {
         matches!(self.kind, Kind::Literal | Kind::Matched).then_some(&self.text)
+    }
+
+    /// The text that the word surely starts with.
+    pub fn start(&self) -> &str {
+        self.known().or(self.text.get(..self.lead)).unwrap_or_default()
     }
 }
 
@@ -75,6 +60,7 @@ impl Word {
 struct Spelling {
     letters: Vec<Letter>,
     kind: Kind,
+    lead: usize,
 }
 
 impl Spelling {
@@ -83,6 +69,9 @@ impl Spelling {
     }
 
     fn push_unknown(&mut self, quoted: bool) {
+        if self.kind == Kind::Literal {
+            self.lead = glob::text(&self.letters).len();
+        }
         self.kind = if quoted && self.kind != Kind::Loose { Kind::Quoted } else { Kind::Loose };
     }
 }
@@ -95,11 +84,29 @@ impl Walk<'_> {
             return vec![Word::new("/dev/stdin")];
         }
         let spelling = self.spell(node, source, folder);
-        spelling.and_then(|spelling| self.expand(spelling, folder)).unwrap_or_else(|| {
-            self.unsure("a word that the shell works out");
-            self.salvage(node, source, &[folder.to_owned()]);
-            vec![Word::unknown()]
-        })
+        let words = spelling.and_then(|spelling| self.expand(spelling, folder));
+        words.unwrap_or_else(|| vec![self.give_up(node, source, folder)])
+    }
+
+    /// The value that an assignment gives. Patterns and braces stay as they are in it.
+    pub(crate) fn value(&mut self, node: Node, source: &str, folder: &Path) -> Word {
+        let value = self.spell(node, source, folder).and_then(|mut spelling| {
+            if spelling.kind != Kind::Literal {
+                return Some(Word::unknown());
+            }
+            self.expand_home(&mut spelling.letters)?;
+            // After a colon, these are expanded as they are at the start.
+            let is_expanded = |pair: &[Letter]| matches!(pair, [(':', _), ('~' | '=', true)]);
+            let letters = spelling.letters;
+            (!letters.windows(2).any(is_expanded)).then(|| Word::new(glob::text(&letters)))
+        });
+        value.unwrap_or_else(|| self.give_up(node, source, folder))
+    }
+
+    fn give_up(&mut self, node: Node, source: &str, folder: &Path) -> Word {
+        self.unsure("a word that the shell works out");
+        self.salvage(node, source, &[folder.to_owned()]);
+        Word::unknown()
     }
 
     fn spell(&mut self, node: Node, source: &str, folder: &Path) -> Option<Spelling> {
@@ -170,7 +177,7 @@ impl Walk<'_> {
 
     /// Fills in the variable that `text` starts with, and returns the length of its name.
     fn variable(
-        &self,
+        &mut self,
         text: &str,
         folder: &Path,
         quoted: bool,
@@ -179,7 +186,7 @@ impl Walk<'_> {
         let is_name = |c: char| c.is_ascii_alphanumeric() || c == '_';
         let (name, length) = match text.strip_prefix('{') {
             Some(inside) => inside.split_once('}').map(|(name, _)| (name, name.len() + 2))?,
-            None if text.starts_with(['?', '$']) => (&text[..1], 1),
+            None if text.starts_with(['?', '$', '!']) => (&text[..1], 1),
             None => text.split(|c| !is_name(c)).next().map(|name| (name, name.len()))?,
         };
         // In zsh, a subscript or a modifier needs no braces.
@@ -188,44 +195,42 @@ impl Walk<'_> {
             after.strip_prefix(':').is_some_and(|it| it.starts_with(char::is_alphabetic));
         (!after.starts_with('[') && !is_modified).then_some(())?;
         match (name, self.variables.get(name)) {
-            (_, Some(Some(value))) => self.fill(word, value, quoted),
-            (_, Some(None)) => word.push_unknown(quoted),
-            ("HOME", _) => self.fill(word, self.files.home()?.to_str()?, quoted),
-            ("PWD", _) => self.fill(word, folder.to_str()?, quoted),
-            _ if PUBLIC.contains(&name) => word.push_unknown(quoted),
+            (_, Some(Value::Known(value))) => self.fill(word, value, quoted),
+            (_, Some(Value::Unknown)) => word.push_unknown(quoted),
+            ("HOME", None) => self.fill(word, self.files.home()?.to_str()?, quoted),
+            ("PWD", None) => self.fill(word, folder.to_str()?, quoted),
+            (_, None) if is_public(name) => word.push_unknown(quoted),
+            _ if !name.is_empty() && name.chars().all(is_name) => {
+                self.unsure("a variable whose value is not known");
+                word.push_unknown(quoted);
+            }
             _ => return None,
         }
         Some(length)
     }
 
     fn fill(&self, word: &mut Spelling, value: &str, quoted: bool) {
-        match quoted || !(value.is_empty() || value.contains([' ', '\t', '\n', '*', '?', '['])) {
+        let may_split = value.is_empty() || value.contains([' ', '\t', '\n', '*', '?', '[', '(']);
+        // An assignment can double a value again and again.
+        match (quoted || !may_split) && word.letters.len() + value.len() <= MAX_FILLED {
             true => word.push(value, false),
             false => word.push_unknown(false),
         }
     }
 
     fn expand(&mut self, spelling: Spelling, folder: &Path) -> Option<Vec<Word>> {
-        let Spelling { letters, kind } = spelling;
+        let Spelling { letters, kind, lead } = spelling;
         if kind != Kind::Literal {
             let splits = glob::is_pattern(&letters) || letters.contains(&('{', true));
             let kind = if splits { Kind::Loose } else { kind };
-            return Some(vec![Word { text: glob::text(&letters), kind }]);
+            return Some(vec![Word { text: glob::text(&letters), kind, lead }]);
         }
         let (mut words, alternatives) = (Vec::new(), glob::braces(letters)?);
         self.budget = self.budget.checked_sub(alternatives.len())?;
         let is_list = alternatives.len() > 1;
         for mut letters in alternatives {
-            match letters[..] {
-                [('~', true)] | [('~', true), ('/', true), ..] => {
-                    let home = self.files.home()?.to_str()?;
-                    letters.splice(..1, home.chars().map(|c| (c, false)));
-                }
-                // Another user's home; and in zsh, the path of a program.
-                [('~', true), ..] | [('=', true), ('a'..='z', _), ..] => return None,
-                [] if is_list => return None,
-                _ => {}
-            }
+            (!is_list || !letters.is_empty()).then_some(())?;
+            self.expand_home(&mut letters)?;
             let mut names = Vec::new();
             if glob::is_pattern(&letters) {
                 names = glob::expand(&letters, folder, self.files, &mut self.budget)?;
@@ -236,19 +241,35 @@ impl Walk<'_> {
             (!names.iter().any(|name| name.starts_with('-'))).then_some(())?;
             let kind = if names.len() > 1 { Kind::Matched } else { Kind::Literal };
             words.extend(names.is_empty().then(|| Word::new(glob::text(&letters))));
-            words.extend(names.into_iter().map(|text| Word { text, kind }));
+            words.extend(names.into_iter().map(|text| Word { text, kind, lead: 0 }));
         }
         Some(words)
     }
 
-    /// In zsh, `**` reaches every depth.
-    fn descend(&mut self, pattern: &[Letter], folder: &Path) {
-        if !pattern.windows(2).any(|pair| pair == [('*', true); 2]) {
-            return;
+    fn expand_home(&self, letters: &mut Vec<Letter>) -> Option<()> {
+        match letters[..] {
+            [('~', true)] | [('~', true), ('/', true), ..] => {
+                let home = self.files.home()?.to_str()?;
+                letters.splice(..1, home.chars().map(|c| (c, false)));
+            }
+            // Another user's home; and in zsh, the path of a program.
+            [('~', true), ..] | [('=', true), ('a'..='z', _), ..] => return None,
+            _ => {}
         }
+        Some(())
+    }
+
+    /// Notes the folder that a pattern looks into. In zsh, `**` reaches every depth of it.
+    fn descend(&mut self, pattern: &[Letter], folder: &Path) {
         let parts: Vec<_> = pattern.split(|letter| letter.0 == '/').collect();
         let fixed = parts.iter().take_while(|part| !glob::is_pattern(part));
         let root = folder.join(fixed.map(|part| glob::text(part) + "/").collect::<String>());
+        if self.files.is_folder(&root) {
+            self.act(Act::List(root.components().collect()));
+        }
+        if !pattern.windows(2).any(|pair| pair == [('*', true); 2]) {
+            return;
+        }
         let globs = parts.last().map(|name| glob::text(name)).filter(|name| !name.starts_with('!'));
         let (from, globs) = (folder.to_owned(), Vec::from_iter(globs));
         self.act(Act::Search(Search {

@@ -2,7 +2,7 @@
 //! language is accepted.
 
 use super::Run;
-use crate::options::Options;
+use crate::options::{Options, texts};
 use crate::word::{Kind, Word};
 
 const SED_PLAIN: &str = "-n -E -r -s -u -z --quiet --silent --regexp-extended --version";
@@ -10,22 +10,22 @@ const JQ_PLAIN: &str = "-a -c -C -e -j -M -n -r -R -s -S --compact-output --exit
     --raw-input --raw-output --slurp --sort-keys --tab --version";
 
 pub(super) fn sed(run: &mut Run, args: &[Word]) -> Option<()> {
-    let options = Options::parse(args, "-e --expression -f --file")?;
+    let options = Options::guess(args, "-e --expression -f --file");
     let mut scripts = options.values("-e --expression");
     let mut files = &options.operands[..];
-    if scripts.is_empty() && !options.has("-f --file") {
-        // BSD's `-i` takes a suffix, usually an empty one.
-        files = &files
-            [usize::from(options.has("-i") && options.operand(0).is_empty()).min(files.len())..];
+    // BSD's `-i` takes a suffix, usually an empty one.
+    let has_suffix = options.has("-i") && files.first().is_some_and(|it| it.known() == Some(""));
+    files = &files[usize::from(has_suffix)..];
+    if !options.names("-e --expression") && !options.has("-f --file") {
         scripts.extend(program(&mut files)?);
     }
-    for file in files {
+    for file in files.iter().filter(|file| file.known().is_some()) {
         run.read(file);
         if options.has("-i -I --in-place") {
             run.write(&file.text);
         }
     }
-    let is_plain = options.only(&[SED_PLAIN, "-e --expression"]);
+    let is_plain = texts(args).is_some() && options.only(&[SED_PLAIN, "-e --expression"]);
     (is_plain && scripts.iter().all(|script| only_prints(script).is_some())).then_some(())
 }
 

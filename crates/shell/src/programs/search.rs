@@ -3,7 +3,7 @@
 //! Options are allowed by name, because one that is misread would shift which operand is the pattern.
 
 use super::Run;
-use crate::options::{Options, among};
+use crate::options::{Options, among, texts};
 use crate::word::{Kind, Word};
 use crate::{Act, Search};
 
@@ -34,7 +34,7 @@ const FIND_PLAIN: &str = "-a -and -depth -E -empty -executable -false -H -L -ls 
     -print0 -prune -quit -readable -true -writable -xdev";
 
 pub(super) fn grep(run: &mut Run, args: &[Word]) -> Option<()> {
-    let options = Options::parse(args, GREP_VALUED)?;
+    let options = Options::guess(args, GREP_VALUED);
     let operands = after_pattern(run, &options);
     if options.has("-r -R --recursive --dereference-recursive") {
         // Only a bare name means the same to grep and as a glob.
@@ -56,6 +56,10 @@ pub(super) fn grep(run: &mut Run, args: &[Word]) -> Option<()> {
     } else {
         operands.iter().for_each(|word| run.read(word));
     }
+    // Whatever option an unknown word may be, grep only reads.
+    if texts(args).is_none() {
+        run.walk.act(Act::ReadUnknown);
+    }
     options.only(&[GREP_VALUED, GREP_PLAIN]).then_some(())
 }
 
@@ -73,6 +77,8 @@ pub(super) fn ripgrep(run: &mut Run, args: &[Word]) -> Option<()> {
         };
         let operands = after_pattern(run, &options);
         walk(run, operands, &search);
+    } else if given("--files") > 0 {
+        run.list(&options.operands);
     }
     options.only(&[RG_VALUED, RG_PLAIN]).then_some(())
 }
@@ -89,7 +95,7 @@ pub(super) fn diff(run: &mut Run, args: &[Word]) -> Option<()> {
 /// The operands that are files. Notes the files that patterns come from.
 fn after_pattern<'o, 'w>(run: &mut Run, options: &'o Options<'w>) -> &'o [&'w Word] {
     options.values("-f --file").into_iter().for_each(|name| run.read(&Word::new(name)));
-    let has_pattern = !options.values("-e -f --regexp --file").is_empty();
+    let has_pattern = options.names("-e -f --regexp --file");
     match options.operands.split_first() {
         // Which of several matches comes first depends on the locale.
         Some((first, rest)) if !has_pattern && first.kind != Kind::Matched => rest,
@@ -102,7 +108,7 @@ fn walk(run: &mut Run, operands: &[&Word], search: &Search) {
     for word in if operands.is_empty() { &here[..] } else { operands } {
         let root = run.folder.join(&word.text);
         run.read(word);
-        if run.walk.files.is_folder(&root) {
+        if word.known().is_some() && run.walk.files.is_folder(&root) {
             run.walk.act(Act::Search(Search { root, from: run.folder.clone(), ..search.clone() }));
         }
     }
@@ -111,24 +117,25 @@ fn walk(run: &mut Run, operands: &[&Word], search: &Search) {
 pub(super) fn find(run: &mut Run, args: &[Word]) -> Option<()> {
     let (mut words, mut is_known) = (args.iter(), args.iter().all(|word| word.known().is_some()));
     let is_root = |word: &&Word| !word.text.starts_with(['-', '(', '!']);
+    let roots: Vec<_> =
+        args.iter().skip_while(|it| among("-E -H -L -P", &it.text)).take_while(is_root).collect();
+    run.list(&roots);
+    let mut deleted = None;
     while let Some(word) = words.next() {
+        let before = &args[..args.len() - words.len() - 1];
         match word.text.as_str() {
             "-delete" => {
-                run.walk.act(Act::Destroy("it deletes every file that `find` matches"));
-                args.iter().take_while(is_root).for_each(|root| run.write(&root.text));
+                deleted.get_or_insert(before);
                 is_known = false;
             }
             "-exec" | "-execdir" | "-ok" | "-okdir" => {
-                let before = &args[..args.len() - words.len() - 1];
                 let inner: Vec<_> =
                     words.by_ref().take_while(|it| !among("; +", &it.text)).collect();
+                if inner.first().is_some_and(|it| among("rm /bin/rm unlink", &it.text)) {
+                    deleted.get_or_insert(before);
+                }
                 let is_plain = word.text == "-exec" && only_reads_matches(&inner);
                 if is_plain {
-                    let roots: Vec<_> = before
-                        .iter()
-                        .skip_while(|it| among("-E -H -L -P", &it.text))
-                        .take_while(is_root)
-                        .collect();
                     let globs = Vec::from_iter(sole_name(before));
                     walk(
                         run,
@@ -155,7 +162,26 @@ pub(super) fn find(run: &mut Run, args: &[Word]) -> Option<()> {
             other => is_known &= !other.starts_with('-') || among(FIND_PLAIN, other),
         }
     }
+    deleted.into_iter().for_each(|tests| delete(run, &roots, tests));
     is_known.then_some(())
+}
+
+/// Notes that `find` deletes what `tests` pick, if they do not narrow it to some names.
+fn delete(run: &mut Run, roots: &[&Word], tests: &[Word]) {
+    let text = |at: Option<usize>| at.and_then(|at| tests.get(at)).map_or("", |it| &it.text);
+    let narrows = |at: usize| {
+        let is_named =
+            among("-name -iname -path -ipath -wholename -regex -iregex", &tests[at].text)
+                && !among("* .*", text(Some(at + 1)));
+        (is_named || tests[at].text == "-empty") && !among("! -not", text(at.checked_sub(1)))
+    };
+    if texts(tests).is_none() || (0..tests.len()).any(narrows) {
+        return;
+    }
+    if roots.is_empty() {
+        run.erase(".");
+    }
+    roots.iter().for_each(|root| run.erase(&root.text));
 }
 
 /// Whether the command of an `-exec` ends in `{}`, and shows each match without going into a folder.

@@ -21,17 +21,17 @@ pub(super) fn read(run: &mut Run, name: &str, args: &[Word]) -> Option<()> {
     let is_recursive = options.has("-r -R --recursive");
     match name {
         "rm" | "rmdir" | "unlink" | "shred" => {
-            let why = match name {
-                "shred" => Some("it overwrites files for good"),
-                _ if is_recursive => Some("it deletes a folder with all that is in it"),
-                _ => (!is_complete).then_some("it deletes files that it does not name"),
-            };
-            why.into_iter().for_each(|why| run.walk.act(Act::Destroy(why)));
-            options
-                .operands
-                .iter()
-                .for_each(|it| run.walk.act(Act::Remove(run.folder.join(&it.text))));
+            if name == "shred" {
+                run.walk.act(Act::Destroy("it overwrites files for good"));
+            }
+            for word in options.operands.iter().filter(|word| !word.text.is_empty()) {
+                match is_recursive {
+                    true => run.erase(&word.text),
+                    false => run.walk.act(Act::Remove(run.folder.join(&word.text))),
+                }
+            }
         }
+        "perl" | "ruby" => edit_in_place(run, args),
         "tee" | "touch" | "mkdir" | "truncate" | "mkfifo" => {
             options.operands.iter().for_each(|word| run.write(&word.text));
         }
@@ -50,7 +50,10 @@ pub(super) fn read(run: &mut Run, name: &str, args: &[Word]) -> Option<()> {
                 }
             }
         }
-        _ if name.starts_with("mkfs") || among("wipefs fdisk parted", name) => {
+        _ if (name.starts_with("mkfs") || among("wipefs fdisk parted", name))
+            && !options.names("-l --list")
+            && options.operands.iter().any(|word| word.text.starts_with("/dev/")) =>
+        {
             run.walk.act(Act::Destroy("it can erase a disk"));
         }
         _ => {}
@@ -65,7 +68,23 @@ pub(super) fn read(run: &mut Run, name: &str, args: &[Word]) -> Option<()> {
     (is_complete && options.only(&[plain])).then_some(())
 }
 
-fn copy(run: &mut Run, name: &str, options: &Options) -> Option<()> {
+/// Notes the files that `perl -i` rewrites. Its options end at the first operand.
+fn edit_in_place(run: &mut Run, args: &[Word]) {
+    let (mut words, mut edits, mut has_script) = (args.iter().peekable(), false, false);
+    while let Some(flag) = words.next_if(|word| word.start().starts_with('-')) {
+        // Any other letter takes the rest of the word for its value.
+        let rest =
+            flag.text[1..].trim_start_matches(|c: char| c.is_ascii_digit() || "alnpw".contains(c));
+        edits |= rest.starts_with('i');
+        if among("e E", rest) {
+            has_script = words.next().is_some();
+        }
+    }
+    let files = words.skip(usize::from(!has_script)).filter_map(Word::known);
+    files.filter(|_| edits).for_each(|name| run.write(name));
+}
+
+pub(super) fn copy(run: &mut Run, name: &str, options: &Options) -> Option<()> {
     let (target, sources) = match options.values("-t --target-directory").pop() {
         Some(folder) => (folder, &options.operands[..]),
         None if name == "ln" && options.operands.len() == 1 => (".", &options.operands[..]),

@@ -2,17 +2,21 @@
 //!
 //! Since `cd` may fail or be skipped, each part is read in every folder that it could run in.
 
+mod command;
 mod redirect;
+mod variables;
 
 use std::cell::Cell;
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::ops::ControlFlow;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use tree_sitter::{Node, ParseOptions, ParseState, Parser, Point, Tree};
 
-use crate::programs::{self, Run};
-use crate::word::Word;
+pub(crate) use self::variables::{Value, is_public};
+use self::variables::{Variables, is_private};
+use crate::options::among;
+use crate::word::Kind;
 use crate::{Act, Files, MAX_BYTES, Step};
 
 const MAX_DEPTH: usize = 100;
@@ -24,13 +28,21 @@ const MAX_PIPES: usize = 2_000;
 /// Its scanner can read the same text again and again. It gets this many chunks, all told.
 const READS: usize = 40_000;
 const CHUNK_BYTES: usize = 256;
-const STREAMS: &[&str] = &["/dev/null", "/dev/stdin", "/dev/stdout", "/dev/stderr"];
+const STREAMS: &[&str] =
+    &["/dev/null", "/dev/stdin", "/dev/stdout", "/dev/stderr", "/dev/fd/1", "/dev/fd/2"];
+/// Commands that print nothing of what is piped into them.
+const SINKS: &[&str] = &["wc", "tar x", "tar -x", "tar -C", "git am", "git apply", "sha256sum"];
 
 pub(crate) struct Walk<'a> {
     pub files: &'a dyn Files,
-    /// What the command line itself has set; `None` if the value is not known.
-    pub variables: HashMap<String, Option<String>>,
+    pub variables: Variables,
     pub budget: usize,
+    /// Whether the output of the present command is kept from the agent, as by a redirection.
+    pub is_captured: bool,
+    /// Whether the line has moved to a folder that is not known, so that later paths are guesses.
+    pub is_lost: bool,
+    /// Where the present part runs.
+    folder: PathBuf,
     acts: Vec<Act>,
     depth: usize,
     reads: Cell<usize>,
@@ -49,10 +61,13 @@ impl After {
 }
 
 impl<'a> Walk<'a> {
-    pub fn new(files: &'a dyn Files) -> Self {
+    pub fn new(files: &'a dyn Files, folder: &Path) -> Self {
         Self {
             files,
-            variables: HashMap::new(),
+            variables: Variables::default(),
+            is_captured: false,
+            is_lost: false,
+            folder: folder.to_owned(),
             budget: BUDGET,
             acts: Vec::new(),
             depth: 0,
@@ -61,6 +76,10 @@ impl<'a> Walk<'a> {
     }
 
     pub fn finish(mut self) -> Vec<Act> {
+        let has = |test: fn(&Act) -> bool| self.acts.iter().any(test);
+        if has(|act| matches!(act, Act::Load(_))) && !has(|act| matches!(act, Act::Opaque(_))) {
+            self.unsure("a file of variables");
+        }
         let mut seen = HashSet::new();
         self.acts.retain(|act| seen.insert(act.clone()));
         self.acts
@@ -74,7 +93,12 @@ impl<'a> Walk<'a> {
     }
 
     pub fn unsure(&mut self, what: &str) {
-        self.act(Act::Opaque(Step { what: what.into(), prefix: None }));
+        self.act(Act::Opaque(self.syntax(what)));
+    }
+
+    /// The step for a piece of syntax, which no grant covers.
+    fn syntax(&self, what: &str) -> Step {
+        Step { what: what.into(), prefix: None, folder: self.folder.clone(), words: None }
     }
 
     /// Runs `work` one level deeper, unless that passes a limit.
@@ -127,16 +151,25 @@ impl<'a> Walk<'a> {
     pub fn sequence(&mut self, node: Node, source: &str, folders: &[PathBuf]) -> After {
         self.check_gaps(node, source);
         let mut after = After::same(folders);
-        let parts = children(node);
+        let (parts, start, outer) = (children(node), self.variables.mark(), self.folder.clone());
         for (index, part) in parts.iter().enumerate().filter(|(_, part)| part.is_named()) {
-            let before = after.any;
+            if matches!(part.kind(), "elif_clause" | "else_clause") {
+                self.variables.doubt_since(start);
+            }
+            let (before, mark) = (after.any, self.variables.mark());
             after = self.statement(*part, source, &before, &[]);
             let is_detached = parts.get(index + 1).is_some_and(|next| next.kind() == "&");
+            if is_detached || !matches!(part.kind(), "variable_assignment" | "declaration_command")
+            {
+                self.variables.doubt_since(mark);
+            }
             if is_detached || !matches!(node.kind(), "program" | "subshell" | "compound_statement")
             {
                 after = After::same(&self.either(&before, &after.any));
             }
         }
+        self.variables.doubt_since(start);
+        self.folder = outer;
         after
     }
 
@@ -144,7 +177,13 @@ impl<'a> Walk<'a> {
     pub fn salvage(&mut self, node: Node, source: &str, folders: &[PathBuf]) {
         for part in children(node).into_iter().filter(|part| part.child_count() > 0) {
             self.deeper(|walk| match part.kind() {
-                "command" | "redirected_statement" | "list" => {
+                "command"
+                | "redirected_statement"
+                | "list"
+                | "pipeline"
+                | "for_statement"
+                | "variable_assignment"
+                | "declaration_command" => {
                     walk.statement(part, source, folders, &[]);
                 }
                 _ => walk.salvage(part, source, folders),
@@ -160,6 +199,7 @@ impl<'a> Walk<'a> {
         folders: &[PathBuf],
         redirections: &[Node<'t>],
     ) -> After {
+        folders.iter().take(1).for_each(|folder| self.folder.clone_from(folder));
         let after = self.deeper(|walk| match node.kind() {
             "command" => walk.command(node, source, folders, redirections),
             "redirected_statement" => {
@@ -190,6 +230,11 @@ impl<'a> Walk<'a> {
     ) -> After {
         self.check_gaps(node, source);
         let (parts, mut after, mut operator) = (children(node), After::same(folders), "");
+        let (mark, was_captured) = (self.variables.mark(), self.is_captured);
+        let last = parts.last().map_or("", |part| &source[part.byte_range()]);
+        let is_sunk = node.kind() == "pipeline" && SINKS.iter().any(|it| last.starts_with(it));
+        // Only after `&&` has all that stands before it surely run.
+        let is_sure = parts.iter().any(|part| part.kind() == "&&");
         for (index, part) in parts.iter().enumerate() {
             if !part.is_named() {
                 operator = part.kind();
@@ -201,7 +246,16 @@ impl<'a> Walk<'a> {
                 _ => &after.any,
             };
             let own = if index + 1 == parts.len() { redirections } else { &[] };
+            self.is_captured |= is_sunk;
             let next = self.statement(*part, source, start, own);
+            self.is_captured = was_captured;
+            // After a here-document, the grammar lets a pipe take in the whole list that follows.
+            if node.kind() == "pipeline" && part.kind() == "list" && self.variables.mark() > mark {
+                self.unsure("setting a variable in a pipe");
+            }
+            if !is_sure {
+                self.variables.doubt_since(mark);
+            }
             let any = self.either(&after.any, &next.any);
             after = match operator {
                 _ if part.kind() == "comment" => after,
@@ -224,6 +278,10 @@ impl<'a> Walk<'a> {
             if !self.redirect(redirections, source, folder).words.is_empty() {
                 self.unsure("words after a redirection");
             }
+        }
+        // The rest of a here-document's line is walked first, so it would miss what this part changes.
+        if redirections.iter().any(|it| it.kind() == "heredoc_redirect") {
+            self.unsure("a here-document for more than one command");
         }
         let text = &source[node.byte_range()];
         let any = match node.kind() {
@@ -248,11 +306,17 @@ impl<'a> Walk<'a> {
                 folders.iter().for_each(|folder| self.each(node, source, folder));
                 Vec::new()
             }
-            "test_command" if is_plain_test(text) => Vec::new(),
+            "test_command" if plain_test(text).is_some() => {
+                let name = plain_test(text).flatten();
+                folders.iter().for_each(|folder| self.note_tested(name, folder));
+                Vec::new()
+            }
             "variable_assignment" => {
-                // It can change what any later command means, as setting PATH does.
-                self.unsure("setting a variable");
-                folders.iter().for_each(|folder| drop(self.assign(node, source, folder, true)));
+                self.set(node, source, folders);
+                Vec::new()
+            }
+            "declaration_command" => {
+                self.declare(node, source, folders);
                 Vec::new()
             }
             kind => {
@@ -270,108 +334,30 @@ impl<'a> Walk<'a> {
         let name = node.child_by_field_name("variable").map_or("", |it| &source[it.byte_range()]);
         let values: Vec<_> = node.children_by_field_name("value", &mut node.walk()).collect();
         self.check_spacing(&values, source);
-        // The shell obeys variables in capitals, and zsh also `path` and its kin.
-        let is_ours = name.chars().all(|c| c.is_ascii_lowercase() || c == '_')
-            && !name.ends_with("path")
-            && !name.ends_with("proxy");
-        if !is_ours || values.is_empty() {
+        if !is_private(name) || values.is_empty() {
             self.unsure("a loop over a variable that the shell may obey");
         }
+        values.iter().for_each(|value| self.note_variables(*value, source, false));
         let words: Vec<_> = values.iter().flat_map(|it| self.words(*it, source, folder)).collect();
-        for word in words {
-            self.variables.insert(name.into(), word.known().map(String::from));
+        // A second round shows what one round leaves for the next.
+        let rounds = |kind| if kind == Kind::Loose { 2 } else { 1 };
+        for word in words.iter().flat_map(|word| std::iter::repeat_n(word, rounds(word.kind))) {
+            self.variables.set(name, word.into());
             let Some(body) = node.child_by_field_name("body") else { break };
             if self.statement(body, source, &[folder.to_owned()], &[]).any != [folder] {
                 self.unsure("`cd` in a loop");
             }
         }
-        self.variables.insert(name.into(), None);
+        self.variables.set(name, Value::Unsure);
     }
 
-    /// Returns `NAME=value`, as a word.
-    fn assign(&mut self, node: Node, source: &str, folder: &Path, lasts: bool) -> Word {
-        let name = node.child_by_field_name("name").map_or("", |it| &source[it.byte_range()]);
-        let words = node.child_by_field_name("value").map(|it| self.words(it, source, folder));
-        let value = match words.as_deref() {
-            None => Some(String::new()),
-            Some([word]) => word.known().map(String::from),
-            Some(_) => None,
-        };
-        if lasts {
-            self.variables.insert(name.into(), value.clone());
-        }
-        Word::new(format!("{name}={}", value.as_deref().unwrap_or("?")))
-    }
-
-    fn command<'t>(
-        &mut self,
-        node: Node<'t>,
-        source: &str,
-        folders: &[PathBuf],
-        outer: &[Node<'t>],
-    ) -> After {
-        let parts = children(node);
-        self.check_gaps(node, source);
-        self.check_spacing(&parts, source);
-        let (mut redirections, parts): (Vec<_>, Vec<_>) =
-            parts.into_iter().partition(|part| part.kind().ends_with("_redirect"));
-        redirections.extend(outer);
-        let mut after = After::same(&[]);
-        for folder in folders {
-            let extras = self.redirect(&redirections, source, folder);
-            let mut words = Vec::new();
-            for part in parts.iter().chain(&extras.words) {
-                match part.kind() {
-                    "variable_assignment" => {
-                        words.extend(words.is_empty().then(|| Word::new("env")));
-                        words.push(self.assign(*part, source, folder, false));
-                    }
-                    _ => words.extend(self.words(*part, source, folder)),
-                }
-            }
-            let here = [folder.clone()];
-            let next = match words.split_first() {
-                Some((name, rest)) if name.known() == Some("cd") => {
-                    match self.enter(rest, folder) {
-                        Some(there) if self.files.is_folder(&there) && redirections.is_empty() => {
-                            After::same(&[there])
-                        }
-                        Some(there) => {
-                            After { success: vec![there.clone()], any: vec![there, folder.clone()] }
-                        }
-                        None => {
-                            self.unsure("`cd` to a folder that is not known");
-                            After::same(&here)
-                        }
-                    }
-                }
-                _ => {
-                    let input = extras.input.as_deref();
-                    programs::run(&mut Run::new(self, folder, input), &words);
-                    After::same(&here)
-                }
-            };
-            after.success = self.either(&after.success, &next.success);
-            after.any = self.either(&after.any, &next.any);
-        }
-        after
-    }
-
-    /// Where `cd` leads. The shell works out `..` as text, and tries the links only if that fails.
-    fn enter(&self, words: &[Word], folder: &Path) -> Option<PathBuf> {
-        let target = match words {
-            [] => return self.files.home().map(Path::to_owned),
-            [word] => word.known().filter(|it| !it.starts_with(['-', '+']))?,
-            _ => return None,
-        };
-        let mut path = PathBuf::new();
-        for part in folder.join(target).components() {
-            match part {
-                Component::ParentDir => drop(path.pop()),
-                other => path.push(other),
-            }
-        }
-        (!target.contains("..") || self.files.is_folder(&path)).then_some(path)
+    /// Notes the file that a plain test looks at.
+    fn note_tested(&mut self, name: Option<&str>, folder: &Path) {
+        let path = name.and_then(|name| match name.strip_prefix("~/") {
+            Some(rest) => Some(self.files.home()?.join(rest)),
+            None => Some(folder.join(name)),
+        });
+        path.into_iter().for_each(|path| self.act(Act::List(path)));
     }
 
     fn either(&mut self, first: &[PathBuf], second: &[PathBuf]) -> Vec<PathBuf> {
@@ -422,12 +408,18 @@ fn is_blank(text: &str) -> bool {
     rest.chars().all(|c| " \t\n".contains(c)) && rest.is_empty() == text.is_empty()
 }
 
-/// Whether `[ … ]` only looks at files and strings. Its arithmetic can run commands.
-fn is_plain_test(text: &str) -> bool {
+/// The file that `[ … ]` looks at, or none if it asks whether a variable is set. `None` for any
+/// other test, since arithmetic in one can run commands.
+fn plain_test(text: &str) -> Option<Option<&str>> {
     let words: Vec<_> = text.split(' ').collect();
-    let (["[", inside @ .., "]"] | ["[[", inside @ .., "]]"]) = &words[..] else { return false };
-    let (["!", flag, operand] | [flag, operand]) = inside else { return false };
-    let bare = operand.strip_prefix('"').and_then(|it| it.strip_suffix('"')).unwrap_or(operand);
-    ["-d", "-e", "-f", "-L", "-r", "-s", "-w", "-x"].contains(flag)
-        && bare.chars().all(|c| c.is_alphanumeric() || "._-/~".contains(c))
+    let (["[", inside @ .., "]"] | ["[[", inside @ .., "]]"]) = &words[..] else { return None };
+    let (["!", flag, operand] | [flag, operand]) = inside else { return None };
+    let quoted = operand.strip_prefix('"').and_then(|it| it.strip_suffix('"'));
+    if among("-n -z", flag) {
+        let name = quoted?.strip_prefix('$')?;
+        return name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_').then_some(None);
+    }
+    let bare = quoted.unwrap_or(operand);
+    let is_plain = bare.chars().all(|c| c.is_alphanumeric() || "._-/~".contains(c));
+    (is_plain && among("-d -e -f -L -r -s -w -x", flag)).then_some(Some(bare))
 }

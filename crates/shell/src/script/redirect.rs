@@ -5,7 +5,8 @@ use std::path::Path;
 use tree_sitter::Node;
 
 use super::{Walk, named};
-use crate::{Act, Need, Step};
+use crate::Act;
+use crate::address::Address;
 
 /// What a statement's redirections add to its command.
 #[derive(Default)]
@@ -13,6 +14,8 @@ pub(super) struct Extras<'t> {
     /// The grammar takes the words after a redirection for part of it.
     pub words: Vec<Node<'t>>,
     pub input: Option<String>,
+    /// Whether the standard output goes to a file.
+    pub is_captured: bool,
 }
 
 impl Walk<'_> {
@@ -37,6 +40,14 @@ impl Walk<'_> {
                     self.check_gaps(*node, source);
                     self.check_spacing(&parts, source);
                     let operator = source[node.start_byte()..target.start_byte()].trim();
+                    let name = &source[target.byte_range()];
+                    extras.is_captured |= matches!(operator, ">" | ">>" | "1>" | "&>" | "&>>")
+                        && (name == "/dev/null" || !name.starts_with("/dev/"));
+                    self.note_variables(*target, source, false);
+                    // `{name}>file` sets a variable.
+                    if source[..node.start_byte()].ends_with('}') {
+                        self.unsure("an unusual redirection");
+                    }
                     self.open(
                         operator.trim_start_matches(char::is_numeric),
                         *target,
@@ -46,6 +57,7 @@ impl Walk<'_> {
                     extras.words.extend(rest);
                 }
                 ("herestring_redirect", [text]) => {
+                    self.note_variables(*text, source, false);
                     extras.input = self.words(*text, source, folder).pop().map(|word| word.text);
                 }
                 ("heredoc_redirect", _) => self.document(&parts, source, folder, &mut extras),
@@ -61,9 +73,9 @@ impl Walk<'_> {
                 (">&" | "<&", Some("0" | "1" | "2")) => {}
                 // Bash itself makes a connection for these.
                 (_, Some(name)) if name.starts_with("/dev/tcp") || name.starts_with("/dev/udp") => {
-                    let step = Step { what: "a redirection to a socket".into(), prefix: None };
-                    self.act(Act::Outside(Need::Network, step));
+                    self.connect(name);
                 }
+                (_, Some("/dev/tty")) => self.unsure("a redirection to the terminal"),
                 ("<", Some(name)) => self.act(Act::Read(folder.join(name))),
                 (">" | ">>" | ">|" | "&>" | "&>>" | ">&", Some(name)) => {
                     self.act(Act::Write(folder.join(name)));
@@ -71,6 +83,15 @@ impl Walk<'_> {
                 _ => self.unsure("a redirection to a file that is not known"),
             }
         }
+    }
+
+    fn connect(&mut self, name: &str) {
+        let step = self.syntax("a redirection to a socket");
+        let parts = name.strip_prefix("/dev/tcp/").and_then(|rest| rest.split_once('/'));
+        self.act(match parts.and_then(|(host, port)| Address::new(host, port.parse().ok()?)) {
+            Some(Address { host, port }) => Act::Site { host, port, step },
+            None => Act::Opaque(step),
+        });
     }
 
     /// A here-document, with the rest of its first line, which the grammar puts inside it.
@@ -93,15 +114,26 @@ impl Walk<'_> {
                 "heredoc_start" | "heredoc_end" => {}
                 "heredoc_body" => self.salvage(*part, source, &here),
                 "file_redirect" => {
-                    extras.words.extend(self.redirect(&[*part], source, folder).words)
+                    let inner = self.redirect(&[*part], source, folder);
+                    extras.words.extend(inner.words);
+                    extras.is_captured |= inner.is_captured;
                 }
                 "word" | "string" | "raw_string" | "number" | "concatenation" => {
                     extras.words.push(*part)
                 }
                 _ => {
+                    // This is walked as if all that stands before the command had succeeded.
+                    let before =
+                        source[..part.start_byte()].rsplit("<<").next().unwrap_or_default();
+                    if before.contains("||") || source[part.byte_range()].contains("||") {
+                        self.unsure("`||` beside a here-document");
+                    }
+                    // It is also walked before the command itself, which must not see what it sets.
+                    let mark = self.variables.mark();
                     if self.statement(*part, source, &here, &[]).any != here {
                         self.unsure("`cd` beside a here-document");
                     }
+                    self.variables.doubt_since(mark);
                 }
             }
         }

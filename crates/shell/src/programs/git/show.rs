@@ -1,28 +1,17 @@
-//! git: which of its commands only read, which files those show, and which commands destroy work.
+//! git's commands that only read, and which files those show.
 //!
 //! A sandbox masks secret files but not git's objects, so whatever prints from those comes with a
 //! [`Query`] that lists the files concerned.
 
-use super::Run;
-use crate::options::{Options, among};
-use crate::word::{Kind, Word};
-use crate::{Act, Need, Query};
+use super::may_be_active;
+use crate::options::{Options, among, texts};
+use crate::programs::Run;
+use crate::word::Word;
+use crate::{Act, Query};
 
 /// Commands that show names, numbers and messages.
 const LISTING: &str = "check-attr check-ignore cherry count-objects describe for-each-ref ls-files ls-tree \
     merge-base name-rev rev-list rev-parse shortlog show-branch show-ref version --version";
-/// Commands that print objects, or copy them, without saying of which files.
-const DUMPING: &str = "archive bundle checkout-index diff-files diff-index fast-export format-patch \
-    merge-tree pack-objects range-diff unpack-file";
-const REMOTE: &str = "clone fetch lfs ls-remote pull push send-email submodule";
-/// Commands that change the repository, and for which a prefix means what it seems to.
-const EVERYDAY: &str = "add branch checkout cherry-pick commit init merge mv rebase reset restore revert rm stash switch tag";
-/// Options that write a file, read one, or run a program.
-const ACTIVE: &str = "--output --ext-diff --no-index --open-files-in-pager --contents --exclude-from \
-    --exclude-per-directory --pathspec-from-file --ignore-revs-file --show-signature --help --stdin \
-    --exec --upload-pack --receive-pack --template --interactive --resolve-git-dir --filters --parseopt";
-/// Options whose full name is the start of an active one's.
-const INNOCENT: &str = "--exclude --filter";
 /// Options that print no line of a file, unless another asks for that.
 const SUMMARY: &str =
     "--stat --shortstat --numstat --name-only --name-status --quiet --no-patch -s --summary --raw";
@@ -32,71 +21,28 @@ const LOG_VALUED: &str =
     "-n -S -G -L -O --max-count --skip --since --until --after --before --author --grep";
 const LIST_VALUED: &str =
     "--contains --no-contains --merged --no-merged --points-at --sort --format";
-
-pub(super) fn read(run: &mut Run, mut args: &[Word]) -> Option<()> {
-    let (command, args) = loop {
-        let (word, rest) = args.split_first()?;
-        args = rest;
-        match word.known()? {
-            "--no-pager" | "-P" | "--no-optional-locks" => {}
-            "-C" => run.folder.push(args.split_off_first()?.known()?),
-            "-c" if is_cosmetic(args.first()?.known()?) => args = &args[1..],
-            flag if flag.starts_with('-') && flag != "--version" => {
-                run.walk.unsure("an option that changes git's settings");
-                run.is_altered = true;
-                args = args.get(usize::from(among("-c --git-dir --work-tree", flag))..)?;
-            }
-            command => break (command, args),
-        }
-    };
-    run.name = format!("git {command}");
-    run.walk.act(Act::Repository(run.folder.clone()));
-    let is_active = args
-        .iter()
-        .filter_map(|word| word.text.split('=').next())
-        .any(|flag| may_be_active(flag) && !among(INNOCENT, flag));
-    match shows(run, command, args) {
-        Some(true) if !is_active => {}
-        Some(true) => {
-            run.mention(args);
-            run.opaque(None);
-        }
-        Some(false) => {
-            run.is_altered |= is_active;
-            change(run, command, args);
-        }
-        None if among(
-            "show diff log whatchanged diff-tree cat-file grep blame annotate",
-            command,
-        ) =>
-        {
-            run.outside(Need::Objects, None);
-        }
-        None if among(LISTING, command) || command == "status" => run.opaque(None),
-        None => change(run, command, args),
-    }
-    Some(())
-}
-
-/// Whether `flag` is one of [`ACTIVE`], or short for one.
-fn may_be_active(flag: &str) -> bool {
-    flag.len() > 3 && ACTIVE.split_ascii_whitespace().any(|it| it.starts_with(flag))
-}
-
-fn is_cosmetic(setting: &str) -> bool {
-    let setting = setting.to_lowercase();
-    setting == "core.pager=cat"
-        || setting.starts_with("color.")
-        || setting.starts_with("core.quotepath=")
-}
+/// The tree with no files, which every repository with SHA-1 names knows.
+const EMPTY_TREE: &str = "4b825dc642cb6eb9a060e54bf8d69288fbee4904";
+/// How many commits one `git grep` may search, and still have their files listed.
+const MAX_SEARCHED: usize = 4;
+const GREP_VALUED: &str = "-e -f -A -B -C -m --max-depth";
 
 /// Whether the command only reads. `None` if that, or what it reads, cannot be told.
-fn shows(run: &mut Run, command: &str, args: &[Word]) -> Option<bool> {
+pub(super) fn shows(run: &mut Run, command: &str, args: &[Word]) -> Option<bool> {
     let options = Options::parse(args, LIST_VALUED)?;
     let (first, count) = (options.operand(0), options.operands.len());
     Some(match command {
         "ls-files" => (!options.has("-X")).then_some(true)?,
+        "rev-parse" => {
+            // The name of a file's object is as good as the file to a later `git show`.
+            options.operands.iter().for_each(|word| _ = blob(run, &word.text));
+            true
+        }
         _ if among(LISTING, command) => true,
+        "diff" if options.names("--no-index") => {
+            options.operands.iter().for_each(|word| run.read(word));
+            return None;
+        }
         "status" => {
             if options.has("-v --verbose") {
                 history(run, "diff", &[])?;
@@ -160,6 +106,14 @@ fn history(run: &mut Run, command: &str, args: &[Word]) -> Option<bool> {
     (!options.has("-O")).then_some(())?;
     for lines in options.values("-L") {
         run.read(&Word::new(lines.rsplit(':').next()?));
+    }
+    // All that follows a path is a path. Saying so keeps the query from failing on a missing one.
+    let is_path = |word: &Word| run.walk.files.exists(&run.folder.join(&word.text));
+    if command == "diff"
+        && args.first().is_some_and(is_path)
+        && args.iter().all(|word| !word.text.starts_with(['-', '/']) && !word.text.contains(".."))
+    {
+        return history(run, command, &[&[Word::new("--")], args].concat());
     }
     let end = args.iter().position(|word| word.text == "--").unwrap_or(args.len());
     let is_quiet = !options.has(PATCH) && (options.has(SUMMARY) || !among("diff show", command));
@@ -239,88 +193,57 @@ fn grep(run: &mut Run, args: &[Word]) -> Option<bool> {
     Some(true)
 }
 
-/// A command that writes in `.git`, reaches a remote, or is not known.
-fn change(run: &mut Run, command: &str, args: &[Word]) {
-    // A message may be any text, but another unknown word could be any option.
-    let is_message = |at: usize| {
-        at > 0 && among("-m -am --message", &args[at - 1].text) && args[at].kind == Kind::Quoted
-    };
-    run.is_altered |= (0..args.len()).any(|at| args[at].known().is_none() && !is_message(at));
-    let words: Vec<_> = args.iter().map(|word| Word::new(&word.text)).collect();
-    let valued = if among("commit merge stash tag", command) { "-m --message" } else { "" };
-    let options = Options::parse(&words, valued).unwrap_or_default();
-    if let Some(why) = destroys(run, command, &options) {
-        run.walk.act(Act::Destroy(why));
-    }
-    run.mention(args);
-    let first = options.operand(0);
+/// Whether a command that [`shows`] did not follow may print objects of files that cannot be told.
+pub(super) fn prints_objects(run: &mut Run, command: &str, args: &[Word]) -> bool {
+    let options = Options::guess(args, LOG_VALUED);
     match command {
-        "push" | "pull" | "fetch" if !options.has("--repo -o --push-option") => {
-            let remote =
-                if first.is_empty() { String::new() } else { format!(" {}", crate::quote(first)) };
-            run.outside(Need::Network, Some(format!("git {command}{remote}")));
+        "archive" => !options.has("-o --output -l --list --remote"),
+        "cat-file" => {
+            !options.names("-t -s -e --batch-check")
+                && !among("commit tag tree", options.operand(0))
         }
-        _ if among(REMOTE, command) => run.outside(Need::Network, None),
-        _ if among(DUMPING, command) || (command == "stash" && among("list show", first)) => {
-            run.outside(Need::Objects, None)
+        "diff-files" | "diff-index" | "reflog" => options.has(PATCH),
+        "stash" => {
+            among("list show", options.operand(0)) && options.has(PATCH) && texts(args).is_some()
         }
-        "apply" if !options.has("--cached --index -3 --3way") => run.opaque(None),
-        "clean" => run.opaque(None),
-        // Without a message, these open an editor, whose later input fires no hook.
-        "commit" | "tag"
-            if options.has("-e --edit")
-                || (command == "commit"
-                    && !options.has("-m --message -F --file -C --no-edit --fixup")) =>
-        {
-            run.outside(Need::Git, None);
+        "fast-export" => true,
+        "format-patch" | "pack-objects" => options.has("--stdout"),
+        "merge-tree" => options.operands.len() == 3 && texts(args).is_some(),
+        "range-diff" => !options.has(SUMMARY),
+        "grep" => greps_objects(run, args),
+        "diff" | "diff-tree" if texts(args).is_some() && !options.names("--no-index") => {
+            // Two files that are named have been noted as read. A folder or a hash has not.
+            let is_file = |word: &&Word| {
+                let path = word.text.split_once(':').map_or(&*word.text, |it| it.1);
+                let path = run.folder.join(path);
+                run.walk.files.exists(&path) && !run.walk.files.is_folder(&path)
+            };
+            (options.has(PATCH) || !options.has(SUMMARY)) && !options.operands.iter().all(is_file)
         }
-        _ if among(EVERYDAY, command)
-            && !options.has("-p --patch")
-            && !(among("add rebase", command) && options.has("-x -i -e")) =>
-        {
-            run.outside(Need::Git, Some(format!("git {command}")));
-        }
-        _ => run.outside(Need::Git, None),
+        _ => false,
     }
 }
 
-fn destroys(run: &Run, command: &str, options: &Options) -> Option<&'static str> {
-    let any = |test: &dyn Fn(&str) -> bool| options.operands.iter().any(|word| test(&word.text));
-    let (first, is_forced) = (options.operand(0), options.has("-f --force"));
-    let discards = "it throws away changes that are not committed";
-    match command {
-        "push"
-            if options.has(
-                "-f -d --force --force-with-lease --force-if-includes --mirror --delete --prune",
-            ) || any(&|it| it.starts_with(['+', ':'])) =>
-        {
-            Some("it overwrites or deletes history on the remote")
-        }
-        "reset" if options.has("--hard --merge") => Some(discards),
-        "clean" if !options.has("-n --dry-run") => {
-            Some("it deletes the files that git does not track")
-        }
-        "checkout" if is_forced || options.has("-B") => Some(discards),
-        "checkout"
-            if !options.has("-b")
-                && any(&|it| {
-                    it.contains(['*', ':']) || run.walk.files.exists(&run.folder.join(it))
-                }) =>
-        {
-            Some(discards)
-        }
-        "switch" if is_forced || options.has("-C --discard-changes --force-create") => {
-            Some(discards)
-        }
-        "restore" if !options.has("-S --staged") || options.has("-W --worktree") => Some(discards),
-        "rm" if (is_forced || options.has("-r")) && !options.has("--cached") => Some(discards),
-        "branch" if is_forced || options.has("-D -M -C") => {
-            Some("it can drop commits that are on no other branch")
-        }
-        "stash" if among("clear drop", first) => Some("it throws away stashed changes"),
-        "reflog" | "prune" | "filter-branch" | "filter-repo" | "update-ref" => {
-            Some("it can drop history for good")
-        }
-        _ => None,
+/// Notes the files of the commits that `git grep` searches. True if it searches other objects.
+fn greps_objects(run: &mut Run, args: &[Word]) -> bool {
+    let end = args.iter().position(|word| word.text == "--").unwrap_or(args.len());
+    let options = Options::guess(&args[..end], GREP_VALUED);
+    if options.names("-c -l -L -q --count --files-with-matches --name-only --quiet") {
+        return false;
     }
+    let is_path = |name: &&str| name.contains('*') || run.walk.files.exists(&run.folder.join(name));
+    let operands = options.operands.iter().skip(usize::from(!options.names("-e -f")));
+    let (mut paths, revisions): (Vec<_>, Vec<_>) =
+        operands.filter_map(|word| word.known()).partition(is_path);
+    paths.extend(args.iter().skip(end + 1).filter_map(Word::known));
+    if revisions.len() > MAX_SEARCHED || revisions.iter().any(|revision| revision.contains(':')) {
+        return true;
+    }
+    for revision in revisions {
+        let commit = format!("{revision}^{{commit}}");
+        let start = ["diff", "--name-only", "--no-ext-diff", "-z", EMPTY_TREE, &commit, "--"];
+        let args = start.iter().chain(&paths).map(|word| (*word).into()).collect();
+        run.walk.act(Act::History(Query { folder: run.folder.clone(), args }));
+    }
+    false
 }
