@@ -38,7 +38,16 @@ impl Forge {
             return Self::Read;
         }
         if words.values("jq").any(reads_variables) {
-            return Self::Refused("--jq cannot use `env` or `$ENV`, which hold the user's token. Pipe the output to jq.".to_owned());
+            return Self::Refused(
+                "--jq cannot use `env` or `$ENV`, which hold the user's \
+                 token. Pipe the output to jq."
+                    .to_owned(),
+            );
+        }
+        // gh hands these to git, which would take one for an option such as `--output`.
+        let mut branches = words.values("base").chain(words.values("head"));
+        if branches.any(|branch| branch.split(':').any(|part| part.starts_with('-'))) {
+            return Self::Refused("a branch's name cannot start with a dash.".to_owned());
         }
         let places = places(words);
         let hosts = settings.hosts();
@@ -47,8 +56,10 @@ impl Forge {
         };
         if !places.iter().all(|place| is_known(&place.host)) {
             return Self::Refused(
-                "gh can reach only github.com and the hosts of this repository's remotes, because it \
-                 would send the user's token along. Ask the user to run the command in their own terminal.".to_owned(),
+                "gh can reach only github.com and the hosts of this repository's remotes, \
+                 because it would send the user's token along. Ask the user to run the \
+                 command in their own terminal."
+                    .to_owned(),
             );
         }
         let remotes = settings.remotes();

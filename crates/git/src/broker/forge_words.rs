@@ -202,12 +202,14 @@ fn unavailable(command: &str, option: &str) -> String {
     let dashes = if option.chars().count() == 1 { "-" } else { "--" };
     let advice = match command {
         "repo create" => {
-            "Create the repository without it, ask the user to add the remote, and then use `git push`."
+            "Create the repository without it, ask the user to add the remote, and then use \
+             `git push`."
         }
         _ => "Leave it out, or ask the user to run the command in their own terminal.",
     };
     format!(
-        "`gh {command}` cannot be given {dashes}{option:.40} in the sandbox, because gh runs outside, \
-         where an option must not run a program, use the project's files or reveal a credential. {advice}"
+        "`gh {command}` cannot be given {dashes}{option:.40} in the sandbox, because gh \
+         runs outside, where an option must not run a program, use the project's files or \
+         reveal a credential. {advice}"
     )
 }

@@ -1,8 +1,8 @@
 //! Runs `gh` outside the sandbox, for the shim of that name.
 //!
-//! It runs in a mirror with the repository's remotes, branch and tracking, and no work tree. The git
-//! that it starts can reach no remote, so `gh` cannot push. Each file that the command names is read
-//! by the shim, and `gh` gets a private copy. The token is replaced in all that it prints.
+//! It runs in a mirror with the repository's remotes, branch and tracking, and no work tree. The
+//! git that it starts can reach no remote, so `gh` cannot push. Each file that the command names is
+//! read by the shim, and `gh` gets a private copy. The token is replaced in all that it prints.
 
 use std::fs::{self, File};
 use std::io;
@@ -43,7 +43,8 @@ pub(super) fn serve(
     );
     let Some(program) = &broker.gh else {
         return fail(
-            "gh is not installed on this machine. Ask the user to install it and run `gh auth login`.",
+            "gh is not installed on this machine. Ask the user to install it and run `gh \
+             auth login`.",
         );
     };
     // The authority hears of a refused command so that it can record it, but cannot allow it.
@@ -55,7 +56,8 @@ pub(super) fn serve(
     let words = words.or_else(fail)?;
 
     let mut mirror = Mirror::create(broker, repository)?;
-    let branch = branch.filter(|branch| is_ref_name(&format!("refs/heads/{branch}")));
+    let branch = branch
+        .filter(|branch| !branch.starts_with('-') && is_ref_name(&format!("refs/heads/{branch}")));
     mirror.configure(&tracking(&settings, branch.as_deref()))?;
     if let Some(branch) = branch {
         fs::write(mirror.path().join("HEAD"), format!("ref: refs/heads/{branch}\n"))?;
@@ -88,7 +90,8 @@ fn tracking(settings: &Settings, branch: Option<&str>) -> Vec<(String, String)> 
                 .map(|key| format!("branch.{branch}.{key}")),
         );
     }
-    let entries = settings.0.iter().filter(|(key, _)| keys.contains(key));
+    let entries =
+        settings.0.iter().filter(|(key, value)| keys.contains(key) && !value.starts_with('-'));
     carried.extend(entries.map(|(key, value)| (key.clone(), without_credentials(value))));
     carried
 }

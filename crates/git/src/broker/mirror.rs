@@ -5,9 +5,10 @@
 //! which git hashes afresh, so that a fetch downloads only what the agent's repository lacks.
 
 use std::collections::BTreeSet;
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
 use std::io::{self, Seek, Write};
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -42,8 +43,11 @@ impl<'a> Mirror<'a> {
             .scratch
             .join(format!("store-{:.32}", blake3::hash(owner.unwrap_or_default()).to_hex()));
         fs::create_dir_all(store.join("objects/pack"))?;
-        let folder =
-            tempfile::Builder::new().prefix(PREFIX).rand_bytes(24).tempdir_in(&broker.scratch)?;
+        let folder = tempfile::Builder::new()
+            .prefix(PREFIX)
+            .rand_bytes(24)
+            .permissions(Permissions::from_mode(0o700))
+            .tempdir_in(&broker.scratch)?;
         std::os::unix::fs::symlink(
             store.canonicalize()?.join("objects"),
             folder.path().join("objects"),

@@ -109,13 +109,11 @@ impl Outgoing<'_> {
                     .map(|kind| format!("the message of {what} {id:.7} holds a secret ({kind})")));
             };
             for change in changes {
+                let values = self.hidden_values(&change.path, text);
                 let mut suspects = tokens.clone();
-                if (self.is_secret_file)(Path::new(&change.path)) {
-                    let lines = secret_text::doubtful_lines(text);
-                    suspects.extend(lines.into_iter().map(|line| ("secret file", line)));
-                }
+                suspects.extend(values.iter().map(|value| ("secret file", value.as_str())));
                 suspects.retain(|(_, value)| {
-                    cleared.insert((change.path.clone(), (*value).to_owned()))
+                    cleared.insert((change.path.clone(), blake3::hash(value.as_bytes())))
                 });
                 if let Some(kind) = self.first_added(change, suspects)? {
                     let (commit, path) = (&change.commit, shown(&change.path));
@@ -134,12 +132,8 @@ impl Outgoing<'_> {
         change: &Change,
         mut suspects: Vec<(&'static str, &str)>,
     ) -> io::Result<Option<&'static str>> {
-        // Under an ordinary name, the parent's version was not checked as a secret file.
-        let was_checked = change.path == change.old_path
-            || (self.is_secret_file)(Path::new(&change.old_path))
-            || !(self.is_secret_file)(Path::new(&change.path));
-        if !suspects.is_empty() && was_checked {
-            self.drop_held(&change.old_blobs, &mut suspects)?;
+        if !suspects.is_empty() {
+            self.drop_held(&change.old_path, &change.old_blobs, &mut suspects)?;
         }
         if !suspects.is_empty() && !self.known.is_empty() && !change.path.contains('\n') {
             let args = [
@@ -154,20 +148,31 @@ impl Outgoing<'_> {
             let commits = self.lines(&args, &listed("", self.known))?;
             let versions: Vec<_> =
                 commits.iter().map(|commit| format!("{commit}:{}", change.path)).collect();
-            self.drop_held(&versions, &mut suspects)?;
+            self.drop_held(&change.path, &versions, &mut suspects)?;
         }
         Ok(suspects.first().map(|(kind, _)| *kind))
     }
 
-    /// Removes those of `suspects` that one of `blobs` holds.
-    fn drop_held(&self, blobs: &[String], suspects: &mut Vec<(&str, &str)>) -> io::Result<()> {
+    /// Removes those of `suspects` that one of `blobs`, versions of the file at `path`, holds.
+    fn drop_held(
+        &self,
+        path: &str,
+        blobs: &[String],
+        suspects: &mut Vec<(&str, &str)>,
+    ) -> io::Result<()> {
         let read = self.read(self.objects(blobs)?, |_, text| {
             let tokens = secret_text::issued(text).into_iter().map(|(_, value)| value);
-            let held: HashSet<_> = tokens.chain(text.lines().map(str::trim)).collect();
+            let values = self.hidden_values(path, text);
+            let held: HashSet<_> = tokens.chain(values.iter().map(String::as_str)).collect();
             suspects.retain(|(_, value)| !held.contains(value));
             Ok(None)
         });
         read.map(drop)
+    }
+
+    fn hidden_values(&self, path: &str, text: &str) -> Vec<String> {
+        let is_secret_file = (self.is_secret_file)(Path::new(path));
+        if is_secret_file { secret_text::hidden_values(path, text) } else { Vec::new() }
     }
 
     fn tips(&self) -> impl Iterator<Item = &String> {

@@ -2,9 +2,10 @@
 //!
 //! A password in a test fixture looks like a real one, and a refusal lasts as long as the commit
 //! does. So in an ordinary file only what has the shape of an issued token or a private key counts.
-//! In a file whose name says that it holds secrets, every line counts that is not plainly a setting.
+//! In a file whose name says that it holds secrets, every value counts that is not plainly a
+//! setting.
 
-use parchin_text::secrets;
+use parchin_text::{secrets, settings};
 
 /// The kind and the value of each issued token and private key in `text`.
 pub(super) fn issued(text: &str) -> Vec<(&'static str, &str)> {
@@ -28,40 +29,14 @@ pub(super) fn issued(text: &str) -> Vec<(&'static str, &str)> {
     found
 }
 
-/// The lines of a secret file that are not plainly harmless.
-pub(super) fn doubtful_lines(text: &str) -> Vec<&str> {
-    let mut is_public = false;
-    let mut doubtful = Vec::new();
-    for line in text.lines().map(str::trim) {
-        if let Some(label) = line.strip_prefix("-----BEGIN ") {
-            is_public = label.contains("CERTIFICATE") || label.contains("PUBLIC KEY");
-        }
-        if !is_public && !is_harmless(line) {
-            doubtful.push(line);
-        }
-        is_public &= !line.starts_with("-----END ");
+/// The values in the secret file at `path` that the sandbox would hide. For a binary file, that is
+/// all of it.
+pub(super) fn hidden_values(path: &str, text: &str) -> Vec<String> {
+    match settings::stand_in(path.rsplit('/').next().unwrap_or(path), text.as_bytes()) {
+        Some(stand_in) if stand_in.values.is_empty() => vec![text.to_owned()],
+        Some(stand_in) => stand_in.values,
+        None => Vec::new(),
     }
-    doubtful
-}
-
-fn is_harmless(line: &str) -> bool {
-    let is_random = |word: &str| word.len() >= 16 && word.contains(|c: char| c.is_ascii_digit());
-    if !secrets::find(line).is_empty() || line.split(|c: char| !c.is_alphanumeric()).any(is_random)
-    {
-        return false;
-    }
-    let is_heading = line.starts_with('[') && line.ends_with(']') && !line.contains([':', ',']);
-    if line.starts_with(['#', ';']) || is_heading || !line.contains(char::is_alphanumeric) {
-        return true;
-    }
-    let Some((name, value)) = line.split_once('=').or_else(|| line.split_once(": ")) else {
-        return line.ends_with(':');
-    };
-    let (name, value) = (name.to_lowercase(), value.trim_matches([' ', '"', '\'', ',']));
-    let words = ["pass", "pwd", "secret", "token", "key", "auth", "credential", "salt"];
-    let is_blank = ["", "true", "false"].contains(&value) || value.starts_with("${");
-    !line.contains(['\0', '\u{fffd}'])
-        && (is_blank || !words.iter().any(|word| name.contains(word)))
 }
 
 #[cfg(test)]
@@ -80,12 +55,10 @@ mod tests {
     }
 
     #[test]
-    fn a_secret_file_may_hold_plain_settings_and_certificates() {
-        let plain = "# Local\nPORT=3000\nAPI_KEY=\n//registry.test/:_authToken=${TOKEN}\n[main]\n\
-                     -----BEGIN CERTIFICATE-----\nMIIB0zCCAX2gAwIBAgIJAI1\n-----END CERTIFICATE-----\n";
-        assert_eq!(doubtful_lines(plain), [""; 0]);
-        for line in ["DB_PASS=cat", "ID=9f8e7d6c5b4a39281706", "hunter2", "db:5432:app:me:word"] {
-            assert_eq!(doubtful_lines(&format!("{plain}{line}")), [line]);
-        }
+    fn a_secret_file_may_hold_plain_settings() {
+        let plain = "# Local\nPORT=3000\nAPI_KEY=\n";
+        assert_eq!(hidden_values("app/.env", plain), [""; 0]);
+        assert_eq!(hidden_values("app/.env", &format!("{plain}DB_PASS=cat\n")), ["cat"]);
+        assert_eq!(hidden_values("keys.p12", "\0\x01"), ["\0\x01"]);
     }
 }

@@ -41,7 +41,8 @@ impl Broker {
             Opening::Remote { folder, remote, url, is_push } => {
                 let Some(repository) = self.authority.repository(&folder) else {
                     return fail(
-                        "only the project's own repositories can reach their remotes. Run the command in one of them.",
+                        "only the project's own repositories can reach their remotes. Run \
+                         the command in one of them.",
                     );
                 };
                 transport::serve(self, wire, &repository, &remote, is_push.then_some(&url))

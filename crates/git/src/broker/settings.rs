@@ -56,7 +56,8 @@ impl Project<'_> {
 pub(super) struct Settings(pub Vec<(String, String)>);
 
 impl Settings {
-    /// The settings of `repository`, when nothing is known of other folders that the agent can write.
+    /// The settings of `repository`, when nothing is known of other folders that the agent can
+    /// write.
     pub fn of(git: &Git, repository: &Repository) -> io::Result<Self> {
         Self::read(git, &Project { repository, is_writable: &|_| false })
     }

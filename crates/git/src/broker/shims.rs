@@ -1,7 +1,7 @@
 //! The programs that stand in for git's transport and for `gh` inside the sandbox.
 //!
-//! They have only the sandbox's rights, and the broker trusts nothing that they send. Every file and
-//! object of the agent's is read here, so that a link leads no further than the agent can see.
+//! They have only the sandbox's rights, and the broker trusts nothing that they send. Every file
+//! and object of the agent's is read here, so that a link leads no further than the agent can see.
 
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};

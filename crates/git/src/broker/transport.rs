@@ -131,7 +131,8 @@ impl Transport<'_> {
         self.download(&asked, &options)?;
         if self.mirror.present(&wants)?.len() < wants.len() {
             return fail(
-                "the commit is not on any of the remote's branches or tags. Fetch a ref that holds it, by name.",
+                "the commit is not on any of the remote's branches or tags. Fetch a ref \
+                 that holds it, by name.",
             );
         }
         self.mirror.keep(&wants)?;
@@ -171,7 +172,13 @@ impl Transport<'_> {
             self.broker.permit(&Request::Push(push.clone()))?;
         }
         let mut command = self.mirror.command();
-        command.args(["push", "--porcelain", "--no-verify"]);
+        command.args([
+            "-c",
+            "advice.pushUpdateRejected=false",
+            "push",
+            "--porcelain",
+            "--no-verify",
+        ]);
         command
             .args(options.is_dry_run.then_some("--dry-run"))
             .args(options.is_atomic.then_some("--atomic"));
@@ -309,7 +316,8 @@ fn outcome<'a>(output: &'a str, target: &str) -> Result<&'static str, &'a str> {
         Some((" " | "*" | "-", _)) => Ok(""),
         Some((_, summary)) => {
             match summary.split_once(" (").and_then(|(_, reason)| reason.strip_suffix(')')) {
-                Some("non-fast-forward") => Err("non-fast forward"),
+                // git inside would have seen this itself if it had the remote's tip.
+                Some("non-fast-forward") => Err("fetch first"),
                 reason => Err(reason.unwrap_or(summary)),
             }
         }

@@ -188,6 +188,7 @@ impl Wire {
 
 pub(super) fn unexpected<T>() -> io::Result<T> {
     fail(
-        "a message between the sandbox and the broker is malformed or too long. Send the command again.",
+        "a message between the sandbox and the broker is malformed or too long. Send the \
+         command again.",
     )
 }
