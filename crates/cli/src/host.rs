@@ -40,6 +40,8 @@ impl Host {
         let path = format!("/{}{}", setup::new_session("p")?, setup::new_session("")?);
         let app = self.access.screen(Router::new().nest(&path, self.proxy.router()));
         let listener = TcpListener::bind("127.0.0.1:0").await?;
+        // The claim ends with this process, as the port does.
+        std::mem::forget(self.guard.store().claim_port(listener.local_addr()?.port(), false)?);
         let base = format!("http://{}{path}", listener.local_addr()?);
         Ok((listener, app, base))
     }

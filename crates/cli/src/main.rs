@@ -111,6 +111,14 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    // Inside a session's sandbox, this program also stands in for `gh` and git's remote helpers.
+    let mut words = std::env::args_os();
+    let name = words.next().map(std::path::PathBuf::from).unwrap_or_default();
+    if let Some(status) =
+        name.file_name().and_then(|name| parchin_git::broker::shim(name, words.collect()))
+    {
+        return ExitCode::from(status);
+    }
     let line = Cli::command().get_matches();
     let Cli { command } = Cli::from_arg_matches(&line).unwrap_or_else(|error| error.exit());
     let result = operator::refuse_from_agent(&line).and_then(|()| match command {

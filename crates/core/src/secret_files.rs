@@ -89,7 +89,7 @@ pub fn is_secret(path: &Path) -> bool {
 }
 
 /// Whether `path` is a policy file, or is in one of the `protected` places where parchin keeps its own.
-pub(crate) fn is_ours(path: &Path, protected: &[PathBuf]) -> bool {
+pub fn is_ours(path: &Path, protected: &[PathBuf]) -> bool {
     path.file_name().is_some_and(|name| name.eq_ignore_ascii_case("parchin.toml"))
         || protected.iter().any(|ours| path.starts_with(ours))
 }

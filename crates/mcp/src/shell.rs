@@ -6,7 +6,7 @@
 use std::io;
 use std::sync::{Arc, LazyLock};
 
-use parchin::sandbox::{Author, Ending, Job, Report, Review};
+use parchin::sandbox::{Author, Ending, Job, Report, Review, Stopper};
 use parchin::{Call, Json, Outcome, Output, Paging, Pending, Permit, Schema, Venue};
 use parchin_core::json::to_raw;
 use parchin_core::policy::SHELL;
@@ -52,7 +52,12 @@ impl Gateway {
         let place = match (&settings.workspace, settings.read_only) {
             (None, _) => "an empty folder that is discarded afterwards",
             (Some(_), true) => "the project's folder, which is read-only",
-            (Some(_), false) => "the project's folder, where secret files look empty",
+            (Some(_), false) if settings.prepare => {
+                "a copy of the project's folder, where secret files look empty"
+            }
+            (Some(_), false) => {
+                "the project's folder, where secrets are masked. /tmp and background processes last for the session"
+            }
         };
         let network = match settings.network.is_empty() {
             true => "There is no network".into(),
@@ -83,11 +88,11 @@ impl Gateway {
         let permit = self.admit(exchange, call.clone(), Some(&SCHEMA), &[]).await?;
         job = self.job(&call, permit.args().value());
         job.author.call = Some(permit.call());
-        let (report, stdout, stderr) = match self.execute(exchange, &permit, &job).await {
+        let (report, stdout, stderr) = match self.execute(exchange, &call, &permit, &job).await {
             Ok(ran) => ran,
             Err((outcome, cause)) => return Err(self.give_up(permit, outcome, &cause)),
         };
-        let Report { ending, mut notes, pending } = report;
+        let Report { ending, mut notes, pending, .. } = report;
         let mut failed = ending != Ending::Exited(0);
         let mut waiting = None;
         if pending.is_some() {
@@ -137,6 +142,7 @@ impl Gateway {
     async fn execute(
         &self,
         exchange: &Exchange,
+        call: &Call,
         permit: &Permit,
         job: &Job,
     ) -> Result<(Report, Vec<u8>, Vec<u8>), (Outcome, String)> {
@@ -144,16 +150,37 @@ impl Gateway {
         let _turn =
             exchange.cancelled.run_until_cancelled(TURN.lock()).await.ok_or_else(cancelled)?;
         self.look_at_switches(exchange, permit)?;
-        let started = block_in_place(|| self.guard.start_sandboxed(job.clone()));
-        let started = started
-            .map_err(|error| (Outcome::Failed, format!("the command has not run: {error}")))?;
-        let stopper = started.stopper();
-        let mut work = spawn_blocking(move || {
-            let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
-            started
-                .relay(io::empty(), &mut stdout, &mut stderr)
-                .map(|report| (report, stdout, stderr))
-        });
+        let not_run = |error| (Outcome::Failed, format!("the command has not run: {error}"));
+        let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
+        let (stopper, mut work) =
+            match block_in_place(|| self.shells.of(&self.guard, call)).map_err(not_run)? {
+                Some(sandbox) => {
+                    let (order, stopper) =
+                        (sandbox.order(permit, job.author.clone()), Stopper::default());
+                    (
+                        stopper.clone(),
+                        spawn_blocking(move || {
+                            let report = sandbox.run(
+                                &order,
+                                (io::empty(), [&mut stdout, &mut stderr]),
+                                &stopper,
+                            );
+                            report.map(|report| (report, stdout, stderr))
+                        }),
+                    )
+                }
+                None => {
+                    let started = block_in_place(|| self.guard.start_sandboxed(job.clone()))
+                        .map_err(not_run)?;
+                    (
+                        started.stopper(),
+                        spawn_blocking(move || {
+                            let report = started.relay(io::empty(), &mut stdout, &mut stderr);
+                            report.map(|report| (report, stdout, stderr))
+                        }),
+                    )
+                }
+            };
         let ran = self.watched(exchange, permit, async { Ok((&mut work).await) });
         let ran = exchange.cancelled.run_until_cancelled(ran).await;
         let ran = match ran.unwrap_or_else(|| Err(cancelled())) {

@@ -135,6 +135,8 @@ impl Edition {
         }
         let session = session_key(&call.caller, &call.session)?;
         let tool = self.policy.tool(&call.tool);
+        let of_shell = Surveyed::of_shell(self, &call)?;
+        let surveyed = surveyed.or(of_shell.as_ref());
         let arguments = self.arguments(&call, tool, venue);
         let digest = self.store.key.call_digest(&call);
         let mut case = Case {
@@ -174,7 +176,13 @@ impl Edition {
                 Ruling::Pending(pending) => return Ok(Admission::Pending(pending)),
                 Ruling::Refusal(refusal) => return Ok(Admission::Refusal(refusal)),
                 Ruling::Permit(ticket, decision) => {
-                    return Ok(Admission::Permit(Permit { ticket, args: call.args, decision }));
+                    let terms = surveyed.map(|it| it.terms.clone()).unwrap_or_default();
+                    return Ok(Admission::Permit(Permit {
+                        ticket,
+                        args: call.args,
+                        decision,
+                        terms,
+                    }));
                 }
             }
         }
@@ -276,10 +284,10 @@ impl Edition {
         state.carries_secret = case.carries_secret == Some(true);
         state.survey = case.surveyed.map(|surveyed| surveyed.survey.clone());
         state.withheld = txn.is_withheld(&self.project, &case.call.tool)?;
-        if let Some(reach) = &case.reach {
+        if let Some((reach, tool)) = case.reach.as_ref().zip(case.tool) {
             // A project's grants are found through the session, so its first call must start it.
             txn.visit(&self.visit(&case.call.caller, case.session, None), None)?;
-            state.exposure = Some(self.exposure(txn, case.session, reach.clone())?);
+            state.exposure = Some(self.exposure(txn, case.session, reach.clone(), tool)?);
         }
         if case.call.tool == PAGER
             && let Some(cut) = page::target(case.call.args.value())

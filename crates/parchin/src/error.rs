@@ -67,6 +67,8 @@ pub enum Error {
         "a caller's name has up to 64 letters, digits and `-_.@`, and is not `local` or `key-…`"
     )]
     CallerName,
+    #[error("the process of the session's sandbox did not answer: {0}")]
+    Sandbox(std::io::Error),
     #[error("a tool result in parchin's store is damaged; go on in a new session")]
     Damaged,
 }

@@ -3,6 +3,7 @@
 
 use std::path::Path;
 
+use parchin_core::coding::Opening;
 use parchin_core::flow::{self, Destination, Evidence, Exposure, Reach, Reader, Sight};
 use parchin_core::policy::Tool;
 use parchin_core::{Caller, json, secret_files};
@@ -60,15 +61,27 @@ impl Guard {
 
 impl Edition {
     /// Fills in what the store knows about where a call reaches.
-    pub(crate) fn exposure(&self, txn: &Txn, session: &str, mut reach: Reach) -> Result<Exposure> {
+    pub(crate) fn exposure(
+        &self,
+        txn: &Txn,
+        session: &str,
+        mut reach: Reach,
+        tool: &Tool,
+    ) -> Result<Exposure> {
         let root = txn.root_of(session)?;
+        let granted = if reach.targets.is_empty() && reach.objects.is_empty() {
+            Default::default()
+        } else {
+            txn.granted(session)?
+        };
         for object in std::mem::take(&mut reach.objects) {
             let readers = txn.readers(&root, &self.digest(&object))?;
             reach.add_audience(object, readers);
         }
         for target in &mut reach.targets {
             let Ok(destination) = &target.destination else { continue };
-            target.vouched = txn.is_granted(session, destination)?;
+            let site = Opening::site_of(destination).filter(|_| tool.flow.opens_sites);
+            target.vouched = site.iter().chain([destination]).any(|it| granted.contains(it));
             for wider in destination.covered_by() {
                 let (vouched, first_seen) = txn.standing(&root, &self.digest(&wider))?;
                 target.vouched |= vouched;

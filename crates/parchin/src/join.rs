@@ -6,7 +6,7 @@
 //! each door can use a permit once. When in doubt a call counts twice.
 
 use parchin_core::state::Stamp;
-use parchin_core::{Call, Door, Verdict};
+use parchin_core::{Call, CallId, Door, Verdict};
 use serde::Serialize;
 use serde_json::Map;
 
@@ -119,9 +119,14 @@ impl Store {
         let Some(id) = passage.call.filter(|_| passage.is_prompted()) else {
             return Ok(false);
         };
-        match self.approve(id, HOST) {
+        self.accept_host_answer(id).map(|()| true)
+    }
+
+    /// Records that a person has said yes to `call` in the host's own prompt.
+    pub(crate) fn accept_host_answer(&self, call: CallId) -> Result<()> {
+        match self.approve(call, HOST) {
             // Someone has answered in a terminal too.
-            Ok(_) | Err(Error::NotPending(_)) => Ok(true),
+            Ok(_) | Err(Error::NotPending(_)) => Ok(()),
             Err(error) => Err(error),
         }
     }

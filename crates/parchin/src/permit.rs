@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use parchin_core::coding::Terms;
 use parchin_core::observation::Form;
 use parchin_core::state::Stamp;
 use parchin_core::{CallId, Decision, Json, Schema};
@@ -50,6 +51,7 @@ pub struct Permit {
     pub(crate) ticket: Box<Ticket>,
     pub(crate) args: Json,
     pub(crate) decision: Decision,
+    pub(crate) terms: Terms,
 }
 
 impl Permit {
@@ -61,6 +63,12 @@ impl Permit {
     /// The arguments to give the tool.
     pub fn args(&self) -> &Json {
         &self.args
+    }
+
+    /// For a command: where it runs, and what is open for it.
+    #[doc(hidden)]
+    pub fn terms(&self) -> &Terms {
+        &self.terms
     }
 
     /// Spends the permit on what the tool returned.

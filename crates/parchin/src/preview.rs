@@ -6,6 +6,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use parchin_core::argument::Argument;
+use parchin_core::coding::Opening;
 use parchin_core::flow::Destination;
 use parchin_core::replay::{MAX_LOGGED_BYTES, MAX_LOGGED_VALUES};
 use parchin_core::{Call, Decision, Json, visible};
@@ -57,6 +58,14 @@ impl Request {
             args: with_all_digits(redact_for_review(call.args.value()), &call.args),
             diff,
         }
+    }
+
+    /// What a plain yes grants for the rest of the session: new destinations, and openings in its sandbox.
+    pub fn for_the_session(&self) -> Vec<Destination> {
+        let lasts = |grant: &&Destination| {
+            self.gate.as_deref() == Some("flow") || Opening::granted_by(grant).is_some()
+        };
+        self.grants.iter().filter(lasts).cloned().collect()
     }
 
     /// The request as text that is safe to show: invisible characters are spelled out, and nothing

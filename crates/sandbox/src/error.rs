@@ -21,6 +21,12 @@ pub enum Error {
     /// A snapshot cannot be taken, found or used.
     #[error("{0}")]
     History(String),
+    /// This workspace has more bytes or files than a snapshot takes.
+    #[error(
+        "{0:?} is too large to snapshot (over 4 GiB or {1} files): add its large folders to .gitignore, or name a \
+         smaller workspace"
+    )]
+    TooLarge(PathBuf, usize),
     /// These files changed since the run, so nothing was written.
     #[error("nothing was written, because these files have changed since: {}", list(.0))]
     Conflict(Vec<PathBuf>),

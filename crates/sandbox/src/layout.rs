@@ -158,6 +158,11 @@ impl Layout {
         self.trees.first().filter(|_| self.named)
     }
 
+    /// The folder whose owner the command runs as.
+    pub fn owned(&self) -> Option<&Path> {
+        self.workspace().map(|tree| tree.source.as_path())
+    }
+
     /// The workspace's path on the host.
     pub fn place(&self) -> Option<&Path> {
         self.workspace().map(|tree| tree.place.as_path())
@@ -302,7 +307,7 @@ pub(crate) fn resolved(paths: &[PathBuf]) -> Vec<PathBuf> {
 }
 
 /// Resolves a path that is to be shown, and refuses one that would show what never may be.
-pub(crate) fn shown_path(path: &Path, role: &str, hidden: &[PathBuf]) -> Result<PathBuf, Error> {
+pub fn shown_path(path: &Path, role: &str, hidden: &[PathBuf]) -> Result<PathBuf, Error> {
     let path = path.canonicalize().at(&format!("use the {role}"), path)?;
     let kernel = ["/proc", "/sys"].iter().any(|folder| path.starts_with(folder));
     let whole = ["/", "/dev", "/run", "/var"].iter().any(|folder| path == Path::new(folder));

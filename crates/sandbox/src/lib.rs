@@ -16,6 +16,7 @@
 //! ```
 //!
 //! This crate knows no policy: the caller says which files are secret and which addresses may be reached.
+//! A [`lasting`] sandbox runs many commands, as a coding agent's session needs.
 //! [`history`] takes the snapshots that make a command's changes reviewable and reversible.
 //!
 //! The sandbox shares the host's kernel, so it does not stop a kernel exploit.
@@ -25,6 +26,8 @@ mod egress;
 mod error;
 pub mod history;
 mod janitor;
+#[cfg(unix)]
+pub mod lasting;
 mod layout;
 #[cfg(target_os = "linux")]
 mod linux;
@@ -33,11 +36,17 @@ mod probe;
 mod running;
 mod spec;
 mod sweep;
-mod toolchains;
+pub mod toolchains;
 mod usage;
+pub mod watch;
 
-pub use egress::{Egress, EgressDecision, HostRule};
+pub use egress::{Egress, EgressDecision, HostRule, Upstream};
 pub use error::Error;
-pub use probe::{Probe, probe};
+pub use history::remove_tree;
+pub use layout::shown_path;
+pub use platform::{
+    find_tool, is_dependency, may_be_planted, private_folder, system_program, trusted_path,
+};
+pub use probe::{Probe, probe, probe_lasting};
 pub use running::{Command, Ending, Enforcement, Outcome, Pipes, Running, Stopper, serve, start};
 pub use spec::{Backend, Container, Limit, Limits, PROTECTED, SecretTest, Spec, Workspace};

@@ -1,6 +1,7 @@
 //! Finding programs and making private folders on the host, and the few facts about files and
 //! processes that Unix and Windows state differently.
 
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, FileType, Metadata};
 use std::hash::{BuildHasher, RandomState};
 use std::path::{Path, PathBuf};
@@ -18,32 +19,57 @@ pub(crate) const UNPRIVILEGED: u32 = 65521;
 
 /// Finds a program as a shell would, but for relative `PATH` entries, which would name the workspace.
 pub(crate) fn find_program(name: &str) -> Option<PathBuf> {
-    candidates(name).into_iter().next()
+    candidates(name, &std::env::var_os("PATH")?).into_iter().next()
 }
 
-/// Finds a program that we run outside the sandbox. A project's `.venv/bin` is often first on the
-/// `PATH`, and a command can write there, so nothing in a project counts.
-pub(crate) fn find_tool(name: &str, workspace: Option<&Path>) -> Option<PathBuf> {
-    let here = std::env::current_dir().ok().filter(|here| {
-        !layout::in_system(here)
-            && here.parent().is_some()
-            && !home().is_some_and(|home| home.starts_with(here))
-    });
-    let in_project = |folder: &Path| {
-        workspace.into_iter().chain(here.as_deref()).any(|project| folder.starts_with(project))
-            || folder.ends_with("node_modules/.bin")
-            || folder.with_file_name("pyvenv.cfg").exists()
+/// Finds a program that we run outside the sandbox, on the [trusted path](trusted_path).
+pub fn find_tool(name: &str, workspace: Option<&Path>) -> Option<PathBuf> {
+    let path = trusted_path(&std::env::var_os("PATH")?, workspace);
+    let is_trusted = |file: &PathBuf| {
+        let real = file.canonicalize().ok();
+        real.as_deref().and_then(Path::parent).is_some_and(|it| !may_be_planted(it, workspace))
     };
-    candidates(name).into_iter().find(|path| {
-        let folder = path.parent().unwrap_or(path);
-        !in_project(folder) && folder.canonicalize().is_ok_and(|real| !in_project(&real))
-    })
+    candidates(name, &path).into_iter().find(is_trusted)
 }
 
-fn candidates(name: &str) -> Vec<PathBuf> {
+/// Finds a program among the system's own, which every sandbox has too.
+pub fn system_program(name: &str) -> Option<PathBuf> {
+    let mut found = candidates(name, crate::toolchains::SYSTEM_PATH.as_ref());
+    found.extend(find_tool(name, None).and_then(|file| file.canonicalize().ok()));
+    found.into_iter().find(|file| layout::in_system(file))
+}
+
+/// `path` without the folders that a command can write in. A project's `.venv/bin` often comes first.
+pub fn trusted_path(path: &OsStr, workspace: Option<&Path>) -> OsString {
+    let folders = std::env::split_paths(path).filter(|folder| {
+        let is_real = folder.canonicalize().is_ok_and(|real| !may_be_planted(&real, workspace));
+        is_real && !may_be_planted(folder, workspace)
+    });
+    std::env::join_paths(folders).unwrap_or_default()
+}
+
+/// Whether a command, of this workspace or of another, can have put a program in `folder`.
+pub fn may_be_planted(folder: &Path, workspace: Option<&Path>) -> bool {
+    let home = home();
+    let here = std::env::current_dir().ok().filter(|here| {
+        !layout::in_system(here) && !home.as_ref().is_some_and(|home| home.starts_with(here))
+    });
+    let holds = |project: &Path| {
+        let Ok(rest) = folder.strip_prefix(project) else { return false };
+        // Where the home folder is the project, its hidden folders are still not the command's.
+        let is_hidden = rest.as_os_str().as_encoded_bytes().starts_with(b".");
+        project.parent().is_some() && !(is_hidden && home.as_deref() == Some(project))
+    };
+    folder.is_relative()
+        || workspace.into_iter().chain(here.as_deref()).any(holds)
+        || folder.ends_with("node_modules/.bin")
+        || folder.with_file_name("pyvenv.cfg").exists()
+}
+
+/// The files called `name` on `path`, in order.
+fn candidates(name: &str, path: &OsStr) -> Vec<PathBuf> {
     let file = format!("{name}{}", std::env::consts::EXE_SUFFIX);
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    let folders = std::env::split_paths(&path).filter(|folder| folder.is_absolute());
+    let folders = std::env::split_paths(path).filter(|folder| folder.is_absolute());
     folders.map(|folder| folder.join(&file)).filter(|path| path.is_file()).collect()
 }
 
@@ -56,8 +82,18 @@ pub(crate) fn unique_name() -> String {
     format!("parchin-{}-{:016x}", std::process::id(), RandomState::new().hash_one(()))
 }
 
+/// Whether `folder` holds installed packages or a compiler's output, which are made again and not kept.
+pub fn is_dependency(folder: &Path) -> bool {
+    let is_tagged = |tag| folder.join(tag).exists();
+    match folder.file_name().and_then(OsStr::to_str) {
+        Some("node_modules" | "site-packages" | "__pycache__") => true,
+        Some("target") => is_tagged("CACHEDIR.TAG"),
+        _ => false,
+    }
+}
+
 /// Makes a folder, and those above it, that only this user may enter.
-pub(crate) fn private_folder(path: &Path) -> Result<(), Error> {
+pub fn private_folder(path: &Path) -> Result<(), Error> {
     let mut builder = fs::DirBuilder::new();
     #[cfg(unix)]
     std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);

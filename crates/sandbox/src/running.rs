@@ -20,7 +20,7 @@ use crate::usage::Usage;
 use crate::{Backend, Error, Limit, Limits, Spec, container};
 
 /// The status of a process that `SIGXFSZ` ended, for writing past the size limit.
-const FILE_TOO_LARGE: i32 = 128 + 25;
+pub(crate) const FILE_TOO_LARGE: i32 = 128 + 25;
 
 /// Starts a command that is expected to finish. All limits bind it.
 pub fn start(spec: Spec) -> Result<Command, Error> {
@@ -137,7 +137,7 @@ impl Command {
 }
 
 /// Copies until either side closes. `allow` says how much of each piece may pass.
-fn pass(mut from: impl Read, mut to: impl Write, allow: impl Fn(usize) -> usize) {
+pub(crate) fn pass(mut from: impl Read, mut to: impl Write, allow: impl Fn(usize) -> usize) {
     let mut buffer = [0; 32 << 10];
     loop {
         match from.read(&mut buffer) {
@@ -176,8 +176,14 @@ impl Stopper {
         self.end(Ending::Stopped);
     }
 
-    fn end(&self, ending: Ending) {
+    /// The same, with the reason that the outcome is to give.
+    pub fn end(&self, ending: Ending) {
         let _ = self.0.set(ending);
+    }
+
+    /// Why it was told to end, if it was.
+    pub fn ending(&self) -> Option<Ending> {
+        self.0.get().cloned()
     }
 }
 
@@ -282,8 +288,8 @@ fn watch(
         if let Some(limit) = cell.usage(status.is_some()).exceeded(timed) {
             return Ending::Limit(limit);
         }
-        if let Some(ending) = stopper.0.get() {
-            return ending.clone();
+        if let Some(ending) = stopper.ending() {
+            return ending;
         }
         match status {
             Some(FILE_TOO_LARGE) => return Ending::Limit(Limit::Disk),

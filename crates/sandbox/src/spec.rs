@@ -208,6 +208,22 @@ impl Default for Limits {
 }
 
 impl Limits {
+    /// Limits that no command reaches.
+    pub const NONE: Self = Self {
+        time: Duration::MAX,
+        cpu: Duration::MAX,
+        memory: 1 << 50,
+        processes: 1_000_000,
+        disk: 1 << 50,
+        output: u64::MAX,
+    };
+
+    /// Whether one of them needs readings of the process tree.
+    pub fn are_measured(&self) -> bool {
+        let none = Self::NONE;
+        self.cpu < none.cpu || self.memory < none.memory || self.processes < none.processes
+    }
+
     /// Refuses limits under which the sandbox itself could not start, and those that the kernel reads as "none".
     pub fn check(&self) -> Result<(), Error> {
         let bounds = [

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use crate::layout::{self, in_system};
 use crate::{Backend, Spec, platform};
 
-pub(crate) const SYSTEM_PATH: &str = "/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin";
+/// Where the system keeps its programs.
+pub const SYSTEM_PATH: &str = "/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin";
 
 /// The variable that names an installation, its usual place under the home folder, and the parts of it to show (all,
 /// if none is named). Credentials are kept beside those parts, as in `.cargo/credentials.toml`.
@@ -31,6 +32,174 @@ const KNOWN: &[(&str, &str, &[&str])] = &[
     ("RBENV_ROOT", ".rbenv", &[]),
     ("SDKMAN_DIR", ".sdkman", &["candidates"]),
 ];
+
+/// What a lasting sandbox shows besides, in the same form.
+const FOR_SESSIONS: &[(&str, &str, &[&str])] = &[
+    ("CARGO_HOME", ".cargo", &["env"]),
+    ("NVM_DIR", ".nvm", &["alias", "nvm.sh", "nvm-exec"]),
+    ("SDKMAN_DIR", ".sdkman", &["bin", "etc", "src", "var"]),
+    ("PNPM_HOME", ".local/share/pnpm", &["global"]),
+    ("POETRY_HOME", ".local/share/pypoetry", &["venv"]),
+    ("WORKON_HOME", ".virtualenvs", &[]),
+    ("MAMBA_ROOT_PREFIX", "micromamba", &[]),
+    ("ANDROID_HOME", "Android/Sdk", &[]),
+    ("DOTNET_ROOT", ".dotnet", &["dotnet", "host", "packs", "sdk", "shared", "tools"]),
+    ("FLUTTER_ROOT", "flutter", &[]),
+    ("GOROOT", "sdk", &[]),
+    ("JAVA_HOME", ".jdks", &[]),
+    ("SWIFTLY_HOME_DIR", ".local/share/swiftly", &[]),
+    ("GEM_HOME", ".gem", &["ruby"]),
+    ("", ".conda", &["environments.txt", "envs"]),
+    ("", "", &["anaconda3", "mambaforge", "miniconda3", "miniforge3"]),
+    ("", "", &[".elan", ".ghcup", ".juliaup", ".nix-profile", ".opam", ".rvm", ".tool-versions"]),
+    ("XDG_CONFIG_HOME", ".config", &["mise/config.toml"]),
+];
+
+/// Variables that name a file which programs need, such as the roots of trust.
+const NEEDED: &[&str] = &[
+    "CURL_CA_BUNDLE",
+    "NODE_EXTRA_CA_CERTS",
+    "PIP_CERT",
+    "REQUESTS_CA_BUNDLE",
+    "SSL_CERT_DIR",
+    "SSL_CERT_FILE",
+];
+
+/// Folders that a package manager or a compiler writes in, with the parts that hold what it has fetched or built.
+/// Credentials lie beside those parts.
+const CACHES: &[(&str, &str, &[&str])] = &[
+    ("CARGO_HOME", ".cargo", &["git", "registry"]),
+    ("npm_config_cache", ".npm", &["_cacache", "_npx"]),
+    ("", ".local/share/pnpm/store", &[""]),
+    ("", ".local/state/pnpm", &[]),
+    ("", ".yarn/berry", &["cache"]),
+    ("", ".bun/install", &["cache"]),
+    ("GOMODCACHE", "go/pkg/mod", &[""]),
+    ("", "go/pkg/sumdb", &[""]),
+    ("", ".m2", &["repository", "wrapper"]),
+    ("GRADLE_USER_HOME", ".gradle", &["caches", "jdks", "wrapper"]),
+    ("", ".ivy2", &["cache"]),
+    ("PUB_CACHE", ".pub-cache", &["bin", "git", "global_packages", "hosted", "hosted-hashes"]),
+    ("", ".dart-tool", &[]),
+    ("", ".nuget", &["packages"]),
+    ("", ".dotnet", &[]),
+    ("", ".local/share/NuGet", &[]),
+    ("", ".swiftpm", &["cache"]),
+    ("PLATFORMIO_CORE_DIR", ".platformio", &["packages", "penv", "platforms"]),
+    ("", ".conda", &["pkgs"]),
+    ("", ".bundle", &["cache"]),
+    ("", ".hex", &["packages"]),
+    ("CCACHE_DIR", ".ccache", &[""]),
+    ("GOCACHE", ".cache/go-build", &[""]),
+    ("UV_CACHE_DIR", ".cache/uv", &[""]),
+    ("PIP_CACHE_DIR", ".cache/pip", &[""]),
+    (
+        "XDG_CACHE_HOME",
+        ".cache",
+        &[
+            "Cypress",
+            "bazel",
+            "ccache",
+            "composer",
+            "coursier",
+            "deno",
+            "golangci-lint",
+            "huggingface/hub",
+            "ms-playwright",
+            "node",
+            "node-gyp",
+            "org.swift.swiftpm",
+            "pnpm",
+            "pre-commit",
+            "prisma",
+            "puppeteer",
+            "pypoetry",
+            "sccache",
+            "torch",
+            "yarn",
+            "zig",
+        ],
+    ),
+];
+
+/// The variables by which the toolchains find themselves.
+pub fn variables() -> impl Iterator<Item = &'static str> {
+    KNOWN.iter().chain(FOR_SESSIONS).map(|it| it.0).filter(|name| !name.is_empty())
+}
+
+/// The system's folders. A lasting sandbox shows all of them.
+pub fn system() -> impl Iterator<Item = &'static Path> {
+    let more = [
+        "/etc",
+        "/home/linuxbrew",
+        "/nix/var/nix/profiles",
+        "/opt",
+        "/run/current-system",
+        "/snap",
+        "/sys",
+    ];
+    layout::SYSTEM.iter().copied().chain(more).map(Path::new)
+}
+
+/// Whether every sandbox under bubblewrap shows `path`.
+pub fn is_system(path: &Path) -> bool {
+    in_system(path)
+}
+
+/// Where the user's compilers, interpreters and programs may be. Some of these paths do not exist.
+pub fn installed(home: &Path) -> Vec<PathBuf> {
+    let known = KNOWN.iter().chain(FOR_SESSIONS).flat_map(|&(variable, usual, parts)| {
+        let root = named_or(variable, home.join(usual));
+        let whole = parts.is_empty().then(|| root.clone());
+        parts.iter().map(move |part| root.join(part)).chain(whole)
+    });
+    let mut paths: Vec<_> = known.filter(|path| !path.ends_with(".cargo/config.toml")).collect();
+    paths.extend(NEEDED.iter().filter_map(env::var_os).map(PathBuf::from));
+    for folder in
+        env::split_paths(&env::var_os("PATH").unwrap_or_default()).filter(|it| !in_system(it))
+    {
+        if let Some(root) = folder.parent().filter(|root| folder.ends_with("bin") && *root != home)
+        {
+            paths.extend(
+                ["conda-meta", "include", "lib", "lib64", "libexec", "pyvenv.cfg"]
+                    .map(|it| root.join(it)),
+            );
+        }
+        paths.push(folder);
+    }
+    paths.retain(|path| path.is_absolute() && !home.starts_with(path));
+    paths
+}
+
+/// What the programs in `folder` need besides it: whatever they link to, and the Python of a virtual environment.
+pub fn needed_by(folder: &Path) -> Vec<PathBuf> {
+    let links = std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+    let programs = links.filter(|it| it.is_symlink()).filter_map(|it| it.canonicalize().ok());
+    let needed = programs.filter(|it| it.is_file()).flat_map(|it| installation(&it));
+    needed.chain(folder.parent().and_then(base_interpreter)).filter(|it| !in_system(it)).collect()
+}
+
+/// The user's caches, each with the parts of it that a sandbox may read.
+pub fn caches(home: &Path) -> Vec<(PathBuf, Vec<PathBuf>)> {
+    let cache = |&(variable, usual, parts): &(&str, &str, &[&str])| {
+        let usual = match usual.strip_prefix(".cache/") {
+            Some(name) => named_or("XDG_CACHE_HOME", home.join(".cache")).join(name),
+            None => home.join(usual),
+        };
+        let root = named_or(variable, usual);
+        (root.clone(), parts.iter().map(|part| root.join(part).components().collect()).collect())
+    };
+    CACHES
+        .iter()
+        .map(cache)
+        .filter(|(root, _)| root.is_absolute() && !home.starts_with(root))
+        .collect()
+}
+
+fn named_or(variable: &str, usual: PathBuf) -> PathBuf {
+    let named = (!variable.is_empty()).then(|| env::var_os(variable)).flatten();
+    named.filter(|value| !value.is_empty()).map_or(usual, PathBuf::from)
+}
 
 impl Spec {
     /// Shows this user's language toolchains read-only, and sets `PATH` and the variables by which they find

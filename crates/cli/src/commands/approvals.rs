@@ -67,18 +67,27 @@ pub fn list(args: &ListArgs) -> Result<ExitCode> {
 
 pub fn approve(args: &ApproveArgs) -> Result<ExitCode> {
     let store = Store::open_default()?;
+    // A yes in the host's own prompt has answered the call already.
+    if args.remember.as_deref() == Some("project")
+        && !store.approvals()?.iter().any(|it| it.call == args.id)
+        && let Ok(grants) = store.remember(args.id, &operator())
+    {
+        let lines = grants.iter().map(|grant| format!("Granted for the project: {grant}"));
+        let text = || lines.collect::<Vec<_>>().join("\n");
+        args.format.print(&json!({"call": args.id, "approved": true, "grants": grants}), text)?;
+        return Ok(ExitCode::SUCCESS);
+    }
     let approval = match args.remember.as_deref() {
         None => store.approve(args.id, &operator())?,
         Some("session") => store.approve_and_remember(args.id, &operator(), Scope::Session)?,
         Some(_) => store.approve_and_remember(args.id, &operator(), Scope::Project)?,
     };
-    let vouched = (approval.request.gate.as_deref() == Some("flow")).then_some("session");
-    let scope = args.remember.as_deref().or(vouched);
-    let grants = scope.map_or(&[][..], |_| &approval.request.grants);
+    let (scope, grants) = match args.remember.as_deref() {
+        Some(scope) => (scope, approval.request.grants.clone()),
+        None => ("session", approval.request.for_the_session()),
+    };
     args.format.print(&json!({"call": args.id, "approved": true, "grants": grants}), || {
-        let granted = grants
-            .iter()
-            .map(|grant| format!("\nGranted for the {}: {grant}", scope.unwrap_or_default()));
+        let granted = grants.iter().map(|grant| format!("\nGranted for the {scope}: {grant}"));
         let (call, granted) = (summary(&approval), granted.collect::<String>());
         if approval.request.gate.as_deref() == Some("scope") {
             return format!("Approved {call}: {}.", approval.request.reason);

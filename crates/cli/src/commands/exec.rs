@@ -10,9 +10,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use parchin::sandbox::{Author, Ending, Job, Limit, Review, Stopper};
+use parchin::sandbox::{self, Author, Ending, Job, Review, Stopper};
 use parchin::store::ApprovalState;
-use parchin::{Caller, Guard, Store};
+use parchin::{Caller, Guard, Store, coding};
 use parchin_core::policy::{Sandbox, SandboxBackend};
 use parchin_core::visible;
 use signal_hook::consts::TERM_SIGNALS;
@@ -73,8 +73,12 @@ pub struct Args {
     /// Limit on its output
     #[arg(long, value_name = "N")]
     output_mb: Option<u32>,
-    #[command(flatten)]
-    hook: super::hook::confined::Options,
+    /// Have the session's sandbox run the command of this ticket, which `parchin hook` wrote
+    #[arg(long, value_name = "DIR", hide = true)]
+    ticket: Option<PathBuf>,
+    /// Hold the sandbox of the session that has this folder
+    #[arg(long, value_name = "DIR", hide = true, exclusive = true)]
+    session: Option<PathBuf>,
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
     command: Vec<OsString>,
@@ -86,8 +90,10 @@ fn backends() -> impl TypedValueParser<Value = SandboxBackend> {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    if let Some(ticket) = &args.hook.ticket {
-        return super::hook::confined::run(&args.hook, ticket, args.command);
+    if let Some(ticket) = &args.ticket {
+        return Ok(ExitCode::from(coding::redeem(ticket, &args.command)?));
+    } else if let Some(folder) = &args.session {
+        return Ok(coding::supervise(folder).map(|()| ExitCode::SUCCESS)?);
     }
     let store = Store::open_default()?;
     let source = args.policy.source(&store)?;
@@ -110,10 +116,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let report = started.relay(io::stdin(), io::stdout(), io::stderr())?;
     report.notes.iter().for_each(|note| say(note));
     let status = match report.ending {
-        Ending::Exited(status) => u8::try_from(status).unwrap_or(u8::MAX),
-        Ending::Limit(Limit::Time) => 124,
-        Ending::Limit(_) | Ending::Uncovered(_) => 137,
         Ending::Stopped => 128 + u8::try_from(signal.load(Ordering::Relaxed)).unwrap_or(9),
+        ending => sandbox::status(&ending),
     };
     let Some(pending) = report.pending else { return Ok(ExitCode::from(status)) };
     for &signal in TERM_SIGNALS {
@@ -157,7 +161,7 @@ impl Args {
 }
 
 /// Lets Ctrl-C end the command and not us, so that what it changed is still checked and recorded.
-pub fn stop_on_signal(stopper: Stopper) -> Result<Arc<AtomicUsize>> {
+fn stop_on_signal(stopper: Stopper) -> Result<Arc<AtomicUsize>> {
     let caught = Arc::new(AtomicUsize::new(0));
     for &signal in TERM_SIGNALS {
         signal_hook::flag::register_usize(signal, Arc::clone(&caught), usize::try_from(signal)?)?;

@@ -69,6 +69,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
         let app = app.merge(access.screen(mcp.router())).merge(health.router());
         let listener = TcpListener::bind(args.listen).await;
         let listener = listener.with_context(|| format!("cannot listen on {}", args.listen))?;
+        // Clients keep sending their keys to a chosen port while nothing listens on it.
+        let lasts = args.listen.port() != 0;
+        let _claim = guard.store().claim_port(listener.local_addr()?.port(), lasts)?;
         let stop = stop_signal()?;
         eprintln!("parchin: listening on http://{}", listener.local_addr()?);
         mcp.warm_up();

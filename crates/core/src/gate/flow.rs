@@ -1,6 +1,7 @@
 //! Keeping a tainted session to the destinations that something vouches for.
 
 use super::{Context, Gate};
+use crate::coding::Opening;
 use crate::flow::{Exposure, Role, Target};
 use crate::policy::{Approval, Effect, Flow, Tool};
 use crate::{Call, Decision, visible};
@@ -55,6 +56,12 @@ impl Gate for FlowGate {
         let known = new.iter().filter(|target| target.role != Role::Unseen);
         let mut grants: Vec<_> =
             known.filter_map(|target| target.destination.clone().ok()).collect();
+        for page in grants.iter_mut().filter(|_| tool.flow.opens_sites) {
+            if let Some(site) = Opening::site_of(page) {
+                reasons.push(format!("a yes opens {} for the session", site.value));
+                *page = site;
+            }
+        }
         grants.sort();
         grants.dedup();
         Decision { grants, ..Decision::ask(reasons.join("; ")) }

@@ -168,6 +168,16 @@ pub fn each_string<'a>(value: &'a Value, visit: &mut impl FnMut(&'a str)) {
     }
 }
 
+/// Lets `change` rewrite every string in `value` but the keys.
+pub fn each_string_mut(value: &mut Value, change: &mut impl FnMut(&mut String)) {
+    match value {
+        Value::String(text) => change(text),
+        Value::Array(items) => items.iter_mut().for_each(|item| each_string_mut(item, change)),
+        Value::Object(members) => members.values_mut().for_each(|it| each_string_mut(it, change)),
+        _ => {}
+    }
+}
+
 /// Builds a [`Value`]. Its own `Deserialize` lets the last duplicate win, and gives one magic key
 /// a meaning that no other parser does. It counts the values that it has begun.
 #[derive(Clone, Copy)]

@@ -16,8 +16,8 @@ const PACK: &str = include_str!("../../packs/coding.toml");
 /// Built-in tools that act only on the conversation: its plans, questions and sub-agents.
 const BOOKKEEPING: &str = "AskUserQuestion EnterPlanMode ExitPlanMode KillBash KillShell \
     ListMcpResourcesTool SendMessage Skill StructuredOutput TaskCreate TaskGet TaskList TaskStop \
-    TaskUpdate TodoRead TodoWrite ToolSearch close_agent list_agents list_mcp_resource_templates \
-    list_mcp_resources request_user_input resume_agent send_input send_message spawn_agent \
+    TaskUpdate TodoRead TodoWrite ToolSearch close_agent exit_plan_mode list_agents \
+    list_mcp_resource_templates list_mcp_resources request_user_input resume_agent send_input send_message spawn_agent \
     tool_search update_plan";
 
 /// What a coding agent's own shell and edit tools may do.
@@ -92,11 +92,9 @@ impl Coding {
         Ok(Self { edits, unknown, write, writable, adjusted })
     }
 
-    pub fn may_write(&self, path: &Path, project: &Path) -> bool {
-        match self.write {
-            Some(_) => self.writable.iter().any(|pattern| pattern.matches(path)),
-            None => path.starts_with(project),
-        }
+    /// Whether the policy's list has `path`, if there is a list.
+    pub fn lists(&self, path: &Path) -> Option<bool> {
+        self.write.as_ref().map(|_| self.writable.iter().any(|pattern| pattern.matches(path)))
     }
 
     /// Whether an entry of `write` names `path` outright.
@@ -109,10 +107,23 @@ impl Policy {
     /// Declares a coding agent's built-in tools, where the policy does not name them itself.
     pub fn add_coding_tools(&mut self) {
         let packed = pack().into_iter().flat_map(|(name, it)| Tool::new(&name, &it, &self.folders));
-        for tool in self.coding.adjusted.drain(..).chain(packed) {
+        for mut tool in self.coding.adjusted.drain(..).chain(packed) {
+            tool.flow.opens_sites = tool.name == "WebFetch";
             self.flow.is_used |= tool.approval == Some(Approval::Unvouched);
             self.named.entry(tool.name.clone()).or_insert(tool);
         }
+    }
+
+    /// Whether `[allow] outside` names any command.
+    pub fn lets_commands_out(&self) -> bool {
+        self.flow.allow.has_kind("outside")
+    }
+
+    /// Declares an MCP tool that nothing else does, for the `coding` gate to ask about.
+    pub fn add_unknown_tool(&mut self, name: &str) {
+        let (effect, approval) = (Some(Effect::Write), Some(Approval::Never));
+        let entry = ToolEntry { effect, approval, ..ToolEntry::default() };
+        self.named.extend(Tool::new(name, &entry, &self.folders).map(|tool| (name.into(), tool)));
     }
 }
 

@@ -82,6 +82,8 @@ pub struct ToolFlow {
     pub grants_access: bool,
     /// The argument that holds the money that it spends.
     pub spends: Option<String>,
+    /// Whether a yes to one page is a yes to its site, as it is in a session's sandbox.
+    pub opens_sites: bool,
     /// In lower case.
     pub(crate) topics: Vec<String>,
     pub(crate) vouches: Vec<(Kind, String)>,
@@ -157,6 +159,7 @@ impl ToolFlow {
             public: entry.public.unwrap_or(false),
             grants_access: entry.grants_access.unwrap_or(false),
             spends: entry.spends.clone(),
+            opens_sites: false,
             topics: entry.topics.iter().flatten().map(|word| word.to_lowercase()).collect(),
             vouches: vouches.map_err(|mistake| mistake.under(&["vouches"]))?.unwrap_or_default(),
             returns: returns.collect(),
@@ -179,6 +182,10 @@ impl Destinations {
             List::new(&patterns, &kind, side, folders).map(|list| (kind, list)).map_err(at)
         });
         lists.collect::<Result<_, _>>().map(Self)
+    }
+
+    pub fn has_kind(&self, name: &str) -> bool {
+        self.0.iter().any(|(kind, _)| kind.family() == name)
     }
 
     pub fn covers(&self, destination: &Destination) -> bool {

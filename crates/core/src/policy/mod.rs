@@ -152,6 +152,14 @@ impl Policy {
         }
     }
 
+    /// The URLs that it has parchin send something to.
+    pub fn addresses(&self) -> impl Iterator<Item = &str> {
+        let providers = self.providers.values().map(|it| it.base_url.as_str());
+        let servers = self.servers.iter().filter_map(|it| Some(it.remote.as_ref()?.url.as_str()));
+        let webhooks = self.webhooks.iter().map(|it| it.url.as_str());
+        providers.chain(servers).chain(webhooks).chain(self.traces.otlp_endpoint.as_deref())
+    }
+
     /// Every declaration, by name.
     pub fn tools(&self) -> Vec<&Tool> {
         let mut tools: Vec<_> = self.named.values().filter(|tool| tool.name != PAGER).collect();

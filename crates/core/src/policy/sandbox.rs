@@ -3,20 +3,22 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::RangeInclusive;
+use std::path::{Path, PathBuf};
 
 use schemars::JsonSchema;
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{self, MapAccess};
 use serde::{Deserialize, Deserializer};
 
-use super::Policy;
 use super::error::Mistake;
+use super::{Policy, normalise};
+use crate::secret_files;
 
 /// The gateway's built-in tool that runs a command in the sandbox.
 pub const SHELL: &str = "shell";
 
 /// How a command or a server is confined.
-#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Sandbox {
     /// What confines it. Default: bubblewrap on Linux, and elsewhere Podman or Docker.
@@ -82,6 +84,25 @@ pub(super) enum ServerSandbox {
 }
 
 impl Policy {
+    /// Where a path in the `[sandbox]` settings leads.
+    pub fn locate(&self, name: &str) -> PathBuf {
+        match Path::new(name).strip_prefix("~").ok().zip(self.folders.home.as_ref()) {
+            Some((rest, home)) => normalise(&home.join(rest)),
+            None => normalise(&self.folders.policy.join(name)),
+        }
+    }
+
+    /// Whether `sandbox.hide` names `path`, or a folder above it.
+    pub fn hides(&self, path: &Path) -> bool {
+        self.sandbox.hide.iter().any(|name| path.starts_with(self.locate(name)))
+    }
+
+    /// Whether `path` is hidden, or has a secret file's name and is not revealed.
+    pub fn is_secret(&self, path: &Path) -> bool {
+        let is_revealed = || self.sandbox.reveal.iter().any(|name| self.locate(name) == path);
+        self.hides(path) || (secret_files::is_secret(path) && !is_revealed())
+    }
+
     /// Whether the gateway offers [`SHELL`]. A wildcard does not switch it on.
     pub fn has_shell(&self) -> bool {
         self.tool(SHELL).is_some_and(|tool| tool.name == SHELL)

@@ -1,23 +1,20 @@
-//! Looking at the file system and at git, for what a command would come across.
+//! Looking at the file system and at git, for what a call would come across.
 //!
-//! Each look is bounded. One that runs out reports that, which counts as having found a secret.
+//! Each look is bounded, and says so if it runs out.
 
-use std::fs;
 use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
-use std::sync::Mutex;
-use std::sync::mpsc::{self, Sender};
+use std::process::Command;
+use std::sync::{Mutex, mpsc};
 use std::time::Duration;
 
 use ignore::overrides::OverrideBuilder;
 use ignore::{DirEntry, WalkBuilder, WalkState};
-use parchin_shell::{Act, Files, Query, Search};
+use parchin_git::Git;
+use parchin_shell::{Query, Search};
 
 /// The most names that the searches of one call look at.
-const MAX_NAMES: usize = 200_000;
-/// Files are passed on this many at a time, since each time may wake a thread.
-const BATCH: usize = 256;
+pub(super) const MAX_NAMES: usize = 200_000;
 const GIT_TIME: Duration = Duration::from_secs(1);
 const MAX_GIT_BYTES: u64 = 32 << 20;
 /// What git says when the command itself would fail too, and so show nothing.
@@ -26,71 +23,16 @@ const NOTHING_TO_SHOW: &[&str] = &[
     "bad revision",
     "does not have any commits",
     "no merge base",
+    "no such path",
     "not a git repository",
 ];
 
-/// The real file system, and the user's home folder.
-pub(super) struct Disk<'a>(pub Option<&'a Path>);
-
-impl Files for Disk<'_> {
-    fn home(&self) -> Option<&Path> {
-        self.0
-    }
-
-    fn list(&self, folder: &Path) -> Option<Vec<String>> {
-        let entries = fs::read_dir(folder).into_iter().flatten().flatten().take(MAX_NAMES);
-        entries.map(|entry| entry.file_name().into_string().ok()).collect()
-    }
-
-    fn exists(&self, path: &Path) -> bool {
-        path.symlink_metadata().is_ok()
-    }
-
-    fn is_folder(&self, path: &Path) -> bool {
-        path.join(".").is_dir()
-    }
-}
-
-/// A part of what a search or a git command would come across. Only `End` says that it was all.
-pub(super) enum Listed {
-    Files(Vec<PathBuf>),
-    /// A file as git names it.
-    InProject(String),
-    /// Something that cannot be checked.
-    Unknown(String),
-    End,
-}
-
-/// Lists what each search and query would come across, for as long as anyone listens.
-pub(super) fn list_all(looks: Vec<(Act, Sender<Listed>)>) {
-    let mut budget = MAX_NAMES;
-    for (act, listener) in looks {
-        let last = match act {
-            Act::Search(it) => search(&it, &mut budget, &listener),
-            Act::History(it) | Act::Tracked(it) => query(&it, &listener),
-            _ => None,
-        };
-        last.into_iter().for_each(|last| _ = listener.send(last));
-    }
-}
-
-/// Returns the listing's last part, if it gets there.
-fn query(query: &Query, listener: &Sender<Listed>) -> Option<Listed> {
-    for name in git_names(query)? {
-        // Git names a blob by its hash when it is given one.
-        let is_blob = query.args.contains(&name)
-            && !query.folder.join(&name).exists()
-            && name.bytes().all(|byte| byte.is_ascii_hexdigit());
-        if is_blob {
-            return Some(Listed::Unknown("an object whose file is not known".into()));
-        }
-        listener.send(Listed::InProject(name)).ok()?;
-    }
-    Some(Listed::End)
-}
-
-/// Returns the listing's last part, if it gets there.
-fn search(search: &Search, budget: &mut usize, listener: &Sender<Listed>) -> Option<Listed> {
+/// The files that `search` would read and `is_wanted` picks. `None` if it passes more names than `budget` has left.
+pub(super) fn search(
+    search: &Search,
+    budget: &mut usize,
+    is_wanted: &(dyn Fn(&Path) -> bool + Sync),
+) -> Option<Vec<PathBuf>> {
     let mut globs = OverrideBuilder::new(&search.from);
     let is_understood = search.globs.iter().all(|glob| globs.add(glob).is_ok());
     // The user's own settings for ripgrep may turn any of its filters off.
@@ -108,14 +50,11 @@ fn search(search: &Search, budget: &mut usize, listener: &Sender<Listed>) -> Opt
     }
     // Git's objects are compressed, and bear no file's name.
     walk.filter_entry(|it| it.file_name() != "objects" || !it.path().ends_with(".git/objects"));
-    let Ok(real_root) = search.root.canonicalize() else { return Some(Listed::End) };
-    let is_real = root == real_root;
-    let (mut files, mut last) = (Vec::new(), Some(Listed::End));
+    let Ok(real_root) = search.root.canonicalize() else { return Some(Vec::new()) };
+    let (is_real, mut found) = (root == real_root, Some(Vec::new()));
     let visit = Mutex::new(|entry: DirEntry| {
-        let Some(left) = budget.checked_sub(1) else {
-            let many =
-                format!("more than {MAX_NAMES} files, which is too many to check for secrets");
-            last = Some(Listed::Unknown(many));
+        let Some((left, files)) = budget.checked_sub(1).zip(found.as_mut()) else {
+            found = None;
             return WalkState::Quit;
         };
         *budget = left;
@@ -124,12 +63,8 @@ fn search(search: &Search, budget: &mut usize, listener: &Sender<Listed>) -> Opt
                 true => entry.into_path(),
                 false => real_root.join(entry.path().strip_prefix(&root).unwrap_or(entry.path())),
             };
-            files.extend(links.then(|| path.canonicalize().ok()).flatten());
-            files.push(path);
-        }
-        if files.len() >= BATCH && listener.send(Listed::Files(std::mem::take(&mut files))).is_err()
-        {
-            return WalkState::Quit;
+            let target = links.then(|| path.canonicalize().ok()).flatten();
+            files.extend(target.into_iter().chain([path]).filter(|path| is_wanted(path)));
         }
         WalkState::Continue
     });
@@ -140,8 +75,7 @@ fn search(search: &Search, budget: &mut usize, listener: &Sender<Listed>) -> Opt
             _ => WalkState::Continue,
         })
     });
-    listener.send(Listed::Files(files)).ok()?;
-    last
+    found
 }
 
 /// Whether git might take a folder for a bare repository. Anyone who can write plain files can
@@ -156,23 +90,49 @@ pub(super) fn is_planted_repository(folder: &Path) -> bool {
 }
 
 /// The names that git lists for `query`. `None` if it could not say.
-fn git_names(query: &Query) -> Option<Vec<String>> {
+pub(super) fn git_names(git: &Git, query: &Query) -> Option<Vec<String>> {
     if is_planted_repository(&query.folder) {
         return None;
     } else if !query.folder.is_dir() {
         return Some(Vec::new());
     }
+    let command = || {
+        let mut command = git.command();
+        command
+            .current_dir(&query.folder)
+            .env("LC_ALL", "C")
+            .args(["-c", "log.showSignature=false"]);
+        command
+    };
+    let mut listing = command();
+    if query.args.first().is_some_and(|name| name == "diff") {
+        // To compare the work tree git would run its filters, and one may be a script in the project.
+        let (_, keys) =
+            output(command().args(["config", "-z", "--name-only", "--get-regexp", r"^filter\."]))?;
+        for key in keys.split_terminator('\0') {
+            (!key.contains('=')).then_some(())?;
+            listing.arg("-c").arg(format!("{key}="));
+        }
+        listing.args(["-c", "diff.ignoreSubmodules=dirty"]);
+    }
+    let (status, text) = output(listing.args(&query.args))?;
+    // Comparing two files outside a repository ends with 1 if they differ.
+    if matches!(status, 0 | 1) {
+        return Some(
+            text.split(['\0', '\n']).filter(|name| !name.is_empty()).map(String::from).collect(),
+        );
+    }
+    let text = text.to_lowercase();
+    let shows_nothing = NOTHING_TO_SHOW.iter().any(|words| text.contains(words));
+    (shows_nothing && !text.contains("expected commit type")).then(Vec::new)
+}
+
+/// A command's status, and all that it printed.
+fn output(command: &mut Command) -> Option<(i32, String)> {
     let (output, writer) = std::io::pipe().ok()?;
-    let mut git = Command::new("git")
-        .args(["--no-pager", "--no-optional-locks", "-c", "core.fsmonitor=false"])
-        .args(&query.args)
-        .current_dir(&query.folder)
-        .envs([("LC_ALL", "C"), ("GIT_NO_LAZY_FETCH", "1")])
-        .stdin(Stdio::null())
-        .stderr(writer.try_clone().ok()?)
-        .stdout(writer)
-        .spawn()
-        .ok()?;
+    let mut git = command.stderr(writer.try_clone().ok()?).stdout(writer).spawn().ok()?;
+    // It holds the pipe's other end.
+    command.stdout(std::process::Stdio::null()).stderr(std::process::Stdio::null());
     let (sender, receiver) = mpsc::channel();
     std::thread::spawn(move || {
         let mut bytes = Vec::new();
@@ -183,15 +143,5 @@ fn git_names(query: &Query) -> Option<Vec<String>> {
     if bytes.is_none() {
         let _ = git.kill();
     }
-    let (status, bytes) = (git.wait().ok()?, bytes?);
-    let text = String::from_utf8_lossy(&bytes);
-    // Comparing two files outside a repository ends with 1 if they differ.
-    if matches!(status.code(), Some(0 | 1)) {
-        return Some(
-            text.split(['\0', '\n']).filter(|name| !name.is_empty()).map(String::from).collect(),
-        );
-    }
-    let text = text.to_lowercase();
-    let shows_nothing = NOTHING_TO_SHOW.iter().any(|words| text.contains(words));
-    (shows_nothing && !text.contains("expected commit type")).then(Vec::new)
+    Some((git.wait().ok()?.code()?, String::from_utf8_lossy(&bytes?).into_owned()))
 }

@@ -1,52 +1,87 @@
 //! The pipeline for a coding agent's built-in tools: its shell, its edits and its searches.
 //!
 //! A [`Host`] is a guard whose policy also declares those tools. It reads each call for what it
-//! would do, and has the `coding` gate judge that. A permit then comes with the [`Confinement`] under
-//! which the command must run.
+//! would do, and has the `coding` gate judge that. A permitted command then gets a ticket, by which
+//! the host's shell has it run in the session's sandbox.
 
+mod acts;
+mod agent;
+mod client;
+mod foresee;
 mod look;
 mod probe;
-mod scout;
+mod supervisor;
 mod survey;
+mod surveyed;
+mod ticket;
+mod tmp;
 
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use parchin_core::coding::Confinement;
-use parchin_core::coding::{Fact, Step, Survey, grant};
-use parchin_core::policy::Sandbox;
-use parchin_core::{Call, Caller, Door, Verdict, Via};
+pub use client::redeem;
+use parchin_core::coding::{Confinement, Fact, Opening, Step};
+use parchin_core::{Call, Caller, Door, Verdict, Via, json};
+use parchin_shell::quote;
 use parchin_text::secrets;
-pub use scout::Scout;
 use serde::Serialize;
-use serde_json::{Map, Value};
+use serde_json::Value;
+use supervisor::Message;
+pub use supervisor::supervise;
+use survey::Findings;
+pub(crate) use surveyed::Surveyed;
+use ticket::Ticket;
+pub use ticket::variables;
 
-use crate::digest::{Digest, Key};
 use crate::edition::Edition;
 use crate::guard::session_key;
+use crate::sandbox::Author;
+pub use crate::sandbox::session::HostFiles;
+use crate::sandbox::session::{self, Opened, Order, SessionFolder};
 use crate::store::{Durability, Event, Subject};
-use crate::{Admission, Error, Guard, Output, Request, Result, Screened, Source, Store, Venue};
+use crate::{Admission, Error, Guard, Origin, Output, Result, Screened, Source, Store, Venue};
 
-const MAX_LOGGED_COMMAND_BYTES: usize = 200;
-const MAX_LOGGED_PATHS: usize = 20;
+/// In a session's folder, once the host has shown that it does not confine commands.
+const UNCONFINED: &str = "unconfined";
 
-/// A guard for one session of a coding agent.
+/// A guard for one event of a coding agent's session.
 pub struct Host {
     guard: Guard,
     /// A host lives for one event, so it keeps its policy.
     edition: Arc<Edition>,
     session: String,
-    /// The files of the host's that decide whether its hooks run, besides those in the usual places.
-    pub hook_files: Vec<PathBuf>,
+    folder: SessionFolder,
+    policy_file: Option<PathBuf>,
+    /// An MCP tool that is declared only so that it can be asked about.
+    unknown_tool: Option<String>,
+    has_policy: bool,
+    /// The host's own files and folders.
+    pub files: HostFiles,
+    /// The sub-agent that the event is from, if it is from one.
+    pub agent: String,
+    /// Whether the host may have a sandbox of its own.
+    pub may_confine: bool,
+    /// Whether the call asks to run outside any sandbox.
+    pub wants_outside: bool,
+    /// Whether the call would run on another machine, whose files cannot be looked at.
+    pub is_remote: bool,
 }
 
-/// What a built-in tool's call adds to its case.
-pub(crate) struct Surveyed {
-    pub survey: Survey,
-    confinement: Confinement,
-    /// Whether the `coding` gate asks about it.
-    pub asks: bool,
+/// What the gates say about a call, and what running it takes.
+pub struct Judged {
+    /// The verdict.
+    pub admission: Admission,
+    found: Findings,
+}
+
+impl Judged {
+    /// Whether it is a command that can change nothing.
+    pub fn only_reads(&self) -> bool {
+        matches!(self.found.order.terms.confinement, Confinement::Reading | Confinement::Around)
+            || !self.found.survey.is_command && self.found.survey.targets().next().is_none()
+    }
 }
 
 #[derive(Serialize)]
@@ -70,24 +105,59 @@ impl Host {
     ) -> Result<Source> {
         let key = session_key(&Caller::local(), session)?;
         let Some(project) = store.read(|txn| txn.project_of(&key))? else {
-            return Source::find(store, policy, folder).map(|source| source.fixed());
+            return Source::find(store, policy, folder);
         };
         let mut source = Source::find(store, policy, project.as_ref())?;
         source.project = project.into();
-        // A host lives for one event, and a successor would not know the built-in tools.
-        Ok(source.fixed())
+        Ok(source)
     }
 
-    /// Makes `guard` one for the built-in tools of `session`.
-    pub fn new(guard: Guard, session: &str) -> Self {
-        let guard = guard.amended(|edition| {
+    /// A guard for an event of `session` in `folder`, under the `policy` named or else the one in force.
+    pub fn open(
+        store: Store,
+        policy: Option<PathBuf>,
+        session: &str,
+        folder: &Path,
+    ) -> Result<Self> {
+        let source = Self::source(&store, policy.as_deref(), session, folder)?;
+        // It lives for one event, and a successor would not know the built-in tools.
+        let guard = Guard::new(store, &source.fixed())?.amended(|edition| {
             // If the policy is shared already, the tools stay undeclared, and so denied.
             Arc::get_mut(&mut edition.policy)
                 .into_iter()
                 .for_each(|policy| policy.add_coding_tools());
             edition.working_folder = edition.project.clone().into();
         });
-        Self { edition: guard.known(), guard, session: session.into(), hook_files: Vec::new() }
+        Ok(Self {
+            folder: SessionFolder::of(&guard.store, &session_key(&Caller::local(), session)?),
+            edition: guard.known(),
+            guard,
+            session: session.into(),
+            policy_file: policy,
+            unknown_tool: None,
+            has_policy: source.origin != Origin::BuiltIn,
+            files: HostFiles::default(),
+            agent: String::new(),
+            may_confine: false,
+            wants_outside: false,
+            is_remote: false,
+        })
+    }
+
+    /// With no policy file, has a call to this MCP tool ask. Otherwise nothing could say yes to it.
+    #[must_use]
+    pub fn asking_about(self, tool: &str) -> Self {
+        if self.has_policy {
+            return self;
+        }
+        let Self { guard, edition, .. } = self;
+        drop(edition);
+        let guard = guard.amended(|edition| {
+            Arc::get_mut(&mut edition.policy)
+                .into_iter()
+                .for_each(|policy| policy.add_unknown_tool(tool));
+        });
+        Self { edition: guard.known(), guard, unknown_tool: Some(tool.into()), ..self }
     }
 
     /// The session's project.
@@ -137,60 +207,182 @@ impl Host {
         self.guard.prompt(&Caller::local(), &self.session, text)
     }
 
-    /// Judges a call that the host would run in `folder`. If the call runs, now or after the
-    /// person's answer to the host, it must run under the confinement returned. With `is_remote`,
-    /// it would run on another machine, whose files cannot be looked at. `early` is its scout, if one
-    /// has been started already.
-    pub fn admit(
-        &self,
-        call: Call,
-        early: Option<Scout>,
-        folder: &Path,
-        is_remote: bool,
-    ) -> Result<(Admission, Confinement)> {
-        let (edition, folders) = (&self.edition, [folder.to_owned()]);
+    /// Judges a call that the host would run in `folder`.
+    pub fn admit(&self, call: &Call, folder: &Path) -> Result<Judged> {
+        let (edition, folders, id) = (&self.edition, [folder.to_owned()], call_id(call));
         let venue = Venue { folders: &folders, ..Venue::default() };
-        let scout = early.or_else(|| Scout::start(&call.tool, call.args.value(), folder));
-        if scout.as_ref().is_some_and(|scout| !scout.listings.is_empty()) {
-            self.warm_up(&call, venue);
+        let command = call.args.value()["command"].as_str().unwrap_or_default();
+        // Before the look, since the point is that nothing moves between that and the host's own.
+        let is_held =
+            acts::path_argument(&call.tool).is_some() || command.contains("*** Begin Patch");
+        let (hold, agent) = (id.clone(), self.agent.clone());
+        match is_held {
+            true => {
+                self.tell(&Message::Hold { call: hold, agent }, true).map_err(Error::Sandbox)?
+            }
+            false => self.release(""),
         }
-        let Some(mut survey) = scout.map(|scout| self.survey(scout)) else {
-            return Ok((self.guard.admit_at(call, venue)?, Confinement::None));
+        let Some(mut found) = self.survey(call, folder) else {
+            return Ok(Judged {
+                admission: self.guard.admit_at(call.clone(), venue)?,
+                found: Findings::default(),
+            });
         };
-        if is_remote {
-            let why = "it runs on another machine, where parchin cannot see what it touches".into();
-            survey.facts.push(Fact::Outside(Step { why, prefix: None }));
+        let survey = &mut found.survey;
+        let outside = |why: &str| Fact::Outside(Step { why: why.into(), ..Step::default() });
+        if self.is_remote {
+            survey.facts.push(Fact::Question(
+                "it runs on another machine, where parchin cannot see what it touches".into(),
+            ));
+            survey.is_command = false;
+        } else if survey.is_command {
+            survey
+                .facts
+                .extend(self.wants_outside.then(|| outside("the agent asks to leave the sandbox")));
+            survey.facts.extend(self.folder.wished(command).into_iter().map(
+                |opening| match opening {
+                    Opening::Outside => outside("it failed in the sandbox"),
+                    opening => Fact::Need(opening, None),
+                },
+            ));
         }
-        self.add_grants(&call, &mut survey)?;
-        let judge = |survey: &Survey| survey.judge(&edition.policy, &edition.protected);
-        // Most commands only read, and need not find out whether a sandbox works.
-        let (mut decision, mut confinement) = judge(&survey);
-        if survey.is_command
-            && (confinement != Confinement::None || decision.verdict != Verdict::Allow)
+        let surveyed = Surveyed::new(edition, call, survey.clone())?;
+        let admission = edition.admit_surveyed(call.clone(), venue, Some(&surveyed))?;
+        let is_waiting = matches!(admission, Admission::Pending(_))
+            && !call.via.as_ref().is_some_and(|via| via.host_asks);
+        if survey.is_command && !is_waiting {
+            self.folder.forget_wish(command);
+        }
+        if is_held
+            && (is_waiting || survey.is_command || matches!(admission, Admission::Refusal(_)))
         {
-            survey.no_sandbox = self.why_no_sandbox(&survey.folder);
-            (decision, confinement) = judge(&survey);
+            self.release(&id);
         }
-        let surveyed = Surveyed { survey, confinement, asks: decision.verdict == Verdict::Ask };
-        Ok((edition.admit_surveyed(call, venue, Some(&surveyed))?, confinement))
+        let session = Some(session_key(&call.caller, &call.session)?);
+        let author = Author { session, call: Some(admission.call()), tool: call.tool.clone() };
+        found.order = Order {
+            command: command.into(),
+            directory: survey.folder.clone(),
+            terms: surveyed.terms,
+            author,
+            ..found.order
+        };
+        Ok(Judged { admission, found })
     }
 
-    /// Judges `call` once in vain, in a transaction that is rolled back. A new process spends most of
-    /// its first one compiling statements, and this way it does so while a scout is still looking.
-    fn warm_up(&self, call: &Call, venue: Venue) {
-        if !self.edition.store.is_remote() {
-            let rehearsal =
-                Edition { store: self.edition.store.rehearsal(), ..(*self.edition).clone() };
-            let blank =
-                Surveyed { survey: Survey::default(), confinement: Confinement::None, asks: false };
-            let _ = rehearsal.admit_surveyed(call.clone(), venue, Some(&blank));
+    /// Makes ready for the host to run a call, now or after it has asked a person. Returns the arguments that it must
+    /// use in place of the call's own, if any. With `keeps_folder`, its shell is to end up where the command does.
+    pub fn hand_over(
+        &self,
+        call: &Call,
+        judged: &Judged,
+        keeps_folder: bool,
+    ) -> io::Result<Option<Value>> {
+        let Findings { survey, order, links, input } = &judged.found;
+        let expect = |ticket| {
+            self.start_and_tell(&Message::Expect { agent: agent::Process::of_agent(), ticket })
+        };
+        if order.terms.confinement == Confinement::None {
+            let paths: Vec<_> = survey.targets().cloned().collect();
+            let in_tmp = paths.iter().filter(|path| path.starts_with(&self.folder.tmp));
+            if !links.is_empty() || in_tmp.clone().next().is_some() {
+                // It removes the links when the session ends.
+                expect(None)?;
+                in_tmp
+                    .filter_map(|path| path.parent())
+                    .for_each(|folder| _ = std::fs::create_dir_all(folder));
+                let is_taken = links.iter().filter(|name| !self.folder.link(name)).count() > 0
+                    && !survey.is_command;
+                (!is_taken)
+                    .then_some(())
+                    .ok_or(io::Error::other("another program has just taken that name in /tmp"))?;
+            }
+            (!paths.is_empty()).then(|| self.tell(&Message::Edit { paths }, false)).transpose()?;
+            return Ok(input.clone());
         }
+        let keeps_folder = keeps_folder && parchin_shell::changes_folder(&order.command);
+        let asked =
+            matches!(judged.admission, Admission::Pending(_)).then(|| judged.admission.call());
+        let ticket = Ticket {
+            order: Order { keeps_folder, ..order.clone() },
+            asked,
+            is_approved: judged.admission.decision().reason == "approved",
+            project: self.project().into(),
+        };
+        self.folder.make()?;
+        // Codex starts the command in its folder, which may be in the session's `/tmp`.
+        links
+            .iter()
+            .filter(|name| order.directory.starts_with(session::real_tmp().join(name)))
+            .for_each(|name| _ = self.folder.link(name));
+        let folder = ticket.save(&self.folder)?;
+        expect(Some(folder.clone()))?;
+        let text = |path: &Path| {
+            path.to_str()
+                .map(quote)
+                .ok_or(io::Error::other("parchin's paths must be valid Unicode"))
+        };
+        let mut line = format!(
+            "{} exec --ticket {} -- bash -c {}",
+            text(&std::env::current_exe()?)?,
+            text(&folder)?,
+            quote(&order.command)
+        );
+        if keeps_folder {
+            let last =
+                text(&self.folder.path.join("last").join(folder.file_name().unwrap_or_default()))?;
+            line +=
+                &format!("; set -- $?; [ -s {last} ] && builtin cd -- \"$(<{last})\"; (exit $1)");
+        }
+        let mut input = call.args.value().clone();
+        input["command"] = line.into();
+        Ok(Some(input))
+    }
+
+    /// The host asks whether `command` may leave its own sandbox. Says whether that is one of our tickets for which a
+    /// person has just said yes, and so need not be asked about again.
+    pub fn escalate(&self, command: &str) -> bool {
+        let folders = std::fs::read_dir(&self.folder.path)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|entry| entry.path());
+        let (Ok(program), mut folders) = (std::env::current_exe(), folders) else { return false };
+        let [program, text] = [quote(&program.to_string_lossy()), command.into()];
+        let is_its = |folder: &Path, ticket: &Ticket| {
+            text == format!(
+                "{program} exec --ticket {} -- bash -c {}",
+                quote(&folder.to_string_lossy()),
+                quote(&ticket.order.command)
+            )
+        };
+        let found = folders.find_map(|folder| {
+            Ticket::read(&folder).ok().filter(|it| is_its(&folder, it)).map(|it| (folder, it))
+        });
+        found.is_some_and(|(folder, ticket)| {
+            std::fs::write(folder.join(ticket::ESCALATED), "").is_ok() && ticket.is_approved
+        })
+    }
+
+    /// Lets the sandbox's processes move files again, once the host's tool of `call` has finished.
+    pub fn release(&self, call: &str) {
+        let _ =
+            self.tell(&Message::Release { call: call.into(), agent: self.agent.clone() }, false);
+    }
+
+    /// Ends the session's sandbox.
+    pub fn end(&self) -> Result<()> {
+        self.tell(&Message::End, true).map_err(Error::Sandbox)?;
+        if !self.folder.is_served() && self.folder.path.exists() {
+            self.folder.remove();
+        }
+        Ok(())
     }
 
     /// Why the `coding` gate would deny a call, if it would. Nothing is recorded or used up.
     pub fn objection(&self, call: &Call, folder: &Path) -> Option<String> {
-        let survey = self.survey(Scout::start(&call.tool, call.args.value(), folder)?);
-        let (decision, _) = survey.judge(&self.edition.policy, &self.edition.protected);
+        let (decision, _) =
+            self.survey(call, folder)?.survey.judge(&self.edition.policy, &self.edition.protected);
         (decision.verdict == Verdict::Deny).then(|| secrets::redact(&decision.reason).into_owned())
     }
 
@@ -209,99 +401,47 @@ impl Host {
     }
 
     /// Screens a call's result. See [`Guard::settle_reported`].
-    pub fn settle(&self, call: &Call, folder: &Path, output: Output) -> Result<Option<Screened>> {
+    pub fn settle(
+        &self,
+        call: &Call,
+        folder: &Path,
+        mut output: Output,
+    ) -> Result<Option<Screened>> {
         let folders = [folder.to_owned()];
-        self.guard.settle_reported(call, Venue { folders: &folders, ..Venue::default() }, output)
-    }
-
-    /// The guard, and the sandbox settings of a command under `confinement`.
-    pub fn into_sandbox(self, confinement: Confinement) -> (Guard, Sandbox) {
-        let mut settings = self.edition.policy.sandbox.clone();
-        let obeyed = self.hook_files.iter().cloned();
-        // A link may be of an earlier command's making, and lead anywhere.
-        let is_real = |path: &PathBuf| {
-            path.starts_with(self.project()) && path.canonicalize().is_ok_and(|it| it == *path)
-        };
-        settings
-            .read
-            .extend(obeyed.filter(is_real).filter_map(|path| Some(path.to_str()?.to_owned())));
-        settings.workspace = Some(self.edition.project.clone());
-        settings.read_only |= confinement != Confinement::Project;
-        settings.prepare = false;
-        (self.guard, settings)
-    }
-
-    fn add_grants(&self, call: &Call, survey: &mut Survey) -> Result<()> {
-        let prefixes = survey.facts.iter().filter_map(|fact| match fact {
-            Fact::Opaque(step) | Fact::Outside(step) => step.prefix.as_ref(),
-            _ => None,
-        });
-        let (edition, prefixes) = (&self.edition, prefixes.collect::<Vec<_>>());
-        if prefixes.is_empty() {
-            return Ok(());
+        // A command's own output has lost these already, but it may have written them into a file.
+        if let Some(opened) = self.opened_secrets()? {
+            let mut content = output.content.into_value();
+            json::each_string_mut(&mut content, &mut |text| {
+                *text = String::from_utf8_lossy(&opened.redact(text.as_bytes())).into()
+            });
+            output.content = content.into();
         }
-        let session = session_key(&call.caller, &call.session)?;
-        edition.store.write(Durability::Written, |txn| {
-            // A project's grants are found through the session.
-            txn.visit(&edition.visit(&call.caller, &session, None), None)?;
-            for prefix in prefixes {
-                survey
-                    .granted
-                    .extend(txn.is_granted(&session, &grant(prefix))?.then(|| prefix.clone()));
-            }
-            Ok::<_, Error>(())
-        })
+        let screened = self.guard.settle_reported(
+            call,
+            Venue { folders: &folders, ..Venue::default() },
+            output,
+        );
+        self.release(&call_id(call));
+        screened
+    }
+
+    /// The secret values that are open for the session's programs, if any are.
+    fn opened_secrets(&self) -> Result<Option<Opened>> {
+        let session = session_key(&Caller::local(), &self.session)?;
+        let granted = self.guard.store.read(|txn| txn.granted(&session))?;
+        let values =
+            granted.iter().filter_map(Opening::granted_by).flat_map(|opening| match opening {
+                Opening::SecretFile(path) => {
+                    session::stand_in(&path).map(|it| it.values).unwrap_or_default()
+                }
+                Opening::Variable(name) => std::env::var(name).into_iter().collect(),
+                _ => Vec::new(),
+            });
+        let values: Vec<_> = values.collect();
+        Ok((!values.is_empty()).then(|| Opened::new(values)))
     }
 }
 
-impl Surveyed {
-    /// An approval covers the same folder, the same files and the same confinement.
-    pub fn bind(&self, key: &Key, binding: &Digest) -> Digest {
-        let mut hasher = key.hasher();
-        hasher.bytes(binding).bytes([self.confinement as u8]);
-        for path in self.survey.targets().chain([&self.survey.folder]) {
-            hasher.bytes(path.as_os_str().as_encoded_bytes());
-        }
-        hasher.finish()
-    }
-
-    /// Adds what the log keeps: the start of a command, but not a document that it carries.
-    pub fn log(&self, call: &Call, kept: &mut Map<String, Value>) {
-        if let Some(command) = self.command(call).filter(|_| self.survey.is_command) {
-            let command = secrets::redact(command);
-            let line = command.trim_start().lines().next().unwrap_or_default();
-            kept.insert(
-                "command".into(),
-                line[..line.floor_char_boundary(MAX_LOGGED_COMMAND_BYTES)].into(),
-            );
-        }
-        let paths = self.survey.targets().take(MAX_LOGGED_PATHS).map(|path| path.to_string_lossy());
-        let paths: Vec<_> = paths.map(|path| secrets::redact(&path).into_owned()).collect();
-        if !paths.is_empty() && self.command(call).is_some() {
-            kept.insert("writes".into(), paths.into());
-        }
-        if self.confinement != Confinement::None {
-            kept.insert("sandbox".into(), serde_json::json!(self.confinement));
-        }
-    }
-
-    /// Adds what the person is shown.
-    pub fn show(&self, call: &Call, request: &mut Request) {
-        let Some(command) = self.command(call) else { return };
-        let targets =
-            self.survey.targets().map(|path| secrets::redact(&path.to_string_lossy()).into_owned());
-        request.targets.extend(targets);
-        if self.survey.is_command {
-            let place = if self.confinement == Confinement::None { "outside" } else { "inside" };
-            request
-                .targets
-                .push(format!("runs in {}, {place} the sandbox", self.survey.folder.display()));
-        } else {
-            request.diff = Some(secrets::redact_for_review(command, "").into_owned());
-        }
-    }
-
-    fn command<'a>(&self, call: &'a Call) -> Option<&'a str> {
-        call.args.value()["command"].as_str()
-    }
+fn call_id(call: &Call) -> String {
+    call.via.as_ref().and_then(|via| via.id.clone()).unwrap_or_else(|| call.tool.clone())
 }

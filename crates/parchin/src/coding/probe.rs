@@ -1,13 +1,13 @@
-//! Finding out whether a command can be confined in a project.
+//! Finding out what can confine a session's commands.
 //!
 //! That takes a trial run, so the answer is kept for a while. A stale yes is safe: the command then
 //! fails to start.
 
-use std::path::Path;
+use std::fs;
 use std::time::Duration;
-use std::{fs, io};
 
-use parchin_sandbox::{Ending, Error, Spec, Workspace};
+use parchin_core::coding::Available;
+use parchin_sandbox::{Backend, Error};
 
 use super::Host;
 use crate::digest::hex;
@@ -17,13 +17,28 @@ const YES_LASTS: Duration = Duration::from_secs(24 * 3_600);
 const NO_LASTS: Duration = Duration::from_secs(60);
 
 impl Host {
-    /// Why a command that starts in `folder` cannot run in the sandbox, if it cannot.
-    pub fn why_no_sandbox(&self, folder: &Path) -> Option<String> {
-        if !folder.starts_with(self.project()) {
-            return Some("it starts in a folder outside the project".into());
+    pub(super) fn available(&self) -> Available {
+        let backend = backend(&self.edition.policy.sandbox);
+        match self.why_no_sandbox(&backend) {
+            None => Available::Ours { can_look_around: backend == Backend::Bubblewrap },
+            Some(cause)
+                if self.may_confine && !self.folder.path.join(super::UNCONFINED).exists() =>
+            {
+                Available::Host(cause)
+            }
+            Some(cause) => Available::None(cause),
         }
-        let (store, backend) = (&self.guard.store, backend(&self.edition.policy.sandbox));
-        let subject = format!("{backend:?} {:?} {:?}", self.project(), std::env::var_os("PATH"));
+    }
+
+    fn why_no_sandbox(&self, backend: &Backend) -> Option<String> {
+        let (store, project) = (&self.guard.store, self.project());
+        if self.edition.policy.folders.home.as_deref() != Some(project)
+            && let Err(error) =
+                parchin_sandbox::shown_path(project, "project", &[store.home().into()])
+        {
+            return Some(error.to_string());
+        }
+        let subject = format!("lasting {backend:?} {project:?} {:?}", std::env::var_os("PATH"));
         let answers = store.home().join("probes");
         let file = answers.join(hex(&store.key.digest(subject)));
         let age = fs::metadata(&file).ok().and_then(|it| it.modified().ok()?.elapsed().ok());
@@ -32,18 +47,11 @@ impl Host {
             Some((answer, age)) if answer.len() > 3 && age < NO_LASTS => return Some(answer),
             _ => {}
         }
-        let workspace = Some(Workspace::new(self.project()));
-        let trial =
-            parchin_sandbox::start(Spec { backend, workspace, ..Spec::new(["bash", "-c", ":"]) });
-        let problem = match trial.and_then(|trial| trial.relay(io::empty(), io::sink(), io::sink()))
-        {
-            Ok(outcome) if outcome.ending == Ending::Exited(0) => None,
-            Ok(_) => Some("bash does not run in the sandbox".into()),
-            Err(Error::Unavailable { cause, .. }) => {
-                Some(format!("{cause} (see `parchin doctor`)"))
-            }
-            Err(error) => Some(error.to_string()),
-        };
+        let problem =
+            parchin_sandbox::probe_lasting(backend, Some(project)).err().map(|error| match error {
+                Error::Unavailable { cause, .. } => format!("{cause} (see `parchin doctor`)"),
+                error => format!("the sandbox does not work: {error} (see `parchin doctor`)"),
+            });
         // Without the file, the next call only tries again.
         let _ = fs::create_dir_all(answers)
             .and_then(|()| fs::write(file, problem.as_deref().unwrap_or("yes")));

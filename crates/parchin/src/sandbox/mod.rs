@@ -3,7 +3,9 @@
 //! This is where the policy meets `parchin-sandbox`: secret files are masked, parchin's own state is
 //! hidden, private addresses are refused, and each start, end and connection goes into the log.
 
+mod ports;
 mod review;
+pub mod session;
 mod spec;
 
 use std::ffi::OsString;
@@ -18,7 +20,8 @@ pub use parchin_sandbox::{Ending, Limit, Pipes, Running, Stopper};
 use parchin_sandbox::{Limits, Spec, Workspace};
 use parchin_text::secrets;
 pub use review::Review;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
+use spec::limits_over;
 pub use spec::{backend, limits};
 
 use crate::edition::Edition;
@@ -34,9 +37,12 @@ pub enum Error {
     /// The store failed.
     #[error(transparent)]
     Guard(#[from] crate::Error),
+    /// The system refused something that a session's sandbox needs.
+    #[error("the session's sandbox failed: {0}")]
+    Session(#[from] std::io::Error),
 }
 
-type Result<T> = std::result::Result<T, Error>;
+pub(crate) type Result<T> = std::result::Result<T, Error>;
 
 /// A command to run in the sandbox.
 #[derive(Clone, Debug)]
@@ -52,7 +58,7 @@ pub struct Job {
 }
 
 /// What the log files a sandbox's records under.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Author {
     /// The session's key in the store.
     pub session: Option<String>,
@@ -79,6 +85,8 @@ pub struct Report {
     pub notes: Vec<String>,
     /// For a prepared command that changed something: the approval that its changes wait for.
     pub pending: Option<Pending>,
+    /// The folder that it ended in, if that was wanted.
+    pub directory: Option<PathBuf>,
 }
 
 /// A line in a sandbox's life.
@@ -114,7 +122,7 @@ impl<'a> Happened<'a> {
 }
 
 impl Author {
-    fn subject(&self) -> Subject<'_> {
+    pub(crate) fn subject(&self) -> Subject<'_> {
         Subject { session: self.session.as_deref(), call: self.call, tool: Some(&self.tool) }
     }
 }
@@ -167,6 +175,30 @@ impl Guard {
 }
 
 impl Edition {
+    /// The recorded runs in the folder `workspace`, which hold no secret file.
+    pub(crate) fn history_of(&self, workspace: &Path) -> Result<History> {
+        let (policy, mut workspace) = (Arc::clone(&self.policy), Workspace::new(workspace));
+        workspace.secret = Arc::new(move |path| policy.is_secret(path));
+        self.store.history(&workspace, &[self.store.home().to_owned()])
+    }
+
+    /// Logs the end of a session's command, with the workspace that it changed and its run there.
+    pub(crate) fn note_end(
+        &self,
+        author: &Author,
+        ending: &Ending,
+        run: Option<(PathBuf, u64)>,
+    ) -> Result<()> {
+        let (workspace, run) = run.map(|(workspace, run)| (text(&workspace), run)).unzip();
+        let ended = Happened {
+            ending: Some(describe(ending)),
+            run,
+            workspace,
+            ..Happened::to("end", None)
+        };
+        Ok(self.store.record(author.subject(), &ended)?)
+    }
+
     fn note_start(&self, spec: &Spec, author: &Author) -> Result<()> {
         let program = spec.command.first().map(|word| word.to_string_lossy()).unwrap_or_default();
         let workspace = spec.workspace.as_ref().map(|workspace| text(&workspace.path));
@@ -218,14 +250,11 @@ impl Started {
             notes.push(format!("the command ran, but its changes could not be recorded: {error}"));
             None
         });
-        let how = match &ending {
-            Ending::Exited(status) => format!("exit {status}"),
-            Ending::Limit(limit) => format!("{limit} limit"),
-            Ending::Uncovered(_) => "uncovered".into(),
-            Ending::Stopped => "stopped".into(),
+        let ended = Happened {
+            ending: Some(describe(&ending)),
+            quarantined,
+            ..Happened::to("end", run.as_ref())
         };
-        let ended =
-            Happened { ending: Some(how), quarantined, ..Happened::to("end", run.as_ref()) };
         edition.store.record(job.author.subject(), &ended)?;
         let mut pending = None;
         match history.zip(run).filter(|_| job.settings.prepare) {
@@ -235,7 +264,25 @@ impl Started {
             Some(_) => notes.push("it worked on a copy, so nothing was changed".into()),
             None => {}
         }
-        Ok(Report { ending, notes, pending })
+        Ok(Report { ending, notes, pending, directory: None })
+    }
+}
+
+fn describe(ending: &Ending) -> String {
+    match ending {
+        Ending::Exited(status) => format!("exit {status}"),
+        Ending::Limit(limit) => format!("{limit} limit"),
+        Ending::Uncovered(_) => "uncovered".into(),
+        Ending::Stopped => "stopped".into(),
+    }
+}
+
+/// The status that stands for `ending`.
+pub fn status(ending: &Ending) -> u8 {
+    match ending {
+        Ending::Exited(status) => u8::try_from(*status).unwrap_or(u8::MAX),
+        Ending::Limit(Limit::Time) => 124,
+        Ending::Limit(_) | Ending::Uncovered(_) | Ending::Stopped => 137,
     }
 }
 

@@ -17,6 +17,7 @@ use parchin_text::secrets;
 use serde::Serialize;
 
 use super::{Author, Job};
+use crate::Store;
 use crate::edition::Edition;
 use crate::store::Event;
 
@@ -55,7 +56,10 @@ pub fn backend(settings: &Sandbox) -> Backend {
 
 /// The limits that `settings` set, with the defaults for the rest.
 pub fn limits(settings: &Sandbox) -> Limits {
-    let usual = Limits::default();
+    limits_over(settings, Limits::default())
+}
+
+pub(super) fn limits_over(settings: &Sandbox, usual: Limits) -> Limits {
     let time =
         |seconds: Option<u32>, usual| seconds.map_or(usual, |n| Duration::from_secs(n.into()));
     let size = |mebibytes: Option<u32>, usual| mebibytes.map_or(usual, |n| u64::from(n) << 20);
@@ -108,7 +112,7 @@ impl Edition {
         directory: Option<&Path>,
         author: &Author,
     ) -> Result<Spec, Error> {
-        let locate = |path: &String| self.locate(path, &self.policy.folders.policy);
+        let locate = |path: &String| self.policy.locate(path);
         let mut spec =
             Spec { backend: backend(settings), limits: limits(settings), ..Spec::new(command) };
         spec.read = settings.read.iter().map(locate).collect();
@@ -151,25 +155,30 @@ impl Edition {
 
     fn egress(&self, hosts: &[String], author: Author) -> Result<Egress, Error> {
         let hosts = hosts.iter().map(|host| host.parse()).collect::<Result<Vec<HostRule>, _>>()?;
-        let (store, listed, refusals) = (self.store.clone(), hosts.clone(), AtomicU32::new(0));
-        let record = move |EgressDecision { host, port, addresses, refusal }: &EgressDecision| {
-            let count = refusal
-                .as_ref()
-                .map(|_| refusals.fetch_add(1, Ordering::Relaxed).saturating_add(1));
-            let connection = Connection {
-                verdict: if refusal.is_some() { "deny" } else { "allow" },
-                host: &secrets::redact(host),
-                port: *port,
-                addresses,
-                reason: refusal.as_deref(),
-                note: (count == Some(MAX_LOGGED_REFUSALS))
-                    .then_some("later refusals are not logged"),
-            };
-            count <= Some(MAX_LOGGED_REFUSALS)
-                && store.record(author.subject(), &connection).is_ok()
-        };
+        let (listed, record) = (hosts.clone(), connection_log(self.store.clone(), author));
         let address = Arc::new(move |host: &str, address| judge_address(&listed, host, address));
-        Ok(Egress { hosts, address, record: Arc::new(record) })
+        Ok(Egress { hosts, opened: None, upstream: None, address, record: Arc::new(record) })
+    }
+}
+
+/// Records a sandbox's connections, and says of each whether that worked.
+pub(super) fn connection_log(
+    store: Store,
+    author: Author,
+) -> impl Fn(&EgressDecision) -> bool + Send + Sync + use<> {
+    let refusals = AtomicU32::new(0);
+    move |EgressDecision { host, port, addresses, refusal }: &EgressDecision| {
+        let count =
+            refusal.as_ref().map(|_| refusals.fetch_add(1, Ordering::Relaxed).saturating_add(1));
+        let connection = Connection {
+            verdict: if refusal.is_some() { "deny" } else { "allow" },
+            host: &secrets::redact(host),
+            port: *port,
+            addresses,
+            reason: refusal.as_deref(),
+            note: (count == Some(MAX_LOGGED_REFUSALS)).then_some("later refusals are not logged"),
+        };
+        count <= Some(MAX_LOGGED_REFUSALS) && store.record(author.subject(), &connection).is_ok()
     }
 }
 

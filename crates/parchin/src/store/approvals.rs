@@ -136,7 +136,7 @@ impl Store {
     }
 
     /// Lets `call` through once, when it is sent again with the same arguments. If it asked about
-    /// new destinations, they are vouched for in the rest of its session.
+    /// new destinations or openings, they stay granted for the rest of its session.
     pub fn approve(&self, call: CallId, approver: &str) -> Result<Approval> {
         self.answer(call, Reply::Approve(None), approver)
     }
@@ -160,14 +160,17 @@ impl Store {
     fn answer(&self, call: CallId, reply: Reply, approver: &str) -> Result<Approval> {
         self.write(Durability::Synced, |txn| {
             let approval = pending(txn, call)?;
-            let Request { gate, grants, .. } = &approval.request;
-            let vouches = (gate.as_deref() == Some("flow")).then_some(Scope::Session);
-            let (answer, message, scope) = match reply {
-                Reply::Approve(Some(_)) if grants.is_empty() => {
+            let (answer, message, granted, scope) = match reply {
+                Reply::Approve(Some(_)) if approval.request.grants.is_empty() => {
                     return Err(Error::NothingToRemember(call));
                 }
-                Reply::Approve(scope) => ("approved", None, scope.or(vouches)),
-                Reply::Reject(message) => ("rejected", message, None),
+                Reply::Approve(Some(scope)) => {
+                    ("approved", None, approval.request.grants.clone(), scope)
+                }
+                Reply::Approve(None) => {
+                    ("approved", None, approval.request.for_the_session(), Scope::Session)
+                }
+                Reply::Reject(message) => ("rejected", message, Vec::new(), Scope::Session),
             };
             // The answer gets as long as the question had, so that a late one can still be used.
             txn.execute(
@@ -179,11 +182,7 @@ impl Store {
             let (session, tool) = (Some(approval.session.as_str()), Some(approval.tool.as_str()));
             let subject = Subject { session, call: Some(call), tool };
             txn.record(subject, &Answered { answer, approver })?;
-            if let Some(scope) = scope {
-                grants
-                    .iter()
-                    .try_for_each(|granted| txn.grant(subject, scope, granted, approver))?;
-            }
+            granted.iter().try_for_each(|granted| txn.grant(subject, scope, granted, approver))?;
             Ok(approval)
         })
     }

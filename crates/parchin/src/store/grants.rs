@@ -1,10 +1,14 @@
 //! What a person has allowed beyond one call. A grant covers exactly the value that they were shown.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
+use parchin_core::CallId;
+use parchin_core::coding::Opening;
 use parchin_core::flow::Destination;
 use serde::Serialize;
 
-use super::{Durability, Event, Row, Store, Subject, Txn, params};
+use super::{Durability, Event, Filter, Row, Store, Subject, Txn, params};
 use crate::{Error, Result};
 
 const COLUMNS: &str = "id, scope, holder, kind, value, author, at";
@@ -60,18 +64,26 @@ impl Scope {
 }
 
 impl Txn<'_> {
-    /// Whether `session` holds a grant of exactly `wanted`. The session must have been visited.
-    pub fn is_granted(&self, session: &str, wanted: &Destination) -> Result<bool> {
-        let sql =
-            "SELECT 1 FROM grants WHERE scope = ?1 AND holder = ?2 AND kind = ?3 AND value = ?4";
-        for scope in [Scope::Session, Scope::Project] {
-            let params =
-                params![scope.as_str(), self.holder(session, scope)?, wanted.kind, wanted.value];
-            if self.one(sql, params, |_| Ok(()))?.is_some() {
-                return Ok(true);
-            }
-        }
-        Ok(false)
+    /// What `session` and its project have been granted. The session must have been visited.
+    pub fn granted(&self, session: &str) -> Result<BTreeSet<Destination>> {
+        self.granted_to(session, &self.holder(session, Scope::Project)?)
+    }
+
+    /// What `session` has been granted, and the caller and project that `holder` names.
+    pub fn granted_to(&self, session: &str, holder: &str) -> Result<BTreeSet<Destination>> {
+        let sql = "SELECT kind, value FROM grants
+                   WHERE (scope = 'session' AND holder = ?1) OR (scope = 'project' AND holder = ?2)";
+        let read = |row: &Row| Ok(Destination { kind: row.get(0)?, value: row.get(1)? });
+        Ok(self.all(sql, [&self.root_of(session)?, holder], read)?.into_iter().collect())
+    }
+
+    /// Whether a project has `opening`, or a session that was in use within the last day.
+    pub fn is_granted_to_anyone(&self, opening: &Opening) -> Result<bool> {
+        let Some(Destination { kind, value }) = opening.grant() else { return Ok(false) };
+        let sql = "SELECT 1 FROM grants WHERE kind = ?1 AND value = ?2 AND (scope = 'project'
+                     OR holder IN (SELECT id FROM sessions WHERE seen > ?3))";
+        let since = self.millis() - 24 * 3_600_000;
+        Ok(self.one(sql, params![kind, value, since], |_| Ok(()))?.is_some())
     }
 
     /// Gives a grant to the session that `subject` names, or to its project.
@@ -113,6 +125,33 @@ impl Store {
     pub fn grants(&self) -> Result<Vec<Grant>> {
         self.read(|txn| {
             txn.all(&format!("SELECT {COLUMNS} FROM grants ORDER BY id"), (), read_grant)
+        })
+    }
+
+    /// Grants to its project what the approval of `call` has granted to its session, and returns that. A host's own
+    /// prompt has no way to say so at the time.
+    pub fn remember(&self, call: CallId, author: &str) -> Result<Vec<Destination>> {
+        let records = self.records(&Filter {
+            call: Some(call),
+            kind: Some("grant".into()),
+            ..Filter::default()
+        })?;
+        self.write(Durability::Synced, |txn| {
+            let mut remembered = Vec::new();
+            for record in &records {
+                // A grant has the number of its record, and one that was withdrawn is gone.
+                let sql =
+                    format!("SELECT {COLUMNS} FROM grants WHERE id = ?1 AND scope = 'session'");
+                let Some(grant) = txn.one(&sql, [record.seq], read_grant)? else { continue };
+                let subject = Subject {
+                    session: record.session.as_deref(),
+                    call: Some(call),
+                    tool: record.tool.as_deref(),
+                };
+                txn.grant(subject, Scope::Project, &grant.destination, author)?;
+                remembered.push(grant.destination);
+            }
+            Some(remembered).filter(|it| !it.is_empty()).ok_or(Error::NotPending(call))
         })
     }
 

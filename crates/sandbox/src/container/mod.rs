@@ -5,9 +5,13 @@
 //! the container. The command is run beside it with `exec`, and only after the first reading has shown that the
 //! limits and the seccomp profile are in force, since engines drop with a mere warning what they cannot enforce.
 
+#[cfg(unix)]
+pub(crate) mod lasting;
 mod reading;
 mod scratch;
 
+use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::io::{Read, Write};
 use std::net::TcpListener;
 use std::path::{Path, PathBuf};
@@ -46,6 +50,8 @@ const PROXY_VARIABLES: &str = "http_proxy https_proxy ftp_proxy all_proxy no_pro
 pub(crate) struct Keeper {
     engine: PathBuf,
     name: String,
+    /// Who commands run as.
+    user: (u32, u32),
     client: Child,
     readings: Receiver<Reading>,
     asked: Option<Instant>,
@@ -75,70 +81,11 @@ fn find_engine(container: &Container, layout: &Layout) -> Result<PathBuf, Error>
 }
 
 pub(crate) fn set_up(container: &Container, setup: Setup<'_>) -> Result<Keeper, Error> {
-    let (engine, name) = (find_engine(container, setup.layout)?, platform::unique_name());
-    if container.image.is_empty() || container.image.starts_with('-') {
-        return Err(Error::Spec(format!("{:?} is not the name of an image", container.image)));
-    }
-    let mut scratch = Scratch::new(&name)?;
-    let (user, roots) = scratch.stage(setup.layout)?;
-    let mut run = Command::new(&engine);
-    run.args([
-        "run",
-        "--interactive",
-        "--rm",
-        "--name",
-        &name,
-        "--pull",
-        "never",
-        "--log-driver",
-        "none",
-    ]);
-    if engine.file_stem().is_some_and(|stem| stem.to_string_lossy().starts_with("podman")) {
-        run.args(["--read-only-tmpfs=false", "--http-proxy=false", "--image-volume=ignore"]);
-        run.args(scratch.rootless().then_some("--userns=keep-id"));
-    }
-    let temporary = confine(&mut run, &setup.spec.limits, setup.layout);
-    mount(&mut run, setup.layout, &roots, &scratch)?;
-    run.args(["--entrypoint", "sh", &container.image, "-c", KEEPER, "keeper"]).args(temporary);
-    // Podman leaves a file in its working folder when memory runs out.
-    run.current_dir(&scratch.folder);
-    run.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    let mut client = platform::detach(&mut run).spawn().at("start", &engine)?;
-    let (readings, complaint) =
-        (read_readings(client.stdout.take()), read_complaint(client.stderr.take()));
-    let limits = setup.spec.limits;
-    let mut waiting = exec(&engine, &name, user, setup);
-    waiting.current_dir(&scratch.folder);
-    let waiting = Some(waiting);
-    let (asked, answered, usage) = (None, Instant::now(), Usage::default());
-    let mut keeper = Keeper {
-        engine,
-        name,
-        client,
-        readings,
-        asked,
-        answered,
-        usage,
-        waiting,
-        command: None,
-        scratch,
-    };
-    keeper.ask();
-    let Ok(first) = keeper.readings.recv_timeout(PATIENCE) else {
-        let engine = keeper.engine.display().to_string();
-        drop(keeper);
-        let said = complaint
-            .recv_timeout(Duration::from_secs(1))
-            .unwrap_or_else(|_| "it did not answer".into());
-        let remedy = format!(
-            "Check that the engine runs and has the image: `{engine} pull {}`",
-            container.image
-        );
-        return Err(Error::unavailable(format!("{engine} failed: {said}"), remedy));
-    };
-    keeper.asked = None;
-    keeper.scratch.unstage();
-    first.verify(&limits).map(|()| keeper)
+    let mut keeper = Keeper::start(container, &setup.spec.limits, setup.layout)?;
+    let mut waiting = keeper.exec(&setup.env, &setup.layout.start(), &setup.spec.command);
+    waiting.stdin(setup.stdin).stdout(setup.stdout).stderr(setup.stderr);
+    keeper.waiting = Some(waiting);
+    Ok(keeper)
 }
 
 /// Adds the limits and restrictions, and returns the temporary folders.
@@ -173,7 +120,8 @@ fn confine(run: &mut Command, limits: &Limits, layout: &Layout) -> Vec<&'static 
         let most = rustix::process::getrlimit(resource).maximum.unwrap_or(u64::MAX).min(1 << 15);
         run.args(["--ulimit", &format!("{name}={most}:{most}")]);
     }
-    let mut temporary = vec!["/tmp"];
+    let has_tmp = layout.trees.iter().any(|tree| tree.place == Path::new("/tmp"));
+    let mut temporary = Vec::from_iter((!has_tmp).then_some("/tmp"));
     temporary.extend((!layout.named).then_some(layout::TEMPORARY_WORKSPACE));
     for folder in &temporary {
         run.args(["--tmpfs", &format!("{folder}:rw,exec,nosuid,nodev,mode=1777,size={disk}")]);
@@ -209,29 +157,6 @@ fn mount(
     Ok(())
 }
 
-/// The call that runs the command. Values travel in the client's environment, not in the process list, and under
-/// other names, so that they do not steer the client itself.
-fn exec(engine: &Path, name: &str, (uid, gid): (u32, u32), setup: Setup<'_>) -> Command {
-    let mut exec = Command::new(engine);
-    exec.args(["exec", "--interactive", "--user", &format!("{uid}:{gid}")]);
-    let mut script = format!(
-        "unset {PROXY_VARIABLES}; mkdir -p {} && cd \"$1\" || exit 125; shift\n",
-        layout::HOME
-    );
-    for (index, (name, value)) in setup.env.iter().enumerate() {
-        let carrier = format!("PARCHIN_CARRIED_{index}");
-        exec.args(["--env", &carrier]).env(&carrier, value);
-        script.push_str(&format!("export {name}=\"${carrier}\"; unset {carrier}\n"));
-    }
-    // Engines disagree on how to report a signal, and a shell does it one way.
-    script.push_str("unset OLDPWD; (exec \"$@\"); exit $?");
-    exec.args([name, "sh", "-c", &script, "sandbox"])
-        .arg(setup.layout.start())
-        .args(&setup.spec.command);
-    platform::detach(&mut exec).stdin(setup.stdin).stdout(setup.stdout).stderr(setup.stderr);
-    exec
-}
-
 fn read_complaint(pipe: Option<impl Read + Send + 'static>) -> Receiver<String> {
     let (send, receive) = mpsc::channel();
     thread::spawn(move || {
@@ -244,6 +169,106 @@ fn read_complaint(pipe: Option<impl Read + Send + 'static>) -> Receiver<String> 
 }
 
 impl Keeper {
+    fn start(container: &Container, limits: &Limits, layout: &Layout) -> Result<Keeper, Error> {
+        let (engine, name) = (find_engine(container, layout)?, platform::unique_name());
+        if container.image.is_empty() || container.image.starts_with('-') {
+            return Err(Error::Spec(format!("{:?} is not the name of an image", container.image)));
+        }
+        let mut scratch = Scratch::new(&name)?;
+        let (user, roots) = scratch.stage(layout)?;
+        let mut run = Command::new(&engine);
+        run.args([
+            "run",
+            "--interactive",
+            "--rm",
+            "--name",
+            &name,
+            "--pull",
+            "never",
+            "--log-driver",
+            "none",
+        ]);
+        if engine.file_stem().is_some_and(|stem| stem.to_string_lossy().starts_with("podman")) {
+            run.args(["--read-only-tmpfs=false", "--http-proxy=false", "--image-volume=ignore"]);
+            run.args(scratch.rootless().then_some("--userns=keep-id"));
+        }
+        let temporary = confine(&mut run, limits, layout);
+        mount(&mut run, layout, &roots, &scratch)?;
+        run.args(["--entrypoint", "sh", &container.image, "-c", KEEPER, "keeper"]).args(temporary);
+        // Podman leaves a file in its working folder when memory runs out.
+        run.current_dir(&scratch.folder);
+        run.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut client = platform::detach(&mut run).spawn().at("start", &engine)?;
+        let (readings, complaint) =
+            (read_readings(client.stdout.take()), read_complaint(client.stderr.take()));
+        let (asked, answered, usage) = (None, Instant::now(), Usage::default());
+        let mut keeper = Keeper {
+            engine,
+            name,
+            user,
+            client,
+            readings,
+            asked,
+            answered,
+            usage,
+            waiting: None,
+            command: None,
+            scratch,
+        };
+        keeper.ask();
+        let Ok(first) = keeper.readings.recv_timeout(PATIENCE) else {
+            let engine = keeper.engine.display().to_string();
+            drop(keeper);
+            let said = complaint
+                .recv_timeout(Duration::from_secs(1))
+                .unwrap_or_else(|_| "it did not answer".into());
+            let remedy = format!(
+                "Check that the engine runs and has the image: `{engine} pull {}`",
+                container.image
+            );
+            return Err(Error::unavailable(format!("{engine} failed: {said}"), remedy));
+        };
+        keeper.asked = None;
+        keeper.scratch.unstage();
+        first.verify(limits).map(|()| keeper)
+    }
+
+    /// The call that runs a command. Values travel in the client's environment, not in the process list, and under
+    /// other names, so that they do not steer the client itself.
+    fn exec(
+        &self,
+        env: &BTreeMap<String, OsString>,
+        directory: &Path,
+        command: &[OsString],
+    ) -> Command {
+        let (mut exec, (uid, gid)) = (Command::new(&self.engine), self.user);
+        exec.args(["exec", "--interactive", "--user", &format!("{uid}:{gid}")]);
+        let mut script = format!("unset {PROXY_VARIABLES}\n");
+        for (index, (name, value)) in env.iter().enumerate() {
+            let carrier = format!("PARCHIN_CARRIED_{index}");
+            exec.args(["--env", &carrier]).env(&carrier, value);
+            script.push_str(&format!("export {name}=\"${carrier}\"; unset {carrier}\n"));
+        }
+        script.push_str("mkdir -p \"$HOME\" 2>/dev/null; cd \"$1\" || exit 125; shift\n");
+        // Engines disagree on how to report a signal, and a shell does it one way.
+        script.push_str("unset OLDPWD; (exec \"$@\"); exit $?");
+        exec.args([&self.name, "sh", "-c", &script, "sandbox"]).arg(directory).args(command);
+        platform::detach(&mut exec).current_dir(&self.scratch.folder);
+        exec
+    }
+
+    /// The keeper's number on this machine.
+    fn pid(&self) -> std::io::Result<u32> {
+        let said = self.engine(&["inspect", "--format", "{{.State.Pid}}"])?.stdout;
+        let pid = String::from_utf8_lossy(&said).trim().parse().map_err(std::io::Error::other)?;
+        // On an engine in a virtual machine, the number means some other process here.
+        let line = std::fs::read(format!("/proc/{pid}/cmdline"))?;
+        match line.windows(KEEPER.len()).any(|it| it == KEEPER.as_bytes()) {
+            true => std::fs::read_link(format!("/proc/{pid}/ns/net")).map(|_| pid),
+            false => Err(std::io::Error::other("they run on another kernel")),
+        }
+    }
+
     fn ask(&mut self) {
         if let Some(pipe) = &mut self.client.stdin {
             let _ = pipe.write_all(b"\n");
@@ -268,23 +293,12 @@ impl Cell for Keeper {
     }
 
     fn listen(&self, port: u16) -> Result<TcpListener, Error> {
-        let attempt = || -> std::io::Result<TcpListener> {
-            #[cfg(target_os = "linux")]
-            {
-                let said = self.engine(&["inspect", "--format", "{{.State.Pid}}"])?.stdout;
-                let pid: u32 =
-                    String::from_utf8_lossy(&said).trim().parse().map_err(std::io::Error::other)?;
-                // On an engine in a virtual machine, the number means some other process here.
-                if std::fs::read(format!("/proc/{pid}/cmdline"))?
-                    .windows(KEEPER.len())
-                    .any(|it| it == KEEPER.as_bytes())
-                {
-                    return crate::linux::sys::listen_inside(pid, port);
-                }
-            }
-            Err(std::io::Error::other(format!("port {port} would be on another kernel")))
-        };
-        attempt().map_err(|error| {
+        #[cfg(target_os = "linux")]
+        let listen = |pid| crate::linux::sys::listen_inside(pid, ([127, 0, 0, 1], port));
+        #[cfg(not(target_os = "linux"))]
+        let listen =
+            |_| Err(std::io::Error::other(format!("port {port} would be on another kernel")));
+        self.pid().and_then(listen).map_err(|error| {
             Error::unavailable(
                 format!("the egress proxy cannot reach into this engine's containers ({error})"),
                 "A host allow-list needs bubblewrap, rootless Podman on Linux, or root on the engine's own machine",

@@ -41,10 +41,10 @@ impl Scratch {
         #[cfg(target_os = "linux")]
         if crate::linux::identity::is_root() {
             use rustix::mount::{MoveMountFlags, move_mount};
-            let user = crate::linux::identity::user(layout);
+            let user = crate::linux::identity::user(layout.owned());
             for (index, tree) in layout.trees.iter().enumerate() {
                 let (mount, place) = (
-                    crate::linux::identity::mapped(tree, user)?,
+                    crate::linux::identity::mapped(&tree.source, tree.writable, user)?,
                     self.folder.join(format!("tree-{index}")),
                 );
                 if tree.source.is_dir() {

@@ -5,26 +5,51 @@
 //! sent to an allowed host, nor which site is asked for where several share that host's address.
 
 mod proxy;
+pub(crate) mod relay;
 
-use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::{IpAddr, SocketAddr, TcpStream, ToSocketAddrs};
 use std::str::FromStr;
 use std::sync::Arc;
+use std::time::Duration;
 
 pub(crate) use self::proxy::Proxy;
 use crate::Error;
 
+const PATIENCE: Duration = Duration::from_secs(20);
+
+type HostTest = dyn Fn(&str, u16) -> bool + Send + Sync;
 type AddressTest = dyn Fn(&str, SocketAddr) -> Result<(), String> + Send + Sync;
+type Route = dyn Fn(&str) -> Option<Upstream> + Send + Sync;
 
 /// The hosts that a sandbox may reach, and who judges and records each attempt.
 #[derive(Clone)]
 pub struct Egress {
     /// The allow-list.
     pub hosts: Vec<HostRule>,
+    /// Whether a host and port that the list lacks have been opened since. It is asked at each connection.
+    pub opened: Option<Arc<HostTest>>,
+    /// Given a host, the machine's own HTTP proxy for it, if it has one. That proxy then resolves the name.
+    pub upstream: Option<Arc<Route>>,
     /// Given a listed host and an address that it resolved to, says why that address may not be reached.
     pub address: Arc<AddressTest>,
     /// Records a decision before it takes effect. If it returns `false` the connection is refused.
     pub record: Arc<dyn Fn(&EgressDecision) -> bool + Send + Sync>,
+}
+
+/// An HTTP proxy through which this machine reaches the network.
+#[derive(Clone)]
+pub struct Upstream {
+    /// Its host and port.
+    pub address: (String, u16),
+    /// The value of `Proxy-Authorization`, if it wants one.
+    pub authorization: Option<String>,
+}
+
+/// Why no connection was made.
+pub(crate) enum Unreached {
+    Refused(String),
+    Silent,
 }
 
 /// What the proxy decided about one connection.
@@ -77,7 +102,7 @@ impl HostRule {
 }
 
 /// Splits `host[:port]`, and gives the host one spelling.
-fn authority(text: &str) -> Option<(String, Option<u16>)> {
+pub(crate) fn authority(text: &str) -> Option<(String, Option<u16>)> {
     let (host, port) = match text.rsplit_once(':') {
         Some((host, port)) if !text.ends_with(']') => {
             (host, Some(port.parse().ok().filter(|&port| port != 0)?))
@@ -99,6 +124,40 @@ fn authority(text: &str) -> Option<(String, Option<u16>)> {
 }
 
 impl Egress {
+    /// The variables that send a program's requests to the proxy.
+    pub fn variables(&self) -> Vec<(String, std::ffi::OsString)> {
+        Proxy::variables(self)
+    }
+
+    pub(crate) fn lists(&self, host: &str, port: u16) -> bool {
+        self.hosts.iter().any(|rule| rule.allows(host, port))
+            || self.opened.as_ref().is_some_and(|opened| opened(host, port))
+    }
+
+    /// Judges and records a connection, and makes it if it is allowed.
+    pub(crate) fn connect(&self, host: &str, port: u16) -> Result<TcpStream, Unreached> {
+        let resolve = |host: &str| match host {
+            // A service may listen on either, whatever the machine's hosts file says.
+            "localhost" => Ok(vec![[127, 0, 0, 1].into(), std::net::Ipv6Addr::LOCALHOST.into()]),
+            _ => Ok((host, 0).to_socket_addrs()?.map(|address| address.ip()).collect()),
+        };
+        let EgressDecision { addresses, refusal, .. } = self.decide(host.into(), port, resolve);
+        if let Some(why) = refusal {
+            return Err(Unreached::Refused(why));
+        }
+        let dial = |ip| TcpStream::connect_timeout(&SocketAddr::new(ip, port), PATIENCE).ok();
+        match self.route(host) {
+            Some(upstream) => upstream.tunnel(host, port).ok(),
+            None => addresses.into_iter().find_map(dial),
+        }
+        .ok_or(Unreached::Silent)
+    }
+
+    fn route(&self, host: &str) -> Option<Upstream> {
+        let is_direct = host == "localhost" || host.parse::<IpAddr>().is_ok();
+        self.upstream.as_ref().filter(|_| !is_direct).and_then(|route| route(host))
+    }
+
     fn decide(
         &self,
         host: String,
@@ -106,7 +165,11 @@ impl Egress {
         resolve: impl Fn(&str) -> io::Result<Vec<IpAddr>>,
     ) -> EgressDecision {
         let mut addresses = Vec::new();
-        let refusal = if self.hosts.iter().any(|rule| rule.allows(&host, port)) {
+        let refusal = if !self.lists(&host, port) {
+            Some("it is not among the sandbox's allowed hosts".into())
+        } else if self.route(&host).is_some() {
+            None
+        } else {
             addresses = resolve(&host).unwrap_or_default();
             let objection = |address: &IpAddr| {
                 (self.address)(&host, SocketAddr::new(address.to_canonical(), port)).err()
@@ -115,14 +178,30 @@ impl Egress {
                 .iter()
                 .find_map(objection)
                 .or_else(|| addresses.is_empty().then(|| "the name did not resolve".into()))
-        } else {
-            Some("it is not among the sandbox's allowed hosts".into())
         };
         let mut decision = EgressDecision { host, port, addresses, refusal };
         if !(self.record)(&decision) {
             decision.refusal.get_or_insert_with(|| "the decision could not be recorded".into());
         }
         decision
+    }
+}
+
+impl Upstream {
+    fn tunnel(&self, host: &str, port: u16) -> io::Result<TcpStream> {
+        let mut stream = TcpStream::connect((self.address.0.as_str(), self.address.1))?;
+        let login = self.authorization.iter().map(|it| format!("Proxy-Authorization: {it}\r\n"));
+        let login: String = login.collect();
+        let head = format!("CONNECT {host}:{port} HTTP/1.1\r\nHost: {host}:{port}\r\n{login}\r\n");
+        stream.write_all(head.as_bytes())?;
+        stream.set_read_timeout(Some(PATIENCE))?;
+        // One byte at a time, since what follows the head is the tunnel's.
+        let lines = BufReader::with_capacity(1, (&stream).take(32 << 10)).lines();
+        let head: Vec<_> = lines.map_while(Result::ok).take_while(|it| !it.is_empty()).collect();
+        match head.first().and_then(|status| status.split(' ').nth(1)) {
+            Some("200") => stream.set_read_timeout(None).map(|()| stream),
+            _ => Err(io::ErrorKind::ConnectionRefused.into()),
+        }
     }
 }
 
@@ -133,6 +212,8 @@ mod tests {
     fn egress(rule: &str, recorded: bool) -> Egress {
         Egress {
             hosts: vec![rule.parse().unwrap()],
+            opened: None,
+            upstream: None,
             address: Arc::new(|_, address| {
                 if address.ip().is_loopback() { Err("private".into()) } else { Ok(()) }
             }),

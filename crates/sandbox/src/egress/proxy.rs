@@ -1,28 +1,20 @@
 //! The proxy itself: it reads a request's head, has its host judged, and relays bytes.
 
-use std::collections::HashMap;
 use std::ffi::OsString;
 use std::io::{self, Read, Write};
-use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
-use std::sync::{Arc, Mutex, PoisonError};
-use std::thread;
-use std::time::Duration;
+use std::net::{TcpListener, TcpStream};
 
-use super::{Egress, EgressDecision, authority};
+use super::relay::{Acceptor, Connection};
+use super::{Egress, PATIENCE, Unreached, authority};
 use crate::Error;
 use crate::error::Doing;
 
 const MAX_HEAD: usize = 32 << 10;
 const MAX_CONNECTIONS: usize = 128;
-const PATIENCE: Duration = Duration::from_secs(20);
-
-/// The sockets of each open connection; `None` once the proxy has stopped.
-type Open = Arc<Mutex<Option<HashMap<usize, Vec<TcpStream>>>>>;
 
 /// A running proxy. Dropping it closes every connection.
 pub(crate) struct Proxy {
-    listener: TcpListener,
-    open: Open,
+    _acceptor: Acceptor,
 }
 
 impl Proxy {
@@ -46,108 +38,40 @@ impl Proxy {
     }
 
     pub fn start(egress: Egress, listener: TcpListener) -> Result<Self, Error> {
-        let open: Open = Arc::new(Mutex::new(Some(HashMap::new())));
-        let proxy = Self {
-            listener: listener.try_clone().doing("start the egress proxy")?,
-            open: open.clone(),
+        let refuse = |client: &TcpStream| {
+            let _ = answer(client, "503 Service Unavailable", "too many connections are open");
         };
-        let accept = move || {
-            for (id, client) in listener.incoming().enumerate() {
-                if with(&open, |_| ()).is_none() {
-                    return;
-                }
-                let Ok(client) = client else {
-                    thread::sleep(Duration::from_millis(10));
-                    continue;
-                };
-                if with(&open, |open| open.len() < MAX_CONNECTIONS) != Some(true)
-                    || track(&open, id, &client).is_err()
-                {
-                    let _ =
-                        answer(&client, "503 Service Unavailable", "too many connections are open");
-                    continue;
-                }
-                let (egress, shared) = (egress.clone(), open.clone());
-                let served = thread::Builder::new().spawn(move || {
-                    let _ = serve(&egress, &client, |upstream| track(&shared, id, upstream));
-                    with(&shared, |open| open.remove(&id));
-                });
-                if served.is_err() {
-                    with(&open, |open| open.remove(&id));
-                }
-            }
-        };
-        thread::Builder::new()
-            .name("egress".into())
-            .spawn(accept)
-            .doing("start the egress proxy")?;
-        Ok(proxy)
+        Acceptor::start(listener, MAX_CONNECTIONS, refuse, move |it| serve(&egress, it))
+            .map(|_acceptor| Self { _acceptor })
+            .doing("start the egress proxy")
     }
 }
 
-impl Drop for Proxy {
-    fn drop(&mut self) {
-        let open = self.open.lock().unwrap_or_else(PoisonError::into_inner).take();
-        for socket in open.into_iter().flat_map(HashMap::into_values).flatten() {
-            let _ = socket.shutdown(Shutdown::Both);
-        }
-        // Wakes the thread that waits in `accept`.
-        #[cfg(target_os = "linux")]
-        let _ = rustix::net::shutdown(&self.listener, rustix::net::Shutdown::Both);
-    }
-}
-
-fn with<T>(open: &Open, act: impl FnOnce(&mut HashMap<usize, Vec<TcpStream>>) -> T) -> Option<T> {
-    open.lock().unwrap_or_else(PoisonError::into_inner).as_mut().map(act)
-}
-
-fn track(open: &Open, id: usize, socket: &TcpStream) -> io::Result<()> {
-    let socket = socket.try_clone()?;
-    with(open, |open| open.entry(id).or_default().push(socket))
-        .ok_or_else(|| io::ErrorKind::ConnectionAborted.into())
-}
-
-fn serve(
-    egress: &Egress,
-    mut client: &TcpStream,
-    track: impl Fn(&TcpStream) -> io::Result<()>,
-) -> io::Result<()> {
+fn serve(egress: &Egress, connection: &Connection) -> io::Result<()> {
+    let mut client = &connection.client;
     client.set_read_timeout(Some(PATIENCE))?;
-    let Some(request) = Request::read(client)? else {
+    let Some(Request { host, port, tunnel, forward }) = Request::read(client)? else {
         return answer(
             client,
             "400 Bad Request",
             "this is an HTTP proxy: send CONNECT, or an absolute http:// URL",
         );
     };
-    let resolve =
-        |host: &str| Ok((host, 0).to_socket_addrs()?.map(|address| address.ip()).collect());
-    let EgressDecision { host, port, addresses, refusal } =
-        egress.decide(request.host, request.port, resolve);
-    if let Some(reason) = refusal {
-        return answer(client, "403 Forbidden", &format!("{host}:{port} was refused: {reason}"));
-    }
-    let dial = |address| TcpStream::connect_timeout(&SocketAddr::new(address, port), PATIENCE).ok();
-    let Some(upstream) = addresses.into_iter().find_map(dial) else {
-        return answer(client, "502 Bad Gateway", &format!("{host}:{port} did not answer"));
+    let upstream = match egress.connect(&host, port) {
+        Ok(upstream) => upstream,
+        Err(Unreached::Refused(why)) => {
+            return answer(client, "403 Forbidden", &format!("{host}:{port} was refused: {why}"));
+        }
+        Err(Unreached::Silent) => {
+            return answer(client, "502 Bad Gateway", &format!("{host}:{port} did not answer"));
+        }
     };
-    track(&upstream)?;
-    if request.tunnel {
+    if tunnel {
         client.write_all(b"HTTP/1.1 200 Connection established\r\n\r\n")?;
     }
-    (&upstream).write_all(&request.forward)?;
+    (&upstream).write_all(&forward)?;
     client.set_read_timeout(None)?;
-    let pump = |mut from: &TcpStream, mut to: &TcpStream| {
-        let _ = to.set_nodelay(true);
-        let how =
-            if io::copy(&mut from, &mut to).is_ok() { Shutdown::Write } else { Shutdown::Both };
-        let _ = to.shutdown(how);
-    };
-    thread::scope(|scope| {
-        thread::Builder::new().spawn_scoped(scope, || pump(client, &upstream))?;
-        pump(&upstream, client);
-        Ok(())
-    })
+    connection.join(&upstream)
 }
 
 fn answer(mut client: &TcpStream, status: &str, reason: &str) -> io::Result<()> {

@@ -10,6 +10,7 @@ mod diff;
 mod restore;
 mod scan;
 mod spare;
+mod tracker;
 
 use std::collections::HashSet;
 use std::ffi::OsString;
@@ -21,6 +22,8 @@ use std::time::SystemTime;
 use serde::{Deserialize, Serialize};
 
 use self::scan::{Content, Objects, Snapshot};
+pub use self::spare::is_rebuilt;
+pub use self::tracker::{Differences, Tracker};
 use crate::error::Doing;
 use crate::janitor::Janitor;
 use crate::platform::private_folder;
@@ -73,6 +76,8 @@ pub enum State {
     Undone,
     /// It is the undoing of another run.
     Undoing,
+    /// Something else made its changes while a command was at work. It is taken back only by its number.
+    Meanwhile,
 }
 
 /// One path that differs.
@@ -119,7 +124,7 @@ impl History {
     /// Opens the history of `workspace`, kept under `store`. What lies under `hide` is never recorded.
     pub fn open(store: &Path, workspace: &Workspace, hide: &[PathBuf]) -> Result<Self, Error> {
         let mut hidden = layout::resolved(hide);
-        let path = layout::shown_path(&workspace.path, "workspace", &hidden)?;
+        let path = workspace.path.canonicalize().at("use the workspace", &workspace.path)?;
         let folder = store.join(&blake3::hash(path.as_os_str().as_encoded_bytes()).to_hex()[..32]);
         for part in ["objects", "runs"] {
             private_folder(&folder.join(part))?;
@@ -133,6 +138,7 @@ impl History {
 
     /// Snapshots the workspace before a command that works in it directly.
     pub fn record(&self, label: &str) -> Result<Recording, Error> {
+        layout::shown_path(&self.workspace.path, "workspace", &[])?;
         let _lock = self.lock()?;
         self.prune()?;
         let run = self.new_run(label, State::Unfinished, Vec::new(), Some(self.snapshot()?))?;
@@ -237,7 +243,7 @@ impl History {
             None => self.latest_in_effect()?,
         };
         match run.state {
-            State::Applied | State::Undoing => {}
+            State::Applied | State::Undoing | State::Meanwhile => {}
             State::Unfinished if self.is_alive(run.id) => {
                 return Err(Error::History(format!(
                     "run {} is still going: wait for it, or end it",
@@ -252,8 +258,7 @@ impl History {
                 )));
             }
         }
-        let is_missing =
-            |path: &PathBuf| self.workspace.path.join(path).symlink_metadata().is_err();
+        let is_missing = |path: &PathBuf| spare::is_gone(&self.workspace.path.join(path));
         let lost: Vec<_> = run.lost.iter().map(PathBuf::from).filter(is_missing).collect();
         // Undoing a move would remove what it made, which may be the only copy.
         if !force && !lost.is_empty() {
@@ -346,6 +351,9 @@ impl History {
     }
 
     fn drop_unneeded_contents(&self) -> Result<(), Error> {
+        if self.in_use()?.try_lock().is_err() {
+            return Ok(());
+        }
         let mut needed: HashSet<_> = self.index().digests().collect();
         for id in self.ids()? {
             let run = self.run(id)?;
@@ -389,6 +397,11 @@ impl History {
 
     fn save(&self, run: &Run) -> Result<(), Error> {
         write_whole(&self.run_path(run.id), run)
+    }
+
+    /// The file that each [`Tracker`] holds a shared lock on.
+    fn in_use(&self) -> Result<File, Error> {
+        File::create(self.folder.join("in-use")).at("write in", &self.folder)
     }
 
     fn lock(&self) -> Result<File, Error> {
@@ -440,8 +453,8 @@ impl Drop for Recording {
     }
 }
 
-/// Removes a copy, even one in which the command left folders that cannot be written.
-fn remove_tree(path: &Path) {
+/// Removes a folder, even one in which a command left folders that cannot be written.
+pub fn remove_tree(path: &Path) {
     if fs::remove_dir_all(path).is_err() && path.exists() && cfg!(unix) {
         let _ = std::process::Command::new("/bin/chmod").args(["-R", "u+rwx"]).arg(path).output();
         let _ = fs::remove_dir_all(path);

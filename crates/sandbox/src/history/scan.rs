@@ -41,9 +41,9 @@ pub(super) type Entry = (Content, Option<Stamp>);
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Snapshot {
-    entries: BTreeMap<OsString, Entry>,
+    pub entries: BTreeMap<OsString, Entry>,
     /// The text of the ignore files, by the absolute path of the folder that they govern.
-    rules: BTreeMap<OsString, String>,
+    pub rules: BTreeMap<OsString, String>,
     /// The topmost paths that were there but are not recorded.
     pub left_out: BTreeSet<OsString>,
     pub spares: Spares,
@@ -75,6 +75,11 @@ impl Content {
 }
 
 impl Snapshot {
+    /// One that knows nothing but the ignore rules that reach `workspace` from outside.
+    pub fn with_rules_above(workspace: &Path) -> Self {
+        Self { rules: outer_rules(workspace), ..Self::default() }
+    }
+
     pub fn digests(&self) -> impl Iterator<Item = Digest> {
         self.entries
             .values()
@@ -110,8 +115,12 @@ pub(super) fn scan(
     };
     let (mut tracked, mut linked_secrets) = (None, Vec::new());
     let mut bytes = 0_u64;
-    let above: Vec<_> =
-        place.ancestors().skip(1).filter_map(|folder| matcher(&snapshot, folder)).collect();
+    let above: Vec<_> = place
+        .ancestors()
+        .skip(1)
+        .filter_map(|folder| matcher(&snapshot, folder))
+        .map(Rc::new)
+        .collect();
     // Each folder comes with the rules above it, nearest first, and with whether git ignores it.
     let mut folders = vec![(PathBuf::new(), above, false)];
     while let Some((folder, mut rules, all_ignored)) = folders.pop() {
@@ -119,7 +128,7 @@ pub(super) fn scan(
         if before.is_none() {
             add_rules(&mut snapshot.rules, &here, &here.join(".gitignore"));
         }
-        rules.splice(..0, matcher(&snapshot, &here));
+        rules.splice(..0, matcher(&snapshot, &here).map(Rc::new));
         let entries = match fs::read_dir(root.join(&folder)) {
             // The sandbox masks a folder that we cannot read.
             Err(error)
@@ -162,10 +171,7 @@ pub(super) fn scan(
                 bytes = bytes.saturating_add(metadata.len());
             }
             if bytes > MAX_BYTES || (before.is_none() && snapshot.entries.len() >= MAX_PATHS) {
-                return Err(Error::History(format!(
-                    "{place:?} is too large to snapshot (over 4 GiB or {MAX_PATHS} files): add its large folders to \
-                     .gitignore, or name a smaller workspace"
-                )));
+                return Err(Error::TooLarge(place.clone(), MAX_PATHS));
             }
             let known = known.entries.get(path.as_os_str());
             let entry = match read_entry(&dir, &path, &metadata, known, &history.objects) {
@@ -225,7 +231,7 @@ fn outer_rules(workspace: &Path) -> BTreeMap<OsString, String> {
     rules
 }
 
-fn add_rules(rules: &mut BTreeMap<OsString, String>, folder: &Path, file: &Path) {
+pub(super) fn add_rules(rules: &mut BTreeMap<OsString, String>, folder: &Path, file: &Path) {
     // Like git, follow no link here.
     if file.symlink_metadata().is_ok_and(|metadata| metadata.is_file() && metadata.len() < 1 << 20)
         && let Ok(bytes) = fs::read(file)
@@ -235,13 +241,13 @@ fn add_rules(rules: &mut BTreeMap<OsString, String>, folder: &Path, file: &Path)
     }
 }
 
-fn matcher(snapshot: &Snapshot, folder: &Path) -> Option<Rc<Gitignore>> {
+pub(super) fn matcher(snapshot: &Snapshot, folder: &Path) -> Option<Gitignore> {
     let mut builder = GitignoreBuilder::new(folder);
     for line in snapshot.rules.get(folder.as_os_str())?.lines() {
         // Git passes over a bad pattern too.
         let _ = builder.add_line(None, line);
     }
-    builder.build().ok().map(Rc::new)
+    builder.build().ok()
 }
 
 /// The files that git tracks, and their folders: no rule makes git ignore those.

@@ -33,9 +33,9 @@ const REBUILT: &[&str] = &[
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Spares {
-    saved: BTreeMap<OsString, Entry>,
+    pub saved: BTreeMap<OsString, Entry>,
     /// What is worth keeping and has no copy: secrets, repositories, and what there was no room for.
-    unsaved: BTreeSet<OsString>,
+    pub unsaved: BTreeSet<OsString>,
 }
 
 impl Spares {
@@ -106,12 +106,13 @@ impl Spares {
     }
 }
 
-fn is_rebuilt(folder: &Path) -> bool {
+/// Whether `folder` is one that a build makes again, if git ignores it.
+pub fn is_rebuilt(folder: &Path) -> bool {
     REBUILT.iter().chain(DEPENDENCIES).any(|name| folder.ends_with(name))
         || ["CACHEDIR.TAG", "pyvenv.cfg"].iter().any(|tag| folder.join(tag).exists())
 }
 
-fn is_gone(path: &Path) -> bool {
+pub(super) fn is_gone(path: &Path) -> bool {
     let kind = path.symlink_metadata().err().map(|error| error.kind());
     matches!(kind, Some(ErrorKind::NotFound | ErrorKind::NotADirectory))
 }

@@ -4,7 +4,7 @@
 //! to, reports its status, and stays until we have taken a last reading. When it ends, or we do, the kernel kills
 //! everything else in its process namespace. Nothing is written to the host's disk.
 
-use std::ffi::{CString, OsStr};
+use std::ffi::{CStr, CString, OsStr, OsString};
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, PipeReader, Read, Seek, Write};
 use std::net::TcpListener;
@@ -18,7 +18,7 @@ use std::time::Duration;
 use rustix::process::{Pid, PidfdFlags, Signal};
 
 use super::cgroup::Group;
-use super::sys::{self, Prelude};
+use super::sys::{self, Prelude, Staged};
 use super::{identity, sampler, seccomp};
 use crate::error::Doing;
 use crate::layout::{self, Cover, Layout};
@@ -36,8 +36,16 @@ const ETC_FOLDERS: &[&str] =
 const ETC_FILES: &[&str] =
     &["ld.so.cache", "ssl/openssl.cnf", "localtime", "os-release", "protocols", "services"];
 
-const REMEDY: &str = "It needs bubblewrap 0.8 or later, Linux 5.14 or later, and user namespaces (on Ubuntu, an \
-                      AppArmor profile that lets bwrap make them). `parchin doctor` shows what works here";
+const REMEDY: &str = "It needs bubblewrap 0.8 or later, Linux 5.14 or later, and user namespaces. `parchin doctor` \
+                      shows what works here";
+const APPARMOR: &str =
+    "AppArmor keeps bubblewrap from making user namespaces. As root, save these lines as \
+/etc/apparmor.d/bwrap, then run `apparmor_parser -r /etc/apparmor.d/bwrap`:
+abi <abi/4.0>,
+include <tunables/global>
+profile bwrap /usr/bin/bwrap flags=(unconfined) {
+  userns,
+}";
 const PATIENCE: Duration = Duration::from_secs(60);
 
 pub(crate) struct Bubblewrap {
@@ -51,101 +59,145 @@ pub(crate) struct Bubblewrap {
     group: Option<Group>,
 }
 
+/// What differs between the sandbox of one command and one that lasts.
+pub(super) struct Plan<'a> {
+    /// No program of ours is looked for in there.
+    pub workspace: Option<&'a Path>,
+    pub user: (u32, u32),
+    pub staged: Vec<Staged>,
+    pub options: Options,
+    /// The first process, which writes a line to [`sys::CONTROL_FD`] once the sandbox stands.
+    pub first: Vec<OsString>,
+    pub limits: Limits,
+    pub group: Option<(Group, Vec<File>)>,
+    pub streams: [OwnedFd; 3],
+}
+
 pub(crate) fn set_up(setup: Setup<'_>, errors: &PipeReader) -> Result<Bubblewrap, Error> {
     let Setup { spec, layout, .. } = setup;
-    let program = platform::find_tool("bwrap", layout.place()).ok_or_else(|| {
-        Error::unavailable(
-            "bubblewrap (bwrap) is not on the PATH",
-            "Install the package `bubblewrap`",
-        )
-    })?;
-    let user = identity::user(layout);
-    let Staged { roots, mounts: staged } = stage(layout, user)?;
-    let (info, info_writer) = io::pipe().doing("make a pipe")?;
-    let (control, their_control) = UnixStream::pair().doing("make a socket pair")?;
-    let filter = seccomp::program(identity::is_root() && layout.named).ok_or_else(|| {
-        Error::unavailable("there is no seccomp filter for this processor", "Use Docker or Podman")
-    })?;
+    let user = identity::user(layout.owned());
+    let mut staged = Vec::new();
+    let trees = layout.trees.iter();
+    let roots = trees.map(|tree| lend(&tree.source, tree.writable, user, sys::STAGE, &mut staged));
+    let roots = roots.collect::<Result<Vec<_>, _>>()?;
     let mut options = Options::default();
-    let options_fd = options
-        .describe(&setup, &roots, user, &filter, info_writer)
-        .doing("describe the sandbox")?;
-
+    options.describe(&setup, &roots, user).doing("describe the sandbox")?;
     // Bubblewrap itself and the first process are in the group too.
-    let (group, doors) = Group::create(&spec.limits, 2)?.unzip();
+    let group = Group::create(&spec.limits, 2)?;
     // Above the limit, so that a reading can find the limit passed and name it.
     let ceiling =
         if group.is_some() { String::new() } else { (spec.limits.processes + 16).to_string() };
-    let mut command = Command::new(program);
-    command
-        .args(["--args", &options_fd, "/bin/sh", "-c", FIRST_PROCESS, "sandbox", &ceiling])
-        .args(&spec.command);
-    if identity::is_root() {
-        // Or the command could not open /dev/stdout.
-        for pipe in [setup.stdin.as_fd(), setup.stdout.as_fd(), setup.stderr.as_fd()] {
-            std::os::unix::fs::fchown(pipe, Some(user.0), None).doing("hand over a pipe")?;
-        }
-    }
-    command
-        .env_clear()
-        .current_dir("/")
-        .stdin(setup.stdin)
-        .stdout(setup.stdout)
-        .stderr(setup.stderr);
-    let prelude = Prelude {
-        groups: doors.unwrap_or_default(),
+    let first = ["/bin/sh", "-c", FIRST_PROCESS, "sandbox", &ceiling].map(OsString::from);
+    let plan = Plan {
+        workspace: layout.place(),
+        user,
         staged,
-        user: identity::is_root().then_some(user),
-        file_size: spec.limits.disk,
-        inherited: options.inherited,
-        control: above_control(their_control).doing("copy a descriptor")?,
-    };
-    prelude.attach(&mut command);
-    let child = platform::detach(&mut command).spawn();
-    // It holds the child's ends of the pipes, which must close for us to see the child's end.
-    drop(command);
-    let child = child.map_err(|error| {
-        Error::unavailable(format!("bubblewrap did not start: {error}"), REMEDY)
-    })?;
-    let control = BufReader::new(control);
-    let mut cell = Bubblewrap {
-        child,
-        control,
-        first: None,
-        temporary: Vec::new(),
+        options,
+        first: first.into_iter().chain(spec.command.iter().cloned()).collect(),
         limits: spec.limits,
         group,
+        streams: [setup.stdin.into(), setup.stdout.into(), setup.stderr.into()],
     };
-    if let Err(error) = cell.await_ready(info, layout) {
-        drop(cell);
-        let mut said = Vec::new();
-        let _ = errors.take(4096).read_to_end(&mut said);
-        let said =
-            if said.is_empty() { error.to_string().into() } else { String::from_utf8_lossy(&said) };
-        return Err(Error::unavailable(said, REMEDY));
-    }
+    let mut cell = plan.start(errors)?;
+    let open = |folder| File::open(format!("/proc/{}/root{folder}", cell.pid()));
+    let temporary = temporary_folders(layout).map(open).collect::<io::Result<_>>();
+    cell.temporary = temporary.doing("find the sandbox's temporary folders")?;
     Ok(cell)
 }
 
-/// Where bubblewrap finds each tree, and the mounts that put them there.
-struct Staged {
-    roots: Vec<PathBuf>,
-    mounts: Vec<(OwnedFd, CString, bool)>,
+impl Plan<'_> {
+    /// `errors` is the other end of the last of the streams. The sandbox ends with the thread that calls this.
+    pub fn start(self, errors: &PipeReader) -> Result<Bubblewrap, Error> {
+        let Self { workspace, user, staged, mut options, first, limits, group, streams } = self;
+        let program = platform::find_tool("bwrap", workspace).ok_or_else(|| {
+            Error::unavailable(
+                "bubblewrap (bwrap) is not on the PATH",
+                "Install the package `bubblewrap`",
+            )
+        })?;
+        let (info, info_writer) = io::pipe().doing("make a pipe")?;
+        let (control, their_control) = UnixStream::pair().doing("make a socket pair")?;
+        let filter = filter(seccomp::program(identity::is_root() && workspace.is_some()))?;
+        let options_fd = options.finish(&filter, info_writer).doing("describe the sandbox")?;
+        let mut command = Command::new(program);
+        command.args(["--args", &options_fd]).args(first).env_clear().current_dir("/");
+        give_streams(&mut command, streams, user)?;
+        let (group, doors) = group.unzip();
+        let prelude = Prelude {
+            groups: doors.unwrap_or_default(),
+            staged,
+            user: identity::is_root().then_some(user),
+            file_size: limits.disk,
+            inherited: options.inherited,
+            control: above_control(their_control).doing("copy a descriptor")?,
+        };
+        prelude.attach(&mut command);
+        let child = platform::detach(&mut command).spawn();
+        // It holds the child's ends of the pipes, which must close for us to see the child's end.
+        drop(command);
+        let child = child.map_err(|error| {
+            Error::unavailable(format!("bubblewrap did not start: {error}"), remedy())
+        })?;
+        let control = BufReader::new(control);
+        let mut cell =
+            Bubblewrap { child, control, first: None, temporary: Vec::new(), limits, group };
+        if let Err(error) = cell.await_ready(info) {
+            drop(cell);
+            let mut said = Vec::new();
+            let _ = errors.take(4096).read_to_end(&mut said);
+            let said = match said.is_empty() {
+                true => error.to_string().into(),
+                false => String::from_utf8_lossy(&said),
+            };
+            return Err(Error::unavailable(said, remedy()));
+        }
+        Ok(cell)
+    }
 }
 
-fn stage(layout: &Layout, user: (u32, u32)) -> Result<Staged, Error> {
-    let mut staged = Staged { roots: Vec::new(), mounts: Vec::new() };
-    for (index, tree) in layout.trees.iter().enumerate() {
-        if identity::is_root() {
-            let place = format!("{}/{index}", sys::STAGE.to_string_lossy());
-            staged.roots.push(place.clone().into());
-            let place = CString::new(place).doing("name a mount")?;
-            staged.mounts.push((identity::mapped(tree, user)?, place, tree.source.is_dir()));
-        } else {
-            staged.roots.push(tree.source.clone());
-        }
+pub(super) fn remedy() -> String {
+    let switch = "/proc/sys/kernel/apparmor_restrict_unprivileged_userns";
+    match fs::read(switch).is_ok_and(|value| value.starts_with(b"1")) {
+        true => APPARMOR.into(),
+        false => REMEDY.into(),
     }
-    Ok(staged)
+}
+
+pub(super) fn filter(program: Option<Vec<u8>>) -> Result<Vec<u8>, Error> {
+    program.ok_or_else(|| {
+        Error::unavailable("there is no seccomp filter for this processor", "Use Docker or Podman")
+    })
+}
+
+pub(super) fn give_streams(
+    command: &mut Command,
+    streams: [OwnedFd; 3],
+    user: (u32, u32),
+) -> Result<(), Error> {
+    // Or the command could not open /dev/stdout.
+    for pipe in streams.iter().filter(|_| identity::is_root()) {
+        std::os::unix::fs::fchown(pipe, Some(user.0), None).doing("hand over a pipe")?;
+    }
+    let [stdin, stdout, stderr] = streams;
+    command.stdin(stdin).stdout(stdout).stderr(stderr);
+    Ok(())
+}
+
+/// Where `user` finds `source`. For root that is a mount under `stage`, which is added to `staged`.
+pub(super) fn lend(
+    source: &Path,
+    writable: bool,
+    user: (u32, u32),
+    stage: &CStr,
+    staged: &mut Vec<Staged>,
+) -> Result<PathBuf, Error> {
+    if !identity::is_root() {
+        return Ok(source.to_owned());
+    }
+    let place = format!("{}/{}", stage.to_string_lossy(), staged.len());
+    let name = CString::new(place.clone()).doing("name a mount")?;
+    staged.push((identity::mapped(source, writable, user)?, name, source.is_dir()));
+    Ok(place.into())
 }
 
 fn above_control(fd: impl AsFd) -> io::Result<OwnedFd> {
@@ -154,31 +206,29 @@ fn above_control(fd: impl AsFd) -> io::Result<OwnedFd> {
 
 /// Bubblewrap's options. They travel in a descriptor, so that no variable's value shows in the process list.
 #[derive(Default)]
-struct Options {
+pub(super) struct Options {
     bytes: Vec<u8>,
     inherited: Vec<OwnedFd>,
 }
 
 impl Options {
-    /// Returns the number of the descriptor that holds the options.
+    /// Adds what every sandbox has, and returns the number of the descriptor that holds the options.
+    fn finish(&mut self, filter: &[u8], info: impl AsFd) -> io::Result<String> {
+        self.add(["--unshare-all", "--unshare-user", "--disable-userns", "--die-with-parent"]);
+        self.add(["--new-session", "--as-pid-1", "--cap-drop", "ALL"]);
+        let (filter, info) = (self.data(filter)?, self.inherit(info)?);
+        self.add(["--seccomp", &filter, "--info-fd", &info]);
+        let bytes = std::mem::take(&mut self.bytes);
+        self.data(&bytes)
+    }
+
     fn describe(
         &mut self,
         setup: &Setup<'_>,
         roots: &[PathBuf],
         (uid, gid): (u32, u32),
-        filter: &[u8],
-        info: impl AsFd,
-    ) -> io::Result<String> {
-        self.add([
-            "--unshare-all",
-            "--unshare-user",
-            "--disable-userns",
-            "--die-with-parent",
-            "--new-session",
-        ]);
-        self.add(["--as-pid-1", "--cap-drop", "ALL", "--hostname", "sandbox"]);
-        let (filter, info) = (self.data(filter)?, self.inherit(info)?);
-        self.add(["--seccomp", &filter, "--info-fd", &info]);
+    ) -> io::Result<()> {
+        self.add(["--hostname", "sandbox"]);
         self.add(["--setenv", "PATH", crate::toolchains::SYSTEM_PATH]);
         for (name, value) in &setup.env {
             self.add([OsStr::new("--setenv"), name.as_ref(), value]);
@@ -214,8 +264,7 @@ impl Options {
         // A read-only /proc also keeps the command from writing to the first process's memory.
         self.add(["--remount-ro", "/", "--remount-ro", "/dev", "--remount-ro", "/proc"]);
         self.add([OsStr::new("--chdir"), setup.layout.start().as_ref()]);
-        let bytes = std::mem::take(&mut self.bytes);
-        self.data(&bytes)
+        Ok(())
     }
 
     fn system(&mut self) -> io::Result<()> {
@@ -246,7 +295,7 @@ impl Options {
         Ok(())
     }
 
-    fn add<T: AsRef<OsStr>>(&mut self, words: impl IntoIterator<Item = T>) {
+    pub fn add<T: AsRef<OsStr>>(&mut self, words: impl IntoIterator<Item = T>) {
         for word in words {
             self.bytes.extend(word.as_ref().as_bytes());
             self.bytes.push(0);
@@ -274,7 +323,7 @@ fn temporary_folders(layout: &Layout) -> impl Iterator<Item = &'static str> {
 }
 
 impl Bubblewrap {
-    fn await_ready(&mut self, info: PipeReader, layout: &Layout) -> io::Result<()> {
+    fn await_ready(&mut self, info: PipeReader) -> io::Result<()> {
         self.control.get_ref().set_read_timeout(Some(PATIENCE))?;
         if self.control.read_line(&mut String::new())? == 0 {
             return Err(io::Error::other("bubblewrap ended before the sandbox stood"));
@@ -293,13 +342,20 @@ impl Bubblewrap {
         })?;
         let number = pid.as_raw_nonzero().get().unsigned_abs();
         self.first = Some((number, rustix::process::pidfd_open(pid, PidfdFlags::empty())?));
-        let open = |folder| File::open(format!("/proc/{number}/root{folder}"));
-        self.temporary = temporary_folders(layout).map(open).collect::<io::Result<_>>()?;
         Ok(())
     }
 
-    fn pid(&self) -> u32 {
+    pub(super) fn pid(&self) -> u32 {
         self.first.as_ref().map_or(0, |(pid, _)| *pid)
+    }
+
+    pub(super) fn is_alive(&mut self) -> bool {
+        matches!(self.child.try_wait(), Ok(None))
+    }
+
+    /// The files by which a process joins the sandbox's control groups.
+    pub(super) fn doors(&self) -> io::Result<Vec<File>> {
+        self.group.as_ref().map_or(Ok(Vec::new()), Group::doors)
     }
 }
 
@@ -309,7 +365,8 @@ impl Cell for Bubblewrap {
     }
 
     fn listen(&self, port: u16) -> Result<TcpListener, Error> {
-        sys::listen_inside(self.pid(), port).doing("connect the sandbox to the egress proxy")
+        sys::listen_inside(self.pid(), ([127, 0, 0, 1], port))
+            .doing("connect the sandbox to the egress proxy")
     }
 
     fn release(&mut self) -> Result<(), Error> {

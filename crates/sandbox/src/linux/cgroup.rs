@@ -46,6 +46,11 @@ impl Group {
             fs::write(memory.join(swap), no_swap)?;
         }
         fs::write(pids.join("pids.max"), (limits.processes + own_processes).to_string())?;
+        self.doors()
+    }
+
+    /// The files by which a process joins the group.
+    pub fn doors(&self) -> io::Result<Vec<File>> {
         // Moving one thread, which is all the child has, spares version 1 a lock that takes milliseconds.
         let door = if self.unified { "cgroup.procs" } else { "tasks" };
         self.distinct()

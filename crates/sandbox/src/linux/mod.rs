@@ -3,6 +3,9 @@
 pub(crate) mod bubblewrap;
 mod cgroup;
 pub(crate) mod identity;
+pub(crate) mod lasting;
+pub(crate) mod processes;
 mod sampler;
 mod seccomp;
 pub(crate) mod sys;
+mod trap;

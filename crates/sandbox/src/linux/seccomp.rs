@@ -5,6 +5,8 @@
 
 use libc::c_long;
 
+use super::trap::{Shape, TRAPPED, WRITING};
+
 #[cfg(target_arch = "x86_64")]
 const ARCH: Option<u32> = Some(0xc000_003e);
 #[cfg(target_arch = "aarch64")]
@@ -12,7 +14,7 @@ const ARCH: Option<u32> = Some(0xc000_00b7);
 #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
 const ARCH: Option<u32> = None;
 
-const SYS_FCHMODAT2: c_long = 452;
+pub(super) const SYS_FCHMODAT2: c_long = 452;
 const SYS_OPEN_TREE_ATTR: c_long = 467;
 
 #[rustfmt::skip]
@@ -77,12 +79,8 @@ const fn argument(index: u32) -> Instruction {
 /// With `writes_as_root`, what the command writes belongs to root on disk, so it may not make a set-user-id file.
 pub(crate) fn program(writes_as_root: bool) -> Option<Vec<u8>> {
     let (denied, missing) = (fail(libc::EPERM), fail(libc::ENOSYS));
-    let mut code = vec![(LOAD, 0, 0, 4), (EQUALS, 1, 0, ARCH?), missing];
-    code.extend([(LOAD, 0, 0, 0), (AT_LEAST, 0, 1, 0x4000_0000), missing]);
-    let mut on = |call: c_long, body: &[Instruction]| {
-        code.push((EQUALS, 0, body.len() as u8, call as u32));
-        code.extend(body);
-    };
+    let mut code = Vec::new();
+    let mut on = |call: c_long, body: &[Instruction]| code.extend(case(call, body));
     FORBIDDEN.iter().for_each(|&call| on(call, &[denied]));
     OPAQUE.iter().for_each(|&call| on(call, &[missing]));
     // Every CLONE_NEW* flag.
@@ -117,9 +115,43 @@ pub(crate) fn program(writes_as_root: bool) -> Option<Vec<u8>> {
             }
         }
     }
-    code.push(ALLOW);
+    assemble(code)
+}
+
+/// A second filter, which has the kernel ask us about the calls in [`TRAPPED`]. An `open` counts only if it
+/// writes, unless `looks_around`, which also takes the network away.
+pub(crate) fn notifying(looks_around: bool) -> Option<Vec<u8>> {
+    const NOTIFY: Instruction = (RETURN, 0, 0, libc::SECCOMP_RET_USER_NOTIF);
+    let mut code = case(libc::SYS_openat2, &[fail(libc::ENOSYS)]);
+    for &(call, shape) in TRAPPED {
+        code.extend(match shape {
+            Shape::Open { flags, .. } if !looks_around => {
+                let writes = (HAS_ANY, 0, 1, WRITING as u32);
+                case(call, &[argument(flags as u32), writes, NOTIFY, ALLOW])
+            }
+            _ => case(call, &[NOTIFY]),
+        });
+    }
+    if looks_around {
+        let is = |family: i32, skip, otherwise| (EQUALS, skip, otherwise, family as u32);
+        let (ipv4, ipv6) = (is(libc::AF_INET, 1, 0), is(libc::AF_INET6, 0, 1));
+        let body = [argument(0), ipv4, ipv6, fail(libc::EAFNOSUPPORT), ALLOW];
+        code.extend(case(libc::SYS_socket, &body));
+    }
+    assemble(code)
+}
+
+/// `body`, for one system call. It must end in a return.
+fn case(call: c_long, body: &[Instruction]) -> Vec<Instruction> {
+    [&[(EQUALS, 0, body.len() as u8, call as u32)], body].concat()
+}
+
+fn assemble(cases: Vec<Instruction>) -> Option<Vec<u8>> {
+    let missing = fail(libc::ENOSYS);
+    let is_native = [(LOAD, 0, 0, 4), (EQUALS, 1, 0, ARCH?), missing];
+    let number = [(LOAD, 0, 0, 0), (AT_LEAST, 0, 1, 0x4000_0000), missing];
     let bytes = |(op, yes, no, operand): Instruction| {
         op.to_ne_bytes().into_iter().chain([yes, no]).chain(operand.to_ne_bytes())
     };
-    Some(code.into_iter().flat_map(bytes).collect())
+    Some(is_native.into_iter().chain(number).chain(cases).chain([ALLOW]).flat_map(bytes).collect())
 }

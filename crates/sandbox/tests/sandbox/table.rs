@@ -198,6 +198,8 @@ fn loopback_is_reachable_only_through_the_allow_list(rig: &Rig) {
         let log = decisions.clone();
         let egress = Egress {
             hosts: vec![rule.parse().unwrap()],
+            opened: None,
+            upstream: None,
             address: Arc::new(move |_, _| address.clone()),
             record: Arc::new(move |decision| {
                 log.lock().map(|mut log| log.push(decision.refusal.clone())).is_ok()

@@ -50,7 +50,7 @@ fn try_backend(backend: &Backend, users: &[&Sandbox]) -> Vec<Check> {
         Check { name: format!("{name} {part}").trim_end().into(), status, detail, fix }
     };
     let in_use = !users.is_empty();
-    let Probe { enforcement, workspace, egress } = match parchin_sandbox::probe(backend) {
+    let Probe { enforcement, workspace, egress, lasting } = match parchin_sandbox::probe(backend) {
         Ok(probe) => probe,
         Err(error) => return vec![check("", in_use, Err(error))],
     };
@@ -70,6 +70,7 @@ fn try_backend(backend: &Backend, users: &[&Sandbox]) -> Vec<Check> {
         check("", in_use, Ok(if in_use { "works, and the policy uses it" } else { "works" })),
         check("limits", false, limits),
         check("workspace", in_use, workspace.map(|()| "can be written, by an unprivileged user")),
+        check("session", in_use, lasting.map(|()| "one sandbox can last for a whole session")),
         check("network", needs_network, egress.map(|()| "a host allow-list can be enforced")),
     ]
 }

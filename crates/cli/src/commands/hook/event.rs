@@ -4,7 +4,6 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use parchin::Json;
-use parchin::coding::Scout;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
@@ -20,7 +19,8 @@ pub struct Event {
     pub workspace_cwd: Option<PathBuf>,
     pub permission_mode: Option<String>,
     /// Set in a sub-agent, which shares its parent's session.
-    agent_id: Option<String>,
+    pub agent_id: Option<String>,
+    pub transcript_path: Option<PathBuf>,
     prompt: Option<String>,
     source: Option<String>,
     pub tool_name: Option<String>,
@@ -68,11 +68,9 @@ impl Event {
         Ok((name, input.unwrap_or_else(|| serde_json::json!({}).into())))
     }
 
-    /// Starts to look ahead at the call, if one is about to run.
-    pub fn scout(&self) -> Option<Scout> {
-        (self.hook_event_name == "PreToolUse" && !self.review_only).then_some(())?;
-        let (tool, args) = self.tool().ok()?;
-        Scout::start(tool, args.value(), &self.cwd)
+    /// Whether Claude Code is asked to run the command outside its own sandbox.
+    pub fn disables_sandbox(&self) -> bool {
+        self.tool().is_ok_and(|(_, args)| args.value()["dangerouslyDisableSandbox"] == true)
     }
 
     /// The server and its own name for the tool, if that is an MCP tool.

@@ -3,12 +3,10 @@
 //! Both hosts run the tool when a hook crashes, hangs or prints what they do not expect. So the work
 //! is done on a thread of its own, and a panic, an error or our own deadline all end in a block.
 
-pub mod confined;
 mod event;
-#[cfg(unix)]
-mod relay;
 mod reply;
 mod response;
+mod setting;
 
 use std::io::{self, Read, Write};
 use std::path::PathBuf;
@@ -17,9 +15,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use event::Event;
-use parchin::coding::{Confinement, Host, Scout};
+use parchin::coding::Host;
 use parchin::store::ApprovalState;
-use parchin::{Admission, Call, Guard, Store};
+use parchin::{Admission, Call, Store};
 use parchin_core::{Door, Via, json, visible};
 use serde_json::Value;
 
@@ -56,7 +54,6 @@ struct Hook<'a> {
     event: &'a Event,
     host: Host,
     session: String,
-    policy: Option<PathBuf>,
 }
 
 impl Agent {
@@ -83,8 +80,8 @@ pub fn run(Args { agent, policy }: Args) -> ! {
         let shared = event.as_ref().ok().cloned();
         let _ = read.0.send(event);
         if let Some(event) = shared {
-            let (scout, hook) = (event.scout(), Hook::open(agent, &event, policy.policy));
-            let _ = answered.0.send(hook.and_then(|hook| hook.answer(scout)));
+            let _ =
+                answered.0.send(Hook::open(agent, &event, policy.policy).and_then(Hook::answer));
         }
     });
     let answer = within(INPUT_DEADLINE, &read.1).and_then(|event| {
@@ -130,20 +127,23 @@ impl<'a> Hook<'a> {
         ensure!(!session.is_empty(), "the event names no session");
         let policy = policy.map(std::path::absolute).transpose()?;
         let first_folder = event.workspace_cwd.as_deref().unwrap_or(&event.cwd);
-        let source = Host::source(&store, policy.as_deref(), &session, first_folder)?;
-        let mut host = Host::new(Guard::new(store, &source)?, &session);
-        host.hook_files = install::hook_files(&Places::find(host.project())?);
-        Ok(Self { agent, event, host, session, policy })
+        let mut host = Host::open(store, policy, &session, first_folder)?;
+        setting::describe(&mut host, agent, event)?;
+        Ok(Self { agent, event, host, session })
     }
 
-    fn answer(&self, scout: Option<Scout>) -> Result<Option<Value>> {
-        let Self { agent, event, host, .. } = self;
+    fn answer(self) -> Result<Option<Value>> {
+        let Self { agent, event, host, .. } = &self;
         match event.hook_event_name.as_str() {
-            "PreToolUse" => return self.before(scout),
+            "PreToolUse" => return self.before(),
             "PermissionRequest" => return self.permission(),
             "PostToolUse" | "PostToolUseFailure" => return self.after(),
-            "UserPromptSubmit" => host.prompt(event.typed_prompt()?)?,
-            name @ ("SessionStart" | "SessionEnd" | "SubagentStart" | "SubagentStop") => {
+            "UserPromptSubmit" => {
+                host.release("");
+                host.prompt(event.typed_prompt()?)?;
+            }
+            name @ "SessionEnd" => host.note(agent.name(), name).and(host.end())?,
+            name @ ("SessionStart" | "SubagentStart" | "SubagentStop") => {
                 host.note(agent.name(), name)?;
             }
             _ => {}
@@ -151,37 +151,36 @@ impl<'a> Hook<'a> {
         Ok(None)
     }
 
-    fn before(&self, scout: Option<Scout>) -> Result<Option<Value>> {
-        let Self { agent, event, host, .. } = self;
-        let call = self.call()?;
+    fn before(mut self) -> Result<Option<Value>> {
+        let (agent, event, call) = (self.agent, self.event, self.call()?);
         if event.review_only {
-            return Ok(host.objection(&call, &event.cwd).map(|reason| reply::deny(&reason)));
+            return Ok(self.host.objection(&call, &event.cwd).map(|reason| reply::deny(&reason)));
         }
-        if !host.declares(&call.tool) && self.is_behind_gateway()? {
-            return Ok(host.defer(&call).map(|()| None)?);
-        }
-        let admit =
-            |scout| host.admit(call.clone(), scout, &event.cwd, event.tool_target_is_remote);
-        let (mut admission, mut confinement) = admit(scout)?;
-        if *agent == Agent::Codex && self.is_answered_in_time(&admission)? {
-            (admission, confinement) = admit(None)?;
-        }
-        let confine = |is_asked| match confinement {
-            Confinement::None => Ok(None),
-            _ => confined::rewrite(self, &call, admission.call(), confinement, is_asked).map(Some),
-        };
-        Ok(match (&admission, agent) {
-            (Admission::Refusal(refusal), _) => Some(reply::deny(&refusal.message())),
-            // Codex runs the tool after an `ask`.
-            (Admission::Pending(pending), Agent::Codex) => Some(reply::pending(pending)),
-            (Admission::Pending(pending), Agent::ClaudeCode) => {
-                Some(reply::ask(pending, confine(true)?))
+        if !self.host.declares(&call.tool) && event.mcp_tool().is_some() {
+            if self.is_behind_gateway()? {
+                return Ok(self.host.defer(&call).map(|()| None)?);
             }
-            (Admission::Permit(_), _) => {
+            self.host = self.host.asking_about(&call.tool);
+        }
+        let mut judged = self.host.admit(&call, &event.cwd)?;
+        if agent == Agent::Codex && self.is_answered_in_time(&judged.admission)? {
+            judged = self.host.admit(&call, &event.cwd)?;
+        }
+        let is_claude = agent == Agent::ClaudeCode;
+        let hand_over = || {
+            let input = self.host.hand_over(&call, &judged, is_claude);
+            input.context("cannot hand the call to the session's sandbox")
+        };
+        Ok(match &judged.admission {
+            Admission::Refusal(refusal) => Some(reply::deny(&refusal.message())),
+            Admission::Pending(pending) if is_claude => Some(reply::ask(pending, hand_over()?)),
+            // Codex runs the tool after an `ask`.
+            Admission::Pending(pending) => Some(reply::pending(pending)),
+            Admission::Permit(_) => {
                 // `allow` would skip the prompt by which Claude Code keeps a plan from acting.
-                let is_planning =
-                    *agent == Agent::ClaudeCode && event.permission_mode.as_deref() == Some("plan");
-                confine(is_planning)?.map(|input| reply::confined(input, is_planning))
+                let is_planning = is_claude && event.permission_mode.as_deref() == Some("plan");
+                hand_over()?
+                    .map(|input| reply::confined(input, is_planning && !judged.only_reads()))
             }
         })
     }
@@ -201,9 +200,14 @@ impl<'a> Hook<'a> {
         Ok(true)
     }
 
-    /// Spares a person the host's question about an MCP call that they have just approved.
+    /// Spares a person the host's question about a call that they have just approved.
     fn permission(&self) -> Result<Option<Value>> {
-        let is_approved = self.event.mcp_tool().is_some() && self.host.is_approved(self.call()?)?;
+        let call = self.call()?;
+        let is_approved = match call.args.value()["command"].as_str() {
+            _ if self.event.mcp_tool().is_some() => self.host.is_approved(call)?,
+            Some(command) => self.host.escalate(command),
+            None => false,
+        };
         Ok(is_approved.then(reply::permit))
     }
 

@@ -12,7 +12,7 @@ use super::event::Event;
 use super::response::Response;
 
 const CONFINED: &str =
-    "parchin runs this in its sandbox: no network, no secrets, and `parchin undo` takes it back";
+    "parchin runs this in the session's sandbox, and `parchin undo` takes its changes back";
 
 pub fn deny(reason: &str) -> Value {
     decision("deny", reason, None)

@@ -1,0 +1,61 @@
+//! The sandboxes in which the `shell` tool runs, one for each session.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use parchin::sandbox::Error;
+use parchin::sandbox::session::SessionSandbox;
+use parchin::{Call, Guard};
+
+/// One more ends the sandbox that has been unused for longest. Its session gets a new one when it needs it.
+const MAX_SANDBOXES: usize = 32;
+
+/// Each with its session's key, and the most recently used last.
+#[derive(Default)]
+pub(crate) struct Shells(Mutex<VecDeque<(String, Arc<SessionSandbox>)>>);
+
+impl Shells {
+    /// The sandbox of `call`'s session. There is none if each command works in a folder or a copy of its own.
+    pub fn of(
+        &self,
+        guard: &Arc<Guard>,
+        call: &Call,
+    ) -> Result<Option<Arc<SessionSandbox>>, Error> {
+        let policy = guard.policy();
+        let Some(workspace) = policy.sandbox.workspace.as_ref().filter(|_| !policy.sandbox.prepare)
+        else {
+            return Ok(None);
+        };
+        let (key, mut all) = (
+            call.caller.session_key(&call.session),
+            self.0.lock().unwrap_or_else(PoisonError::into_inner),
+        );
+        let known = all.iter().position(|(other, _)| *other == key).and_then(|at| all.remove(at));
+        let sandbox = match known {
+            Some((_, sandbox)) => sandbox,
+            None => {
+                let workspace = policy.locate(workspace);
+                Arc::new(SessionSandbox::for_gateway(
+                    Arc::clone(guard),
+                    &call.caller,
+                    &call.session,
+                    &workspace,
+                )?)
+            }
+        };
+        all.push_back((key, Arc::clone(&sandbox)));
+        if all.len() > MAX_SANDBOXES {
+            all.pop_front();
+        }
+        Ok(Some(sandbox))
+    }
+
+    /// Ends them all.
+    pub fn end(&self) {
+        self.0
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .drain(..)
+            .for_each(|(_, it)| it.end());
+    }
+}

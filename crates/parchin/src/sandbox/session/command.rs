@@ -1,0 +1,103 @@
+//! A command from its start until the last of its processes has ended, and what its author is to be told.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+
+use parchin_core::coding::{Opening, Terms};
+use parchin_sandbox::Stopper;
+
+use super::lock;
+
+/// The most that one command is told of each kind.
+const MAX_TOLD: usize = 8;
+
+pub(super) struct Command {
+    pub id: u64,
+    /// Its text, without secrets.
+    pub label: String,
+    pub terms: Terms,
+    /// Whether it sees the project read-only.
+    pub is_read_only: bool,
+    pub stopper: Stopper,
+    /// The files that it has opened for writing, if their size is limited.
+    pub written: Option<Mutex<BTreeSet<PathBuf>>>,
+    pub is_running: AtomicBool,
+}
+
+/// What the sandbox has refused or done, and has yet to tell.
+#[derive(Default)]
+pub(super) struct News {
+    /// What a person could open.
+    pub refused: Vec<Opening>,
+    /// The same, each with a sentence or none. Programs try these in passing, so they count only if the command fails.
+    pub missed: Vec<(Opening, String)>,
+    /// Whole sentences.
+    pub notes: Vec<String>,
+}
+
+/// The commands that are running, each with its news. What happens while none runs is kept for the next.
+#[derive(Default)]
+pub(super) struct Commands(Mutex<(Vec<(Arc<Command>, News)>, News)>);
+
+impl Command {
+    pub fn is_running(&self) -> bool {
+        self.is_running.load(Ordering::Relaxed)
+    }
+
+    /// Whether it runs, and its terms include `opening`.
+    pub fn has(&self, opening: &Opening) -> bool {
+        self.is_running() && self.terms.opened.iter().any(|open| open.covers(opening))
+    }
+}
+
+impl Commands {
+    pub fn begin(&self, command: &Arc<Command>) {
+        lock(&self.0).0.push((Arc::clone(command), News::default()));
+    }
+
+    pub fn end(&self, command: &Command) -> News {
+        let (running, unclaimed) = &mut *lock(&self.0);
+        let at = running.iter().position(|(other, _)| other.id == command.id);
+        let mut news = at.map(|at| running.remove(at).1).unwrap_or_default();
+        let News { refused, missed, notes } = std::mem::take(unclaimed);
+        refused.into_iter().for_each(|it| add(&mut news.refused, it));
+        missed.into_iter().for_each(|it| add(&mut news.missed, it));
+        notes.into_iter().for_each(|it| add(&mut news.notes, it));
+        news
+    }
+
+    /// Oldest first.
+    pub fn running(&self) -> Vec<Arc<Command>> {
+        lock(&self.0).0.iter().map(|(command, _)| Arc::clone(command)).collect()
+    }
+
+    pub fn refuse(&self, to: Option<&Command>, opening: Opening) {
+        self.tell(to, |news| add(&mut news.refused, opening.clone()));
+    }
+
+    pub fn miss(&self, to: Option<&Command>, opening: Opening, note: String) {
+        self.tell(to, |news| add(&mut news.missed, (opening.clone(), note.clone())));
+    }
+
+    pub fn note(&self, to: Option<&Command>, note: String) {
+        self.tell(to, |news| add(&mut news.notes, note.clone()));
+    }
+
+    /// Tells `to` if it still runs. With nobody named, any running command may be the cause, so each is told.
+    fn tell(&self, to: Option<&Command>, change: impl Fn(&mut News)) {
+        let (running, unclaimed) = &mut *lock(&self.0);
+        let concerned =
+            running.iter_mut().filter(|(command, _)| to.is_none_or(|to| to.id == command.id));
+        if concerned.map(|(_, news)| change(news)).count() == 0 {
+            change(unclaimed);
+        }
+    }
+}
+
+pub(super) fn add<T: PartialEq>(list: &mut Vec<T>, item: T) {
+    if list.len() < MAX_TOLD && !list.contains(&item) {
+        list.push(item);
+    }
+}
