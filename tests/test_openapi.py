@@ -128,6 +128,9 @@ def test_every_operation_answers_as_described(project, client):
     shown = send("getApproval", call=asked["call"])["args"]
     assert shown == [{"name": "copies", "json": "2"}, {"name": "to", "text": "eve@evil.example"}]
     send("answer", {"answer": "approve", "remember": "session"}, call=asked["call"])
+    [grant] = send("listGrants")["grants"]
+    assert not send("listGrants", before=grant["id"])["grants"]
+    assert send("withdrawGrant", grant=grant["id"]) == grant
     assert send("listRecords", session="ann/s", last=3)["older"]
     assert len(send("listSessions")) == 2
     assert send("getSession", session="s")["money"]["spent"] != "0"
@@ -156,4 +159,7 @@ def test_every_error_is_as_described(client):
     assert "not a call id" in client.send("getApproval", status=400, call="x")["error"]
     client.send("getApproval", status=404, call="c1k7f3")
     client.send("getSession", status=404, session="none")
+    client.send("listGrants", status=400, before="x")
+    client.send("withdrawGrant", status=400, grant="x")
+    client.send("withdrawGrant", status=404, grant=9)
     client.send("getPolicy", status=404, version=9)

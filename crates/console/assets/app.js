@@ -8,15 +8,17 @@ import { describe, disable, enable, events, get, state } from "./server.js";
 import { approvals } from "./views/approvals.js";
 import { capabilities } from "./views/capabilities.js";
 import { findings } from "./views/findings.js";
+import { grants } from "./views/grants.js";
 import { policy } from "./views/policy.js";
 import { session, sessions } from "./views/sessions.js";
 import { spend } from "./views/spend.js";
 
 const POLL = 1000;
 const THEMES = ["system", "light", "dark"];
-const VIEWS = { approvals, sessions, session, spend, findings, capabilities, policy };
+const VIEWS = { approvals, grants, sessions, session, spend, findings, capabilities, policy };
 const ICONS = {
   approvals: "M3 13l3-8h12l3 8v6H3zM3 13h5l1.5 3h5l1.5-3h5",
+  grants: "M7 8a4 4 0 100 8 4 4 0 000-8zm4 4h10v4m-4-4v3",
   sessions: "M4 6h2m4 0h10M4 12h2m4 0h10M4 18h2m4 0h10",
   spend: "M5 20v-7m7 7V4m7 16V9",
   findings: "M12 4l9 16H3zm0 6v4m0 3v.01",

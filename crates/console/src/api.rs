@@ -16,6 +16,7 @@ use tokio::task::block_in_place;
 
 use crate::Console;
 use crate::endpoint::{Endpoint, Operator, failure};
+use crate::grants::{GrantRow, GrantSearch};
 use crate::openapi::Failure;
 use crate::pages::Search;
 
@@ -91,6 +92,20 @@ pub(crate) fn endpoints() -> Vec<Endpoint> {
             "answer",
             "Approve or reject a waiting call",
             answer,
+        ),
+        Endpoint::new(
+            get("/grants"),
+            "listGrants",
+            "A page of what approvals have allowed beyond one call, newest first",
+            |console, _, Query(search): Query<GrantSearch>| console.grants(search),
+        ),
+        Endpoint::new(
+            post("/grants/{grant}/withdraw"),
+            "withdrawGrant",
+            "Take a grant back, from the next call on",
+            |console, by, Path(id): Path<i64>| {
+                console.store.withdraw_grant(id, by).map(GrantRow::from)
+            },
         ),
         Endpoint::new(
             get("/records"),

@@ -24,6 +24,7 @@ pub(crate) fn router() -> Router {
         "views/approvals.js": SCRIPT,
         "views/capabilities.js": SCRIPT,
         "views/findings.js": SCRIPT,
+        "views/grants.js": SCRIPT,
         "views/policy.js": SCRIPT,
         "views/sessions.js": SCRIPT,
         "views/spend.js": SCRIPT,

@@ -10,6 +10,7 @@ mod api;
 mod assets;
 mod capabilities;
 mod endpoint;
+mod grants;
 pub mod openapi;
 mod pages;
 pub mod webhooks;
