@@ -332,7 +332,7 @@ impl Host {
             let last =
                 text(&self.folder.path.join("last").join(folder.file_name().unwrap_or_default()))?;
             line +=
-                &format!("; set -- $?; [ -s {last} ] && builtin cd -- \"$(<{last})\"; (exit $1)");
+                &format!("; parchin_status=$?; [ -s {last} ] && builtin cd -- \"$(<{last})\"; (exit $parchin_status)");
         }
         let mut input = call.args.value().clone();
         input["command"] = line.into();
