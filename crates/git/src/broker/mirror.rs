@@ -28,11 +28,26 @@ const CONFIG: &str = "[core]\nrepositoryformatversion = 0\nbare = true\n[gc]\nau
 pub(super) struct Mirror<'a> {
     git: &'a Git,
     folder: TempDir,
+    /// Says that the folder is in use.
+    _lock: fs::File,
     store: PathBuf,
     /// Tips whose whole history, down to the shallow boundary, is in the store.
     tips: BTreeSet<String>,
     /// Variables that git must not see.
     pub hidden: Vec<&'static str>,
+}
+
+/// Removes the mirrors in `scratch` whose process was killed. Their settings may hold credentials.
+pub fn remove_abandoned(scratch: &Path) {
+    for entry in fs::read_dir(scratch).into_iter().flatten().flatten() {
+        let folder = entry.path();
+        // A mirror is locked before it gets its settings.
+        let is_mirror = entry.file_name().to_string_lossy().starts_with(PREFIX)
+            && folder.join("config").exists();
+        if is_mirror && fs::File::open(&folder).is_ok_and(|it| it.try_lock().is_ok()) {
+            let _ = fs::remove_dir_all(folder);
+        }
+    }
 }
 
 impl<'a> Mirror<'a> {
@@ -48,6 +63,8 @@ impl<'a> Mirror<'a> {
             .rand_bytes(24)
             .permissions(Permissions::from_mode(0o700))
             .tempdir_in(&broker.scratch)?;
+        let _lock = fs::File::open(folder.path())?;
+        _lock.lock_shared()?;
         std::os::unix::fs::symlink(
             store.canonicalize()?.join("objects"),
             folder.path().join("objects"),
@@ -55,7 +72,8 @@ impl<'a> Mirror<'a> {
         fs::create_dir(folder.path().join("refs"))?;
         fs::write(folder.path().join("HEAD"), "ref: refs/heads/none\n")?;
         fs::write(folder.path().join("config"), CONFIG)?;
-        Ok(Self { git: &broker.git, folder, store, tips: BTreeSet::new(), hidden: Vec::new() })
+        let (tips, hidden) = Default::default();
+        Ok(Self { git: &broker.git, folder, _lock, store, tips, hidden })
     }
 
     pub fn path(&self) -> &Path {

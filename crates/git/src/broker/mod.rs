@@ -47,6 +47,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 pub use self::forge::Forge;
+#[cfg(unix)]
+pub use self::mirror::remove_abandoned;
 pub use self::plan::plan_push;
 #[cfg(unix)]
 pub use self::shims::shim;

@@ -57,6 +57,7 @@ impl Remotes {
         let edition = Arc::clone(&permits.access.edition);
         let scratch = edition.store.home().join("mirrors");
         parchin_sandbox::private_folder(&scratch).map_err(io::Error::other)?;
+        parchin_git::broker::remove_abandoned(&scratch);
         let is_secret_file = Arc::new(move |path: &Path| edition.policy.is_secret(path));
         let broker =
             Arc::new(Broker { git, gh, scratch, is_secret_file, authority: Arc::new(permits) });
