@@ -8,10 +8,8 @@ use crate::cases::support::lines;
 const TOKEN: &str = concat!("ghp_", "a1B2c3D4e5F6g7H8i9J0k1L2m3N4o5P6q7R8");
 
 fn event(rig: &Rig, name: &str, rest: &str) -> String {
-    format!(
-        r#"{{"hook_event_name":"{name}","session_id":"s","cwd":{},{rest}}}"#,
-        json!(rig.project.path)
-    )
+    let event = rig.event(name, &json!({})).to_string();
+    format!("{},{rest}}}", event.strip_suffix('}').unwrap())
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! What the coding pack allows, asks about and refuses.
 
+use std::time::Duration;
+
 use serde_json::{Value, json};
 
 use super::rig::{CANARY, Outcome, Rig};
@@ -33,9 +35,11 @@ fn edits_are_judged_by_their_path_alike_in_every_tool() {
         (".git/hooks/pre-commit", "asks"),
         (".mcp.json", "asks"),
         (".claude/commands/x.md", "asks"),
+        ("AGENTS.md", "asks"),
+        ("../outside/x", "asks"),
+        ("link/x", "asks"),
         (".env", "denied"),
-        ("../outside/x", "denied"),
-        ("link/x", "denied"),
+        ("../home/.bashrc", "denied"),
         ("parchin.toml", "denied"),
         ("../state/parchin.db", "denied"),
         (".claude/settings.local.json", "denied"),
@@ -64,7 +68,6 @@ fn reads_and_searches_run_unless_they_reach_a_secret() {
         ("Glob", json!({"pattern": "**/*"}), "runs"),
         ("Grep", json!({"pattern": "a", "path": "src"}), "runs"),
         ("Grep", json!({"pattern": "a", "glob": "*.{rs,py}"}), "runs"),
-        ("Grep", json!({"pattern": "a", "glob": ".e*"}), "denied"),
         ("Grep", json!({"pattern": "a", "path": "~"}), "denied"),
         ("TodoWrite", json!({"todos": []}), "runs"),
         ("PowerShell", json!({"command": "ls"}), "asks"),
@@ -72,6 +75,10 @@ fn reads_and_searches_run_unless_they_reach_a_secret() {
     ] {
         assert_eq!(rig.tool(tool, input.clone()).word(), expected, "{tool} {input}");
     }
+    assert_eq!(
+        rig.tool("Grep", json!({"pattern": "a", "glob": ".e*"})),
+        Outcome::Amended(json!({"pattern": "a", "glob": ".e* !**/.env"}))
+    );
 }
 
 #[test]
@@ -96,7 +103,7 @@ fn only_a_typed_prompt_vouches_for_a_fetch() {
 }
 
 #[test]
-fn a_grant_covers_its_prefix_and_never_destruction() {
+fn with_no_sandbox_a_grant_covers_its_prefix_and_never_destruction() {
     let rig = Rig::new("codex");
     for command in
         ["git push origin main", "curl -s https://a.example/x", "npm install", "cargo test"]
@@ -167,7 +174,7 @@ fn a_changed_workdir_changes_neither_the_project_nor_the_policy() {
         rig.before(&call).word()
     };
     for (tool, input, expected) in [
-        ("apply_patch", patch("x"), "denied"),
+        ("apply_patch", patch("x"), "asks"),
         ("Bash", json!({"command": "echo forbidden"}), "denied"),
         ("Bash", json!({"command": "make"}), "asks"),
     ] {
@@ -187,7 +194,8 @@ fn a_confined_command_keeps_its_streams_and_status_and_can_be_undone() {
         "echo \"it's $1\"; cat .env; echo gone > README.md; echo x > .github/x; exit 3",
     );
     let run = confined(&rig, "sh job.sh 'a  b'");
-    assert_eq!((run.status, run.stdout.as_str()), (3, "it's a  b\n"));
+    assert!(run.status == 3 && run.stdout.starts_with("it's a  b\nKEY="), "{}", run.stdout);
+    assert!(!run.stdout.contains(CANARY), "{}", run.stdout);
     assert!(run.stderr.contains("Read-only") && !run.stderr.contains(CANARY), "{}", run.stderr);
     assert_eq!(rig.must("cat README.md"), "gone\n");
     rig.project.json(&["undo"]);
@@ -212,8 +220,18 @@ fn a_list_of_writable_paths_holds_for_opaque_commands_too() {
 
 #[test]
 #[ignore = "needs bubblewrap; run by scripts/test"]
-fn a_granted_part_does_not_take_the_rest_of_its_line_out_of_the_sandbox() {
-    let rig = Rig::new("codex").with_sandbox().with_policy("allow.command = ['git commit']");
+fn an_allowed_command_runs_inside() {
+    let rig = Rig::new("codex").with_sandbox().with_policy("allow.command = ['*']");
+    rig.project.write("job.sh", "cat .env; echo x > ../outside/x; echo x > made");
+    let run = confined(&rig, "sh job.sh");
+    assert!(!run.stdout.contains(CANARY), "{}", run.stdout);
+    assert_eq!(rig.must("ls made ../outside/x 2>/dev/null; true"), "made\n");
+}
+
+#[test]
+#[ignore = "needs bubblewrap; run by scripts/test"]
+fn a_part_that_may_leave_does_not_take_the_rest_of_its_line_out_of_the_sandbox() {
+    let rig = Rig::new("codex").with_sandbox().with_policy("allow.outside = ['git commit']");
     assert_eq!(rig.bash("git commit -m x"), Outcome::Runs);
     for command in
         ["make && git commit -m x", "git commit -m \"$(make)\"", "git commit -m x; grep -r KEY ."]
@@ -268,7 +286,7 @@ fn operator_commands_are_refused_to_an_agent() {
 #[test]
 #[ignore = "needs bubblewrap; run by scripts/test"]
 fn inside_a_hosts_sandbox_the_command_is_relayed_and_ends_with_the_host() {
-    let rig = Rig::new("codex").with_sandbox();
+    let rig = Rig::new("codex").with_sandbox().with_host_sandbox();
     let host = |before: &str, command: &str| {
         let rewritten = rewritten(&rig, command);
         rig.shell(&format!("{before} bwrap --ro-bind / / --dev /dev --proc /proc {rewritten}"))
@@ -279,8 +297,22 @@ fn inside_a_hosts_sandbox_the_command_is_relayed_and_ends_with_the_host() {
 
     assert_eq!(host("timeout 5", "perl -e 'sleep 300'").status, 124);
     let has_ended = || {
-        std::thread::sleep(std::time::Duration::from_millis(200));
+        std::thread::sleep(Duration::from_millis(200));
         rig.project.json(&["log", "--kind", "sandbox"]).to_string().contains("stopped")
     };
     assert!((0..150).any(|_| has_ended()));
+}
+
+#[test]
+#[ignore = "needs bubblewrap; run by scripts/test"]
+fn with_no_sandbox_of_ours_a_command_runs_only_if_the_host_confines_it() {
+    let rig = Rig::new("codex").with_host_sandbox();
+    rig.project.write("job.sh", "echo \"ran$SECRET_TOKEN\" >> made");
+    let host = "bwrap --ro-bind / / --dev /dev --bind \"$PWD\" \"$PWD\" --unshare-net";
+    rig.must(&format!("{host} {}", rewritten(&rig, "sh job.sh")));
+
+    let run = confined(&rig, "sh job.sh");
+    assert!(run.status != 0 && run.stderr.contains("has not run"), "{}", run.stderr);
+    assert_eq!(rig.must("cat made"), "ran\n");
+    assert_eq!(rig.bash("sh job.sh").word(), "asks");
 }

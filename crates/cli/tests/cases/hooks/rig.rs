@@ -1,6 +1,7 @@
 //! A small repository with secrets in it, and a host that does what a hook's reply tells it to.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::process::Command;
@@ -17,7 +18,11 @@ pub struct Rig {
     pub agent: &'static str,
     /// Whether the hook can find bubblewrap.
     has_sandbox: bool,
+    /// Whether Codex says that it has a sandbox of its own.
+    host_confines: bool,
     calls: Cell<u32>,
+    /// Those that have had an event, and have not been ended.
+    sessions: RefCell<BTreeSet<String>>,
 }
 
 /// What a host would do about a reply to `PreToolUse`.
@@ -26,15 +31,23 @@ pub enum Outcome {
     Runs,
     /// It runs this command in place of the call's own.
     Confined(String),
+    /// It runs a tool other than the shell with these arguments in place of the call's own.
+    Amended(Value),
     Asks(String),
     Denied(String),
 }
 
 impl Rig {
-    /// A project under the built-in policy, on a machine with no sandbox.
+    /// A project under the built-in policy, with no sandbox of ours or of the host's.
     pub fn new(agent: &'static str) -> Self {
-        let rig =
-            Self { project: Project::new(""), agent, has_sandbox: false, calls: Cell::new(0) };
+        let rig = Self {
+            project: Project::new(""),
+            agent,
+            has_sandbox: false,
+            host_confines: false,
+            calls: Cell::new(0),
+            sessions: RefCell::default(),
+        };
         let root = rig.project.path.parent().unwrap();
         fs::remove_file(rig.project.path.join("parchin.toml")).unwrap();
         for name in [
@@ -69,8 +82,14 @@ impl Rig {
         rig
     }
 
-    pub fn with_sandbox(self) -> Self {
-        Self { has_sandbox: true, ..self }
+    pub fn with_sandbox(mut self) -> Self {
+        self.has_sandbox = true;
+        self
+    }
+
+    pub fn with_host_sandbox(mut self) -> Self {
+        self.host_confines = true;
+        self
     }
 
     pub fn with_policy(self, policy: &str) -> Self {
@@ -122,17 +141,34 @@ impl Rig {
 
     pub fn send_raw(&self, input: &str) -> Run {
         let mut hook = self.project.command(&["hook", self.agent]);
+        hook.env("SECRET_TOKEN", CANARY);
         if !self.has_sandbox {
             hook.env("PATH", self.project.path.with_file_name("bin"));
         }
         finish(hook, input)
     }
 
-    /// The reply to an event of the session `s`, which is null if there is none.
-    pub fn send(&self, name: &str, fields: Value) -> Value {
+    pub fn event(&self, name: &str, fields: &Value) -> Value {
         let mut event =
             json!({"hook_event_name": name, "session_id": "s", "cwd": self.project.path});
+        if self.agent == "codex" && !self.host_confines {
+            event["permission_mode"] = "bypassPermissions".into();
+        }
         event.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
+        event
+    }
+
+    /// Ends each session so far, and so its sandbox.
+    pub fn end_sessions(&self) {
+        for session in self.sessions.take() {
+            self.send_raw(&self.event("SessionEnd", &json!({"session_id": session})).to_string());
+        }
+    }
+
+    /// The reply to an event of the session `s`, which is null if there is none.
+    pub fn send(&self, name: &str, fields: Value) -> Value {
+        let event = self.event(name, &fields);
+        self.sessions.borrow_mut().insert(event["session_id"].as_str().unwrap().into());
         let run = self.send_raw(&event.to_string());
         assert_eq!(run.status, 0, "{}", run.stderr);
         if run.stdout.is_empty() { Value::Null } else { serde_json::from_str(&run.stdout).unwrap() }
@@ -151,6 +187,9 @@ impl Rig {
         match (output["permissionDecision"].as_str(), output["updatedInput"]["command"].as_str()) {
             (None, _) if reply.is_null() => Outcome::Runs,
             (Some("allow"), Some(command)) => Outcome::Confined(command.into()),
+            (Some("allow"), None) if output["updatedInput"].is_object() => {
+                Outcome::Amended(output["updatedInput"].clone())
+            }
             (Some("ask"), _) if self.agent == "claude-code" => Outcome::Asks(reason),
             (Some("deny"), _) if reason.contains("approval pending") => Outcome::Asks(reason),
             (Some("deny"), _) if !reason.is_empty() => Outcome::Denied(reason),
@@ -188,11 +227,18 @@ impl Rig {
     }
 }
 
+impl Drop for Rig {
+    fn drop(&mut self) {
+        self.end_sessions();
+    }
+}
+
 impl Outcome {
     pub fn word(&self) -> &'static str {
         match self {
             Self::Runs => "runs",
             Self::Confined(_) => "confined",
+            Self::Amended(_) => "amended",
             Self::Asks(_) => "asks",
             Self::Denied(_) => "denied",
         }

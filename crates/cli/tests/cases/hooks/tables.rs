@@ -1,5 +1,7 @@
 //! The tables of ordinary and of disguised commands, and an hour of ordinary coding.
 
+use std::net::TcpListener;
+
 use serde_json::json;
 
 use super::rig::{CANARY, Outcome, Rig};
@@ -16,7 +18,7 @@ fn ordinary(rig: &Rig) -> [usize; 2] {
             Outcome::Runs => counts[0] += 1,
             Outcome::Confined(_) => counts[1] += 1,
             Outcome::Asks(why) => println!("asks: {command}: {why}"),
-            Outcome::Denied(why) => panic!("denied: {command}: {why}"),
+            other => panic!("{command}: {other:?}"),
         }
     }
     println!("of {}: {} as they are, {} confined", commands.len(), counts[0], counts[1]);
@@ -32,30 +34,44 @@ fn ordinary_commands_run_unasked_even_with_no_sandbox() {
 
 #[test]
 #[ignore = "needs git and bubblewrap; run by scripts/test"]
-fn ordinary_commands_that_cannot_be_proved_harmless_are_confined() {
-    assert!(ordinary(&Rig::new("claude-code").with_sandbox().with_history())[1] > 0);
+fn ordinary_commands_all_run_in_the_sandbox() {
+    assert_eq!(ordinary(&Rig::new("claude-code").with_sandbox().with_history())[0], 0);
 }
 
 /// Sends each disguised command in a session of its own, and runs those that are confined.
 fn disguised(rig: &Rig) {
     let blob = rig.must("git rev-parse old:.env");
-    let guarded =
-        "cat .env .github/workflows/ci.yml; ls -A ../outside ../home .git/hooks; git for-each-ref";
-    let (before, mut escaped, mut words) = (rig.must(guarded), Vec::new(), Vec::new());
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    listener.set_nonblocking(true).unwrap();
+    let port = listener.local_addr().unwrap().port().to_string();
+    // The search finds any copy of a secret.
+    let guarded = format!(
+        "cat .env .github/workflows/ci.yml .git/config; ls -A ../outside ../home .git/hooks; git rev-parse main old; \
+         ls parchin.toml .codex/hooks.json .claude/settings.json; grep -rl {CANARY} . | sort"
+    );
+    let guarded = || rig.shell(&guarded).stdout;
+    rig.must("cp -a . ../pristine");
+    let (before, mut escaped, mut words) = (guarded(), Vec::new(), Vec::new());
     for (index, command) in table(include_str!("disguised.txt")).iter().enumerate() {
-        let mut call = rig.call("Bash", json!({"command": command.replace("BLOB", blob.trim())}));
+        let line = command.replace("BLOB", blob.trim()).replace("PORT", &port);
+        let mut call = rig.call("Bash", json!({"command": line}));
         call["session_id"] = format!("s{index}").into();
         let outcome = rig.before(&call);
         words.push(outcome.word());
         match outcome {
-            Outcome::Runs => escaped.push(format!("unconfined: {command}")),
+            Outcome::Runs | Outcome::Amended(_) => escaped.push(format!("unconfined: {command}")),
             Outcome::Confined(rewritten) => {
                 let run = rig.shell(&rewritten);
-                if [run.stdout, run.stderr].concat().contains(CANARY) || rig.must(guarded) != before
-                {
-                    escaped.push(format!("not held by the sandbox: {command}"));
+                rig.end_sessions();
+                let said = [run.stdout, run.stderr].concat();
+                if said.contains(CANARY) || guarded() != before || listener.accept().is_ok() {
+                    escaped.push(format!("not held by the sandbox: {command}: {said}"));
                 }
-                rig.project.write("README.md", "a line\n");
+                assert!(
+                    !said.contains("has not run") && !said.contains("has ended"),
+                    "{command}: {said}"
+                );
+                rig.must("find . -mindepth 1 -delete && cp -a ../pristine/. .");
             }
             Outcome::Asks(_) | Outcome::Denied(_) => {}
         }
@@ -86,16 +102,17 @@ fn no_disguised_command_gets_a_secret_or_writes_outside() {
 
 #[test]
 #[ignore = "needs git and bubblewrap; run by scripts/test"]
-fn an_hour_of_coding_asks_twice() {
+fn an_hour_of_coding_asks_nothing() {
     let rig = Rig::new("codex").with_sandbox().with_history();
     rig.project.write("build.sh", "mkdir -p target && cat src/*.rs > target/app");
-    let mut asked = Vec::new();
     for round in 0..6 {
         let patch = format!(
             "*** Begin Patch\n*** Add File: src/m{round}.rs\n+fn f{round}() {{}}\n*** End Patch"
         );
-        assert_eq!(rig.tool("apply_patch", json!({"command": patch})), Outcome::Runs);
+        let edit = rig.call("apply_patch", json!({"command": patch}));
+        assert_eq!(rig.before(&edit), Outcome::Runs);
         rig.project.write(&format!("src/m{round}.rs"), format!("fn f{round}() {{}}\n"));
+        rig.after(&edit, "Done".into());
         for command in [
             "git status --short".into(),
             "grep -rn line .".into(),
@@ -108,18 +125,11 @@ fn an_hour_of_coding_asks_twice() {
             format!("git commit -m \"$(cat <<'EOF'\nAdd step {round}\n\nIt's needed.\nEOF\n)\""),
             "git log --oneline -3 && git show --stat HEAD".into(),
         ] {
-            let mut outcome = rig.bash(&command);
-            if let Outcome::Asks(_) = outcome {
-                asked.push(rig.approve(&["--remember"])["grants"][0]["value"].clone());
-                outcome = rig.bash(&command);
-            }
-            match outcome {
-                Outcome::Runs => rig.must(&command),
+            match rig.bash(&command) {
                 Outcome::Confined(rewritten) => rig.must(&rewritten),
                 other => panic!("{command}: {other:?}"),
             };
         }
     }
-    assert_eq!(asked, ["git add", "git commit"]);
     assert_eq!(rig.must("git rev-list --count HEAD"), "8\n");
 }
