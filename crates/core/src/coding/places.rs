@@ -84,7 +84,7 @@ impl Places {
             (cache @ Some(_), shown) if cache >= shown => Region::Cache,
             // A home folder may itself lie in a system folder.
             (_, Some(shown))
-                if !self.in_home(path).is_some_and(|(home, _)| shown <= home.as_os_str().len()) =>
+                if self.in_home(path).is_none_or(|(home, _)| shown > home.as_os_str().len()) =>
             {
                 Region::Shown
             }

@@ -26,7 +26,7 @@ pub fn redeem(folder: &Path, words: &[OsString]) -> io::Result<u8> {
         )
     };
     let Ticket { order, project, .. } = Ticket::read(folder).map_err(|_| lapsed())?;
-    if words.last() != Some(&order.command.clone().into()) {
+    if words.last().map(ticket::digest) != Some(order.command) {
         return Err(io::Error::other(
             "this is not the command that was judged; send the command itself again",
         ));

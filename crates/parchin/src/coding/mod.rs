@@ -304,9 +304,8 @@ impl Host {
         let asked =
             matches!(judged.admission, Admission::Pending(_)).then(|| judged.admission.call());
         let ticket = Ticket {
-            order: Order { keeps_folder, ..order.clone() },
+            order: Order { keeps_folder, command: ticket::digest(&order.command), ..order.clone() },
             asked,
-            is_approved: judged.admission.decision().reason == "approved",
             project: self.project().into(),
         };
         self.folder.make()?;
@@ -316,7 +315,7 @@ impl Host {
             .filter(|name| order.directory.starts_with(session::real_tmp().join(name)))
             .for_each(|name| _ = self.folder.link(name));
         let folder = ticket.save(&self.folder)?;
-        expect(Some(folder.clone()))?;
+        expect(Some((folder.clone(), order.command.clone())))?;
         let text = |path: &Path| {
             path.to_str()
                 .map(quote)
@@ -331,9 +330,14 @@ impl Host {
         if keeps_folder {
             let last =
                 text(&self.folder.path.join("last").join(folder.file_name().unwrap_or_default()))?;
-            line +=
-                &format!("; parchin_status=$?; [ -s {last} ] && builtin cd -- \"$(<{last})\"; (exit $parchin_status)");
+            line += &format!(
+                "; parchin_status=$?; [ -s {last} ] && builtin cd -- \"$(<{last})\"; (exit $parchin_status)"
+            );
         }
+        if judged.admission.decision().reason == "approved" {
+            std::fs::write(folder.join(ticket::APPROVED), "")?;
+        }
+        std::fs::write(folder.join(ticket::digest(&line)), "")?;
         let mut input = call.args.value().clone();
         input["command"] = line.into();
         Ok(Some(input))
@@ -342,25 +346,11 @@ impl Host {
     /// The host asks whether `command` may leave its own sandbox. Says whether that is one of our tickets for which a
     /// person has just said yes, and so need not be asked about again.
     pub fn escalate(&self, command: &str) -> bool {
-        let folders = std::fs::read_dir(&self.folder.path)
-            .into_iter()
-            .flatten()
-            .flatten()
-            .map(|entry| entry.path());
-        let (Ok(program), mut folders) = (std::env::current_exe(), folders) else { return false };
-        let [program, text] = [quote(&program.to_string_lossy()), command.into()];
-        let is_its = |folder: &Path, ticket: &Ticket| {
-            text == format!(
-                "{program} exec --ticket {} -- bash -c {}",
-                quote(&folder.to_string_lossy()),
-                quote(&ticket.order.command)
-            )
-        };
-        let found = folders.find_map(|folder| {
-            Ticket::read(&folder).ok().filter(|it| is_its(&folder, it)).map(|it| (folder, it))
-        });
-        found.is_some_and(|(folder, ticket)| {
-            std::fs::write(folder.join(ticket::ESCALATED), "").is_ok() && ticket.is_approved
+        let folders = std::fs::read_dir(&self.folder.path).into_iter().flatten().flatten();
+        let line = ticket::digest(command);
+        folders.map(|entry| entry.path()).find(|it| it.join(&line).exists()).is_some_and(|folder| {
+            std::fs::write(folder.join(ticket::ESCALATED), "").is_ok()
+                && folder.join(ticket::APPROVED).exists()
         })
     }
 

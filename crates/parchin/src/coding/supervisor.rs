@@ -45,7 +45,7 @@ pub(super) enum Message {
     /// The session goes on for as long as this process lives, and the host may start the command of this ticket.
     Expect {
         agent: Option<agent::Process>,
-        ticket: Option<PathBuf>,
+        ticket: Option<(PathBuf, String)>,
     },
     /// The host's tool is about to work on files, for this call of this agent or sub-agent.
     Hold {
@@ -174,7 +174,7 @@ pub fn supervise(path: &Path) -> Result<()> {
         match serde_json::from_str(&line) {
             Ok(Message::Expect { agent, ticket }) => {
                 agents.lock().unwrap_or_else(PoisonError::into_inner).extend(agent);
-                ticket.into_iter().for_each(|ticket| tickets.expect(ticket));
+                ticket.into_iter().for_each(|(folder, command)| tickets.expect(folder, command));
             }
             Ok(Message::Hold { call, agent }) => sandbox.hold(&call, &agent),
             Ok(Message::Edit { paths }) => sandbox.expect_edits(paths),

@@ -99,16 +99,12 @@ impl Surveyor<'_> {
             Act::Remove(path) => Fact::Remove(self.target(&path, true)?),
             Act::Load(path) => Fact::Load(self.target(&path, false)?),
             Act::List(path) => {
-                return Ok(self
-                    .target(&path, false)
-                    .into_iter()
-                    .for_each(|it| self.fact(Fact::Look(it))));
+                let Ok(target) = self.target(&path, false) else { return Ok(()) };
+                Fact::Look(target)
             }
             Act::Mention(path) => {
-                return Ok(self
-                    .target(&path, false)
-                    .into_iter()
-                    .for_each(|it| self.fact(Fact::Mention(it))));
+                let Ok(target) = self.target(&path, false) else { return Ok(()) };
+                Fact::Mention(target)
             }
             Act::Sweep(path) => {
                 let target = self.target(&path, false)?;
@@ -124,12 +120,13 @@ impl Surveyor<'_> {
                 Fact::Look(self.target(&query.folder, false)?)
             }
             Act::Tracked(query) => {
-                return Ok(self
-                    .first_hidden(&query)
-                    .into_iter()
-                    .for_each(|it| self.fact(Fact::Uncover(it))));
+                let Some(what) = self.first_hidden(&query) else { return Ok(()) };
+                Fact::Uncover(what)
             }
-            Act::History(query) => return Ok(self.history(&query)),
+            Act::History(query) => {
+                let Some(what) = self.shown_by_history(&query) else { return Ok(()) };
+                Fact::Question(format!("git would show {what}"))
+            }
             Act::Repository(folder)
                 if look::is_planted_repository(&self.disk.locate(&folder))
                     || self.is_temporary(&folder) =>
@@ -236,7 +233,7 @@ impl Surveyor<'_> {
             return Ok(own);
         }
         let is_new = self.call.tool == "Write" || !real_tmp().join(&rest).exists();
-        if !own.exists() && !(writes && is_new) && !self.host.folder.is_linked(&name) {
+        if !(own.exists() || (writes && is_new) || self.host.folder.is_linked(&name)) {
             // Another program's file, such as a picture that the user has saved there.
             return Ok(path.into());
         }
@@ -311,7 +308,7 @@ impl Surveyor<'_> {
     }
 
     /// No mask covers git's objects, so a command that would show a secret out of them asks.
-    fn history(&mut self, query: &Query) {
+    fn shown_by_history(&self, query: &Query) -> Option<String> {
         // These compare only the work tree with the index, in which a masked file has not changed.
         let mut options = query.args.iter().take_while(|word| *word != "--");
         let is_plain = |word: &String| {
@@ -324,11 +321,9 @@ impl Surveyor<'_> {
             && options.next().is_some_and(|name| name == "diff")
             && options.all(is_plain)
         {
-            return;
+            return None;
         }
-        if let Some(what) = self.first_hidden(query) {
-            self.fact(Fact::Question(format!("git would show {what}")));
-        }
+        self.first_hidden(query)
     }
 
     /// The first thing in the listing of `query` that the agent may not see.

@@ -6,6 +6,7 @@
 //! command. Nothing runs unless the host starts it, and it ends when the host ends it.
 
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Write};
 use std::net::TcpListener;
@@ -36,6 +37,8 @@ pub(super) const MAY_WRITE: &str = "may-write";
 pub(super) const NOT_CONFINED: &str = "not-confined";
 /// Left by the hook if the host is asked to run the command outside its own sandbox.
 pub(super) const ESCALATED: &str = "escalated";
+/// Left by the hook if a person has just said yes. Another file is named by the [`digest`] of the host's whole line.
+pub(super) const APPROVED: &str = "approved";
 
 /// The host may be waiting for a person.
 const LASTS: Duration = Duration::from_secs(12 * 3_600);
@@ -46,10 +49,10 @@ const FRESH: Duration = Duration::from_secs(3);
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Ticket {
+    /// With the [`digest`] in place of its command, which may hold a secret and so is never written down.
     pub order: Order,
     /// If the host is asking a person, who has said yes once it starts the command.
     pub asked: Option<CallId>,
-    pub is_approved: bool,
     pub project: PathBuf,
 }
 
@@ -87,14 +90,17 @@ impl Tickets {
         Self { guard, sandbox, folder, project, waiting: Mutex::default() }
     }
 
-    /// Waits for the host to start the command of the ticket in `folder`, and then runs it.
-    pub fn expect(self: &Arc<Self>, folder: PathBuf) {
+    /// Waits for the host to start `command`, whose ticket is in `folder`, and then runs it.
+    pub fn expect(self: &Arc<Self>, folder: PathBuf, command: String) {
         self.waiting().insert(folder.clone(), Instant::now());
         let tickets = Arc::clone(self);
         let _ = thread::Builder::new().spawn(move || {
             let status = File::options().write(true).open(folder.join(STATUS));
             let is_wanted = tickets.waiting().remove(&folder).is_some();
-            let _ = status.ok().filter(|_| is_wanted).map(|status| tickets.serve(&folder, status));
+            let _ = status
+                .ok()
+                .filter(|_| is_wanted)
+                .map(|status| tickets.serve(&folder, command, status));
             let _ = fs::remove_dir_all(&folder);
         });
     }
@@ -117,8 +123,9 @@ impl Tickets {
         }
     }
 
-    fn serve(&self, folder: &Path, mut status: File) -> io::Result<()> {
-        let Ticket { mut order, asked, .. } = Ticket::read(folder)?;
+    fn serve(&self, folder: &Path, command: String, mut status: File) -> io::Result<()> {
+        let Ticket { order, asked, .. } = Ticket::read(folder)?;
+        let mut order = Order { command, ..order };
         let [stdout, stderr] = STREAMS.map(|name| open(&folder.join(name), OFlags::WRONLY));
         let (mut stdout, mut stderr, input) =
             (stdout?, stderr?, open(&folder.join(INPUT), OFlags::RDONLY)?);
@@ -196,6 +203,10 @@ impl Tickets {
     fn waiting(&self) -> MutexGuard<'_, BTreeMap<PathBuf, Instant>> {
         self.waiting.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+pub(super) fn digest(text: impl AsRef<OsStr>) -> String {
+    blake3::hash(text.as_ref().as_encoded_bytes()).to_string()
 }
 
 /// This process's variables.

@@ -137,7 +137,11 @@ impl Call<'_> {
         Ok(match attempt.map(|attempt| self.ask(attempt)) {
             Some(Answer::Refuse) => Reply::Return(libc::EROFS),
             Some(Answer::Done) => Reply::Return(0),
-            None | Some(Answer::Proceed | Answer::Content(_)) => Reply::Proceed,
+            Some(Answer::Content(file)) => match shape {
+                Shape::Open { flags, .. } => Reply::File(file, arguments[flags] as i32),
+                _ => Reply::Proceed,
+            },
+            None | Some(Answer::Proceed) => Reply::Proceed,
         })
     }
 

@@ -4,6 +4,7 @@
 
 use anyhow::Result;
 use parchin::Pending;
+use parchin_core::flow::Destination;
 use parchin_core::visible;
 use serde_json::{Value, json};
 
@@ -89,8 +90,12 @@ fn decision(verdict: &str, reason: &str, input: Option<Value>) -> Value {
 }
 
 fn remembering(Pending { call, decision }: &Pending) -> String {
-    let grants: Vec<_> =
-        decision.grants.iter().map(|it| format!("`{}`", visible::excerpt(&it.value))).collect();
+    let name = |it: &Destination| match &*it.kind {
+        "registries" => "the package registries".into(),
+        kind @ ("port" | "variable") => format!("the {kind} `{}`", visible::excerpt(&it.value)),
+        _ => format!("`{}`", visible::excerpt(&it.value)),
+    };
+    let grants: Vec<_> = decision.grants.iter().map(name).collect();
     match grants.is_empty() {
         true => String::new(),
         false => format!(

@@ -1,6 +1,7 @@
 //! Answering a command's attempts to change files: refusing what no mount can, doing for it what a mount is in the
 //! way of, and noting what the mounts will refuse so that its author can be told.
 
+use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::Path;
 use std::sync::Arc;
@@ -33,6 +34,11 @@ impl Files {
             || (matches!(deed, Deed::Remove | Deed::SetMode) && !exists)
         {
             return Ok(Answer::Proceed);
+        }
+        let is_making =
+            matches!(deed, Deed::MakeFolder | Deed::Write) && !doing.command.is_read_only;
+        if is_making && self.awaited.remove(path) {
+            return self.make_opened(deed, path);
         }
         let answer = self.check(deed, path, doing)?;
         if matches!(answer, Answer::Proceed) {
@@ -73,6 +79,20 @@ impl Files {
         self.claim(Deed::Remove, from, false, doing.command);
         self.claim(Deed::Place, to, is_new, doing.command);
         Ok(Answer::Proceed)
+    }
+
+    /// Makes the file or folder that a person has opened, in a folder that the command cannot write.
+    fn make_opened(&mut self, deed: Deed, path: &Path) -> io::Result<Answer> {
+        let is_real =
+            path.parent().is_some_and(|above| above.canonicalize().is_ok_and(|it| it == above));
+        let made = match deed {
+            _ if !is_real => return Ok(Answer::Refuse),
+            Deed::MakeFolder => fs::create_dir(path).map(|()| Answer::Done),
+            _ => File::create_new(path).map(Answer::Content),
+        };
+        let Ok(answer) = made else { return Ok(Answer::Refuse) };
+        self.opened_roots.insert(path.into(), true);
+        self.add_root(path, true).map(|()| answer)
     }
 
     /// What could be deleted for the command cannot be moved for it.
@@ -228,7 +248,7 @@ impl Files {
         let is_users = rustix::fs::access(nearest, rustix::fs::Access::WRITE_OK).is_ok();
         let folder = holder(places, path);
         let is_elsewhere = places.region(path) == Region::Elsewhere && !places.is_settings(path);
-        if !is_users || is_in_passing(path) {
+        if !is_users || is_in_passing(path) || self.awaited.iter().any(|it| path.starts_with(it)) {
         } else if is_elsewhere
             && places.can_open(&folder)
             && !self.covers.protected.iter().any(|it| path.starts_with(it))

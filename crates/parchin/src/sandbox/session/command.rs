@@ -39,7 +39,9 @@ pub(super) struct News {
 
 /// The commands that are running, each with its news. What happens while none runs is kept for the next.
 #[derive(Default)]
-pub(super) struct Commands(Mutex<(Vec<(Arc<Command>, News)>, News)>);
+pub(super) struct Commands(Mutex<(Vec<Running>, News)>);
+
+type Running = (Arc<Command>, News);
 
 impl Command {
     pub fn is_running(&self) -> bool {

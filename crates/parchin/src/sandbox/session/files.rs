@@ -15,6 +15,7 @@ use std::time::{Duration, Instant};
 
 use parchin_core::coding::{Obeyed, Opening, START_UP};
 use parchin_git::guard::{self, Leave, Treatment, Trusted};
+use parchin_sandbox::Backend;
 use parchin_sandbox::lasting::{Change, Lasting, Mount, Mounts, in_root};
 use parchin_sandbox::watch::Watcher;
 
@@ -24,6 +25,7 @@ use super::command::{Command, Commands};
 use super::covers::{Covers, Found, Laid};
 use super::journal::Journal;
 use super::lock;
+use crate::sandbox::backend;
 
 /// A change that comes this soon after one of the sandbox's attempts may be its doing.
 pub(super) const SUSPICIOUS: Duration = Duration::from_millis(250);
@@ -47,6 +49,8 @@ pub(super) struct Files {
     pub unsettled: BTreeMap<PathBuf, Arc<Command>>,
     /// The mounts that openings have added.
     pub opened_roots: BTreeMap<PathBuf, bool>,
+    /// The opened paths that do not exist yet.
+    pub awaited: BTreeSet<PathBuf>,
     /// The entries of the real `/tmp` that the session's does not replace.
     pub kept_in_tmp: Vec<PathBuf>,
     /// Where the sandbox has writable folders of its own.
@@ -114,6 +118,7 @@ impl Files {
                 _ => {}
             }
         }
+        self.awaited.clear();
         let all = roots.clone();
         roots.retain(|path, writable| {
             let is_within = path.ancestors().skip(1).any(|it| all.get(it) >= Some(writable));
@@ -133,13 +138,14 @@ impl Files {
             }
         }
         for (path, writable) in roots {
-            if writable && !path.exists() {
-                // It was opened so that it can be made.
-                let _ = if path.extension().is_some() {
-                    fs::write(&path, "")
-                } else {
-                    fs::create_dir(&path)
-                };
+            if writable && path.symlink_metadata().is_err() {
+                // It was opened so that it can be made. Only the trap can say whether as a file or as a folder.
+                if backend(&self.covers.policy.sandbox) == Backend::Bubblewrap {
+                    self.awaited.insert(path);
+                    continue;
+                }
+                let is_file = path.extension().is_some();
+                let _ = if is_file { fs::write(&path, "") } else { fs::create_dir(&path) };
             }
             // A link may be of an earlier command's making.
             if !self.opened_roots.contains_key(&path)
@@ -328,7 +334,7 @@ impl Files {
             command.is_some_and(|it| it.terms.opened.iter().any(|open| open.covers(&opening)));
         let is_guarded = |it: &PathBuf| {
             path.starts_with(it)
-                && !(path.starts_with(it.join("modules")) && !self.covers.laid.contains_key(path))
+                && (!path.starts_with(it.join("modules")) || self.covers.laid.contains_key(path))
         };
         if is_approved || self.covers.places.unprotected.iter().any(|name| name == ".git") {
             Leave::All

@@ -137,6 +137,7 @@ impl Live {
             hosts: BTreeSet::new(),
             unsettled: Default::default(),
             opened_roots: Default::default(),
+            awaited: Default::default(),
             kept_in_tmp: setting::kept_in_tmp(&places, state),
             private: private.map(|(place, _)| place.clone()).collect(),
             of_host: base::of_host(&session.host),
