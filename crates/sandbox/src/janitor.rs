@@ -5,6 +5,7 @@
 
 use std::ffi::OsStr;
 use std::io::{self, PipeWriter, Write};
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::thread;
 
@@ -12,11 +13,16 @@ use crate::error::Doing;
 use crate::{Error, platform};
 
 /// Dropping it dismisses it: on an orderly end the owner cleans up, which is quicker.
-pub(crate) struct Janitor(Option<PipeWriter>);
+pub struct Janitor(Option<PipeWriter>);
 
 impl Janitor {
+    /// One that removes `folders`, once what ran in them has had time to end.
+    pub fn removing(folders: &[&Path]) -> Result<Self, Error> {
+        Self::hire(r#"sleep 2; chmod -R u+rwx "$@"; rm -rf "$@""#, folders)
+    }
+
     /// `script` finds `paths` in `"$@"`. Windows has no shell to run it.
-    pub fn hire(
+    pub(crate) fn hire(
         script: &str,
         paths: impl IntoIterator<Item = impl AsRef<OsStr>>,
     ) -> Result<Self, Error> {

@@ -41,6 +41,7 @@ mod usage;
 pub mod watch;
 
 pub use egress::{Egress, EgressDecision, HostRule, Upstream};
+pub use janitor::Janitor;
 pub use error::Error;
 pub use history::remove_tree;
 pub use layout::shown_path;

@@ -15,6 +15,8 @@ use parchin_shell::{Query, Search};
 
 /// The most names that the searches of one call look at.
 pub(super) const MAX_NAMES: usize = 200_000;
+/// Stands in a listing for an object that is not a commit, and whose path git does not give.
+pub(super) const NO_NAME: &str = "\0";
 const GIT_TIME: Duration = Duration::from_secs(1);
 const MAX_GIT_BYTES: u64 = 32 << 20;
 /// What git says when the command itself would fail too, and so show nothing.
@@ -123,8 +125,10 @@ pub(super) fn git_names(git: &Git, query: &Query) -> Option<Vec<String>> {
         );
     }
     let text = text.to_lowercase();
-    let shows_nothing = NOTHING_TO_SHOW.iter().any(|words| text.contains(words));
-    (shows_nothing && !text.contains("expected commit type")).then(Vec::new)
+    if text.contains("expected commit type") {
+        return Some(vec![NO_NAME.into()]);
+    }
+    NOTHING_TO_SHOW.iter().any(|words| text.contains(words)).then(Vec::new)
 }
 
 /// A command's status, and all that it printed.

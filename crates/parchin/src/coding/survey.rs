@@ -343,7 +343,7 @@ impl Surveyor<'_> {
                 && name.bytes().all(|byte| byte.is_ascii_hexdigit());
             let path = project.join(&name);
             let what = || format!("the secret file `{}`", self.found.survey.places.show(&path));
-            if is_blob {
+            if is_blob || name == look::NO_NAME {
                 Some("an object whose file is not known".into())
             } else {
                 self.is_hidden(&path).then(what)

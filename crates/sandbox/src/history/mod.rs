@@ -155,7 +155,7 @@ impl History {
         recording.run.state = State::Prepared;
         self.save(&recording.run)?;
         let copy = self.run_path(recording.run.id).with_extension("copy");
-        let janitor = Janitor::hire(r#"sleep 2; chmod -R u+rwx "$1"; rm -rf "$1""#, [&copy])?;
+        let janitor = Janitor::removing(&[&copy])?;
         let before = recording.run.before.clone().unwrap_or_default();
         let is_borrowed = |path: &&OsString| {
             let name = Path::new(path).file_name().unwrap_or_default();

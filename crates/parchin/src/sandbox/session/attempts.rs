@@ -30,6 +30,10 @@ pub(super) struct Doing<'a> {
 impl Files {
     pub fn change(&mut self, deed: Deed, path: &Path, doing: Doing) -> io::Result<Answer> {
         let exists = path.symlink_metadata().is_ok();
+        if deed == Deed::Remove && !exists && self.awaited.contains(path) {
+            // `mv` clears its way first, and would stop at the read-only folder.
+            return Ok(Answer::Done);
+        }
         if (deed == Deed::MakeFolder && exists)
             || (matches!(deed, Deed::Remove | Deed::SetMode) && !exists)
         {

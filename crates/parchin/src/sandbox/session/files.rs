@@ -352,6 +352,9 @@ impl Files {
             return;
         };
         let is_over = at_rest || command.is_some_and(|it| !it.is_running());
+        // An opened folder may become a work tree of the project's repository.
+        let is_pointer = path == root.join(".git") && path.is_file();
+        let root = if is_pointer { &self.covers.places.project } else { root };
         let leave = self.leave(path, command.map(Arc::as_ref));
         for note in guard::disarm(git, path, root, leave, is_over) {
             self.commands.note(command.map(Arc::as_ref), note.trim_end_matches('.').into());

@@ -31,7 +31,7 @@ use parchin_core::Caller;
 use parchin_core::coding::{Confinement, Opening, Places, Terms};
 use parchin_core::policy::{SHELL, Sandbox};
 use parchin_git::Repository;
-use parchin_sandbox::{Backend, Ending, Limits, Stopper};
+use parchin_sandbox::{Backend, Ending, Janitor, Limits, Stopper};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::access::{Registries, is_listed, is_metadata};
@@ -65,6 +65,8 @@ pub struct SessionSandbox {
     /// What each command has been refused before.
     refused: Mutex<HashSet<(blake3::Hash, String)>>,
     _lock: std::fs::File,
+    /// For a session that nothing can resume once this process has gone.
+    janitor: Option<Janitor>,
 }
 
 /// A permitted command.
@@ -126,6 +128,7 @@ impl SessionSandbox {
             commands,
             refused,
             _lock: lock,
+            janitor: None,
         }
     }
 
@@ -142,6 +145,7 @@ impl SessionSandbox {
             (folder.make()?, workspace.canonicalize().map_err(crate::Error::file(workspace))?);
         lock.try_lock().map_err(std::io::Error::from)?;
         let mut made = Self::for_host(guard, session, &project, HostFiles::default(), lock);
+        made.janitor = Some(Janitor::removing(&[&folder.tmp, &folder.path])?);
         (made.caller, made.folder) = (caller.clone(), folder);
         made.author = Author { session: Some(key), call: None, tool: SHELL.into() };
         Ok(made)

@@ -20,8 +20,8 @@ use crate::store::Event;
 
 /// The broker's socket, in our folder inside.
 pub(super) const SOCKET: &str = "broker";
-/// The most requests that are served at a time.
-const MAX_OPEN: usize = 32;
+/// The most connections at a time. The broker serves fewer, and tells the others why.
+const MAX_OPEN: usize = 128;
 /// How many commits a question names.
 const MAX_COMMITS: usize = 5;
 

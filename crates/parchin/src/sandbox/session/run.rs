@@ -52,13 +52,12 @@ impl Live {
         let (edition, settings) = (&self.access.edition, &self.fixed.settings);
         let places = session.places(edition).0;
         let prepared = self.with_files(|files| {
-            let new: Vec<_> = places
-                .kin
-                .iter()
-                .filter(|it| !files.covers.roots.contains_key(*it))
-                .cloned()
-                .collect();
             files.covers.places = places;
+            // First, since an opened folder that has become a work tree is closed, and then shown as one.
+            files.open(&open, Some(&self.sandbox))?;
+            let kin = files.covers.places.kin.iter();
+            let new: Vec<_> =
+                kin.filter(|it| !files.covers.roots.contains_key(*it)).cloned().collect();
             new.iter().try_for_each(|root| files.add_root(root, !settings.read_only))?;
             let of_host = super::base::of_host(&session.host);
             let new = of_host.iter().filter(|(place, _)| !files.of_host.contains_key(*place));
@@ -67,7 +66,6 @@ impl Live {
                 .changes
                 .extend(new.map(|(place, mount)| Change::Mount(place.clone(), mount.clone())));
             files.of_host = of_host;
-            files.open(&open, Some(&self.sandbox))?;
             files.conclude(&self.sandbox, true)
         });
         if prepared.is_none() || self.sandbox.health().is_err() {
