@@ -43,7 +43,8 @@ def project(tmp_path, store, request):
         request.getfixturevalue("postgres").serve(project)
         project.state.mkdir()
         (project.state / "store.url").write_text(project.env["PARCHIN_STORE"])
-    return project
+    yield project
+    project.end_sessions()
 
 
 @pytest.fixture

@@ -183,10 +183,13 @@ def test_a_build_is_confined_inside_each_of_its_own_sandboxes(codex, project, sa
 
 
 def test_a_workdir_elsewhere_moves_neither_the_project_nor_the_policy(codex, project):
-    other = project.write("../other/.git/HEAD", "").parent.parent.resolve()
-    codex.install()
-    [output] = codex.turn(shell("touch x", workdir=str(other)), sandbox="danger-full-access")
-    assert "outside what may be written" in output and not (other / "x").exists()
+    other = project.write("../other/parchin.toml", "version = 1\n").parent.resolve()
+    project.run("git", "init", "-q", other)
+    codex.install("deny = [{ name = 'no-folders', pattern = 'mkdir' }]\n")
+    calls = (shell(command, workdir=str(other)) for command in ("touch x", "mkdir x"))
+    asked, denied = codex.turn(*calls, sandbox="danger-full-access")
+    assert "approval pending" in asked and str(other) in asked and "no-folders" in denied
+    assert not (other / "x").exists()
 
 
 def test_a_hook_that_dies_blocks_the_call(codex, project, tmp_path):

@@ -28,11 +28,8 @@ class Host:
         return self.request("tools/call", {"name": tool, "arguments": arguments, "_meta": meta})
 
     def hook(self, agent, event, tool, arguments, **fields):
-        fields |= {"hook_event_name": event, "session_id": "s", "cwd": str(self.project.path)}
         fields = {"tool_use_id": "t1", "tool_name": f"mcp__fs__{tool}"} | fields
-        sent = json.dumps(fields | {"tool_input": arguments})
-        reply = self.project.parchin("hook", agent, input=sent).stdout
-        return json.loads(reply)["hookSpecificOutput"] if reply else None
+        return self.project.hook(agent, event, tool_input=arguments, **fields)
 
     def story(self):
         records = self.project.json("log", "--session", "s", "--all")

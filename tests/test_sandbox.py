@@ -3,10 +3,14 @@
 import fcntl
 import json
 import re
+import urllib.request
+from pathlib import Path
 
 import pytest
 from mcp import Client, StdioServerParameters
 from support import FILESYSTEM, GIT, PARCHIN, wait_until
+from support.podman import IMAGE, Podman
+from support.remote import free_port, is_listening
 from support.wire import Wire, text
 
 SHELL = "tools.shell = { effect = 'write', approval = 'never' }\nsandbox.workspace = '.'\n"
@@ -121,6 +125,7 @@ def test_the_shell_is_off_until_it_is_declared_by_name(repo):
 
 
 def test_the_shell_is_admitted_like_any_tool(repo):
+    repo.write(".env", "PORT=8000\nAPI_TOKEN=canary\n")
     policy = (
         "tools.shell.effect = 'write'\nsandbox.workspace = '.'\napprovals.wait_seconds = 0\n"
         "deny = [{ name = 'no-touching', pattern = 'touch' }]"
@@ -134,7 +139,9 @@ def test_the_shell_is_admitted_like_any_tool(repo):
         assert not (repo.path / "ran").exists()
         repo.approve()
         result = wire.call("shell", command)
-    assert result["isError"] and text(result) == "exit status 3\nstdout:\nBuy milk.\nstderr:\noh\n"
+    assert result["isError"] and text(result).startswith("exit status 3\n")
+    assert re.search(r"stdout:\nPORT=8000\nAPI_TOKEN=.+\nBuy milk.\nstderr:\noh\n$", text(result))
+    assert "canary" not in text(result) and "`.env` are masked" in text(result)
     assert (repo.path / "ran").exists()
     repo.parchin("undo")
     assert not (repo.path / "ran").exists()
@@ -180,3 +187,59 @@ def test_a_command_ends_with_its_call_and_with_the_gateway(repo, how):
         else:
             wire.process.kill()
         wait_until(lambda: not is_locked(held))
+
+
+def shell(wire, command, session="s"):
+    return text(wire.call("shell", {"command": command}, _meta={"sessionId": session}))
+
+
+def session_files(project):
+    """The folders that the project's live sessions have, in parchin's state and in /tmp."""
+    folders = list(project.state.glob("sessions/*"))
+    return folders + [Path(f"/tmp/parchin-{folder.name}") for folder in folders]
+
+
+@pytest.mark.parametrize("how", ["hang up", "terminate", "kill"])
+def test_the_shell_keeps_tmp_and_its_servers_until_the_gateway_ends(repo, how):
+    held, port = repo.write("held", ""), free_port()
+    note, page = f"/tmp/note-{port}", f"http://127.0.0.1:{port}/note-{port}"
+    serve = f"flock held /usr/bin/python3 -m http.server -b 127.0.0.1 -d /tmp {port}"
+    with Wire(repo, repo.policy(SHELL)) as wire:
+        assert shell(wire, f"echo tea >{note}; {serve} >/tmp/log 2>&1 &") == "exit status 0\n"
+        assert shell(wire, f"cat {note}").endswith("stdout:\ntea\n") and not Path(note).exists()
+        wait_until(lambda: "stdout:\ntea\n" in shell(wire, f"curl -s {page}"))
+        wait_until(lambda: is_listening(port))
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(page) as reply:
+            assert reply.read() == b"tea\n"
+        assert "No such file" in shell(wire, f"cat {note}", session="another")
+
+        files = session_files(repo)
+        assert is_locked(held) and len(files) == 4 and all(file.exists() for file in files)
+        if how != "hang up":
+            getattr(wire.process, how)()
+            wire.process.wait()
+    wait_until(lambda: not is_locked(held) and not is_listening(port))
+    wait_until(lambda: not any(file.exists() for file in files))
+
+
+def test_a_hook_session_has_one_container(repo, closing):
+    podman = closing.enter_context(Podman(repo))
+    policy = repo.policy(f"sandbox = {{ backend = 'podman', image = '{IMAGE}' }}")
+
+    def run(command):
+        call = {"tool_name": "Bash", "tool_input": {"command": command}}
+        reply = repo.hook("codex", "PreToolUse", *policy, **call)
+        assert reply["permissionDecision"] == "allow", reply
+        return repo.run("bash", "-c", reply["updatedInput"]["command"]).stdout
+
+    run("echo tea >/tmp/note; sleep 600 >/dev/null 2>&1 & echo $! >/tmp/pid")
+    [container] = podman.containers()
+    assert run("cat /tmp/note notes.txt") == "tea\nBuy milk.\n"
+    run("sh -c 'test ! -e /usr/bin/git && kill -0 $(cat /tmp/pid)' && echo made >made")
+    assert (repo.path / "made").read_text() == "made\n"
+    assert podman.containers() == [container]
+
+    files = session_files(repo)
+    repo.hook("codex", "SessionEnd", *policy)
+    wait_until(lambda: not podman.containers())
+    assert files and not [file for file in files if file.exists()]

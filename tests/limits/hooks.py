@@ -1,6 +1,9 @@
 """The limits on a coding agent's shell commands."""
 
-from support.limits import trial
+import os
+
+from support import wait_until
+from support.limits import SECRET, trial
 
 
 def shell_trial(what, command, slack=0, reason="harmless"):
@@ -19,7 +22,7 @@ shell_trial("Characters of a pattern", lambda n: "cat " + "*/".ljust(n, "?"))
 shell_trial("Folders that `cd` may have left it in", lambda n: "cd a; " * (n - 1))
 shell_trial(
     "Files that a command names",
-    lambda n: "cat " + " ".join(map(str, range(n))),
+    lambda n: "cat " + " ".join(f"f{it}" for it in range(n)),
     reason="more than {} paths",
 )
 shell_trial(
@@ -46,24 +49,42 @@ def _(door, most):
         assert not door.is_understood(unit * count)
 
 
-@trial("Names that a command's searches pass")
+@trial("Names that the host's own search passes")
 def _(door, most):
-    # Each link leads to 1,000 names, with the folder's own.
-    for n in range(999):
-        door.project.write(f"many/{n}", "")
-    (door.project.path / "empty").mkdir()
-    links = [f"link-{n}" for n in range(most // 1000)]
-    for link in links:
-        (door.project.path / link).symlink_to("many")
-    search = f"grep -r word {' '.join(links)}"
-    assert door.hook(search) == ""
-    assert "exec --ticket" in door.hook(f"{search} empty")
+    # Names of one file are far quicker to make than files.
+    for folder in range(most // 1000):
+        first = door.project.write(f"many/{folder}/0", "")
+        for n in range(1, 999):
+            os.link(first, first.with_name(str(n)))
+    first.unlink()
+    assert door.event("Grep", "claude-code", pattern="word", path="many") == ""
+    door.project.write("many/one", "")
+    door.project.write("many/more", "")
+    answer = door.event("Grep", "claude-code", pattern="word", path="many")
+    assert '"deny"' in answer and f"more than {most} files" in answer
+
+
+@trial("Secret files that such a search leaves out")
+def _(door, most):
+    for n in range(most):
+        door.project.write(f"keys/{n}/.env", SECRET)
+    assert door.event("Grep", "claude-code", pattern="word", path="keys").count("!**/") == most
+    door.project.write("keys/.env", SECRET)
+    assert '"deny"' in door.event("Grep", "claude-code", pattern="word", path="keys")
+
+
+@trial("Allowed commands that the host has yet to start")
+def _(door, most):
+    oldest, second, *_ = [door.ticket(f"echo {n}") for n in range(most + 1)]
+    wait_until(lambda: len(list(door.project.state.glob("sessions/*/t*/status"))) == most)
+    assert "has lapsed" in door.run("-c", oldest, program="bash")
+    assert door.run("-c", second, program="bash") == "1\n"
 
 
 @trial("Views of git's history in a command")
 def _(door, most):
     door.project.run("git", "init")
     views = [f"git log -p -{n + 1}" for n in range(most + 1)]
-    assert door.hook("; ".join(views[1:])) == ""
+    assert door.is_understood("; ".join(views[1:]))
     answer = door.hook("; ".join(views))
     assert '"deny"' in answer and f"{most} views" in answer

@@ -22,7 +22,7 @@ def tunnel(address, headers=""):
 """
 
 
-@trial("Secret and protected paths in a workspace")
+@trial("Secret and protected paths in the workspace of `exec` or a server")
 def _(door, most):
     for n in range(most + 1):
         door.project.write(f"{n}.key", "")

@@ -1,5 +1,6 @@
 """What the end-to-end tests share: the programs under test, and a scratch project."""
 
+import contextlib
 import copy
 import json
 import os
@@ -67,6 +68,19 @@ class Project:
         [waiting] = self.json("approvals")
         self.parchin("approve", waiting["call"])
         return waiting
+
+    def hook(self, agent, event, *options, **fields):
+        """Sends an event of the session `s`, and returns the reply's `hookSpecificOutput`."""
+        common = {"hook_event_name": event, "session_id": "s", "cwd": str(self.path)}
+        reply = self.parchin("hook", agent, *options, input=json.dumps(common | fields)).stdout
+        return json.loads(reply)["hookSpecificOutput"] if reply else None
+
+    def end_sessions(self):
+        """A session's sandbox lasts as long as its agent, which for a bare hook event is pytest."""
+        for description in list(self.state.glob("sessions/*/session.json")):
+            with contextlib.suppress(FileNotFoundError):
+                session = json.loads(description.read_text())["session"]
+                self.hook("codex", "SessionEnd", session_id=session)
 
 
 def wait_until(condition, seconds=30):
