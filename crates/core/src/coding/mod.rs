@@ -112,6 +112,8 @@ pub struct Target {
     pub exists: bool,
     /// Whether it is a file that has been read, and holds no secret whatever its name says.
     pub is_harmless: bool,
+    /// Whether it is to be written, and git's settings or a link have other programs obey it.
+    pub is_obeyed: bool,
     /// What an opening for it would open: its repository, or else its folder.
     pub holder: PathBuf,
 }

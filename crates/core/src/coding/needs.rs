@@ -203,7 +203,9 @@ impl<'a> Needs<'a> {
         place.targets().try_for_each(|path| self.write_at(path, target))?;
         for path in place.names() {
             let tree = places.tree_of(path).unwrap_or(&target.holder);
-            if places.region(path) != Region::Temporary && places.obeyed(path, tree).is_some() {
+            let is_obeyed =
+                places.obeyed(path, tree).is_some() || (target.is_obeyed && *path == place.path);
+            if places.region(path) != Region::Temporary && is_obeyed {
                 self.openings.push((Opening::Change(path.clone()), false));
             }
         }

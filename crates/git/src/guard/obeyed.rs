@@ -154,8 +154,13 @@ fn read_with_includes(
     named: &mut BTreeSet<PathBuf>,
 ) {
     let content = file.canonicalize().and_then(|real| files::read(&real, MAX_SETTINGS));
+    // Starting git takes longer than a whole hook, and few files have one of the keys that matter.
+    let content = content.ok().filter(|content| {
+        let text = String::from_utf8_lossy(content).to_ascii_lowercase();
+        ["include", "hookspath", "fsmonitor"].iter().any(|key| text.contains(key))
+    });
     // git refuses to run at all with settings that it cannot read.
-    let own = settings::parse(git, &content.unwrap_or_default(), file).unwrap_or_default();
+    let own = content.and_then(|it| settings::parse(git, &it, file).ok()).unwrap_or_default();
     if file.is_symlink() {
         named.insert(file.to_owned());
     }

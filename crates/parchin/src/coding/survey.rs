@@ -205,7 +205,13 @@ impl Surveyor<'_> {
         } else {
             session::holder(&survey.places, path)
         };
+        // In the sandbox, mounts and the trap know of these.
+        let is_obeyed = writes && !self.is_masked() && {
+            let obeyed = session::obeyed_indirectly(&survey.places, self.git(), path);
+            obeyed.iter().any(|it| path.starts_with(it))
+        };
         Ok(Target {
+            is_obeyed,
             exists: path.symlink_metadata().is_ok(),
             is_harmless: is_near && is_harmless(self.policy, path),
             holder,

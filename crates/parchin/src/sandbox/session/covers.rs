@@ -338,6 +338,7 @@ impl Covers {
             self.git_obeys.insert(real.clone());
         }
         self.lay(&real, Laid::ReadOnly)?;
+        super::obeyed::links_in(&real).iter().try_for_each(|link| self.protect(link))?;
         // Each `npm install` writes Husky's helpers again.
         let helpers = real.join("_");
         let is_husky =

@@ -14,6 +14,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use parchin_core::coding::{Obeyed, Opening, START_UP};
+use parchin_git::Repository;
 use parchin_git::guard::{self, Leave, Treatment, Trusted};
 use parchin_sandbox::Backend;
 use parchin_sandbox::lasting::{Change, Lasting, Mount, Mounts, in_root};
@@ -352,8 +353,10 @@ impl Files {
             return;
         };
         let is_over = at_rest || command.is_some_and(|it| !it.is_running());
-        // An opened folder may become a work tree of the project's repository.
-        let is_pointer = path == root.join(".git") && path.is_file();
+        // An opened folder may get a work tree of the project's repository.
+        let is_pointer = path.ends_with(".git")
+            && path.is_file()
+            && path.parent().and_then(Repository::find).map(|it| it.common_dir) == self.covers.own_git;
         let root = if is_pointer { &self.covers.places.project } else { root };
         let leave = self.leave(path, command.map(Arc::as_ref));
         for note in guard::disarm(git, path, root, leave, is_over) {
@@ -386,7 +389,7 @@ impl Files {
         let masked: Vec<_> = masks.map(|(path, _)| path.clone()).collect();
         let (folder, repository) = (
             Path::new(OURS).join("git"),
-            parchin_git::Repository::find(&self.covers.places.project),
+            Repository::find(&self.covers.places.project),
         );
         let files = guard::inside_settings(git, repository.as_ref(), &masked, &folder)
             .map_err(io::Error::other)?;

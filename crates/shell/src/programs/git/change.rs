@@ -21,6 +21,7 @@ pub(super) fn read(run: &mut Run, command: &str, args: &[Word]) {
         "commit" | "merge" | "stash" | "tag" => "-m --message",
         "restore" => "-s --source",
         "clean" => "-e --exclude",
+        "worktree" => "-b -B --reason",
         _ => "",
     };
     let options = Options::guess(args, valued);
@@ -40,6 +41,11 @@ fn note_files(run: &mut Run, command: &str, options: &Options) {
     let names = options.operands.iter().map(|word| word.known());
     match command {
         "rm" => names.flatten().for_each(|name| run.walk.act(Act::Remove(run.folder.join(name)))),
+        // Git makes the branch first, so a second try after a refused write would fail.
+        "worktree" if options.operand(0) == "add" => {
+            let folder = names.skip(1).take(1).flatten();
+            folder.for_each(|name| run.walk.act(Act::Write(run.folder.join(name))));
+        }
         "mv" if names.clone().all(|name| name.is_some()) => _ = writers::copy(run, "mv", options),
         _ => {}
     }
