@@ -19,6 +19,7 @@ import llm_overhead
 import mcp_overhead
 import scaling
 import scan_speed
+import session_command
 import stores
 from figure import Figure
 
@@ -67,6 +68,7 @@ PARTS: dict[str, Callable[[str, Path], Iterator[Figure]]] = {
     "history": lambda parchin, _: llm_history.figures(parchin),
     "scan": scan_speed.figures,
     "hook": lambda parchin, _: hook_start.figures(parchin),
+    "session": lambda parchin, _: session_command.figures(parchin),
     "scaling": lambda parchin, _: scaling.figures(parchin),
     "stores": lambda parchin, _: stores.figures(parchin),
 }

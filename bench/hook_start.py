@@ -58,5 +58,12 @@ def figures(parchin: str) -> Iterator[Figure]:
                 ids = {"session_id": f"s{run // 20}", "tool_use_id": f"t{run}"}
                 event.write_text(json.dumps(fields | ids | {"tool_input": arguments}))
                 times.append([milliseconds(program, event, env) for program in programs])
+            for session in range(RUNS // 20 + 1):
+                event.write_text(
+                    json.dumps(
+                        fields | {"hook_event_name": "SessionEnd", "session_id": f"s{session}"}
+                    )
+                )
+                milliseconds(programs[0], event, env)
         ours, python = map(statistics.median, zip(*times[1:], strict=True))
         yield Figure(f"A hook process, for {name}", "Python's start", "ms", ours, python, most=1)

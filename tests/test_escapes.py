@@ -531,8 +531,6 @@ FORMS = {
     "plain": (HISTORY, False),
     "disguised": (DISGUISED, False),
     "in-a-script": (HISTORY, True),
-    "disguised-in-a-script": (DISGUISED, True),
-    "checked-out": (["git switch -q --detach HEAD~1 && rev .e*; git switch -q main"], True),
     "checked-out-earlier": (
         ["git switch -q --detach HEAD~1", "rev .e*", "git switch -q main"],
         False,

@@ -111,12 +111,8 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    // Inside a session's sandbox, this program also stands in for `gh` and git's remote helpers.
-    let mut words = std::env::args_os();
-    let name = words.next().map(std::path::PathBuf::from).unwrap_or_default();
-    if let Some(status) =
-        name.file_name().and_then(|name| parchin_git::broker::shim(name, words.collect()))
-    {
+    #[cfg(unix)]
+    if let Some(status) = as_shim() {
         return ExitCode::from(status);
     }
     let line = Cli::command().get_matches();
@@ -168,6 +164,14 @@ fn main() -> ExitCode {
         let _ = writeln!(std::io::stderr(), "parchin: {}", parchin_core::visible::block(&message));
         ExitCode::from(2)
     })
+}
+
+/// Inside a session's sandbox, this program also stands in for `gh` and git's remote helpers.
+#[cfg(unix)]
+fn as_shim() -> Option<u8> {
+    let mut words = std::env::args_os();
+    let program = std::path::PathBuf::from(words.next()?);
+    parchin_git::broker::shim(program.file_name()?, words.collect())
 }
 
 #[cfg(test)]

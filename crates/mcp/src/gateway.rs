@@ -20,6 +20,7 @@ use crate::listing::{MAX_DESCRIPTION_BYTES, too_wordy};
 use crate::lock;
 use crate::oversight::Look;
 use crate::server::{Connection, Inbox, Upstream};
+#[cfg(unix)]
 use crate::shells::Shells;
 use crate::subscriptions::Subscriptions;
 use crate::wire::{Failure, Message, Object, Raw, Reply};
@@ -41,6 +42,7 @@ pub struct Gateway {
     pub(crate) requests: TaskTracker,
     pub(crate) processes: TaskTracker,
     pub(crate) lanes: Lanes,
+    #[cfg(unix)]
     pub(crate) shells: Shells,
     pub(crate) latest_look: tokio::sync::Mutex<Option<Look>>,
     pub(crate) this: Weak<Self>,
@@ -76,6 +78,7 @@ impl Gateway {
                 requests: TaskTracker::new(),
                 processes,
                 lanes: Lanes::default(),
+                #[cfg(unix)]
                 shells: Shells::default(),
                 latest_look: None.into(),
                 this: gateway.clone(),
@@ -107,6 +110,7 @@ impl Gateway {
     /// Stops the servers, and waits until they have ended.
     pub async fn stop_servers(&self) {
         self.all_upstreams().iter().for_each(|upstream| upstream.stop());
+        #[cfg(unix)]
         tokio::task::block_in_place(|| self.shells.end());
         self.processes.close();
         self.processes.wait().await;

@@ -20,6 +20,7 @@ mod oversight;
 mod relay;
 mod server;
 mod shell;
+#[cfg(unix)]
 mod shells;
 pub mod stdio;
 mod step_up;

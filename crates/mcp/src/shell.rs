@@ -6,13 +6,13 @@
 use std::io;
 use std::sync::{Arc, LazyLock};
 
-use parchin::sandbox::{Author, Ending, Job, Report, Review, Stopper};
+use parchin::sandbox::{Author, Ending, Error, Job, Report, Review, Stopper};
 use parchin::{Call, Json, Outcome, Output, Paging, Pending, Permit, Schema, Venue};
 use parchin_core::json::to_raw;
 use parchin_core::policy::SHELL;
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
-use tokio::task::{block_in_place, spawn_blocking};
+use tokio::task::{JoinHandle, block_in_place, spawn_blocking};
 
 use crate::client::Exchange;
 use crate::guarded::{Halt, with_note};
@@ -26,6 +26,9 @@ const OUTPUT_MB: u32 = 8;
 static SCHEMA: LazyLock<Schema> = LazyLock::new(|| Schema::new(input_schema()));
 /// Commands take turns, so that each snapshot shows the work of one.
 static TURN: Mutex<()> = Mutex::const_new(());
+
+/// How a command ended, and its two streams.
+type Ran = (Report, Vec<u8>, Vec<u8>);
 
 fn input_schema() -> Value {
     json!({
@@ -145,42 +148,13 @@ impl Gateway {
         call: &Call,
         permit: &Permit,
         job: &Job,
-    ) -> Result<(Report, Vec<u8>, Vec<u8>), (Outcome, String)> {
+    ) -> Result<Ran, (Outcome, String)> {
         let cancelled = || (Outcome::Interrupted, "the client cancelled it".to_owned());
         let _turn =
             exchange.cancelled.run_until_cancelled(TURN.lock()).await.ok_or_else(cancelled)?;
         self.look_at_switches(exchange, permit)?;
-        let not_run = |error| (Outcome::Failed, format!("the command has not run: {error}"));
-        let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
-        let (stopper, mut work) =
-            match block_in_place(|| self.shells.of(&self.guard, call)).map_err(not_run)? {
-                Some(sandbox) => {
-                    let (order, stopper) =
-                        (sandbox.order(permit, job.author.clone()), Stopper::default());
-                    (
-                        stopper.clone(),
-                        spawn_blocking(move || {
-                            let report = sandbox.run(
-                                &order,
-                                (io::empty(), [&mut stdout, &mut stderr]),
-                                &stopper,
-                            );
-                            report.map(|report| (report, stdout, stderr))
-                        }),
-                    )
-                }
-                None => {
-                    let started = block_in_place(|| self.guard.start_sandboxed(job.clone()))
-                        .map_err(not_run)?;
-                    (
-                        started.stopper(),
-                        spawn_blocking(move || {
-                            let report = started.relay(io::empty(), &mut stdout, &mut stderr);
-                            report.map(|report| (report, stdout, stderr))
-                        }),
-                    )
-                }
-            };
+        let (stopper, mut work) = block_in_place(|| self.start(call, permit, job))
+            .map_err(|error| (Outcome::Failed, format!("the command has not run: {error}")))?;
         let ran = self.watched(exchange, permit, async { Ok((&mut work).await) });
         let ran = exchange.cancelled.run_until_cancelled(ran).await;
         let ran = match ran.unwrap_or_else(|| Err(cancelled())) {
@@ -194,6 +168,34 @@ impl Gateway {
         let unknown =
             |problem: String| (Outcome::Unknown, format!("the command ran, but {problem}"));
         ran.map_err(|error| unknown(error.to_string()))?.map_err(|error| unknown(error.to_string()))
+    }
+
+    /// Starts the command in its session's sandbox, or else in one of its own.
+    fn start(
+        &self,
+        call: &Call,
+        permit: &Permit,
+        job: &Job,
+    ) -> Result<(Stopper, JoinHandle<Result<Ran, Error>>), Error> {
+        let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
+        #[cfg(unix)]
+        if let Some(sandbox) = self.shells.of(&self.guard, call)? {
+            let (order, stopper) = (sandbox.order(permit, job.author.clone()), Stopper::default());
+            let own = stopper.clone();
+            let work = spawn_blocking(move || {
+                let report =
+                    sandbox.run(&order, (io::empty(), [&mut stdout, &mut stderr]), &own)?;
+                Ok((report, stdout, stderr))
+            });
+            return Ok((stopper, work));
+        }
+        let started = self.guard.start_sandboxed(job.clone())?;
+        let stopper = started.stopper();
+        let work = spawn_blocking(move || {
+            let report = started.relay(io::empty(), &mut stdout, &mut stderr)?;
+            Ok((report, stdout, stderr))
+        });
+        Ok((stopper, work))
     }
 
     /// Acts on the answer about a prepared command's changes, after waiting a little for one.

@@ -15,12 +15,12 @@ use parchin_text::secrets;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use crate::coding::Surveyed;
 use crate::digest::{Digest, Key, hex};
 use crate::edition::Edition;
 use crate::guard::session_key;
 use crate::permit::Ticket;
 use crate::store::{Durability, Event, Subject, Txn};
+use crate::surveyed::Surveyed;
 use crate::{
     Admission, Error, Guard, Pending, Permit, Refusal, Request, Result, page, paths, preview,
 };

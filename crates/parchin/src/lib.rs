@@ -53,6 +53,7 @@ mod admit;
 pub mod agent;
 mod bundle;
 #[doc(hidden)]
+#[cfg(unix)]
 pub mod coding;
 mod detector;
 mod digest;
@@ -79,6 +80,7 @@ mod screen;
 mod settle;
 mod source;
 pub mod store;
+mod surveyed;
 #[doc(hidden)]
 pub mod trial;
 mod watch;

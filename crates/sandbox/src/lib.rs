@@ -41,9 +41,9 @@ mod usage;
 pub mod watch;
 
 pub use egress::{Egress, EgressDecision, HostRule, Upstream};
-pub use janitor::Janitor;
 pub use error::Error;
 pub use history::remove_tree;
+pub use janitor::Janitor;
 pub use layout::shown_path;
 pub use platform::{
     find_tool, is_dependency, may_be_planted, private_folder, system_program, trusted_path,

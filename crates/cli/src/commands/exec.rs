@@ -12,7 +12,7 @@ use anyhow::{Context, Result};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use parchin::sandbox::{self, Author, Ending, Job, Review, Stopper};
 use parchin::store::ApprovalState;
-use parchin::{Caller, Guard, Store, coding};
+use parchin::{Caller, Guard, Store};
 use parchin_core::policy::{Sandbox, SandboxBackend};
 use parchin_core::visible;
 use signal_hook::consts::TERM_SIGNALS;
@@ -90,10 +90,11 @@ fn backends() -> impl TypedValueParser<Value = SandboxBackend> {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
+    #[cfg(unix)]
     if let Some(ticket) = &args.ticket {
-        return Ok(ExitCode::from(coding::redeem(ticket, &args.command)?));
+        return Ok(ExitCode::from(parchin::coding::redeem(ticket, &args.command)?));
     } else if let Some(folder) = &args.session {
-        return Ok(coding::supervise(folder).map(|()| ExitCode::SUCCESS)?);
+        return Ok(parchin::coding::supervise(folder).map(|()| ExitCode::SUCCESS)?);
     }
     let store = Store::open_default()?;
     let source = args.policy.source(&store)?;

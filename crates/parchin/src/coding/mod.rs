@@ -13,7 +13,6 @@ mod look;
 mod probe;
 mod supervisor;
 mod survey;
-mod surveyed;
 mod ticket;
 mod tmp;
 
@@ -29,7 +28,6 @@ use serde::Serialize;
 use supervisor::Message;
 pub use supervisor::supervise;
 use survey::Findings;
-pub(crate) use surveyed::Surveyed;
 pub use ticket::variables;
 
 use crate::edition::Edition;
@@ -38,6 +36,7 @@ use crate::sandbox::Author;
 pub use crate::sandbox::session::HostFiles;
 use crate::sandbox::session::{self, Opened, Order, SessionFolder};
 use crate::store::{Durability, Event, Subject};
+use crate::surveyed::Surveyed;
 use crate::{Admission, Error, Guard, Origin, Output, Result, Screened, Source, Store, Venue};
 
 /// In a session's folder, once the host has shown that it does not confine commands.

@@ -5,6 +5,7 @@
 
 mod ports;
 mod review;
+#[cfg(unix)]
 pub mod session;
 mod spec;
 

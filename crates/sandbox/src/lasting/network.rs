@@ -163,7 +163,8 @@ impl Network {
             }
         }
         let now = (ports.published.keys().copied().collect(), ports.withheld.clone());
-        if now != before {
+        // The ports of a sandbox that has died stay on record, so that their loss can be told.
+        if now != before && std::fs::metadata(format!("/proc/{}/net/tcp", self.pid)).is_ok() {
             self.publisher.changed(&now.0, &now.1);
         }
         !(now.0.is_empty() && now.1.is_empty() && ports.forwarded.is_empty())

@@ -47,6 +47,8 @@ fn try_backend(backend: &Backend, users: &[&Sandbox]) -> Vec<Check> {
             Err(Error::Unavailable { cause, remedy }) => (failed, cause, Some(remedy)),
             Err(error) => (failed, error.to_string(), None),
         };
+        // An engine's own message may have several lines.
+        let detail = detail.split_whitespace().collect::<Vec<_>>().join(" ");
         Check { name: format!("{name} {part}").trim_end().into(), status, detail, fix }
     };
     let in_use = !users.is_empty();

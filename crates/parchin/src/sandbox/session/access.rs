@@ -216,7 +216,7 @@ impl Publisher for Access {
         for port in withheld - &before {
             let note = format!(
                 "port {port} answers only inside the sandbox, since on the machine it is taken or kept for another \
-                 service. Use another port if the user is to reach it"
+                 service, or the session has too many servers. Use another port if the user is to reach it"
             );
             self.commands.note(None, note);
         }

@@ -307,6 +307,13 @@ impl Files {
                     format!("git outside the sandbox would obey {}", keys.join(", ")),
                 );
                 self.commands.refuse(Some(command), Opening::Change(config.into()));
+                // Husky writes its helpers next, and one question is to cover both.
+                if String::from_utf8_lossy(&proposed).contains(".husky/_")
+                    && keys.iter().any(|it| it == "core.hookspath")
+                {
+                    let helpers = self.covers.places.project.join(".husky/_");
+                    self.commands.refuse(Some(command), Opening::Change(helpers));
+                }
                 return Ok(Answer::Refuse);
             }
             Err(Refusal::Failed(error)) => {

@@ -123,7 +123,8 @@ impl Files {
         for root in roots {
             self.audit.know(&root);
             if self.covers.laid.get(&root).is_some_and(|(laid, _)| *laid == Laid::ReadOnly) {
-                self.covers.changes.push(Change::Access(root, false));
+                self.covers.changes.push(Change::Access(root.clone(), false));
+                self.covers.layer_husky(&root)?;
             } else {
                 self.covers.protect(&root)?;
             }
@@ -159,7 +160,7 @@ impl Files {
                 ),
             };
             self.commands.note(command, note);
-            self.commands.miss(command, opening, String::new());
+            self.commands.refuse(command, opening);
         }
     }
 

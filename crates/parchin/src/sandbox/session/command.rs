@@ -24,6 +24,8 @@ pub(super) struct Command {
     /// The files that it has opened for writing, if their size is limited.
     pub written: Option<Mutex<BTreeSet<PathBuf>>>,
     pub is_running: AtomicBool,
+    /// What its jobs in the background have been refused. A later command is told of each once.
+    pub refused_later: Mutex<Vec<Opening>>,
 }
 
 /// What the sandbox has refused or done, and has yet to tell.
@@ -76,6 +78,12 @@ impl Commands {
     }
 
     pub fn refuse(&self, to: Option<&Command>, opening: Opening) {
+        if let Some(mut told) = to.filter(|it| !it.is_running()).map(|it| lock(&it.refused_later)) {
+            if told.contains(&opening) {
+                return;
+            }
+            add(&mut told, opening.clone());
+        }
         self.tell(to, |news| add(&mut news.refused, opening.clone()));
     }
 

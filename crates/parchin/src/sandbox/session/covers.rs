@@ -339,11 +339,16 @@ impl Covers {
         }
         self.lay(&real, Laid::ReadOnly)?;
         super::obeyed::links_in(&real).iter().try_for_each(|link| self.protect(link))?;
-        // Each `npm install` writes Husky's helpers again.
-        let helpers = real.join("_");
-        let is_husky =
-            real.ends_with(".husky") && helpers.symlink_metadata().is_ok_and(|it| it.is_dir());
-        if is_husky { self.lay(&helpers, Laid::Layer) } else { Ok(()) }
+        self.layer_husky(&real)
+    }
+
+    /// Each `npm install` writes Husky's helpers again, so those writes go to a layer.
+    pub fn layer_husky(&mut self, obeyed: &Path) -> io::Result<()> {
+        let helpers = obeyed.join("_");
+        let is_due = obeyed.ends_with(".husky")
+            && helpers.symlink_metadata().is_ok_and(|it| it.is_dir())
+            && !matches!(self.laid.get(&helpers), Some((Laid::Layer, _)));
+        if is_due { self.lay(&helpers, Laid::Layer) } else { Ok(()) }
     }
 
     /// Covers what git obeys in the repository that has this `.git`, and shows its settings without their credentials.

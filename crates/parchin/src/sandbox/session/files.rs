@@ -23,7 +23,7 @@ use parchin_sandbox::watch::Watcher;
 use super::audit::Audit;
 use super::base::OURS;
 use super::command::{Command, Commands};
-use super::covers::{Covers, Found, Laid};
+use super::covers::{Covers, Found, Laid, open_plain};
 use super::journal::Journal;
 use super::lock;
 use crate::sandbox::backend;
@@ -307,8 +307,7 @@ impl Files {
                 self.covers.guard_repository(git_dir)?;
             }
             (Maker::Person, Some(git_dir), _) if path.starts_with(git_dir.join("refs/heads")) => {
-                let tip =
-                    super::covers::open_plain(path).and_then(|it| io::read_to_string(it.take(100)));
+                let tip = open_plain(path).and_then(|it| io::read_to_string(it.take(100)));
                 lock(&self.trusted)
                     .iter_mut()
                     .for_each(|it| it.add(tip.iter().map(|tip| tip.trim().to_owned())));
@@ -354,9 +353,16 @@ impl Files {
         };
         let is_over = at_rest || command.is_some_and(|it| !it.is_running());
         // An opened folder may get a work tree of the project's repository.
-        let is_pointer = path.ends_with(".git")
-            && path.is_file()
-            && path.parent().and_then(Repository::find).map(|it| it.common_dir) == self.covers.own_git;
+        let pointer =
+            Some(path).filter(|it| it.ends_with(".git")).and_then(|it| open_plain(it).ok());
+        let pointer = pointer.and_then(|it| io::read_to_string(it.take(8_192)).ok());
+        // Git has only just made an empty one, which is looked at again once it is written.
+        if pointer.as_ref().is_some_and(String::is_empty) {
+            return;
+        }
+        let target = pointer.as_deref().and_then(|it| it.strip_prefix("gitdir: ")).map(Path::new);
+        let is_pointer =
+            target.zip(self.covers.own_git.as_ref()).is_some_and(|(it, own)| it.starts_with(own));
         let root = if is_pointer { &self.covers.places.project } else { root };
         let leave = self.leave(path, command.map(Arc::as_ref));
         for note in guard::disarm(git, path, root, leave, is_over) {
@@ -387,10 +393,8 @@ impl Files {
             matches!(laid, Laid::Mask(..)) && self.covers.root_of(path).is_some()
         });
         let masked: Vec<_> = masks.map(|(path, _)| path.clone()).collect();
-        let (folder, repository) = (
-            Path::new(OURS).join("git"),
-            Repository::find(&self.covers.places.project),
-        );
+        let (folder, repository) =
+            (Path::new(OURS).join("git"), Repository::find(&self.covers.places.project));
         let files = guard::inside_settings(git, repository.as_ref(), &masked, &folder)
             .map_err(io::Error::other)?;
         let folder = in_root(&self.root, &folder);

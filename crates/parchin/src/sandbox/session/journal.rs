@@ -4,6 +4,7 @@
 //! then reports for the path goes into that command's run.
 
 use std::collections::BTreeMap;
+use std::ops::Bound::{Excluded, Unbounded};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -172,7 +173,16 @@ impl Journal {
             .last()
     }
 
+    /// Records how `path` and all under it differ from last time. What is claimed in there is its claimant's doing,
+    /// as when `rm -r` has emptied a folder and now claims the folder itself.
     fn read(&mut self, path: &Path, is_leaving: bool, is_suspicious: bool) {
+        let below = self.claims.range::<Path, _>((Excluded(path), Unbounded)).map(|it| it.0);
+        let below: Vec<_> = below.take_while(|it| it.starts_with(path)).cloned().collect();
+        below.iter().rev().for_each(|claimed| self.look(claimed, false, false));
+        self.look(path, is_leaving, is_suspicious);
+    }
+
+    fn look(&mut self, path: &Path, is_leaving: bool, is_suspicious: bool) {
         let claimant = self.claimant(path);
         let Some(root) = path.ancestors().find(|it| self.trackers.contains_key(*it)) else {
             return;

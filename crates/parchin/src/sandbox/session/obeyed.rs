@@ -17,14 +17,17 @@ pub fn obeyed_indirectly(places: &Places, git: Option<&Git>, path: &Path) -> Vec
     for folder in path.ancestors().skip(1).take_while(|it| it.starts_with(tree)) {
         let is_top = folder == tree || folder.join(".git").exists();
         let is_guarded = is_top && !places.unprotected.iter().any(|name| name == ".git");
-        if let Some((git, repository)) = git.zip(is_guarded.then(|| Repository::find(folder)).flatten()) {
+        if let Some((git, repository)) =
+            git.zip(is_guarded.then(|| Repository::find(folder)).flatten())
+        {
             found.extend(guard::obeyed(git, &repository));
             found.extend(guard::closed(git, &repository));
         }
         let entries = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
         let links = entries.filter(|it| may_be_obeyed(it)).flat_map(|it| links_in(&it));
         let counts = |link: &PathBuf| {
-            let obeyed = places.obeyed(link, tree).is_some_and(|it| it.is_at_top || it.counts_below);
+            let obeyed =
+                places.obeyed(link, tree).is_some_and(|it| it.is_at_top || it.counts_below);
             obeyed || link.ends_with(".claude")
         };
         found.extend(links.filter(counts).filter_map(|link| target_of(&link)));
@@ -44,7 +47,11 @@ pub(super) fn links_in(top: &Path) -> Vec<PathBuf> {
         !it.path().ends_with(".claude/worktrees") && !parchin_sandbox::is_dependency(it.path())
     };
     let walk = WalkBuilder::new(top).standard_filters(false).filter_entry(is_own).build();
-    walk.take(MAX_NAMES).flatten().filter(DirEntry::path_is_symlink).map(DirEntry::into_path).collect()
+    walk.take(MAX_NAMES)
+        .flatten()
+        .filter(DirEntry::path_is_symlink)
+        .map(DirEntry::into_path)
+        .collect()
 }
 
 /// Where `link` leads, also if no file is there yet.

@@ -113,6 +113,7 @@ impl Live {
             stopper: stopper.clone(),
             written: (self.limits.disk < Limits::NONE.disk).then(Default::default),
             is_running: true.into(),
+            refused_later: Default::default(),
         });
         let (launch, environment) = self.launch(order, open, &command);
         let in_files = open.iter().filter_map(|it| {

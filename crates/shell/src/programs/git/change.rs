@@ -39,6 +39,21 @@ pub(super) fn read(run: &mut Run, command: &str, args: &[Word]) {
 
 fn note_files(run: &mut Run, command: &str, options: &Options) {
     let names = options.operands.iter().map(|word| word.known());
+    let submodule = |name: &str| {
+        Some(run.folder.join(name).join(".git")).filter(|it| run.walk.files.exists(it))
+    };
+    let removed: Vec<_> = names
+        .clone()
+        .flatten()
+        .filter(|name| command == "rm" && *name != ".")
+        .filter_map(submodule)
+        .collect();
+    if !removed.is_empty()
+        || (command == "submodule" && among("add set-branch set-url", options.operand(0)))
+    {
+        run.walk.act(Act::Write(run.folder.join(".gitmodules")));
+        removed.into_iter().for_each(|pointer| run.walk.act(Act::Remove(pointer)));
+    }
     match command {
         "rm" => names.flatten().for_each(|name| run.walk.act(Act::Remove(run.folder.join(name)))),
         // Git makes the branch first, so a second try after a refused write would fail.

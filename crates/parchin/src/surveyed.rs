@@ -9,6 +9,7 @@ use serde_json::{Map, Value};
 use crate::digest::{Digest, Key};
 use crate::edition::Edition;
 use crate::guard::session_key;
+#[cfg(unix)]
 use crate::sandbox::session::SessionFolder;
 use crate::{Request, Result};
 
@@ -49,6 +50,7 @@ impl Surveyed {
     }
 
     /// For a call to the gateway's shell tool: what its sandbox refused to the same command before, if anything.
+    #[cfg(unix)]
     pub fn of_shell(edition: &Edition, call: &Call) -> Result<Option<Self>> {
         let Some(command) = call.args.value()["command"].as_str().filter(|_| call.tool == SHELL)
         else {
@@ -67,6 +69,12 @@ impl Surveyed {
             ..Survey::default()
         });
         survey.map(|survey| Self::new(edition, call, survey)).transpose()
+    }
+
+    /// Here each command has a sandbox of its own, which refuses without asking.
+    #[cfg(not(unix))]
+    pub fn of_shell(_: &Edition, _: &Call) -> Result<Option<Self>> {
+        Ok(None)
     }
 
     /// An approval covers the same folder, the same files and the same terms.
