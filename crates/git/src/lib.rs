@@ -3,6 +3,8 @@
 //! This code runs outside the sandbox, with the user's account, on paths that the agent controls.
 //! So it never blocks on a pipe, bounds what it reads, and starts git only through [`Git`].
 
+#![cfg(unix)]
+
 pub mod broker;
 mod error;
 mod files;

@@ -48,7 +48,10 @@ impl Source {
     pub fn find(store: &Store, file: Option<&Path>, folder: &Path) -> Result<Self> {
         let folder = folder.canonicalize().map_err(Error::file(folder))?;
         let applied = store.applied_policy(&folder)?;
+        #[cfg(unix)]
         let repository = parchin_git::Repository::find(&folder).map(|it| it.work_tree);
+        #[cfg(not(unix))]
+        let repository = folder.ancestors().find(|it| it.join(".git").exists()).map(Path::to_owned);
         // A repository of the user's settings is not the project of each folder under their home.
         let git_root = repository.as_deref().filter(|root| Some(*root) != home().as_deref());
         let project = applied.as_ref().map(|applied| applied.project.as_path());

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use crate::error::Doing;
+#[cfg(unix)]
 use crate::lasting::{Answer, Attempt, Lasting, Launch, Mount, Mounts, Overseer, Plan, Sight, Who};
 use crate::{
     Backend, Egress, Ending, Enforcement, Error, Limits, Spec, Stopper, Workspace, platform,
@@ -61,6 +62,7 @@ pub fn probe(backend: &Backend) -> Result<Probe, Error> {
 }
 
 /// Starts a lasting sandbox that shows `workspace`, or an empty folder, and runs a command in it.
+#[cfg(unix)]
 pub fn probe_lasting(backend: &Backend, workspace: Option<&Path>) -> Result<(), Error> {
     struct Lenient;
     impl Overseer for Lenient {
@@ -97,4 +99,10 @@ pub fn probe_lasting(backend: &Backend, workspace: Option<&Path>) -> Result<(), 
             "Try another back end",
         )),
     }
+}
+
+/// Says that no sandbox can last here.
+#[cfg(not(unix))]
+pub fn probe_lasting(_: &Backend, _: Option<&Path>) -> Result<(), Error> {
+    Err(Error::unavailable("a session sandbox needs Linux or macOS", "Run parchin under WSL2"))
 }

@@ -16,28 +16,19 @@ mod address;
 mod forge;
 mod forge_commands;
 mod forge_words;
-#[cfg(unix)]
 mod gh;
-#[cfg(unix)]
 mod helper;
-#[cfg(unix)]
 mod mirror;
 mod outgoing;
 mod plan;
 mod process;
-#[cfg(unix)]
 mod relay;
-#[cfg(unix)]
 mod route;
 mod secret_text;
-#[cfg(unix)]
 mod server;
 mod settings;
-#[cfg(unix)]
 mod shims;
-#[cfg(unix)]
 mod transport;
-#[cfg(unix)]
 mod wire;
 
 use std::io;
@@ -47,10 +38,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 pub use self::forge::Forge;
-#[cfg(unix)]
 pub use self::mirror::remove_abandoned;
 pub use self::plan::plan_push;
-#[cfg(unix)]
 pub use self::shims::shim;
 use crate::{Git, Repository};
 

@@ -26,7 +26,6 @@ pub(super) fn run(
     deadline: Instant,
     mut handle: impl FnMut(Event) -> io::Result<()>,
 ) -> io::Result<ExitStatus> {
-    #[cfg(unix)]
     std::os::unix::process::CommandExt::process_group(command, 0);
     let mut running = Running(command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?);
     let (sender, events) = mpsc::sync_channel(16);
@@ -129,7 +128,6 @@ struct Running(Child);
 impl Drop for Running {
     fn drop(&mut self) {
         if matches!(self.0.try_wait(), Ok(None)) {
-            #[cfg(unix)]
             {
                 use rustix::process::{Pid, Signal, kill_process_group};
                 let _ = kill_process_group(Pid::from_child(&self.0), Signal::KILL);
