@@ -1,6 +1,6 @@
 """Times a command in a session's sandbox, in a repository of 150,000 files beside one of 100.
 
-A command is the hook before it, the line that the hook hands to the host's shell, and the hook after it.
+A command is the hook before it, the line that it gives the host's shell, and the hook after it.
 Runs in the two repositories alternate, so that both meet the same load.
 """
 
@@ -52,7 +52,11 @@ class Session:
         return self.run([self.parchin, "hook", "claude-code"], json.dumps(fields))
 
     def milliseconds(self, command: str) -> float:
-        call = {"tool_name": "Bash", "tool_input": {"command": command}, "tool_use_id": command}
+        call: dict[str, Any] = {
+            "tool_name": "Bash",
+            "tool_input": {"command": command},
+            "tool_use_id": command,
+        }
         start = time.perf_counter()
         call["tool_input"] = json.loads(self.hook("PreToolUse", **call))["hookSpecificOutput"][
             "updatedInput"

@@ -21,6 +21,11 @@ impl Janitor {
         Self::hire(r#"sleep 2; chmod -R u+rwx "$@"; rm -rf "$@""#, folders)
     }
 
+    /// One that ends the process group that `leader` has started.
+    pub fn killing(leader: u32) -> Result<Self, Error> {
+        Self::hire(r#"kill -9 "-$1""#, [leader.to_string()])
+    }
+
     /// `script` finds `paths` in `"$@"`. Windows has no shell to run it.
     pub(crate) fn hire(
         script: &str,

@@ -7,6 +7,9 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::mpsc::{self, RecvTimeoutError, SyncSender};
 use std::time::{Duration, Instant};
 
+use parchin_sandbox::Janitor;
+use rustix::process::{Pid, Signal, kill_process_group};
+
 use super::fail;
 
 /// The most that a program may print when its output is kept.
@@ -28,6 +31,8 @@ pub(super) fn run(
 ) -> io::Result<ExitStatus> {
     std::os::unix::process::CommandExt::process_group(command, 0);
     let mut running = Running(command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?);
+    // A stalled connection would keep it alive after we were killed.
+    let _janitor = Janitor::killing(running.0.id()).map_err(io::Error::other)?;
     let (sender, events) = mpsc::sync_channel(16);
     forward(running.0.stdout.take(), Event::Output, sender.clone())?;
     forward(running.0.stderr.take(), Event::Message, sender)?;
@@ -128,10 +133,7 @@ struct Running(Child);
 impl Drop for Running {
     fn drop(&mut self) {
         if matches!(self.0.try_wait(), Ok(None)) {
-            {
-                use rustix::process::{Pid, Signal, kill_process_group};
-                let _ = kill_process_group(Pid::from_child(&self.0), Signal::KILL);
-            }
+            let _ = kill_process_group(Pid::from_child(&self.0), Signal::KILL);
             let _ = self.0.kill();
             let _ = self.0.wait();
         }

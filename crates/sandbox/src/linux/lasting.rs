@@ -235,8 +235,7 @@ impl Shelter for Shared {
         let (child, listener, family) =
             entry.spawn(command).at("start a command in", &directory)?;
         // It is in no process namespace that would end with us.
-        let janitor =
-            looks_around.then(|| Janitor::hire(r#"kill -9 "-$1""#, [child.id().to_string()]));
+        let janitor = looks_around.then(|| Janitor::killing(child.id()));
         let kill = move || processes::kill_all(&family);
         let serve = move || {
             trap::serve(&listener, overseer.as_ref());
