@@ -15,13 +15,8 @@ impl Broker {
     /// Serves a shim until it is done or goes away. A failure is reported to the shim.
     pub fn serve(&self, stream: UnixStream) {
         let wire = Wire(stream);
-        let result = if CONNECTIONS.fetch_add(1, Ordering::Relaxed) < MAX_CONNECTIONS {
-            self.answer(&wire)
-        } else {
-            fail(
-                "too many git and gh commands are running at once. Try again when some have ended.",
-            )
-        };
+        let has_room = CONNECTIONS.fetch_add(1, Ordering::Relaxed) < MAX_CONNECTIONS;
+        let result = self.answer(&wire, has_room);
         CONNECTIONS.fetch_sub(1, Ordering::Relaxed);
         if let Err(error) = result {
             // If this fails too, the shim has gone and there is nobody to tell.
@@ -29,10 +24,16 @@ impl Broker {
         }
     }
 
-    fn answer(&self, wire: &Wire) -> io::Result<()> {
+    fn answer(&self, wire: &Wire, has_room: bool) -> io::Result<()> {
         wire.0.set_nonblocking(false)?;
         wire.0.set_read_timeout(Some(Duration::from_secs(10)))?;
+        // Read even if there is no room, or the shim's write could fail before it is told why.
         let opening = wire.receive()?;
+        if !has_room {
+            return fail(
+                "too many git and gh commands are running at once. Try again when some have ended.",
+            );
+        }
         // From here on the shim may wait for a pre-push hook, or for a slow reader of its output.
         let patience = Some(Duration::from_secs(relay::MAX_SECONDS));
         wire.0.set_read_timeout(patience)?;
