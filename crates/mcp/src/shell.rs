@@ -6,7 +6,7 @@
 use std::io;
 use std::sync::{Arc, LazyLock};
 
-use parchin::sandbox::{Author, Ending, Error, Job, Report, Review, Stopper};
+use parchin::sandbox::{Author, Ending, Error, Job, Report, Review, SHELL_OUTPUT_MB, Stopper};
 use parchin::{Call, Json, Outcome, Output, Paging, Pending, Permit, Schema, Venue};
 use parchin_core::json::to_raw;
 use parchin_core::policy::SHELL;
@@ -19,9 +19,6 @@ use crate::guarded::{Halt, with_note};
 use crate::listing::WIRE_PAGER;
 use crate::wire::{Object, Raw};
 use crate::{Gateway, notice};
-
-/// All of it is held in memory and screened, and the model reads a small part.
-const OUTPUT_MB: u32 = 8;
 
 static SCHEMA: LazyLock<Schema> = LazyLock::new(|| Schema::new(input_schema()));
 /// Commands take turns, so that each snapshot shows the work of one.
@@ -134,7 +131,7 @@ impl Gateway {
 
     fn job(&self, call: &Call, args: &Value) -> Job {
         let mut settings = self.guard.policy().sandbox.clone();
-        settings.output_mb.get_or_insert(OUTPUT_MB);
+        settings.output_mb.get_or_insert(SHELL_OUTPUT_MB);
         let command = ["sh", "-c", "--", args["command"].as_str().unwrap_or_default()];
         let session = Some(call.caller.session_key(&call.session));
         let author = Author { session, call: None, tool: SHELL.into() };

@@ -1,11 +1,13 @@
 //! The sandboxes in which the `shell` tool runs, one for each session.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use parchin::sandbox::Error;
 use parchin::sandbox::session::SessionSandbox;
 use parchin::{Call, Guard};
+
+use crate::lock;
 
 /// One more ends the sandbox that has been unused for longest. Its session gets a new one when it needs it.
 const MAX_SANDBOXES: usize = 32;
@@ -26,10 +28,7 @@ impl Shells {
         else {
             return Ok(None);
         };
-        let (key, mut all) = (
-            call.caller.session_key(&call.session),
-            self.0.lock().unwrap_or_else(PoisonError::into_inner),
-        );
+        let (key, mut all) = (call.caller.session_key(&call.session), lock(&self.0));
         let known = all.iter().position(|(other, _)| *other == key).and_then(|at| all.remove(at));
         let sandbox = match known {
             Some((_, sandbox)) => sandbox,
@@ -52,10 +51,6 @@ impl Shells {
 
     /// Ends them all.
     pub fn end(&self) {
-        self.0
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .drain(..)
-            .for_each(|(_, it)| it.end());
+        lock(&self.0).drain(..).for_each(|(_, it)| it.end());
     }
 }

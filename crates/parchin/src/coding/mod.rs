@@ -28,7 +28,7 @@ use serde::Serialize;
 use supervisor::Message;
 pub use supervisor::supervise;
 use survey::Findings;
-pub use ticket::variables;
+pub(crate) use ticket::variables;
 
 use crate::edition::Edition;
 use crate::guard::session_key;

@@ -210,7 +210,7 @@ pub(super) fn digest(text: impl AsRef<OsStr>) -> String {
 }
 
 /// This process's variables.
-pub fn variables() -> Vec<(String, String)> {
+pub(crate) fn variables() -> Vec<(String, String)> {
     std::env::vars_os()
         .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()))
         .collect()

@@ -45,6 +45,9 @@ pub enum Error {
 
 pub(crate) type Result<T> = std::result::Result<T, Error>;
 
+/// The output of the gateway's shell is held in memory and screened, and the model reads a small part.
+pub const SHELL_OUTPUT_MB: u32 = 8;
+
 /// A command to run in the sandbox.
 #[derive(Clone, Debug)]
 pub struct Job {

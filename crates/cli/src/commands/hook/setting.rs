@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use parchin::coding::{Host, HostFiles};
+use parchin::sandbox::session::real_tmp;
 use serde_json::Value;
 
 use super::Agent;
@@ -44,8 +45,7 @@ fn outputs(event: &Event, notes: &Path, project: &Path) -> PathBuf {
         transcripts.and_then(|it| it.iter().next()).map(PathBuf::from).unwrap_or_else(|| {
             project.to_string_lossy().replace(|it: char| !it.is_ascii_alphanumeric(), "-").into()
         });
-    let tmp = Path::new("/tmp").canonicalize().unwrap_or_else(|_| "/tmp".into());
-    tmp.join(format!("claude-{}", rustix::process::getuid().as_raw())).join(name)
+    real_tmp().join(format!("claude-{}", rustix::process::getuid().as_raw())).join(name)
 }
 
 /// Whether one of Claude Code's settings files turns its sandbox on.

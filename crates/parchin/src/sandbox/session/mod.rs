@@ -37,8 +37,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::access::{Registries, is_listed, is_metadata};
 pub(crate) use self::covers::stand_in;
-pub use self::folder::SessionFolder;
-pub(crate) use self::folder::real_tmp;
+pub use self::folder::{SessionFolder, real_tmp};
 use self::holds::Holds;
 use self::live::{Fixed, Live};
 pub(crate) use self::obeyed::obeyed_indirectly;
@@ -46,12 +45,9 @@ pub(crate) use self::output::Opened;
 pub(crate) use self::remotes::{at_short_path, connect, forge_opening, push_opening};
 pub use self::setting::HostFiles;
 pub(crate) use self::setting::{holder, kept_in_tmp, places, trusted_git};
-use super::{Author, Happened, Report, Result, backend, limits_over, text};
+use super::{Author, Happened, Report, Result, SHELL_OUTPUT_MB, backend, limits_over, text};
 use crate::Guard;
 use crate::edition::Edition;
-
-/// The output of the gateway's shell is held in memory and screened, and the model reads a small part.
-const SHELL_OUTPUT_BYTES: u64 = 8 << 20;
 
 /// The sandbox of one session. Dropping it ends all that runs in it, and removes its `/tmp`.
 pub struct SessionSandbox {
@@ -310,7 +306,7 @@ impl SessionSandbox {
 
     /// A coding agent's host has a timeout of its own, and its builds may use the machine.
     fn limits(&self, settings: &Sandbox) -> Limits {
-        let for_shell = Limits { output: SHELL_OUTPUT_BYTES, ..Limits::default() };
+        let for_shell = Limits { output: u64::from(SHELL_OUTPUT_MB) << 20, ..Limits::default() };
         limits_over(settings, if self.is_gateway() { for_shell } else { Limits::NONE })
     }
 
