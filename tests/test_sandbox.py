@@ -222,6 +222,28 @@ def test_the_shell_keeps_tmp_and_its_servers_until_the_gateway_ends(repo, how):
     wait_until(lambda: not any(file.exists() for file in files))
 
 
+def test_the_shell_follows_the_policy_to_another_workspace(repo):
+    repo.write("docs/guide.txt", "")
+    repo.policy(SHELL)
+    repo.parchin("policy", "apply")
+    with Wire(repo, []) as wire:
+        assert "Buy milk" in shell(wire, f"cat {repo.path}/notes.txt")
+        repo.policy(SHELL.replace("'.'", "'docs'"))
+        repo.parchin("policy", "apply")
+        wait_until(lambda: "guide.txt" in shell(wire, "ls"))
+        assert "Read-only" in shell(wire, f"touch {repo.path}/new")
+        assert shell(wire, "touch new") == "exit status 0\n"
+    assert (repo.path / "docs/new").exists() and not (repo.path / "new").exists()
+
+
+def test_a_shell_whose_sandbox_cannot_start_says_that_nothing_ran(repo):
+    repo.env["DOCKER_HOST"] = f"unix://{repo.path}/no-engine.sock"
+    with Wire(repo, repo.policy(SHELL + "sandbox.backend = 'docker'")) as wire:
+        assert "the command has not run" in shell(wire, "touch new")
+    assert not (repo.path / "new").exists()
+    assert [it["outcome"] for it in repo.json("log", "--kind", "result")] == ["failed"]
+
+
 def test_a_hook_session_has_one_container(repo, closing):
     podman = closing.enter_context(Podman(repo))
     policy = repo.policy(f"sandbox = {{ backend = 'podman', image = '{IMAGE}' }}")

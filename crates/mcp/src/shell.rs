@@ -178,10 +178,14 @@ impl Gateway {
         #[cfg(unix)]
         if let Some(sandbox) = self.shells.of(&self.guard, call)? {
             let (order, stopper) = (sandbox.order(permit, job.author.clone()), Stopper::default());
-            let own = stopper.clone();
+            let (prepared, own) = (sandbox.prepare(&order)?, stopper.clone());
             let work = spawn_blocking(move || {
-                let report =
-                    sandbox.run(&order, (io::empty(), [&mut stdout, &mut stderr]), &own)?;
+                let report = sandbox.run(
+                    &order,
+                    prepared,
+                    (io::empty(), [&mut stdout, &mut stderr]),
+                    &own,
+                )?;
                 Ok((report, stdout, stderr))
             });
             return Ok((stopper, work));

@@ -30,17 +30,16 @@ impl Shells {
         };
         let (key, mut all) = (call.caller.session_key(&call.session), lock(&self.0));
         let known = all.iter().position(|(other, _)| *other == key).and_then(|at| all.remove(at));
-        let sandbox = match known {
+        let workspace = policy.locate(workspace);
+        // Dropping one ends it, as is due if the policy now names another folder.
+        let sandbox = match known.filter(|(_, it)| it.works_in(&workspace)) {
             Some((_, sandbox)) => sandbox,
-            None => {
-                let workspace = policy.locate(workspace);
-                Arc::new(SessionSandbox::for_gateway(
-                    Arc::clone(guard),
-                    &call.caller,
-                    &call.session,
-                    &workspace,
-                )?)
-            }
+            None => Arc::new(SessionSandbox::for_gateway(
+                Arc::clone(guard),
+                &call.caller,
+                &call.session,
+                &workspace,
+            )?),
         };
         all.push_back((key, Arc::clone(&sandbox)));
         if all.len() > MAX_SANDBOXES {

@@ -142,11 +142,16 @@ impl Tickets {
             let (mut input, mut line) = (BufReader::new(input.try_clone()?), String::new());
             input.read_line(&mut line)?;
             order.env = serde_json::from_str(&line).unwrap_or_else(|_| variables());
+            let prepared = self.sandbox.prepare(&order)?;
             let (stopper, (ended, is_ended)) = (Stopper::default(), io::pipe()?);
             let report = thread::scope(|scope| {
                 scope.spawn(|| wait_for_hang_up(&status, Some(&ended)).then(|| stopper.stop()));
-                let report =
-                    self.sandbox.run(&order, (input, [&mut stdout, &mut stderr]), &stopper);
+                let report = self.sandbox.run(
+                    &order,
+                    prepared,
+                    (input, [&mut stdout, &mut stderr]),
+                    &stopper,
+                );
                 drop(is_ended);
                 report
             })?;

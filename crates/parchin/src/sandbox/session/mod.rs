@@ -94,6 +94,14 @@ pub struct Order {
     pub looks_at_sockets: bool,
 }
 
+/// A sandbox that stands ready for one command.
+pub struct Prepared {
+    edition: Arc<Edition>,
+    live: Arc<Live>,
+    open: Vec<Opening>,
+    notes: Vec<String>,
+}
+
 impl Order {
     fn is_read_only(&self) -> bool {
         self.is_host_read_only || self.terms.confinement == Confinement::ReadOnly
@@ -163,15 +171,26 @@ impl SessionSandbox {
         Order { command, directory: self.project.clone(), env, terms, author, ..Order::default() }
     }
 
+    /// Whether `folder` is its project.
+    pub fn works_in(&self, folder: &Path) -> bool {
+        folder.canonicalize().is_ok_and(|folder| folder == self.project)
+    }
+
+    /// Starts the sandbox or brings it up to date for `order`. If this fails, nothing has run.
+    pub fn prepare(&self, order: &Order) -> Result<Prepared> {
+        let (edition, mut notes) = (self.guard.current()?, Vec::new());
+        let (live, open) = self.ready(&edition, order, &mut notes)?;
+        Ok(Prepared { edition, live, open, notes })
+    }
+
     /// Runs a command, and passes its streams on until it ends or `stopper` ends it.
     pub fn run(
         &self,
         order: &Order,
+        Prepared { edition, live, open, mut notes }: Prepared,
         streams: (impl Read + Send + 'static, [&mut (dyn Write + Send); 2]),
         stopper: &Stopper,
     ) -> Result<Report> {
-        let (edition, mut notes) = (self.guard.current()?, Vec::new());
-        let (live, open) = self.ready(&edition, order, &mut notes)?;
         let id = self.commands.fetch_add(1, Ordering::Relaxed) + 1;
         let run::Outcome { ending, news, directory, run } =
             live.run(id, order, &open, streams, stopper)?;
