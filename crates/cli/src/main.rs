@@ -1,10 +1,8 @@
 //! The `parchin` command. It reads arguments and prints results; the `parchin` crate decides.
 
 mod api;
-mod clients;
 mod commands;
 mod connections;
-mod draft;
 mod health;
 mod host;
 mod operator;

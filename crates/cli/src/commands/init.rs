@@ -9,9 +9,9 @@ use parchin::{Source, Store};
 use parchin_core::visible;
 use serde_json::json;
 
-use crate::clients::{self, Client, Level, Places};
-use crate::draft::{Draft, Matrix, Server, with_observed};
 use crate::output::{self, Format};
+use parchin_hosts::clients::{self, Client, Level, Places};
+use parchin_hosts::draft::{Draft, Matrix, Server, with_observed};
 
 #[derive(clap::Args)]
 pub struct Args {

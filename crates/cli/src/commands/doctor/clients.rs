@@ -13,11 +13,12 @@ use parchin::{Guard, Source};
 use serde_json::{Value, json};
 
 use super::{Check, Status};
-use crate::clients::{self, Client, Level, Places};
-use crate::commands::hook::Agent;
-use crate::commands::install::document::Document;
-use crate::commands::install::hooks::{self, Installed};
-use crate::commands::install::{self, models};
+use crate::commands::install;
+use parchin_hosts::clients::{self, Client, Level, Places};
+use parchin_hosts::hook::Agent;
+use parchin_hosts::install::document::Document;
+use parchin_hosts::install::hooks::{self, Installed};
+use parchin_hosts::install::models;
 
 const PATIENCE: Duration = Duration::from_secs(25);
 

@@ -13,8 +13,7 @@ use serde_json::Value;
 use super::event::Event;
 use super::{Agent, reply, response, setting};
 use crate::clients::Places;
-use crate::commands::install;
-use crate::setup;
+use crate::install;
 
 /// The most of the deadline that may go on waiting for a person.
 const MAX_WAIT: Duration = Duration::from_secs(14);
@@ -29,15 +28,25 @@ struct Hook<'a> {
 }
 
 /// `None` if there is nothing to say.
-pub fn answer(agent: Agent, event: &Event, policy: Option<PathBuf>) -> Result<Option<Value>> {
-    Hook::open(agent, event, policy)?.answer()
+pub fn answer(
+    agent: Agent,
+    event: &Event,
+    policy: Option<PathBuf>,
+    session: Option<String>,
+) -> Result<Option<Value>> {
+    Hook::open(agent, event, policy, session)?.answer()
 }
 
 impl<'a> Hook<'a> {
-    fn open(agent: Agent, event: &'a Event, policy: Option<PathBuf>) -> Result<Self> {
+    fn open(
+        agent: Agent,
+        event: &'a Event,
+        policy: Option<PathBuf>,
+        session: Option<String>,
+    ) -> Result<Self> {
         let store = Store::open_default()?;
         store.close_quickly()?;
-        let session = setup::named_session().unwrap_or_else(|| event.session_id.clone());
+        let session = session.unwrap_or_else(|| event.session_id.clone());
         ensure!(!session.is_empty(), "the event names no session");
         let policy = policy.map(std::path::absolute).transpose()?;
         let first_folder = event.workspace_cwd.as_deref().unwrap_or(&event.cwd);

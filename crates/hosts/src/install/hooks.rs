@@ -8,7 +8,7 @@ use sha2::{Digest, Sha256};
 
 use super::document::Document;
 use crate::clients::Places;
-use crate::commands::hook::{Agent, HOST_TIMEOUT_SECONDS};
+use crate::hook::{Agent, HOST_TIMEOUT_SECONDS};
 
 /// The events that we take, as a config and as Codex's trust records spell them, and whether a hook
 /// can block each.

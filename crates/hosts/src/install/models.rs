@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::document::Document;
 use super::plan::Plan;
-use crate::commands::hook::Agent;
+use crate::hook::Agent;
 
 /// The setting that says where `agent` sends its model requests.
 pub fn address_key(agent: Agent, settings: &Document) -> Vec<String> {

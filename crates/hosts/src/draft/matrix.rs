@@ -9,7 +9,6 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::Server;
-use crate::output;
 
 /// How many tools a warning names for each of its parts.
 const MAX_NAMED: usize = 3;
@@ -77,7 +76,7 @@ impl Matrix {
         });
         let heading =
             ["TOOL", "RESOURCE", "EFFECT", "RISK", "SCOPE", "APPROVAL", "EVIDENCE EXPECTED"];
-        output::table(heading, rows)
+        visible::table(heading, rows)
     }
 }
 

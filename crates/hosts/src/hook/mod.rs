@@ -11,7 +11,8 @@ mod response;
 #[cfg(unix)]
 mod setting;
 
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
+use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
@@ -19,23 +20,15 @@ use std::time::Duration;
 use answer::answer;
 use anyhow::{Context, Result, anyhow, ensure};
 use event::Event;
-use parchin_core::{json, visible};
+use parchin_core::json;
+use serde_json::Value;
 
 use crate::clients::Client;
-use crate::setup::PolicyOption;
 
 /// What `parchin install` tells the host to wait for us.
 pub const HOST_TIMEOUT_SECONDS: u32 = 30;
 const INPUT_DEADLINE: Duration = Duration::from_secs(5);
 const DEADLINE: Duration = Duration::from_secs(20);
-
-#[derive(clap::Args)]
-pub struct Args {
-    /// The agent that sends the event
-    agent: Agent,
-    #[command(flatten)]
-    policy: PolicyOption,
-}
 
 /// A coding agent that has hooks.
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -60,7 +53,11 @@ impl Agent {
     }
 }
 
-pub fn run(Args { agent, policy }: Args) -> ! {
+pub fn run(
+    agent: Agent,
+    policy: Option<PathBuf>,
+    session: Option<String>,
+) -> Result<Option<Value>> {
     let (read, answered) = (mpsc::channel(), mpsc::channel());
     // If the thread cannot start, its senders are dropped, which reads as a fault.
     let _ = std::thread::Builder::new().stack_size(32 << 20).spawn(move || {
@@ -68,24 +65,12 @@ pub fn run(Args { agent, policy }: Args) -> ! {
         let shared = event.as_ref().ok().cloned();
         let _ = read.0.send(event);
         if let Some(event) = shared {
-            let _ = answered.0.send(answer(agent, &event, policy.policy));
+            let _ = answered.0.send(answer(agent, &event, policy, session));
         }
     });
-    let answer = within(INPUT_DEADLINE, &read.1).and_then(|event| {
+    within(INPUT_DEADLINE, &read.1).and_then(|event| {
         within(DEADLINE, &answered.1).or_else(|error| reply::failure(agent, &event, error))
-    });
-    let printed = answer.and_then(|reply| {
-        reply.iter().try_for_each(crate::output::json_line)?;
-        Ok(io::stdout().flush()?)
-    });
-    if let Err(error) = &printed {
-        let cause = parchin_text::secrets::redact(&format!("{error:#}")).into_owned();
-        // Codex takes the status 2 for a block only if there is a message.
-        let cause = visible::line(&cause);
-        let _ = writeln!(io::stderr(), "parchin could not judge this, so it is blocked: {cause}");
-    }
-    // An orderly exit has the allocator hand back its pages one by one, a tenth of a hook's time.
-    signal_hook::low_level::exit(if printed.is_ok() { 0 } else { 2 })
+    })
 }
 
 /// The thread's next result, or an error if it panics or takes too long.
@@ -107,7 +92,7 @@ fn read_event() -> Result<Event> {
 }
 
 #[cfg(not(unix))]
-fn answer(_: Agent, _: &Event, _: Option<std::path::PathBuf>) -> Result<Option<serde_json::Value>> {
+fn answer(_: Agent, _: &Event, _: Option<PathBuf>, _: Option<String>) -> Result<Option<Value>> {
     anyhow::bail!("the hooks need Linux or macOS. Run the agent and parchin under WSL2")
 }
 

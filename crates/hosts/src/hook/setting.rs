@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::Agent;
 use super::event::Event;
 use crate::clients::Places;
-use crate::commands::install;
+use crate::install;
 
 /// Fills in what `host` cannot find out by itself.
 pub fn describe(host: &mut Host, agent: Agent, event: &Event) -> Result<()> {

@@ -3,32 +3,25 @@
 //! Nothing is started or written before the person has seen it. The policy is applied before any
 //! config changes, so no server is ever behind a gateway that does not know it.
 
-pub mod document;
-pub mod hooks;
-pub mod models;
-mod plan;
-mod servers;
-
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
-pub use hooks::hook_files;
 use parchin::agent::AGENT_MARKER;
 use parchin::{Origin, Source, Store};
 use parchin_core::policy::ExtraServer;
 use parchin_core::visible;
+use parchin_hosts::install::plan::{Change, Plan};
+use parchin_hosts::install::{hooks, models, servers};
 use parchin_shell::quote;
-use plan::{Change, Plan};
 use serde_json::json;
-pub use servers::is_behind_gateway;
 
-use super::hook::Agent;
-use crate::clients::{self, Client, Level, Places};
-use crate::draft::Draft;
 use crate::output::{self, Format};
 use crate::setup;
+use parchin_hosts::clients::{self, Client, Level, Places};
+use parchin_hosts::draft::Draft;
+use parchin_hosts::hook::Agent;
 
 const MAX_NAMED_TOOLS: usize = 8;
 
