@@ -5,8 +5,7 @@
 #[path = "../../crates/mcp/src/server/remote/events.rs"]
 mod events;
 
-use parchin_fuzz::APIS;
-use parchin_fuzz::wire::{Context, Event, Frames, Meter, calls};
+use parchin_fuzz::wire::{Api, Context, Event, Frames, Meter, calls};
 
 fn of_a_model(bytes: &[u8], size: usize) -> Vec<Event> {
     let (mut frames, mut events) = (Frames::default(), Vec::new());
@@ -35,15 +34,16 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         assert_eq!(data(&of_a_model(bytes, size)), data(&whole));
         assert_eq!(of_a_server(bytes, size), of_a_server(bytes, usize::MAX));
     }
-    let passed = whole.iter().take_while(|event| !calls::begins(event)).count();
-    assert_eq!(calls::gather(&whole[..passed]), []);
-    let held = &whole[passed..];
-    let notes = calls::gather(held).into_iter().map(|call| (call.id, "No.".into())).collect();
-    for api in &APIS[..3] {
-        let mut meter = Meter::new(*api);
+    for api in Api::all() {
+        let passed = whole.iter().take_while(|event| !calls::begins(api, event)).count();
+        assert_eq!(calls::gather(api, &whole[..passed]), []);
+        let held = &whole[passed..];
+        let stopped = calls::gather(api, held).into_iter();
+        let notes = stopped.map(|call| (call.id, "No.".into())).collect();
+        let mut meter = Meter::new(api);
         whole.iter().for_each(|event| _ = meter.read(event));
         meter.reply(&Context::default());
-        for event in calls::stop_in_stream(*api, held, &notes) {
+        for event in calls::stop_in_stream(api, held, &notes) {
             assert!(held.contains(&event) || !calls::is_unreadable(&event));
         }
     }

@@ -7,8 +7,7 @@ use parchin_core::json;
 use parchin_core::money::prompt::{Measure, bound};
 use parchin_core::money::reserve::{Demand, Limits, Plan, Room, plan};
 use parchin_core::money::{AS_OF, Prices};
-use parchin_fuzz::APIS;
-use parchin_fuzz::wire::{Request, content};
+use parchin_fuzz::wire::{Api, Request, content};
 
 static PRICES: LazyLock<Prices> = LazyLock::new(Prices::default);
 
@@ -16,7 +15,7 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     let Ok(body) = json::parse(text) else { return };
     let tariff = PRICES.tariff("gpt-6-luna", AS_OF).unwrap();
     let limits = Limits { usd: "0.01".parse().ok(), ..Limits::default() };
-    for api in APIS {
+    for api in Api::all() {
         let Ok(mut request) = Request::new(api, text.to_owned().into(), body.clone()) else {
             return;
         };

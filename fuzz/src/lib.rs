@@ -6,12 +6,6 @@ extern crate self as parchin;
 #[path = "../../crates/proxy/src/wire/mod.rs"]
 pub mod wire;
 
-/// The APIs that the proxy meters.
-pub const APIS: [wire::Api; 5] = {
-    use wire::Api::*;
-    [Responses, Chat, Messages, Compact, Embeddings]
-};
-
 /// Just enough of the pipeline's record for `wire::saved::price` to compile. No target calls it.
 pub mod model {
     use parchin_core::money::{Cost, Usage, Usd};

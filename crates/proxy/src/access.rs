@@ -19,9 +19,6 @@ use parchin::{Caller, Store};
 use crate::problem::Problem;
 use crate::wire::Vendor;
 
-/// The headers in which clients send a key.
-pub(crate) const KEY_HEADERS: [&str; 3] = ["authorization", "x-api-key", "api-key"];
-
 /// The server's rules of entry.
 pub struct Access {
     /// Where tokens are looked up.
@@ -46,7 +43,7 @@ impl Access {
         ) -> Response {
             match access.stranger(request.headers()) {
                 Some(why) => Problem::new(StatusCode::FORBIDDEN, "origin", why)
-                    .answer(vendor(request.headers())),
+                    .answer(Vendor::of_client(request.headers())),
                 None => next.run(request).await,
             }
         }
@@ -66,7 +63,7 @@ impl Access {
                     request.extensions_mut().insert(caller.unwrap_or_else(Caller::local));
                     next.run(request).await
                 }
-                Err(problem) => problem.answer(Vendor::OpenAi),
+                Err(problem) => problem.answer(Vendor::default()),
             }
         }
         router.route_layer(from_fn_with_state(Arc::clone(self), check))
@@ -133,10 +130,5 @@ pub(crate) fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
 
 /// The keys that a request carries, without their scheme.
 pub(crate) fn keys(headers: &HeaderMap) -> impl Iterator<Item = &str> {
-    KEY_HEADERS.into_iter().filter_map(|name| text(headers, name)?.rsplit(' ').next())
-}
-
-/// Whose SDK sent a request, going by its headers.
-pub(crate) fn vendor(headers: &HeaderMap) -> Vendor {
-    if headers.contains_key("anthropic-version") { Vendor::Anthropic } else { Vendor::OpenAi }
+    Vendor::key_headers().filter_map(|name| text(headers, name)?.rsplit(' ').next())
 }

@@ -48,7 +48,7 @@ pub(crate) async fn enter(State(proxy): State<Arc<Proxy>>, request: Request) -> 
     // A base URL that ends in `/v1` is often given to an SDK that adds its own.
     let path = path.trim_start_matches("v1/").trim_end_matches('/');
     let api = Api::at(path).filter(|_| head.method == Method::POST);
-    let vendor = api.map_or_else(|| access::vendor(&head.headers), Api::vendor);
+    let vendor = api.map_or_else(|| Vendor::of_client(&head.headers), Api::vendor);
     let seat = head.extensions.get::<Arc<Seat>>().cloned();
     let arrival = admit(&proxy, provider.unwrap_or(vendor.name()), path, &head.headers).map(
         |(upstream, payer)| Arrival {

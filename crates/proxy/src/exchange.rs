@@ -261,10 +261,7 @@ impl Exchange {
             Ok(bill) => Used::Billed(bill.clone()),
             Err(why) => self.unknown(why, early, output_bytes),
         };
-        Ending {
-            continuable: matches!(self.request.api(), Api::Responses | Api::Messages),
-            ..ending(reply, used)
-        }
+        Ending { continuable: self.request.api().is_continuable(), ..ending(reply, used) }
     }
 
     fn unknown(&self, why: &'static str, early: Option<Usage>, output_bytes: u64) -> Used {

@@ -20,7 +20,7 @@ use crate::exchange::{ending, label, mirror, read_json, unreadable};
 use crate::judge::amend;
 use crate::problem::Problem;
 use crate::upstream::{Failure, SILENCE};
-use crate::wire::{Api, Context, Reply};
+use crate::wire::{Api, Context, Reply, Vendor};
 
 pub(crate) async fn run(arrival: Arrival, body: Body, answer: Answer) {
     let response =
@@ -41,14 +41,7 @@ async fn pass(arrival: &Arrival, body: Body) -> Result<Response, Problem> {
         return Err(Problem::new(StatusCode::FORBIDDEN, "scope", message));
     }
     let is_free = matches!(*method, Method::GET | Method::HEAD | Method::DELETE | Method::OPTIONS)
-        || matches!(
-            parts[..],
-            ["responses", "input_tokens"]
-                | ["messages", "count_tokens"]
-                | ["moderations" | "files" | "uploads" | "conversations" | "analytics", ..]
-                | ["responses" | "batches", _, "cancel"]
-                | ["messages", "batches", _, "cancel"]
-        );
+        || Vendor::is_free(&parts);
     let mut reply = if is_free {
         send(arrival, body).await.map_err(|failure| failure.problem)?
     } else {
@@ -57,12 +50,12 @@ async fn pass(arrival: &Arrival, body: Body) -> Result<Response, Problem> {
 
     let is_json = text(reply.headers(), "content-type")
         .is_some_and(|kind| kind.starts_with("application/json"));
-    let is_a_response = matches!(parts[..], ["responses", _] | ["responses", _, "cancel"])
-        && *method != Method::DELETE
-        && *method != Method::HEAD;
-    if is_a_response && reply.status().is_success() {
+    if let Some(api) = Api::stored_at(&parts)
+        && !matches!(*method, Method::DELETE | Method::HEAD)
+        && reply.status().is_success()
+    {
         if is_json {
-            return fetched(arrival, reply).await;
+            return fetched(arrival, api, reply).await;
         } else if !arrival.observes() {
             return Err(Problem::invalid(
                 "the calls in a resumed stream cannot be judged; fetch the response unstreamed",
@@ -123,7 +116,11 @@ async fn count(arrival: &Arrival, body: Body) -> Result<reqwest::Response, Probl
     sent.map_err(|failure| failure.problem)
 }
 
-async fn fetched(arrival: &Arrival, mut reply: reqwest::Response) -> Result<Response, Problem> {
+async fn fetched(
+    arrival: &Arrival,
+    api: Api,
+    mut reply: reqwest::Response,
+) -> Result<Response, Problem> {
     let body = arrival.upstream.whole(&mut reply).await.map_err(|failure| failure.problem)?;
     let json = read_json(&body);
     if json.is_null() && !arrival.observes() {
@@ -132,7 +129,7 @@ async fn fetched(arrival: &Arrival, mut reply: reqwest::Response) -> Result<Resp
     let id = crate::wire::label(json["id"].as_str().unwrap_or_default());
     let spent = block_in_place(|| {
         let read = |tier, writes| {
-            let reply = Reply::read(Api::Responses, &json, &Context { tier: Some(tier), writes });
+            let reply = Reply::read(api, &json, &Context { tier: Some(tier), writes });
             let used = reply
                 .bill
                 .clone()
@@ -143,7 +140,7 @@ async fn fetched(arrival: &Arrival, mut reply: reqwest::Response) -> Result<Resp
         };
         arrival.proxy.guard.books(|books| books.complete(&arrival.payer.caller, &id, read))
     });
-    let (calls, mut body) = (Reply::read(Api::Responses, &json, &Context::default()).calls, body);
+    let (calls, mut body) = (Reply::read(api, &json, &Context::default()).calls, body);
     if !calls.is_empty() {
         let (session, _) =
             block_in_place(|| arrival.proxy.guard.continuation(&arrival.payer, Some(&id)))?;

@@ -5,10 +5,9 @@ use std::sync::Arc;
 use axum::extract::{Request, State};
 use axum::http::header;
 use parchin_core::json::MAX_BYTES;
-use parchin_core::money::reserve::LEAST_OUTPUT;
 use parchin_core::money::{Lifetime, Usage, Usd};
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::access::text;
 use crate::wire::{Api, Context, Reply};
@@ -50,13 +49,15 @@ impl Proxy {
         let fail = |why: &dyn ToString| ProbeError(why.to_string());
         let uri = format!("/providers/{}/v1/{}", probe.provider, probe.api.path());
         let mut request = Request::post(uri).header(header::CONTENT_TYPE, "application/json");
-        if probe.api == Api::Messages {
-            request = request.header("anthropic-version", "2026-10-21");
+        if let Some((name, version)) = probe.api.vendor().version_header() {
+            request = request.header(name, version);
         }
         if let Some(key) = probe.key {
             request = request.header(header::AUTHORIZATION, format!("Bearer {}", key.trim()));
         }
-        let request = request.body(body(probe).to_string().into()).map_err(|error| fail(&error))?;
+        let body = probe.api.cache_probe(probe.model, probe.prefix, probe.long);
+        let body = body.ok_or_else(|| fail(&"this API has no prompt cache"))?;
+        let request = request.body(body.to_string().into()).map_err(|error| fail(&error))?;
         let (head, body) = door::enter(State(Arc::clone(self)), request).await.into_parts();
         let body = axum::body::to_bytes(body, MAX_BYTES).await.map_err(|error| fail(&error))?;
         let body: Value = serde_json::from_slice(&body).unwrap_or_default();
@@ -76,28 +77,5 @@ impl Proxy {
             usage,
             usd: text(&head.headers, "x-parchin-cost-usd").and_then(|usd| usd.parse().ok()),
         })
-    }
-}
-
-fn body(&Probe { api, model, prefix, long, .. }: &Probe) -> Value {
-    let question = json!({"role": "user", "content": "Answer with one word: ready?"});
-    match api {
-        Api::Messages => {
-            let marker = json!({"type": "ephemeral", "ttl": if long { "1h" } else { "5m" }});
-            let system = json!([{"type": "text", "text": prefix, "cache_control": marker}]);
-            json!({"model": model, "max_tokens": LEAST_OUTPUT, "system": system, "messages": [question]})
-        }
-        Api::Chat => {
-            let messages = json!([{"role": "system", "content": prefix}, question]);
-            json!({"model": model, "max_completion_tokens": LEAST_OUTPUT, "messages": messages})
-        }
-        _ => {
-            let mut body = json!({"model": model, "max_output_tokens": LEAST_OUTPUT, "store": false,
-                "instructions": prefix, "input": [question]});
-            if long {
-                body["prompt_cache_options"] = json!({"ttl": "12h"});
-            }
-            body
-        }
     }
 }

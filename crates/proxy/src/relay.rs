@@ -41,7 +41,8 @@ pub(crate) async fn stream(exchange: Exchange, mut reply: reqwest::Response, ans
 
     let arrival = Arc::clone(&exchange.arrival);
     let mut relay = Relay { upstream: &arrival.upstream, reply, frames: Frames::default(), client };
-    let mut meter = Meter::new(exchange.request.api());
+    let api = exchange.request.api();
+    let mut meter = Meter::new(api);
     let (mut held, mut held_bytes) = (Vec::new(), 0);
     // True if the stream reached its last event, which is then the last of those held.
     let ended = loop {
@@ -58,7 +59,7 @@ pub(crate) async fn stream(exchange: Exchange, mut reply: reqwest::Response, ans
                 break Ok(true);
             }
             Next::OnlyUsage if exchange.hides_usage => {}
-            _ if !held.is_empty() || calls::begins(&event) => {
+            _ if !held.is_empty() || calls::begins(api, &event) => {
                 held_bytes += event.0.len();
                 held.push(event);
                 if held_bytes > MAX_BYTES {
@@ -69,8 +70,7 @@ pub(crate) async fn stream(exchange: Exchange, mut reply: reqwest::Response, ans
             _ => break Err("client_gone"),
         }
     };
-    let (context, api, hearing) =
-        (&exchange.context, exchange.request.api(), arrival.hearing(exchange.session()));
+    let (context, hearing) = (&exchange.context, arrival.hearing(exchange.session()));
     let read = meter.reply(context);
     let unfinished = (ended == Ok(false) && read.bill.is_err()).then_some("cut");
     let ending = exchange.ending(read, meter.early_usage(context), meter.output_bytes());
@@ -88,7 +88,7 @@ pub(crate) async fn stream(exchange: Exchange, mut reply: reqwest::Response, ans
     }
     exchange.settle(ending).await;
 
-    let (tool_calls, client) = (calls::gather(&held), relay.client.clone());
+    let (tool_calls, client) = (calls::gather(api, &held), relay.client.clone());
     let notes = arrival.judge(&hearing, &tool_calls, || client.is_closed()).await;
     for event in if notes.is_empty() { held } else { calls::stop_in_stream(api, &held, &notes) } {
         if !relay.pass(event).await {

@@ -4,9 +4,8 @@ use std::sync::Arc;
 
 use parchin::Caller;
 use parchin::model::{Payer, Pool};
-use serde_json::json;
 
-use crate::wire::{Api, Request};
+use crate::wire::Request;
 
 /// A server adds one to a request's extensions, in an `Arc`. The client has no say in it.
 #[derive(Debug)]
@@ -29,20 +28,6 @@ impl Seat {
 
     /// Sets the model and the effort. A request for embeddings keeps its own model.
     pub(crate) fn steer(&self, request: &mut Request) {
-        let api = request.api();
-        if let Some(model) = self.model.as_deref().filter(|_| api != Api::Embeddings) {
-            request.replace("/model", model.into());
-        }
-        let Some(effort) = self.effort.as_deref() else { return };
-        let holder = match api {
-            Api::Responses => "reasoning",
-            Api::Messages => "output_config",
-            Api::Chat => return request.replace("/reasoning_effort", effort.into()),
-            Api::Compact | Api::Embeddings => return,
-        };
-        match request.body()[holder].is_object() {
-            true => request.replace(&format!("/{holder}/effort"), effort.into()),
-            false => request.replace(&format!("/{holder}"), json!({"effort": effort})),
-        }
+        request.steer(self.model.as_deref(), self.effort.as_deref());
     }
 }

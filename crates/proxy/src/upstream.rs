@@ -13,15 +13,14 @@ use parchin_core::json::MAX_BYTES;
 use parchin_core::policy::{Provider, ToolCalls};
 use reqwest::{Client, Url};
 
-use crate::access::{KEY_HEADERS, is_loopback, text};
+use crate::access::{is_loopback, text};
 use crate::problem::Problem;
+use crate::wire::Vendor;
 use crate::{SetupError, variable};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 /// The longest wait for a reply to begin, or for its next bytes.
 pub(crate) const SILENCE: Duration = Duration::from_secs(3_600);
-/// From this version on, Anthropic takes its key as a bearer token.
-const ANTHROPIC_BEARER: &str = "2026-10-21";
 
 const HOP_BY_HOP: [HeaderName; 9] = [
     header::CONNECTION,
@@ -83,22 +82,19 @@ impl Upstream {
         end_to_end(&mut headers);
         // The client offers what it can decompress itself, since it must read the reply.
         headers.remove(header::ACCEPT_ENCODING);
-        let is_azure = headers.contains_key("api-key");
+        let key_header = Vendor::needed_key_header(&headers);
         let is_ours = |value: &HeaderValue| {
             memchr::memmem::find(value.as_bytes(), TOKEN_PREFIX.as_bytes()).is_some()
         };
-        for name in KEY_HEADERS.into_iter().chain(["cookie"]) {
+        for name in Vendor::key_headers().chain(["cookie"]) {
             if self.holds_key() || headers.get_all(name).iter().any(is_ours) {
                 headers.remove(name);
             }
         }
         if let Some([bare, bearer]) = &self.key {
-            match text(&headers, "anthropic-version") {
-                Some(version) if version < ANTHROPIC_BEARER => {
-                    headers.insert("x-api-key", bare.clone())
-                }
-                _ if is_azure => headers.insert("api-key", bare.clone()),
-                _ => headers.insert(header::AUTHORIZATION, bearer.clone()),
+            match key_header {
+                Some(name) => headers.insert(name, bare.clone()),
+                None => headers.insert(header::AUTHORIZATION, bearer.clone()),
             };
         }
         headers

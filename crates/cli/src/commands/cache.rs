@@ -205,16 +205,12 @@ fn as_text(diagnosis: &Diagnosis) -> String {
     parts.join("\n\n")
 }
 
-fn vendor_of(model: &str) -> Vendor {
-    if model.contains("claude") { Vendor::Anthropic } else { Vendor::OpenAi }
-}
-
 fn lifetimes(prices: &Prices, model: &str) -> Result<[Repayment; 2]> {
     let today = TimeZone::UTC.to_datetime(Timestamp::now()).date();
     let rates = prices.tariff(model, today)?.rates(&Tier::STANDARD, 0)?;
     Ok([Lifetime::Short, Lifetime::Long].map(|lifetime| Repayment {
         model: model.into(),
-        lifetime: format!("{:#}", vendor_of(model).keeps(lifetime)),
+        lifetime: format!("{:#}", Vendor::of_model(model, None).keeps(lifetime)),
         uses_to_repay: rates.uses_to_repay(lifetime),
     }))
 }
@@ -233,19 +229,12 @@ fn probe(args: &ProbeArgs, format: Format) -> Result<ExitCode> {
             format!("{text}This is line {line} of a test of the prompt cache.\n")
         }),
     };
-    let vendor = if args.provider.as_deref() == Some("anthropic") {
-        Vendor::Anthropic
-    } else {
-        vendor_of(&args.model)
-    };
-    let api = match vendor {
-        _ if args.chat => Api::Chat,
-        Vendor::Anthropic => Api::Messages,
-        Vendor::OpenAi => Api::Responses,
-    };
+    let vendor = Vendor::of_model(&args.model, args.provider.as_deref());
+    let api = if args.chat { Api::CHAT } else { vendor.main_api() };
     let provider = args.provider.as_deref().unwrap_or(vendor.name());
     // An SDK would send this key to this provider. No other provider gets it.
-    let key = matches!(provider, "openai" | "anthropic")
+    let key = Vendor::all()
+        .any(|vendor| vendor.name() == provider)
         .then(|| format!("{}_API_KEY", provider.to_uppercase()));
     let key = key.and_then(|variable| std::env::var(variable).ok());
     let probe = Probe {

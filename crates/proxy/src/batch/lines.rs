@@ -10,24 +10,11 @@ use parchin_core::visible;
 use serde_json::{Value, json};
 
 use crate::exchange::ending;
-use crate::wire::{Api, Context, Reply, Request, label};
+use crate::wire::{Api, Context, Defaults, Reply, Request, label};
 
 /// The provider's limits on one batch.
 const MOST_LINES: usize = 50_000;
 const MOST_BYTES: usize = 200_000_000;
-
-/// What all requests of a job have, unless one brings its own.
-#[derive(Clone, Copy, Debug)]
-pub struct Prompt<'a> {
-    /// The model.
-    pub model: Option<&'a str>,
-    /// The reasoning effort.
-    pub effort: Option<&'a str>,
-    /// What comes before each input.
-    pub instructions: Option<&'a str>,
-    /// The output cap.
-    pub max_output: u64,
-}
 
 /// A request that is ready for the input file.
 #[derive(Debug)]
@@ -42,22 +29,22 @@ pub struct Line {
     pub worst: Usage,
 }
 
-impl Prompt<'_> {
-    /// The body that asks about `input`.
-    pub fn body(api: Api, input: &str) -> Value {
-        match api {
-            Api::Chat => json!({"messages": [{"role": "user", "content": input}]}),
-            // The results are fetched and deleted, so the provider need keep no other copy.
-            _ => json!({"input": input, "store": false}),
-        }
-    }
-
+impl Line {
     /// The line for `body`, or what keeps that from being a one-shot request with a bounded cost.
-    pub fn line(&self, id: &str, api: Api, mut body: Value) -> Result<Line, String> {
+    /// With no `body`, it asks about `input`.
+    pub fn new(
+        id: &str,
+        api: Api,
+        body: Option<Value>,
+        input: &str,
+        defaults: &Defaults,
+    ) -> Result<Self, String> {
+        let batching = api.batching().ok_or("its API takes no batches")?;
+        let mut body = body.unwrap_or_else(|| (batching.body)(input));
         if !body.is_object() {
             return Err("its `body` must be a JSON object".into());
         }
-        self.fill(api, &mut body);
+        (batching.fill)(&mut body, defaults);
         if body["model"].is_null() {
             return Err("it names no model; give `--model`".into());
         }
@@ -84,38 +71,13 @@ impl Prompt<'_> {
         if text.len() > MOST_BYTES {
             return Err("it is larger than the 200 MB that a batch may hold".into());
         }
-        let effort = body["reasoning"]["effort"].as_str().or(body["reasoning_effort"].as_str());
         let output = output.saturating_mul(demand.choices).saturating_mul(demand.passes);
-        Ok(Line {
+        Ok(Self {
             text,
             model: label(request.model()),
-            effort: effort.map(label),
+            effort: request.effort().map(label),
             worst: assumed_usage(input.saturating_mul(demand.passes), output, demand.writes),
         })
-    }
-
-    fn fill(&self, api: Api, body: &mut Value) {
-        let fill = |place: &mut Value, value: Value| {
-            if place.is_null() {
-                *place = value;
-            }
-        };
-        self.model.into_iter().for_each(|model| fill(&mut body["model"], model.into()));
-        if api == Api::Chat {
-            self.effort.into_iter().for_each(|it| fill(&mut body["reasoning_effort"], it.into()));
-            if body.get("max_tokens").is_none_or(Value::is_null) {
-                fill(&mut body["max_completion_tokens"], self.max_output.into());
-            }
-            if let Some((text, Value::Array(all))) = self.instructions.zip(body.get_mut("messages"))
-                && all.first().is_none_or(|first| first["role"] == "user")
-            {
-                all.insert(0, json!({"role": "system", "content": text}));
-            }
-            return;
-        }
-        self.effort.into_iter().for_each(|it| fill(&mut body["reasoning"], json!({"effort": it})));
-        self.instructions.into_iter().for_each(|it| fill(&mut body["instructions"], it.into()));
-        fill(&mut body["max_output_tokens"], self.max_output.into());
     }
 }
 
@@ -187,18 +149,10 @@ pub fn read_result(
             let why = body["incomplete_details"]["reason"].as_str().or(reply.finish.as_deref());
             Outcome::Failed(format!("the reply was cut short ({})", label(why.unwrap_or_default())))
         }
-        _ => Outcome::Answered(text_of(body)),
+        _ => Outcome::Answered((api.batching()?.text)(body)),
     };
     let used = reply.bill.clone().map_or_else(Used::Open, Used::Billed);
     Some((id.into(), outcome, Ending { status, ..ending(reply, used) }))
-}
-
-fn text_of(reply: &Value) -> String {
-    let items = reply["output"].as_array().into_iter().flatten();
-    let parts = items.filter_map(|item| item["content"].as_array()).flatten();
-    let texts = parts.filter(|part| part["type"] == "output_text").map(|part| &part["text"]);
-    let texts = texts.chain([&reply["choices"][0]["message"]["content"]]);
-    texts.filter_map(Value::as_str).collect::<Vec<_>>().join("\n")
 }
 
 #[cfg(test)]

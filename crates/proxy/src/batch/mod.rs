@@ -7,4 +7,4 @@ mod client;
 mod lines;
 
 pub use client::{Client, Counts, Error, Remote};
-pub use lines::{Line, Outcome, Prompt, read_result, split};
+pub use lines::{Line, Outcome, read_result, split};

@@ -3,18 +3,21 @@
 //! A reply in which every call may run keeps its bytes. Otherwise each stopped call becomes what
 //! the model would have sent had it written that text, so the reply or stream stays valid.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::LazyLock;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::{Api, Event, ToolCall, items, kind};
+use super::{Api, Event, ToolCall, dialects};
 
 /// The text to show in place of each stopped call, by the call's id.
 pub type Notes = HashMap<String, String>;
 
-/// Whether JSON text has the words without which it holds no call.
+/// Whether JSON text has one of the words without which it holds no call of any API.
 pub fn may_be_in(json: &[u8]) -> bool {
-    ["_call", "tool_use"].iter().any(|word| memchr::memmem::find(json, word.as_bytes()).is_some())
+    static WORDS: LazyLock<BTreeSet<&str>> =
+        LazyLock::new(|| Api::all().filter_map(|api| api.endpoint.call_word).collect());
+    WORDS.iter().any(|word| memchr::memmem::find(json, word.as_bytes()).is_some())
 }
 
 /// Whether an event might hold a call, and cannot be read.
@@ -23,103 +26,23 @@ pub fn is_unreadable(event: &Event) -> bool {
 }
 
 /// Whether an event is, or may be, part of a tool call. It and all after it must be held.
-pub fn begins(event: &Event) -> bool {
-    may_be_in(&event.0) && {
-        let data = data(event);
-        let has_call = |choice: &Value| {
-            !fragments(choice).is_empty() || choice["delta"]["function_call"].is_object()
-        };
-        let is_arguments = kind(&data).starts_with("response.function_call")
-            || kind(&data).starts_with("response.custom_tool_call");
-        is_arguments
-            || items(&data["choices"]).iter().any(has_call)
-            || kind(&data["content_block"]) == "tool_use"
-            || !whole(&data).is_empty()
-    }
+pub fn begins(api: Api, event: &Event) -> bool {
+    may_be_in(&event.0) && api.dialect.begins_call(&data(event))
 }
 
 /// The calls in the events that were held, each once. One that never ended has null arguments.
-pub fn gather(held: &[Event]) -> Vec<ToolCall> {
-    let (mut calls, mut pieces) =
-        (Vec::<Option<ToolCall>>::new(), BTreeMap::<(u64, u64), Value>::new());
-    // Where each call is that has only begun, by its id; and those that have ended.
-    let (mut begun, mut ended) = (HashMap::<String, usize>::new(), HashSet::new());
-    for data in held.iter().map(data) {
-        for mut call in whole(&data) {
-            if kind(&data) == "response.output_item.added" {
-                call.arguments = Value::Null;
-            }
-            if let Some(at) = begun.remove(&call.id) {
-                calls[at] = None;
-            }
-            if call.arguments.is_null() {
-                begun.insert(call.id.clone(), calls.len());
-                calls.push(Some(call));
-            } else if ended.insert(call.clone()) {
-                calls.push(Some(call));
-            }
-        }
-        for choice in items(&data["choices"]) {
-            let legacy = choice["delta"].get("function_call").filter(|call| call.is_object());
-            let legacy = legacy.map(|function| json!({"function": function}));
-            for fragment in fragments(choice).iter().chain(&legacy) {
-                merge(pieces.entry((index(choice), index(fragment))).or_default(), fragment);
-            }
-        }
-        let place = (0, index(&data));
-        if kind(&data["content_block"]) == "tool_use" {
-            pieces.insert(place, data["content_block"].clone());
-        } else if let (Some(call), Some(text)) =
-            (pieces.get_mut(&place), data["delta"]["partial_json"].as_str())
-            && !text.is_empty()
-        {
-            merge(call, &json!({"arguments": text}));
-        }
-    }
-    calls.into_iter().flatten().chain(pieces.values().map(ToolCall::read)).collect()
+pub fn gather(api: Api, held: &[Event]) -> Vec<ToolCall> {
+    api.dialect.streamed_calls(&mut held.iter().map(data))
 }
 
-/// Replaces the stopped calls of an unstreamed reply.
+/// Replaces the stopped calls of an unstreamed reply, whichever dialect they are in.
 pub fn stop_in_reply(reply: &mut Value, notes: &Notes) {
-    for item in array(reply, "output") {
-        if let Some(note) = note_for(item, notes) {
-            *item = message(item, note);
-        }
-    }
-    for block in array(reply, "content") {
-        if let Some(note) = notes
-            .get(block["id"].as_str().unwrap_or_default())
-            .filter(|_| kind(block) == "tool_use")
-        {
-            *block = json!({"type": "text", "text": note});
-        }
-    }
-    if reply["stop_reason"] == "tool_use"
-        && !items(&reply["content"]).iter().any(|block| kind(block) == "tool_use")
-    {
-        reply["stop_reason"] = "end_turn".into();
-    }
-    for choice in array(reply, "choices") {
-        let stopped = |call: &Value| notes.get(call["id"].as_str().unwrap_or_default());
-        let said: Vec<_> =
-            ToolCall::all_in(&choice["message"]).filter_map(|call| notes.get(&call.id)).collect();
-        let left: Vec<_> = items(&choice["message"]["tool_calls"])
-            .iter()
-            .filter(|call| stopped(call).is_none())
-            .cloned()
-            .collect();
-        if !said.is_empty() {
-            if left.is_empty() {
-                choice["finish_reason"] = "stop".into();
-            }
-            replace_calls(&mut choice["message"], left, &said);
-        }
-    }
+    dialects::ALL.iter().for_each(|dialect| dialect.stop_in_reply(reply, notes));
 }
 
 /// The held events of a stream, with its stopped calls replaced.
 pub fn stop_in_stream(api: Api, held: &[Event], notes: &Notes) -> Vec<Event> {
-    let mut rewriter = Rewriter { notes, places: BTreeMap::new() };
+    let mut rewrite = api.dialect.stop_in_stream(notes);
     let mut sequence = held.iter().find_map(|event| data(event)["sequence_number"].as_u64());
     let mut events = Vec::new();
     for event in held {
@@ -128,12 +51,7 @@ pub fn stop_in_stream(api: Api, held: &[Event], notes: &Notes) -> Vec<Event> {
             events.push(event.clone());
             continue;
         }
-        let rewritten = match api {
-            Api::Chat => vec![rewriter.chat(data)],
-            Api::Messages => rewriter.messages(data),
-            _ => rewriter.responses(data),
-        };
-        for mut data in rewritten {
+        for mut data in rewrite(data) {
             if let Some(number) = &mut sequence {
                 data["sequence_number"] = (*number).into();
                 *number = number.saturating_add(1);
@@ -145,123 +63,8 @@ pub fn stop_in_stream(api: Api, held: &[Event], notes: &Notes) -> Vec<Event> {
     events
 }
 
-struct Rewriter<'a> {
-    notes: &'a Notes,
-    /// For each call seen so far, by its choice and index: whether it is stopped.
-    places: BTreeMap<(u64, u64), bool>,
-}
-
-impl Rewriter<'_> {
-    fn responses(&mut self, mut data: Value) -> Vec<Value> {
-        let at = data["output_index"].as_u64();
-        if let Some(note) = note_for(&data["item"], self.notes) {
-            self.places.extend(at.map(|at| ((0, at), true)));
-            let is_done = kind(&data) == "response.output_item.done";
-            return if is_done {
-                message_events(&message(&data["item"], note), at.unwrap_or(0))
-            } else {
-                Vec::new()
-            };
-        }
-        if at.is_some_and(|at| self.places.contains_key(&(0, at))) {
-            return Vec::new();
-        }
-        if let Some(response) = data.get_mut("response") {
-            stop_in_reply(response, self.notes);
-        }
-        vec![data]
-    }
-
-    fn chat(&mut self, mut chunk: Value) -> Value {
-        for choice in array(&mut chunk, "choices").iter_mut().filter(|choice| choice.is_object()) {
-            let (at, mut said, mut left) = (index(choice), Vec::new(), Vec::new());
-            let legacy = choice["delta"]["function_call"].is_object().then(|| json!({}));
-            for fragment in
-                fragments(choice).iter().chain(&legacy).filter(|fragment| fragment.is_object())
-            {
-                let place = (at, index(fragment));
-                let is_stopped = *self.places.entry(place).or_insert_with(|| {
-                    let note = self.notes.get(fragment["id"].as_str().unwrap_or_default());
-                    said.extend(note);
-                    note.is_some()
-                });
-                if !is_stopped {
-                    // The SDKs want the indexes to have no gap.
-                    let mut fragment = fragment.clone();
-                    fragment["index"] = self
-                        .places
-                        .range((at, 0)..place)
-                        .filter(|(_, stopped)| !**stopped)
-                        .count()
-                        .into();
-                    left.push(fragment);
-                }
-            }
-            if legacy.is_some() || !fragments(choice).is_empty() {
-                replace_calls(&mut choice["delta"], left, &said);
-            }
-            let any_runs = self.places.range((at, 0)..=(at, u64::MAX)).any(|(_, stopped)| !stopped);
-            if !any_runs
-                && matches!(choice["finish_reason"].as_str(), Some("tool_calls" | "function_call"))
-            {
-                choice["finish_reason"] = "stop".into();
-            }
-        }
-        chunk
-    }
-
-    fn messages(&mut self, mut data: Value) -> Vec<Value> {
-        let (at, block) = (index(&data), &data["content_block"]);
-        if kind(block) == "tool_use" {
-            let note = self.notes.get(block["id"].as_str().unwrap_or_default());
-            self.places.insert((0, at), note.is_some());
-            if let Some(note) = note {
-                return vec![
-                    json!({"type": "content_block_start", "index": at, "content_block": {"type": "text", "text": ""}}),
-                    json!({"type": "content_block_delta", "index": at, "delta": {"type": "text_delta", "text": note}}),
-                ];
-            }
-        }
-        if kind(&data) == "content_block_delta" && self.places.get(&(0, at)) == Some(&true) {
-            return Vec::new();
-        }
-        if let Some(message) = data.get_mut("message") {
-            stop_in_reply(message, self.notes);
-        }
-        if data["delta"]["stop_reason"] == "tool_use"
-            && self.places.values().all(|stopped| *stopped)
-        {
-            data["delta"]["stop_reason"] = "end_turn".into();
-        }
-        vec![data]
-    }
-}
-
-fn data(event: &Event) -> Value {
-    serde_json::from_slice(&event.data()).unwrap_or_default()
-}
-
-fn index(value: &Value) -> u64 {
-    value["index"].as_u64().unwrap_or(0)
-}
-
-fn fragments(choice: &Value) -> &[Value] {
-    items(&choice["delta"]["tool_calls"])
-}
-
-fn array<'a>(value: &'a mut Value, key: &str) -> &'a mut [Value] {
-    value.get_mut(key).and_then(Value::as_array_mut).map_or(&mut [], Vec::as_mut_slice)
-}
-
-/// The calls that an event holds in one piece.
-fn whole(data: &Value) -> Vec<ToolCall> {
-    let holders =
-        items(&data["response"]["output"]).iter().chain([&data["item"], &data["message"]]);
-    holders.flat_map(ToolCall::all_in).collect()
-}
-
 /// Adds a fragment to a call, as the SDKs do: its strings go on, but for the id and the type.
-fn merge(call: &mut Value, fragment: &Value) {
+pub(super) fn merge(call: &mut Value, fragment: &Value) {
     match (call, fragment) {
         (Value::String(text), Value::String(more)) => text.push_str(more),
         (Value::Object(members), Value::Object(more)) => {
@@ -277,55 +80,32 @@ fn merge(call: &mut Value, fragment: &Value) {
     }
 }
 
-/// The note for a Responses item that is a stopped call.
-fn note_for<'a>(item: &Value, notes: &'a Notes) -> Option<&'a String> {
-    notes.get(item["call_id"].as_str().filter(|_| kind(item).ends_with("_call"))?)
-}
-
-/// Leaves a chat message, or a delta of one, with the calls `left` and the text `said`.
-fn replace_calls(message: &mut Value, left: Vec<Value>, said: &[&String]) {
-    let Value::Object(message) = message else { return };
-    message.retain(|key, _| key != "tool_calls" && key != "function_call");
-    if !left.is_empty() {
-        message.insert("tool_calls".into(), left.into());
+/// Those of the `calls` that count, when a stream may state one several times. Null arguments mean
+/// that a call has only begun, so a later statement of it takes its place.
+pub(super) fn distinct(calls: impl Iterator<Item = ToolCall>) -> Vec<ToolCall> {
+    let (mut found, mut begun, mut ended) = (Vec::new(), HashMap::new(), HashSet::new());
+    for call in calls {
+        if let Some(at) = begun.remove(&call.id) {
+            found[at] = None;
+        }
+        if call.arguments.is_null() {
+            begun.insert(call.id.clone(), found.len());
+            found.push(Some(call));
+        } else if ended.insert(call.clone()) {
+            found.push(Some(call));
+        }
     }
-    if !said.is_empty() {
-        let before = message.get("content").and_then(Value::as_str).unwrap_or_default();
-        let text = said.iter().fold(before.to_owned(), |text, note| text + "\n" + note);
-        message.insert("content".into(), text.into());
-    }
+    found.into_iter().flatten().collect()
 }
 
-fn message(call: &Value, note: &str) -> Value {
-    let id = format!("msg_{}", call["call_id"].as_str().unwrap_or_default());
-    let content = json!([{"type": "output_text", "text": note, "annotations": []}]);
-    json!({"type": "message", "id": id, "role": "assistant", "status": "completed", "content": content})
-}
-
-fn message_events(message: &Value, at: u64) -> Vec<Value> {
-    let (part, text) = (&message["content"][0], &message["content"][0]["text"]);
-    let started = json!({"type": "message", "id": message["id"], "role": "assistant", "status": "in_progress", "content": []});
-    let of_item = |name: &str, item: &Value| json!({"type": format!("response.output_item.{name}"), "output_index": at, "item": item});
-    let of_part = |name: &str, key: &str, value: &Value| {
-        json!({"type": format!("response.{name}"), "output_index": at, "item_id": message["id"],
-            "content_index": 0, "logprobs": [], key: value})
-    };
-    vec![
-        of_item("added", &started),
-        of_part(
-            "content_part.added",
-            "part",
-            &json!({"type": "output_text", "text": "", "annotations": []}),
-        ),
-        of_part("output_text.delta", "delta", text),
-        of_part("output_text.done", "text", text),
-        of_part("content_part.done", "part", part),
-        of_item("done", message),
-    ]
+fn data(event: &Event) -> Value {
+    serde_json::from_slice(&event.data()).unwrap_or_default()
 }
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     fn event(step: &str, id: &str, arguments: &str) -> Event {
@@ -344,8 +124,10 @@ mod tests {
             event("done", "a", r#"{"y":2,"x":1}"#),
             event("done", "a", r#"{"x":3}"#),
         ];
-        let found: Vec<_> =
-            gather(&held).into_iter().map(|call| json!([call.id, call.arguments])).collect();
+        let found: Vec<_> = gather(Api::RESPONSES, &held)
+            .into_iter()
+            .map(|call| json!([call.id, call.arguments]))
+            .collect();
         assert_eq!(json!(found), json!([["cut", null], ["a", {"x": 1, "y": 2}], ["a", {"x": 3}]]));
     }
 }

@@ -42,8 +42,8 @@ pub fn restore(api: Api, original: &Value, changed: &Value) -> Value {
         parts.iter().filter_map(|part| Some((image(part)?.1, part))).collect();
     let part = |block: &Value| match (kind(block), block["data"].as_str()) {
         ("image", Some(data)) => images.get(data).map(|part| without_markers(part)),
-        ("text", _) if api != Api::Chat && api != Api::Messages => {
-            Some(json!({"type": "input_text", "text": block["text"]}))
+        ("text", _) if api.endpoint.text_part != "text" => {
+            Some(json!({"type": api.endpoint.text_part, "text": block["text"]}))
         }
         _ => Some(block.clone()),
     };
@@ -96,20 +96,20 @@ mod tests {
     fn parts_come_back_as_they_were() {
         let cases = [
             (
-                Api::Responses,
+                Api::RESPONSES,
                 json!([{"type": "input_text", "text": "a"},
                 {"type": "input_image", "image_url": "data:image/png;base64,AAAA", "detail": "low"}]),
             ),
             (
-                Api::Messages,
+                Api::MESSAGES,
                 json!([{"type": "image", "source": {"media_type": "image/png", "data": "AAAA"}},
                 {"type": "text", "text": "a", "cache_control": {"type": "ephemeral"}}]),
             ),
             (
-                Api::Responses,
+                Api::RESPONSES,
                 json!([{"stdout": "a", "stderr": "", "outcome": {"type": "exit", "exit_code": 0}}]),
             ),
-            (Api::Chat, json!("a")),
+            (Api::CHAT, json!("a")),
         ];
         for (api, content) in cases {
             assert!(!neutral(&content).to_string().contains("cache_control"));
@@ -121,7 +121,7 @@ mod tests {
     fn a_note_takes_the_api_s_own_part_type() {
         let original = json!([{"type": "input_text", "text": "long"}]);
         assert_eq!(
-            restore(Api::Responses, &original, &json!("note")),
+            restore(Api::RESPONSES, &original, &json!("note")),
             json!([{"type": "input_text", "text": "note"}])
         );
     }

@@ -4,20 +4,20 @@
 //! same block as one text part.
 
 use std::borrow::Cow;
+use std::collections::HashMap;
 
 use parchin_core::money::cache::Kind;
 use parchin_core::money::prompt::Piece;
 use parchin_core::observation::image_pixels;
 use serde_json::Value;
 
-use super::{Api, items, kind};
+use super::{ToolCall, ToolResult, fields, items, kind};
 
 /// The most tokens in an image that the provider scales down.
 const IMAGE_TOKENS: u64 = 12_000;
 /// The fewest pixels to a token in one that it takes at its own size.
 const PIXELS_PER_TOKEN: u64 = 400;
-/// The most that a provider adds to a prompt to explain tools, and to define one of its own.
-const TOOL_PREAMBLE_TOKENS: u64 = 800;
+/// The most that a provider adds to a prompt to define a tool of its own.
 const BUILT_IN_TOOL_TOKENS: u64 = 5_000;
 
 /// Options that are part of the cache key, or that a provider writes into the prompt.
@@ -32,61 +32,56 @@ const SETTINGS: [&str; 8] = [
     "speed",
 ];
 
-/// The blocks of a request, each with the JSON pointer of its content if it is a tool result.
+/// The blocks of a request, as a dialect adds them.
 pub(super) struct Pieces<'a> {
-    pub(super) pieces: Vec<Piece<'a>>,
-    pub(super) results: Vec<Place<'a>>,
+    body: &'a Value,
+    pieces: Vec<Piece<'a>>,
+    /// Each tool result, with how many times the model had spoken before it.
+    results: Vec<(ToolResult<'a>, u64)>,
     /// How many times the model has spoken.
-    pub(super) replies: u64,
-}
-
-/// Where a tool result is.
-pub(super) struct Place<'a> {
-    pub(super) piece: usize,
-    pub(super) pointer: String,
-    pub(super) item: &'a Value,
-    pub(super) content: &'a Value,
-    /// How many times the model had spoken before it.
-    pub(super) after_replies: u64,
-}
-
-pub(super) fn read(api: Api, body: &Value) -> Pieces<'_> {
-    let mut reader = Pieces { pieces: Vec::new(), results: Vec::new(), replies: 0 };
-    let mut settings = Piece::text(Kind::Settings, "");
-    SETTINGS.iter().for_each(|key| flatten(&body[key], key, &mut settings));
-    if !body["conversation"].is_null() || !body["prompt"].is_null() {
-        settings.hidden = None;
-    }
-    let tools: Vec<_> = items(&body["tools"]).iter().chain(items(&body["functions"])).collect();
-    if api == Api::Messages && !tools.is_empty() {
-        settings.hidden = Some(TOOL_PREAMBLE_TOKENS);
-    }
-    reader.pieces.push(settings);
-    tools.into_iter().for_each(|tool| reader.tool(tool));
-    match api {
-        Api::Responses | Api::Compact => {
-            reader.content(Kind::Instructions, &body["instructions"]);
-            match &body["input"] {
-                Value::Array(input) => {
-                    input.iter().enumerate().for_each(|(at, item)| reader.item(at, item))
-                }
-                input => reader.content(Kind::User, input),
-            }
-        }
-        Api::Chat | Api::Messages => {
-            reader.content(Kind::Instructions, &body["system"]);
-            items(&body["messages"])
-                .iter()
-                .enumerate()
-                .for_each(|(at, message)| reader.message(at, message));
-        }
-        Api::Embeddings => reader.push(Kind::User, &body["input"]),
-    }
-    reader
+    replies: u64,
 }
 
 impl<'a> Pieces<'a> {
-    fn tool(&mut self, tool: &'a Value) {
+    /// The settings and the tools of a request. `tool_preamble` is the most tokens that the provider
+    /// adds to a prompt to explain tools, if it adds any.
+    pub fn new(body: &'a Value, tool_preamble: Option<u64>) -> Self {
+        let mut settings = Piece::text(Kind::Settings, "");
+        SETTINGS.iter().for_each(|key| flatten(&body[key], key, &mut settings));
+        if !body["conversation"].is_null() || !body["prompt"].is_null() {
+            settings.hidden = None;
+        }
+        let tools = || items(&body["tools"]).iter().chain(items(&body["functions"]));
+        if tool_preamble.is_some() && tools().next().is_some() {
+            settings.hidden = tool_preamble;
+        }
+        let mut all = Self { body, pieces: vec![settings], results: Vec::new(), replies: 0 };
+        tools().for_each(|tool| all.tool(tool));
+        all
+    }
+
+    /// Adds the request's `system` and `messages`.
+    pub fn with_messages(mut self) -> Self {
+        let body = self.body;
+        self.content(Kind::Instructions, &body["system"]);
+        items(&body["messages"]).iter().enumerate().for_each(|(at, it)| self.message(at, it));
+        self
+    }
+
+    /// The blocks, and each tool result with the call that it answers.
+    pub fn finish(self) -> (Vec<Piece<'a>>, Vec<ToolResult<'a>>) {
+        let history = fields::history(self.body).filter(|_| !self.results.is_empty());
+        let calls: HashMap<String, ToolCall> =
+            history.flat_map(ToolCall::all_in).map(|call| (call.id.clone(), call)).collect();
+        let results = self.results.into_iter().map(|(result, replies_before)| ToolResult {
+            origin: calls.get(result.call).cloned(),
+            age: self.replies - replies_before,
+            ..result
+        });
+        (self.pieces, results.collect())
+    }
+
+    pub fn tool(&mut self, tool: &'a Value) {
         let mut piece = piece(Kind::Tool, tool);
         let name = [&tool["name"], &tool["function"]["name"], &tool["type"]]
             .into_iter()
@@ -98,27 +93,12 @@ impl<'a> Pieces<'a> {
         self.pieces.push(piece);
     }
 
-    /// An input item of the Responses API.
-    fn item(&mut self, at: usize, item: &'a Value) {
-        match kind(item) {
-            "" | "message" if item.get("role").is_some() => {
-                self.content(role(item), &item["content"])
-            }
-            "additional_tools" => items(&item["tools"]).iter().for_each(|tool| self.tool(tool)),
-            "" | "item_reference" => {
-                self.pieces.push(Piece { hidden: None, ..piece(Kind::Assistant, item) })
-            }
-            name if name.ends_with("_output") => match item.get("output") {
-                Some(output) if !output.is_object() => {
-                    self.result(format!("/input/{at}/output"), item, output)
-                }
-                _ => self.push(Kind::Result, item),
-            },
-            _ => self.push(Kind::Assistant, item),
-        }
+    /// Adds a reference to something that only the provider has, and so can count.
+    pub fn reference(&mut self, item: &'a Value) {
+        self.pieces.push(Piece { hidden: None, ..piece(Kind::Assistant, item) });
     }
 
-    /// A message of Chat Completions or of Messages.
+    /// A tool result is a whole message or one of its blocks. Compatible servers take either.
     fn message(&mut self, at: usize, message: &'a Value) {
         let content = &message["content"];
         if matches!(message["role"].as_str(), Some("tool" | "function")) && !content.is_null() {
@@ -145,13 +125,17 @@ impl<'a> Pieces<'a> {
         }
     }
 
-    fn result(&mut self, pointer: String, item: &'a Value, content: &'a Value) {
-        let (piece, after_replies) = (self.pieces.len(), self.replies);
-        self.results.push(Place { piece, pointer, item, content, after_replies });
+    /// Adds the tool result `item`, whose `content` is at `pointer`.
+    pub fn result(&mut self, pointer: String, item: &'a Value, content: &'a Value) {
+        let keys = ["call_id", "tool_call_id", "tool_use_id", "id", "name"];
+        let call = keys.iter().find_map(|key| item[key].as_str()).unwrap_or_default();
+        let piece = self.pieces.len();
+        let result = ToolResult { call, origin: None, content, pointer, piece, age: 0 };
+        self.results.push((result, self.replies));
         self.push(Kind::Result, content);
     }
 
-    fn content(&mut self, kind: Kind, content: &'a Value) {
+    pub fn content(&mut self, kind: Kind, content: &'a Value) {
         match content {
             Value::Null => {}
             Value::Array(parts) => parts.iter().for_each(|part| self.push(kind, part)),
@@ -159,14 +143,14 @@ impl<'a> Pieces<'a> {
         }
     }
 
-    fn push(&mut self, kind: Kind, value: &'a Value) {
+    pub fn push(&mut self, kind: Kind, value: &'a Value) {
         let last = self.pieces.last().map(|piece| piece.kind);
         self.replies += u64::from(kind == Kind::Assistant && last != Some(kind));
         self.pieces.push(piece(kind, value));
     }
 }
 
-fn role(message: &Value) -> Kind {
+pub(super) fn role(message: &Value) -> Kind {
     match message["role"].as_str() {
         Some("system" | "developer") => Kind::Instructions,
         Some("assistant") => Kind::Assistant,

@@ -5,7 +5,8 @@ use parchin_core::money::{Bill, Lifetime, Tier};
 use parchin_text::secrets;
 use serde_json::{Value, json};
 
-use super::{Api, items, kind, usage};
+use super::dialect::Metadata;
+use super::{Api, dialects, items, kind, usage};
 
 /// What a reply's price depends on that only its request says. `None` is not known.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -46,22 +47,17 @@ pub struct ToolCall {
 
 impl Reply {
     /// Reads the body of an unstreamed reply, or the equivalent gathered from a stream.
+    ///
+    /// A gateway may answer in another shape than it was asked in, so the calls of every dialect
+    /// are looked for.
     pub fn read(api: Api, reply: &Value, context: &Context) -> Self {
-        let finishes =
-            [&reply["stop_reason"], &reply["choices"][0]["finish_reason"], &reply["status"]];
-        let created = reply["created_at"].as_f64().or(reply["created"].as_f64());
-        let messages = items(&reply["choices"]).iter().map(|choice| &choice["message"]);
+        let Metadata { id, model, created, finish } = api.dialect.metadata(reply);
         Self {
-            id: reply["id"].as_str().map(label),
-            model: reply["model"].as_str().filter(|model| !model.is_empty()).map(label),
-            created: created.and_then(|second| Timestamp::from_second(second as i64).ok()),
-            finish: finishes.into_iter().find_map(Value::as_str).map(label),
-            calls: items(&reply["output"])
-                .iter()
-                .chain(messages)
-                .chain([reply])
-                .flat_map(ToolCall::all_in)
-                .collect(),
+            id: id.as_str().map(label),
+            model: model.as_str().filter(|model| !model.is_empty()).map(label),
+            created: created.as_f64().and_then(|at| Timestamp::from_second(at as i64).ok()),
+            finish: finish.as_str().map(label),
+            calls: dialects::ALL.iter().flat_map(|dialect| dialect.calls(reply)).collect(),
             bill: usage::bill(api, reply, context),
         }
     }

@@ -7,7 +7,8 @@ use parchin::model::{Basis, Spent};
 use parchin_core::money::{Prices, Tier};
 use serde_json::Value;
 
-use super::{Api, Context, Frames, Meter, Next, Reply, items, kind};
+use super::dialect::Position;
+use super::{Api, Context, Frames, Meter, Next, Reply, items};
 
 /// The price table knows nothing of the time before 2025, so an older reply is priced as of today.
 const HISTORY_STARTS: Timestamp = Timestamp::constant(1_735_689_600, 0);
@@ -85,25 +86,8 @@ fn record_in(record: &Value) -> Option<Saved> {
     if reply["error"].is_object() && reply["usage"].is_null() {
         return Some(Saved::Failed);
     }
-    Some(Saved::Reply(Box::new(Reply::read(api_of(reply)?, reply, &context))))
-}
-
-fn api_of(reply: &Value) -> Option<Api> {
-    let has = |key| reply["usage"].get(key).is_some();
-    let object = reply["object"].as_str().unwrap_or_default();
-    if kind(reply) == "message"
-        || has("cache_read_input_tokens")
-        || has("cache_creation_input_tokens")
-    {
-        Some(Api::Messages)
-    } else if object == "list" && has("prompt_tokens") {
-        Some(Api::Embeddings)
-    } else if object.starts_with("chat.completion") || has("prompt_tokens") {
-        Some(Api::Chat)
-    } else {
-        (object.starts_with("response") || (has("input_tokens") && object != "batch"))
-            .then_some(Api::Responses)
-    }
+    let api = Api::all().find(|api| api.dialect.is_reply(reply))?;
+    Some(Saved::Reply(Box::new(Reply::read(api, reply, &context))))
 }
 
 fn streams(text: &str, mut each: impl FnMut(usize, Saved)) -> Result<(), String> {
@@ -117,16 +101,13 @@ fn streams(text: &str, mut each: impl FnMut(usize, Saved)) -> Result<(), String>
     };
     while let Some(event) = frames.pop().or_else(|| frames.rest()) {
         let data: Value = serde_json::from_slice(&event.data()).unwrap_or_default();
-        if matches!(kind(&data), "message_start" | "response.created") {
+        let found = Api::all().find_map(|api| Some((api, api.dialect.position(&data)?)));
+        if matches!(found, Some((_, Position::First))) {
             close(open.take());
         }
         if open.is_none() && data.is_object() {
-            let api = match kind(&data) {
-                "message_start" => Api::Messages,
-                name if name.starts_with("response.") => Api::Responses,
-                _ if data.get("choices").is_some() => Api::Chat,
-                _ => return Err(format!("line {line} does not start a reply's stream")),
-            };
+            let (api, _) =
+                found.ok_or_else(|| format!("line {line} does not start a reply's stream"))?;
             open = Some((line, Meter::new(api)));
         }
         if open.as_mut().is_some_and(|(_, meter)| meter.read(&event) == Next::Last) {

@@ -8,7 +8,7 @@ use std::borrow::Cow;
 use bytes::{Bytes, BytesMut};
 use serde_json::{Value, json};
 
-use super::{Api, Context, Reply, items, kind};
+use super::{Api, Context, Reply};
 
 /// Splits a byte stream into events.
 #[derive(Debug, Default)]
@@ -82,7 +82,7 @@ impl Event {
 pub enum Next {
     /// Part of the reply.
     Part,
-    /// A chat chunk with usage and nothing else.
+    /// It has the usage and nothing else.
     OnlyUsage,
     /// The last one that matters: the reply can be settled.
     Last,
@@ -92,17 +92,25 @@ pub enum Next {
 #[derive(Debug)]
 pub struct Meter {
     api: Api,
-    reply: Value,
-    /// The usage in `reply` is final.
-    counted: bool,
+    gathered: Gathered,
     ended: bool,
-    output_bytes: u64,
+}
+
+/// What a dialect has made of a stream's events so far.
+#[derive(Debug)]
+pub(super) struct Gathered {
+    /// The same reply unstreamed, less its text. It is an object.
+    pub reply: Value,
+    /// The usage in `reply` is final.
+    pub is_counted: bool,
+    pub output_bytes: u64,
 }
 
 impl Meter {
     /// A meter for a stream from `api`.
     pub fn new(api: Api) -> Self {
-        Self { api, reply: json!({}), counted: false, ended: false, output_bytes: 0 }
+        let gathered = Gathered { reply: json!({}), is_counted: false, output_bytes: 0 };
+        Self { api, gathered, ended: false }
     }
 
     /// Reads the next event.
@@ -110,11 +118,7 @@ impl Meter {
         let data = event.data();
         let next = match serde_json::from_slice(&data) {
             _ if *data == *b"[DONE]" => Next::Last,
-            Ok(data @ Value::Object(_)) => match self.api {
-                Api::Messages => self.message_event(data),
-                Api::Chat => self.chat_chunk(data),
-                _ => self.response_event(data),
-            },
+            Ok(data @ Value::Object(_)) => self.api.dialect.meter(&mut self.gathered, data),
             _ => Next::Part,
         };
         self.ended |= next == Next::Last;
@@ -123,13 +127,13 @@ impl Meter {
 
     /// The bytes of text, reasoning and arguments seen so far.
     pub fn output_bytes(&self) -> u64 {
-        self.output_bytes
+        self.gathered.output_bytes
     }
 
     /// The reply so far. Its bill is an error unless the final usage has come.
     pub fn reply(&self, context: &Context) -> Reply {
-        let mut reply = Reply::read(self.api, &self.reply, context);
-        if !self.counted {
+        let mut reply = Reply::read(self.api, &self.gathered.reply, context);
+        if !self.gathered.is_counted {
             reply.bill =
                 Err(if self.ended { "the stream had no usage" } else { "the stream was cut" });
         }
@@ -138,93 +142,21 @@ impl Meter {
 
     /// The usage that a stream stated before it was cut, whose input is right.
     pub fn early_usage(&self, context: &Context) -> Option<parchin_core::money::Usage> {
-        Reply::read(self.api, &self.reply, context).bill.ok().map(|bill| bill.usage())
+        Reply::read(self.api, &self.gathered.reply, context).bill.ok().map(|bill| bill.usage())
     }
+}
 
-    fn response_event(&mut self, mut event: Value) -> Next {
-        self.output_bytes += text_bytes(&event["delta"]);
-        let last = matches!(
-            kind(&event),
-            "response.completed" | "response.incomplete" | "response.failed"
-        );
-        if event["response"].is_object() {
-            let seen = self.reply["output"].take();
-            self.reply = event["response"].take();
-            if items(&self.reply["output"]).is_empty() {
-                self.reply["output"] = seen;
-            }
-            self.counted = last;
-        } else if kind(&event) == "response.output_item.done"
-            && kind(&event["item"]).ends_with("_call")
-        {
-            self.append("output", event["item"].take());
-        }
-        if last { Next::Last } else { Next::Part }
-    }
-
-    fn chat_chunk(&mut self, mut chunk: Value) -> Next {
-        for key in ["id", "model", "created", "service_tier"] {
-            if chunk[key].as_str().map_or(!chunk[key].is_null(), |text| !text.is_empty()) {
-                self.reply[key] = chunk[key].take();
-            }
-        }
-        for choice in items(&chunk["choices"]) {
-            self.output_bytes += text_bytes(&choice["delta"]);
-            if choice["finish_reason"].is_string() {
-                self.reply["stop_reason"] = choice["finish_reason"].clone();
-            }
-            for call in
-                items(&choice["delta"]["tool_calls"]).iter().filter(|call| call["id"].is_string())
-            {
-                self.append("tool_calls", call.clone());
-            }
-        }
-        if !chunk["usage"].is_object() {
-            return Next::Part;
-        }
-        // Some servers put a running count in every chunk.
-        let only_usage = items(&chunk["choices"]).is_empty();
-        self.counted = only_usage || self.reply["stop_reason"].is_string();
-        self.reply["usage"] = chunk["usage"].take();
-        if only_usage { Next::OnlyUsage } else { Next::Part }
-    }
-
-    fn message_event(&mut self, mut event: Value) -> Next {
-        match kind(&event) {
-            "message_start" if event["message"].is_object() => self.reply = event["message"].take(),
-            "content_block_start" if kind(&event["content_block"]) == "tool_use" => {
-                self.append("content", event["content_block"].take());
-            }
-            "content_block_delta" => self.output_bytes += text_bytes(&event["delta"]),
-            "message_delta" => {
-                self.reply["stop_reason"] = event["delta"]["stop_reason"].clone();
-                if !self.reply["usage"].is_object() {
-                    self.reply["usage"] = json!({});
-                }
-                // These counts are running totals, and a field that they lack keeps its first value.
-                let counts = event["usage"].as_object().into_iter().flatten();
-                for (key, count) in counts.filter(|(_, count)| !count.is_null()) {
-                    self.reply["usage"][key] = count.clone();
-                    self.counted |= key == "output_tokens";
-                }
-            }
-            "message_stop" => return Next::Last,
-            _ => {}
-        }
-        Next::Part
-    }
-
-    fn append(&mut self, key: &str, item: Value) {
-        match &mut self.reply[key] {
-            Value::Array(items) if items.len() < 4_096 => items.push(item),
-            Value::Array(_) => {}
-            other => *other = json!([item]),
-        }
+/// Adds a call to a list in a gathered reply, unless that is too long to be real.
+pub(super) fn append(list: &mut Value, call: Value) {
+    match list {
+        Value::Array(calls) if calls.len() < 4_096 => calls.push(call),
+        Value::Array(_) => {}
+        other => *other = json!([call]),
     }
 }
 
 /// The bytes of the strings in `value`, less the names of types and roles.
-fn text_bytes(value: &Value) -> u64 {
+pub(super) fn text_bytes(value: &Value) -> u64 {
     match value {
         Value::String(text) => text.len() as u64,
         Value::Array(items) => items.iter().map(text_bytes).sum(),
@@ -260,11 +192,11 @@ mod tests {
             json!({"type": "message_delta", "delta": {}, "usage": {"output_tokens": 20}}),
             json!({"type": "message_delta", "delta": {}, "usage": {"output_tokens": 50, "input_tokens": null}}),
         ];
-        let bill = metered(Api::Messages, &events).0.reply(&Context::default()).bill.unwrap();
+        let bill = metered(Api::MESSAGES, &events).0.reply(&Context::default()).bill.unwrap();
         let usage = Usage { input: 10, cache_write_long: 2_000, output: 50, ..Usage::default() };
         assert_eq!((bill.usage(), bill.tier), (usage, Tier::FAST));
 
-        let (cut, _) = metered(Api::Messages, &events[..1]);
+        let (cut, _) = metered(Api::MESSAGES, &events[..1]);
         assert_eq!(cut.reply(&Context::default()).bill, Err("the stream was cut"));
         assert_eq!(cut.early_usage(&Context::default()).unwrap().all_input(), 2_010);
     }
@@ -276,10 +208,10 @@ mod tests {
             json!({"choices": [{"delta": {"content": "hello"}}], "usage": usage}),
             json!({"choices": [], "usage": usage}),
         ];
-        let (meter, steps) = metered(Api::Chat, &events);
+        let (meter, steps) = metered(Api::CHAT, &events);
         assert_eq!((meter.output_bytes(), steps), (5, vec![Next::Part, Next::OnlyUsage]));
         assert!(meter.reply(&Context::default()).bill.is_ok());
-        assert!(metered(Api::Chat, &events[..1]).0.reply(&Context::default()).bill.is_err());
+        assert!(metered(Api::CHAT, &events[..1]).0.reply(&Context::default()).bill.is_err());
     }
 
     proptest! {
@@ -304,7 +236,7 @@ mod tests {
 
         #[test]
         fn no_event_panics(
-            api in prop_oneof![Just(Api::Responses), Just(Api::Chat), Just(Api::Messages)],
+            api in prop_oneof![Just(Api::RESPONSES), Just(Api::CHAT), Just(Api::MESSAGES)],
             events in proptest::collection::vec((
                 prop_oneof![Just("message_start"), Just("message_delta"), Just("content_block_start"),
                     Just("response.completed"), Just("response.output_item.done")],

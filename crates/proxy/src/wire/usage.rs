@@ -2,25 +2,18 @@
 //!
 //! A usage that is missing, or whose parts exceed their whole, is an error and never a zero.
 
-use parchin_core::money::{Bill, Lifetime, Tier, Usage};
+use parchin_core::money::{Bill, Lifetime, Tier};
 use serde_json::Value;
 
-use super::{Api, Context, items, kind, request};
+use super::{Api, Context, count};
 
 /// More than any reply can use.
 const MOST: u64 = 1_000_000_000_000;
 
-type Read<T> = Result<T, &'static str>;
+pub(super) type Read<T> = Result<T, &'static str>;
 
 pub(super) fn bill(api: Api, reply: &Value, context: &Context) -> Read<Bill> {
-    if !reply["usage"].is_object() {
-        return Err("the reply has no usage");
-    }
-    let mut bill = Bill::default();
-    match api {
-        Api::Messages => anthropic(&reply["usage"], context, &mut bill)?,
-        _ => openai(api, reply, context, &mut bill)?,
-    }
+    let bill = api.dialect.bill(reply, context)?;
     let usage = bill.usage();
     if usage.all_input() == 0 {
         return Err("the usage has no input tokens");
@@ -31,141 +24,20 @@ pub(super) fn bill(api: Api, reply: &Value, context: &Context) -> Read<Bill> {
     Ok(bill)
 }
 
-pub(super) fn openai_tier(name: &str) -> Tier {
-    if name == "priority" { Tier::FAST } else { tier(name) }
+/// The part of a reply that holds its counts.
+pub(super) fn of(reply: &Value) -> Read<&Value> {
+    reply.get("usage").filter(|usage| usage.is_object()).ok_or("the reply has no usage")
 }
 
 /// A tier's name goes into the store and into reports, so it is kept to a plain word.
-fn tier(name: &str) -> Tier {
+pub(super) fn tier(name: &str) -> Tier {
     let plain =
         name.len() <= 32 && name.bytes().all(|b| b.is_ascii_alphanumeric() || b"_-".contains(&b));
     Tier::named(if plain { name } else { "unknown" })
 }
 
-fn openai(api: Api, reply: &Value, context: &Context, bill: &mut Bill) -> Read<()> {
-    let usage = &reply["usage"];
-    let [input, input_details, output, output_details] = match api {
-        Api::Chat | Api::Embeddings => [
-            "prompt_tokens",
-            "prompt_tokens_details",
-            "completion_tokens",
-            "completion_tokens_details",
-        ],
-        _ => ["input_tokens", "input_tokens_details", "output_tokens", "output_tokens_details"],
-    }
-    .map(|key| &usage[key]);
-    let cache_read = optional(&input_details["cached_tokens"])?;
-    let split = &input_details["cache_write_tokens_details"];
-    let echoed = reply["prompt_cache_options"]["ttl"].as_str();
-    let lifetime = match (api, echoed) {
-        (Api::Chat, _) | (_, Some("30m")) => Some(Lifetime::Short),
-        (_, Some("12h")) => Some(Lifetime::Long),
-        _ => context.writes,
-    };
-    let parts = [&split["ttl_30m_tokens"], &split["ttl_12h_tokens"]];
-    let (cache_write, cache_write_long) =
-        writes(&input_details["cache_write_tokens"], parts, lifetime, bill)?;
-
-    let calls = |name| items(&reply["output"]).iter().filter(move |item| kind(item) == name);
-    let mut web_searches = optional(&reply["tool_usage"]["web_search"]["num_requests"])?;
-    if reply["tool_usage"]["web_search"].is_null() {
-        let is_search = |call: &&Value| matches!(kind(&call["action"]), "" | "search");
-        web_searches = calls("web_search_call").filter(is_search).count() as u64;
-        bill.notes.extend(
-            (web_searches > 0)
-                .then_some("web searches were counted from the calls; some may be free"),
-        );
-    }
-    let images = optional(&reply["tool_usage"]["image_gen"]["total_tokens"])?;
-    if images > 0 || calls("image_generation_call").next().is_some() {
-        bill.notes.push("image generation is not included");
-    }
-    bill.notes
-        .extend(calls("code_interpreter_call").next().map(|_| "container time is not included"));
-
-    let cached = cache_read + cache_write + cache_write_long;
-    let usage = Usage {
-        input: required(input)?
-            .checked_sub(cached)
-            .ok_or("the usage has more cached tokens than input")?,
-        cache_read,
-        cache_write,
-        cache_write_long,
-        output: if api == Api::Embeddings { 0 } else { required(output)? },
-        reasoning: optional(&output_details["reasoning_tokens"])?,
-        web_searches,
-        file_searches: calls("file_search_call").count() as u64,
-    };
-    bill.passes.push((None, usage));
-    // A batch or background reply names the standard tier, whatever it costs.
-    let discounted = [Tier::BATCH, Tier::BACKGROUND_2H, Tier::BACKGROUND_8H];
-    bill.tier = match (reply["service_tier"].as_str().map(openai_tier), &context.tier) {
-        (None, Some(asked)) => asked.clone(),
-        (Some(named), Some(asked)) if named == Tier::STANDARD && discounted.contains(asked) => {
-            asked.clone()
-        }
-        (named, _) => named.unwrap_or_default(),
-    };
-    if reply["background"] == true && context.tier.is_none() {
-        bill.notes.push("a background reply does not say whether it had a completion window");
-    }
-    Ok(())
-}
-
-fn anthropic(usage: &Value, context: &Context, bill: &mut Bill) -> Read<()> {
-    let iterations = items(&usage["iterations"]);
-    // The totals leave out compaction and advisors, and they cannot tell one model from another.
-    if !iterations.iter().any(|pass| matches!(kind(pass), "message" | "fallback_message")) {
-        let pass = anthropic_pass(usage, context.writes, bill)?;
-        bill.passes.push((None, pass));
-    }
-    let only_long = usage["cache_creation"]["ephemeral_5m_input_tokens"] == 0
-        && usage["cache_creation"]["ephemeral_1h_input_tokens"] != 0;
-    for pass in iterations {
-        let model = pass["model"].as_str().map(super::reply::label);
-        let pass = anthropic_pass(
-            pass,
-            if only_long { Some(Lifetime::Long) } else { context.writes },
-            bill,
-        )?;
-        bill.passes.push((model, pass));
-    }
-    if let Some((_, last)) = bill.passes.last_mut() {
-        last.web_searches = optional(&usage["server_tool_use"]["web_search_requests"])?;
-        last.reasoning = optional(&usage["output_tokens_details"]["thinking_tokens"])?;
-    }
-    bill.tier = match (usage["speed"].as_str(), usage["service_tier"].as_str(), &context.tier) {
-        (_, _, Some(asked)) if *asked == Tier::BATCH => Tier::BATCH,
-        (Some("fast"), ..) => Tier::FAST,
-        (None, None | Some("standard"), Some(asked)) => asked.clone(),
-        (_, named, _) => named.map(tier).unwrap_or_default(),
-    };
-    if usage["inference_geo"]
-        .as_str()
-        .is_some_and(|geo| !matches!(geo, "" | "global" | "not_available"))
-    {
-        bill.notes.push("a regional surcharge is not included");
-    }
-    Ok(())
-}
-
-fn anthropic_pass(usage: &Value, lifetime: Option<Lifetime>, bill: &mut Bill) -> Read<Usage> {
-    let split = &usage["cache_creation"];
-    let parts = [&split["ephemeral_5m_input_tokens"], &split["ephemeral_1h_input_tokens"]];
-    let (cache_write, cache_write_long) =
-        writes(&usage["cache_creation_input_tokens"], parts, lifetime, bill)?;
-    Ok(Usage {
-        input: required(&usage["input_tokens"])?,
-        cache_read: optional(&usage["cache_read_input_tokens"])?,
-        cache_write,
-        cache_write_long,
-        output: required(&usage["output_tokens"])?,
-        ..Usage::default()
-    })
-}
-
 /// Short and long writes. What the split leaves of the total takes the request's lifetime.
-fn writes(
+pub(super) fn writes(
     total: &Value,
     [short, long]: [&Value; 2],
     lifetime: Option<Lifetime>,
@@ -181,16 +53,16 @@ fn writes(
     Ok(if lifetime == Some(Lifetime::Long) { (short, long + rest) } else { (short + rest, long) })
 }
 
-fn required(count: &Value) -> Read<u64> {
-    match request::count(count) {
+pub(super) fn required(tokens: &Value) -> Read<u64> {
+    match count(tokens) {
         Some(count) if count <= MOST => Ok(count),
-        _ if count.is_null() => Err("the usage lacks its input or output tokens"),
+        _ if tokens.is_null() => Err("the usage lacks its input or output tokens"),
         _ => Err("the usage has a count that is not possible"),
     }
 }
 
-fn optional(count: &Value) -> Read<u64> {
-    if count.is_null() { Ok(0) } else { required(count) }
+pub(super) fn optional(tokens: &Value) -> Read<u64> {
+    if tokens.is_null() { Ok(0) } else { required(tokens) }
 }
 
 #[cfg(test)]
@@ -210,15 +82,15 @@ mod tests {
         let details = json!({"cached_tokens": 15_000, "cache_write_tokens": 3_000});
         let replies = [
             (
-                Api::Responses,
+                Api::RESPONSES,
                 json!({"input_tokens": 24_000, "input_tokens_details": details, "output_tokens": 1_500}),
             ),
             (
-                Api::Chat,
+                Api::CHAT,
                 json!({"prompt_tokens": 24_000, "prompt_tokens_details": details, "completion_tokens": 1_500}),
             ),
             (
-                Api::Messages,
+                Api::MESSAGES,
                 json!({"input_tokens": 6_000, "cache_read_input_tokens": 15_000,
                 "cache_creation_input_tokens": 3_000, "output_tokens": 1_500}),
             ),
@@ -236,8 +108,8 @@ mod tests {
         let reply = json!({"usage": {"input_tokens": 2_000, "output_tokens": 0,
             "input_tokens_details": {"cache_write_tokens": 2_000}}});
         let long = Context { writes: Some(Lifetime::Long), tier: None };
-        assert_eq!(usd(Api::Responses, "gpt-6-astra", reply.clone(), long), "0.05");
-        assert_eq!(bill(Api::Responses, &reply, &Context::default()).unwrap().notes.len(), 1);
+        assert_eq!(usd(Api::RESPONSES, "gpt-6-astra", reply.clone(), long), "0.05");
+        assert_eq!(bill(Api::RESPONSES, &reply, &Context::default()).unwrap().notes.len(), 1);
     }
 
     #[test]
@@ -245,7 +117,7 @@ mod tests {
         let tier = |named: &str, asked| {
             let reply =
                 json!({"service_tier": named, "usage": {"input_tokens": 1, "output_tokens": 1}});
-            bill(Api::Responses, &reply, &Context { tier: Some(asked), writes: None }).unwrap().tier
+            bill(Api::RESPONSES, &reply, &Context { tier: Some(asked), writes: None }).unwrap().tier
         };
         assert_eq!(tier("default", Tier::FLEX), Tier::STANDARD);
         assert_eq!(tier("priority", Tier::STANDARD), Tier::FAST);
@@ -261,7 +133,7 @@ mod tests {
             {"type": "message", "input_tokens": 1_000, "output_tokens": 100},
         ], "server_tool_use": {"web_search_requests": 3}}});
         // 0.105 + 0.01 + 0.0015 + 0.03
-        assert_eq!(usd(Api::Messages, "claude-haiku-4-5", reply, Context::default()), "0.1465");
+        assert_eq!(usd(Api::MESSAGES, "claude-haiku-4-5", reply, Context::default()), "0.1465");
     }
 
     #[test]
@@ -269,7 +141,7 @@ mod tests {
         let reply = json!({"usage": {"input_tokens": 1_000, "output_tokens": 0},
             "tool_usage": {"web_search": {"num_requests": 1}},
             "output": [{"type": "web_search_call"}, {"type": "web_search_call"}, {"type": "file_search_call"}]});
-        assert_eq!(usd(Api::Responses, "gpt-6-astra", reply, Context::default()), "0.0225");
+        assert_eq!(usd(Api::RESPONSES, "gpt-6-astra", reply, Context::default()), "0.0225");
     }
 
     #[test]
@@ -287,7 +159,7 @@ mod tests {
         ];
         for usage in usages {
             assert!(
-                bill(Api::Responses, &json!({"usage": usage}), &Context::default()).is_err(),
+                bill(Api::RESPONSES, &json!({"usage": usage}), &Context::default()).is_err(),
                 "{usage}"
             );
         }

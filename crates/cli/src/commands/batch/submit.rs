@@ -10,8 +10,8 @@ use parchin_core::money::Usd;
 use parchin_eval::cases::{self, Case};
 use parchin_eval::run::lock;
 use parchin_eval::saved::{Combination, Mode, Run, Shelf};
-use parchin_proxy::batch::{self, Client, Line, Prompt};
-use parchin_proxy::wire::Api;
+use parchin_proxy::batch::{self, Client, Line};
+use parchin_proxy::wire::{Api, Defaults};
 use serde_json::json;
 
 use super::job::{Job, Lines, Part};
@@ -148,7 +148,7 @@ fn prepare(args: &Args, cases: &[Case]) -> Result<(Api, Vec<Line>)> {
     let instructions =
         instructions.map(|file| parchin::read_text(file, MAX_INSTRUCTIONS)).transpose()?;
     let instructions = instructions.map(|text| text.replace("\r\n", "\n"));
-    let prompt = Prompt {
+    let defaults = Defaults {
         model: args.model.as_deref(),
         effort: args.effort.as_deref(),
         instructions: instructions.as_deref(),
@@ -161,10 +161,9 @@ fn prepare(args: &Args, cases: &[Case]) -> Result<(Api, Vec<Line>)> {
         let line = api_of(args, case).and_then(|api| {
             let body =
                 case.fields.get("body").filter(|body| body.is_object() || case.input.is_empty());
-            let body = body.cloned().unwrap_or_else(|| Prompt::body(api, &case.input));
-            let line = prompt.line(&case.id, api, body)?;
-            let (its_api, model) =
-                first.get_or_insert_with(|| (api, prompt.model.unwrap_or(&line.model).to_owned()));
+            let line = Line::new(&case.id, api, body.cloned(), &case.input, &defaults)?;
+            let (its_api, model) = first
+                .get_or_insert_with(|| (api, defaults.model.unwrap_or(&line.model).to_owned()));
             if (*its_api, &*model) != (api, &line.model) {
                 return Err(format!(
                     "it is for {} at /v1/{}, and the job for {model} at /v1/{}; a batch has one \
@@ -190,12 +189,15 @@ fn prepare(args: &Args, cases: &[Case]) -> Result<(Api, Vec<Line>)> {
 fn api_of(args: &Args, case: &Case) -> Result<Api, String> {
     let body = case.fields.get("body").filter(|body| body.is_object());
     let is_chat = args.chat || body.is_some_and(|body| body["messages"].is_array());
-    match body.and_then(|_| case.column("url")).as_deref() {
-        None if is_chat => Ok(Api::Chat),
-        None | Some("/v1/responses") => Ok(Api::Responses),
-        Some("/v1/chat/completions") => Ok(Api::Chat),
-        Some(_) => Err("its `url` must be /v1/responses or /v1/chat/completions".into()),
-    }
+    let Some(url) = body.and_then(|_| case.column("url")) else {
+        return Ok(if is_chat { Api::CHAT } else { Api::RESPONSES });
+    };
+    let apis = || Api::all().filter(|api| api.batching().is_some());
+    let url_of = |api: &Api| format!("/v1/{}", api.path());
+    apis().find(|api| url_of(api) == url).ok_or_else(|| {
+        let urls: Vec<_> = apis().map(|api| url_of(&api)).collect();
+        format!("its `url` must be {}", urls.join(" or "))
+    })
 }
 
 async fn send(job: &mut Job, shelf: &Shelf, client: &Client, lines: Vec<Line>) -> Result<()> {

@@ -1,0 +1,156 @@
+//! What OpenAI's dialects have in common: the vendor's conventions, tiers, and the form of usage.
+
+use parchin_core::money::reserve::{Demand, Hosted};
+use parchin_core::money::{Bill, Lifetime, Tier, Usage};
+use serde_json::{Value, json};
+
+use crate::wire::dialect::Conventions;
+use crate::wire::usage::{self, Read, optional, required};
+use crate::wire::{Api, Context, Request, Vendor, count, fields, hosted, items, kind};
+
+pub(super) const VENDOR: Vendor = Vendor(&Conventions {
+    name: "openai",
+    main_api: || Api::RESPONSES,
+    makes: is_openai_model,
+    version_header: None,
+    // Azure's SDK uses this header.
+    key_header: "api-key",
+    needs_key_header: |headers| headers.contains_key("api-key"),
+    is_free: |parts| {
+        matches!(
+            parts,
+            ["responses", "input_tokens"]
+                | ["moderations" | "files" | "uploads" | "conversations" | "analytics", ..]
+                | ["responses" | "batches", _, "cancel"]
+        )
+    },
+    cache_minutes: [30, 12 * 60],
+    error: |status, code, message| json!({"error": error(status, code, message)}),
+});
+
+/// Most servers follow OpenAI.
+impl Default for Vendor {
+    fn default() -> Self {
+        VENDOR
+    }
+}
+
+/// The `error` member of an error's body.
+pub(super) fn error(status: u16, code: &str, message: &str) -> Value {
+    let kind = match status {
+        401 => "authentication_error",
+        403 => "permission_error",
+        404 => "not_found_error",
+        500.. => "api_error",
+        _ => "invalid_request_error",
+    };
+    json!({"type": kind, "message": message, "param": null, "code": code})
+}
+
+pub(super) fn is_openai_model(model: &str) -> bool {
+    ["gpt-", "o1", "o3", "o4", "chatgpt", "codex"].iter().any(|family| model.starts_with(family))
+        && !model.starts_with("gpt-oss")
+}
+
+/// What a request may use, if its output cap is under any of `cap_keys`.
+pub(super) fn demand(request: &Request, cap_keys: &[&str]) -> Demand {
+    let body = request.body();
+    // Some servers read a cap of 0 or -1 as none, and so does this.
+    let caps = cap_keys.iter().map(|key| &body[key]).filter(|cap| !cap.is_null());
+    let caps: Option<Vec<_>> = caps.map(|cap| count(cap).filter(|cap| *cap > 0)).collect();
+    let tier = match body["background_options"]["completion_window"].as_str() {
+        Some("2h") if request.background() => Tier::BACKGROUND_2H,
+        Some("8h") if request.background() => Tier::BACKGROUND_8H,
+        _ => body["service_tier"].as_str().map(tier).unwrap_or_default(),
+    };
+    let hosted = hosted::limited(body).next().map(|_| Hosted {
+        calls: count(&body["max_tool_calls"]),
+        least_calls: 1,
+        ..Hosted::default()
+    });
+    let cap = caps.and_then(|caps| caps.into_iter().max());
+    Demand { tier, hosted, writes: fields::cache_writes(body, true), ..fields::demand(body, cap) }
+}
+
+/// The lifetime of cache writes that a reply repeats from its request, or else the one asked for.
+pub(super) fn lifetime(reply: &Value, context: &Context) -> Option<Lifetime> {
+    match reply["prompt_cache_options"]["ttl"].as_str() {
+        Some("30m") => Some(Lifetime::Short),
+        Some("12h") => Some(Lifetime::Long),
+        _ => context.writes,
+    }
+}
+
+/// The bill of a reply whose usage has the keys `input` and `output`. Only a model that writes
+/// nothing has no `output`. Cache writes that the usage does not split have `lifetime`.
+pub(super) fn bill(
+    reply: &Value,
+    (input, output): (&str, Option<&str>),
+    lifetime: Option<Lifetime>,
+    context: &Context,
+) -> Read<Bill> {
+    let (usage, mut bill) = (usage::of(reply)?, Bill::default());
+    let details = |key| &usage[format!("{key}_details")];
+    let (input, input_details) = (&usage[input], details(input));
+    let cache_read = optional(&input_details["cached_tokens"])?;
+    let split = &input_details["cache_write_tokens_details"];
+    let parts = [&split["ttl_30m_tokens"], &split["ttl_12h_tokens"]];
+    let (cache_write, cache_write_long) =
+        usage::writes(&input_details["cache_write_tokens"], parts, lifetime, &mut bill)?;
+
+    let calls = |name| items(&reply["output"]).iter().filter(move |item| kind(item) == name);
+    let mut web_searches = optional(&reply["tool_usage"]["web_search"]["num_requests"])?;
+    if reply["tool_usage"]["web_search"].is_null() {
+        let is_search = |call: &&Value| matches!(kind(&call["action"]), "" | "search");
+        web_searches = calls("web_search_call").filter(is_search).count() as u64;
+        bill.notes.extend(
+            (web_searches > 0)
+                .then_some("web searches were counted from the calls; some may be free"),
+        );
+    }
+    let images = optional(&reply["tool_usage"]["image_gen"]["total_tokens"])?;
+    if images > 0 || calls("image_generation_call").next().is_some() {
+        bill.notes.push("image generation is not included");
+    }
+    bill.notes
+        .extend(calls("code_interpreter_call").next().map(|_| "container time is not included"));
+
+    let cached = cache_read + cache_write + cache_write_long;
+    let usage = Usage {
+        input: required(input)?
+            .checked_sub(cached)
+            .ok_or("the usage has more cached tokens than input")?,
+        cache_read,
+        cache_write,
+        cache_write_long,
+        output: output.map_or(Ok(0), |key| required(&usage[key]))?,
+        reasoning: output.map_or(Ok(0), |key| optional(&details(key)["reasoning_tokens"]))?,
+        web_searches,
+        file_searches: calls("file_search_call").count() as u64,
+    };
+    bill.passes.push((None, usage));
+    // A batch or background reply names the standard tier, whatever it costs.
+    let discounted = [Tier::BATCH, Tier::BACKGROUND_2H, Tier::BACKGROUND_8H];
+    bill.tier = match (reply["service_tier"].as_str().map(tier), &context.tier) {
+        (None, Some(asked)) => asked.clone(),
+        (Some(named), Some(asked)) if named == Tier::STANDARD && discounted.contains(asked) => {
+            asked.clone()
+        }
+        (named, _) => named.unwrap_or_default(),
+    };
+    if reply["background"] == true && context.tier.is_none() {
+        bill.notes.push("a background reply does not say whether it had a completion window");
+    }
+    Ok(bill)
+}
+
+/// Sets a member of a batch's request, unless the request has its own.
+pub(super) fn fill(body: &mut Value, key: &str, value: Option<impl Into<Value>>) {
+    if let Some(value) = value.filter(|_| body[key].is_null()) {
+        body[key] = value.into();
+    }
+}
+
+fn tier(name: &str) -> Tier {
+    if name == "priority" { Tier::FAST } else { usage::tier(name) }
+}

@@ -1,0 +1,335 @@
+//! OpenAI Responses.
+
+use std::collections::BTreeSet;
+
+use parchin_core::money::Bill;
+use parchin_core::money::cache::Kind;
+use parchin_core::money::prompt::Piece;
+use parchin_core::money::reserve::{Demand, Grant, LEAST_OUTPUT};
+use serde_json::{Value, json};
+
+use super::openai;
+use crate::wire::calls::{Notes, distinct};
+use crate::wire::dialect::{Asked, Dialect, Endpoint, Events, Metadata, Position};
+use crate::wire::pieces::{self, Pieces};
+use crate::wire::stream::{Gathered, append, text_bytes};
+use crate::wire::usage::Read;
+use crate::wire::{
+    Api, Batching, Context, Defaults, Next, Request, ToolCall, ToolResult, fields, hosted, items,
+    items_mut, kind,
+};
+
+pub(super) struct Responses;
+
+impl Api {
+    /// OpenAI Responses.
+    pub const RESPONSES: Self = Self { dialect: &Responses, endpoint: &ENDPOINT };
+}
+
+const ENDPOINT: Endpoint = Endpoint {
+    path: "responses",
+    vendor: openai::VENDOR,
+    call_word: Some("_call"),
+    text_part: "input_text",
+    effort: Some("/reasoning/effort"),
+    has_flex: true,
+    is_continuable: true,
+    is_stored_at: |parts| matches!(parts, ["responses", _] | ["responses", _, "cancel"]),
+    counting: Some((
+        "responses/input_tokens",
+        &[
+            "conversation",
+            "input",
+            "instructions",
+            "previous_response_id",
+            "reasoning",
+            "text",
+            "model",
+            "tools",
+            "tool_choice",
+        ],
+    )),
+    batching: Some(Batching {
+        // The results are fetched and deleted, so the provider need keep no other copy.
+        body: |input| json!({"input": input, "store": false}),
+        fill,
+        text,
+    }),
+    cache_probe: Some(cache_probe),
+};
+
+/// The compaction of a conversation. It takes no limit on its output or on its calls.
+const COMPACT: Endpoint = Endpoint {
+    path: "responses/compact",
+    effort: None,
+    has_flex: false,
+    is_continuable: false,
+    is_stored_at: |_| false,
+    batching: None,
+    cache_probe: None,
+    ..ENDPOINT
+};
+
+impl Dialect for Responses {
+    fn endpoints(&self) -> &'static [Endpoint] {
+        &[ENDPOINT, COMPACT]
+    }
+
+    fn asked<'a>(&self, request: &'a Request) -> Asked<'a> {
+        fields::asked(request.body())
+    }
+
+    fn prompt<'a>(&self, body: &'a Value) -> (Vec<Piece<'a>>, Vec<ToolResult<'a>>) {
+        let mut pieces = Pieces::new(body, None);
+        pieces.content(Kind::Instructions, &body["instructions"]);
+        match &body["input"] {
+            Value::Array(input) => {
+                input.iter().enumerate().for_each(|(at, item)| add_item(&mut pieces, at, item))
+            }
+            input => pieces.content(Kind::User, input),
+        }
+        pieces.finish()
+    }
+
+    fn opening_message(&self, request: &Request) -> Option<String> {
+        fields::opening_message(request)
+    }
+
+    fn demand(&self, request: &Request) -> Demand {
+        if is_compaction(request) {
+            // All that the model can write must be held.
+            return Demand { least_output: u64::MAX, ..openai::demand(request, &[]) };
+        }
+        openai::demand(request, &["max_output_tokens"])
+    }
+
+    fn unmeterable<'a>(&self, body: &'a Value) -> Option<&'a str> {
+        hosted::unmeterable(body)
+    }
+
+    fn hosted_tools(&self, body: &Value) -> BTreeSet<String> {
+        hosted::names(body)
+    }
+
+    fn withhold(&self, request: &mut Request, name: &str) {
+        hosted::withhold(request, name);
+    }
+
+    fn keep_to(&self, request: &mut Request, grant: &Grant) {
+        if is_compaction(request) {
+            return;
+        }
+        fields::cap_output(request, &["max_output_tokens"], grant.output);
+        if let Some(calls @ 1..) = grant.hosted_calls {
+            request.replace("/max_tool_calls", calls.into());
+        }
+    }
+
+    fn ask_for_usage(&self, _: &mut Request) -> bool {
+        false
+    }
+
+    fn answer_calls(&self, request: &mut Request, ids: &[String], text: &str) {
+        if is_compaction(request) || ids.is_empty() {
+            return;
+        }
+        let input = match &request.body()["input"] {
+            Value::String(text) => vec![json!({"role": "user", "content": text})],
+            input => items(input).to_vec(),
+        };
+        let open = ids.iter().filter(|id| !input.iter().any(|item| item["call_id"] == **id));
+        let mut all: Vec<_> = open
+            .map(|id| json!({"type": "function_call_output", "call_id": id, "output": text}))
+            .collect();
+        all.extend(input);
+        request.replace("/input", all.into());
+    }
+
+    fn set_model(&self, request: &mut Request, model: &str) {
+        request.replace("/model", model.into());
+    }
+
+    fn is_reply(&self, reply: &Value) -> bool {
+        let object = reply["object"].as_str().unwrap_or_default();
+        object.starts_with("response")
+            || (reply["usage"].get("input_tokens").is_some() && object != "batch")
+    }
+
+    fn metadata<'a>(&self, reply: &'a Value) -> Metadata<'a> {
+        Metadata {
+            id: &reply["id"],
+            model: &reply["model"],
+            created: &reply["created_at"],
+            finish: &reply["status"],
+        }
+    }
+
+    fn bill(&self, reply: &Value, context: &Context) -> Read<Bill> {
+        openai::bill(
+            reply,
+            ("input_tokens", Some("output_tokens")),
+            openai::lifetime(reply, context),
+            context,
+        )
+    }
+
+    fn calls(&self, reply: &Value) -> Vec<ToolCall> {
+        items(&reply["output"]).iter().flat_map(ToolCall::all_in).collect()
+    }
+
+    fn stop_in_reply(&self, reply: &mut Value, notes: &Notes) {
+        for item in items_mut(reply, "output") {
+            if let Some(note) = note_for(item, notes) {
+                *item = message(item, note);
+            }
+        }
+    }
+
+    fn position(&self, event: &Value) -> Option<Position> {
+        match kind(event) {
+            "response.created" => Some(Position::First),
+            name => name.starts_with("response.").then_some(Position::Anywhere),
+        }
+    }
+
+    fn meter(&self, gathered: &mut Gathered, mut event: Value) -> Next {
+        gathered.output_bytes += text_bytes(&event["delta"]);
+        let last = matches!(
+            kind(&event),
+            "response.completed" | "response.incomplete" | "response.failed"
+        );
+        if event["response"].is_object() {
+            let seen = gathered.reply["output"].take();
+            gathered.reply = event["response"].take();
+            if items(&gathered.reply["output"]).is_empty() {
+                gathered.reply["output"] = seen;
+            }
+            gathered.is_counted = last;
+        } else if kind(&event) == "response.output_item.done"
+            && kind(&event["item"]).ends_with("_call")
+        {
+            append(&mut gathered.reply["output"], event["item"].take());
+        }
+        if last { Next::Last } else { Next::Part }
+    }
+
+    fn begins_call(&self, event: &Value) -> bool {
+        kind(event).starts_with("response.function_call")
+            || kind(event).starts_with("response.custom_tool_call")
+            || !calls_in(event).is_empty()
+    }
+
+    fn streamed_calls(&self, events: Events) -> Vec<ToolCall> {
+        distinct(events.flat_map(|event| calls_in(&event)))
+    }
+
+    fn stop_in_stream<'a>(&self, notes: &'a Notes) -> Box<dyn FnMut(Value) -> Vec<Value> + 'a> {
+        // The output indexes of the stopped calls.
+        let mut stopped = BTreeSet::new();
+        Box::new(move |mut event| {
+            let at = event["output_index"].as_u64();
+            if let Some(note) = note_for(&event["item"], notes) {
+                stopped.extend(at);
+                let is_done = kind(&event) == "response.output_item.done";
+                return if is_done {
+                    message_events(&message(&event["item"], note), at.unwrap_or(0))
+                } else {
+                    Vec::new()
+                };
+            }
+            if at.is_some_and(|at| stopped.contains(&at)) {
+                return Vec::new();
+            }
+            if let Some(response) = event.get_mut("response") {
+                Self.stop_in_reply(response, notes);
+            }
+            vec![event]
+        })
+    }
+}
+
+fn is_compaction(request: &Request) -> bool {
+    request.api().path() == COMPACT.path
+}
+
+fn add_item<'a>(pieces: &mut Pieces<'a>, at: usize, item: &'a Value) {
+    match kind(item) {
+        "" | "message" if item.get("role").is_some() => {
+            pieces.content(pieces::role(item), &item["content"])
+        }
+        "additional_tools" => items(&item["tools"]).iter().for_each(|tool| pieces.tool(tool)),
+        "" | "item_reference" => pieces.reference(item),
+        name if name.ends_with("_output") => match item.get("output") {
+            Some(output) if !output.is_object() => {
+                pieces.result(format!("/input/{at}/output"), item, output)
+            }
+            _ => pieces.push(Kind::Result, item),
+        },
+        _ => pieces.push(Kind::Assistant, item),
+    }
+}
+
+/// The calls that an event states in one piece. One that is only being added has null arguments.
+fn calls_in(event: &Value) -> Vec<ToolCall> {
+    let holders = items(&event["response"]["output"]).iter().chain([&event["item"]]);
+    let mut calls: Vec<_> = holders.flat_map(ToolCall::all_in).collect();
+    if kind(event) == "response.output_item.added" {
+        calls.iter_mut().for_each(|call| call.arguments = Value::Null);
+    }
+    calls
+}
+
+/// The note for an item that is a stopped call.
+fn note_for<'a>(item: &Value, notes: &'a Notes) -> Option<&'a String> {
+    notes.get(item["call_id"].as_str().filter(|_| kind(item).ends_with("_call"))?)
+}
+
+fn message(call: &Value, note: &str) -> Value {
+    let id = format!("msg_{}", call["call_id"].as_str().unwrap_or_default());
+    let content = json!([{"type": "output_text", "text": note, "annotations": []}]);
+    json!({"type": "message", "id": id, "role": "assistant", "status": "completed", "content": content})
+}
+
+fn message_events(message: &Value, at: u64) -> Vec<Value> {
+    let (part, text) = (&message["content"][0], &message["content"][0]["text"]);
+    let started = json!({"type": "message", "id": message["id"], "role": "assistant", "status": "in_progress", "content": []});
+    let of_item = |name: &str, item: &Value| json!({"type": format!("response.output_item.{name}"), "output_index": at, "item": item});
+    let of_part = |name: &str, key: &str, value: &Value| {
+        json!({"type": format!("response.{name}"), "output_index": at, "item_id": message["id"],
+            "content_index": 0, "logprobs": [], key: value})
+    };
+    vec![
+        of_item("added", &started),
+        of_part(
+            "content_part.added",
+            "part",
+            &json!({"type": "output_text", "text": "", "annotations": []}),
+        ),
+        of_part("output_text.delta", "delta", text),
+        of_part("output_text.done", "text", text),
+        of_part("content_part.done", "part", part),
+        of_item("done", message),
+    ]
+}
+
+fn fill(body: &mut Value, defaults: &Defaults) {
+    openai::fill(body, "model", defaults.model);
+    openai::fill(body, "reasoning", defaults.effort.map(|effort| json!({"effort": effort})));
+    openai::fill(body, "instructions", defaults.instructions);
+    openai::fill(body, "max_output_tokens", Some(defaults.max_output));
+}
+
+fn text(reply: &Value) -> String {
+    let parts = items(&reply["output"]).iter().flat_map(|item| items(&item["content"]));
+    let texts = parts.filter(|part| kind(part) == "output_text");
+    texts.filter_map(|part| part["text"].as_str()).collect::<Vec<_>>().join("\n")
+}
+
+fn cache_probe(model: &str, prefix: &str, is_long: bool, question: &str) -> Value {
+    let mut body = json!({"model": model, "max_output_tokens": LEAST_OUTPUT, "store": false,
+        "instructions": prefix, "input": [{"role": "user", "content": question}]});
+    if is_long {
+        body["prompt_cache_options"] = json!({"ttl": "12h"});
+    }
+    body
+}
