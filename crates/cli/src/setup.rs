@@ -3,8 +3,10 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use parchin::{Guard, Origin, Source, Store};
 use parchin_core::visible;
+use parchin_hosts::{HOSTS, Host};
 
 // The `--policy` option.
 #[derive(clap::Args)]
@@ -39,6 +41,18 @@ impl PolicyOption {
         let source = self.source(&store)?;
         Ok(Guard::new(store, &source)?)
     }
+}
+
+/// Reads an argument that names one of the hosts for which `is_offered` holds.
+pub fn host_parser(
+    is_offered: fn(&dyn Host) -> bool,
+) -> impl TypedValueParser<Value = &'static dyn Host> {
+    let value =
+        |host: &&dyn Host| PossibleValue::new(host.names().id).aliases(host.names().aliases);
+    let offered = HOSTS.iter().filter(|host| is_offered(**host)).map(value);
+    PossibleValuesParser::new(offered).try_map(move |name| {
+        HOSTS.iter().copied().find(|host| value(host).matches(&name, false)).ok_or("no such client")
+    })
 }
 
 /// The person at the terminal, as the log names them.

@@ -1,8 +1,15 @@
-//! Hooks, installation and policy drafts for the agent programs that parchin guards.
+//! The hosts: programs that run an agent, such as Codex or Cursor. The command line calls them clients.
+//!
+//! All that is particular to a host is in its own file under `hosts/`, behind the [`Host`] trait. The
+//! other modules do one job for every host, and never test a host's name.
 
-#![expect(missing_docs, reason = "only the `parchin` command uses this crate")]
-
-pub mod clients;
-pub mod draft;
+mod configs;
+pub mod doctor;
+mod draft;
 pub mod hook;
+mod hook_groups;
+mod hosts;
+pub mod init;
 pub mod install;
+
+pub use hosts::{HOSTS, Host, Names};

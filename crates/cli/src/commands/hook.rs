@@ -3,14 +3,15 @@
 use std::io::{self, Write};
 
 use parchin_core::visible;
-use parchin_hosts::hook::{self, Agent};
+use parchin_hosts::{Host, hook};
 
 use crate::setup::{self, PolicyOption};
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The agent that sends the event
-    agent: Agent,
+    #[arg(value_parser = setup::host_parser(|host| host.hooks().is_some()))]
+    agent: &'static dyn Host,
     #[command(flatten)]
     policy: PolicyOption,
 }
@@ -22,7 +23,7 @@ pub fn run(Args { agent, policy }: Args) -> ! {
     });
     if let Err(error) = &printed {
         let cause = parchin_text::secrets::redact(&format!("{error:#}")).into_owned();
-        // Codex takes the status 2 for a block only if there is a message.
+        // A host may take the status 2 for a block only if there is a message.
         let cause = visible::line(&cause);
         let _ = writeln!(io::stderr(), "parchin could not judge this, so it is blocked: {cause}");
     }

@@ -1,23 +1,22 @@
 //! `parchin init`: drafting a policy from the servers that the user's clients already have.
 
-use std::io::{IsTerminal, Write};
-use std::path::{Path, PathBuf};
+use std::io::IsTerminal;
+use std::path::Path;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, ensure};
-use parchin::{Source, Store};
+use anyhow::{Result, ensure};
 use parchin_core::visible;
-use serde_json::json;
+use parchin_hosts::init::{Drafted, Init, Save};
+use parchin_hosts::{HOSTS, Host};
 
 use crate::output::{self, Format};
-use parchin_hosts::clients::{self, Client, Level, Places};
-use parchin_hosts::draft::{Draft, Matrix, Server, with_observed};
+use crate::setup;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// Take only this client's servers; may be repeated [default: every client's]
-    #[arg(long = "client", value_name = "CLIENT")]
-    clients: Vec<Client>,
+    #[arg(long = "client", value_name = "CLIENT", value_parser = setup::host_parser(|_| true))]
+    clients: Vec<&'static dyn Host>,
     /// Start the servers without asking
     #[arg(long, short)]
     yes: bool,
@@ -38,97 +37,38 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    let clients = if args.clients.is_empty() { &Client::ALL[..] } else { &args.clients };
-    let store = Store::open_default()?;
-    let places = Places::find(&project(&store)?)?;
-    let file = places.project.join("parchin.toml");
-    ensure!(
-        args.print || args.force || file.symlink_metadata().is_err(),
-        "{} exists already. See a new draft with --print, or replace it with --force",
-        file.display()
-    );
-
-    let (entries, mut problems) = clients::servers(clients, &places);
-    let mut draft = Draft::new(entries, &places)?;
-    let startable: Vec<_> =
-        draft.servers.iter().filter(|s| s.launch.cannot_start.is_none()).collect();
-    if !args.no_start && !startable.is_empty() {
-        confirm(&startable, args.yes)?;
-        eprintln!("Listing their tools. A server that must first be downloaded takes a while.");
-        draft.list_tools(&store);
-    }
-    for server in draft.servers.iter().filter(|_| !args.no_start) {
-        let unlisted = |why| format!("the tools of `{}` were not listed: {why}", server.name);
-        problems.extend(server.tools.as_ref().err().map(unlisted));
-    }
-
-    let (mut text, matrix) = (draft.text()?, draft.matrix()?);
-    if let Some(session) = args.observed.clone() {
-        text = with_observed(text, &store, session, &places.project)?;
-    }
-    if !args.print {
-        save(&file, &text, args.force)
-            .with_context(|| format!("cannot write {}", file.display()))?;
-        for tool in draft.pin(store)? {
-            problems.push(format!("`{tool}` has changed since it was pinned; run `parchin pins`"));
+    let hosts = if args.clients.is_empty() { HOSTS } else { &args.clients };
+    let save = match (args.print, args.force) {
+        (true, _) => Save::No,
+        (false, true) => Save::Replace,
+        (false, false) => Save::New,
+    };
+    let mut init = Init::new(hosts, save)?;
+    if !args.no_start {
+        let asks = !args.yes && std::io::stdin().is_terminal() && std::io::stderr().is_terminal();
+        let servers = init.servers_to_start(asks);
+        if !servers.is_empty() {
+            confirm(&servers, args.yes, asks)?;
+            eprintln!("Listing their tools. A server that must first be downloaded takes a while.");
         }
+        init.list_tools();
     }
-    let report = json!({
-        "file": (!args.print).then_some(&file),
-        "policy": text,
-        "servers": draft.servers.iter().map(describe).collect::<Vec<_>>(),
-        "tools": matrix.tools,
-        "leak": matrix.leak,
-        "problems": problems,
-    });
-    args.format.print(&report, || match args.print {
-        true => text.trim_end().into(),
-        false => summary(&draft, &matrix, &file),
+    let drafted = init.finish(args.observed.clone())?;
+    args.format.print(&drafted, || match &drafted.file {
+        Some(file) => summary(&drafted, file),
+        None => drafted.policy.trim_end().into(),
     })?;
-    for problem in problems.iter().filter(|_| !args.format.json) {
+    for problem in drafted.problems.iter().filter(|_| !args.format.json) {
         eprintln!("parchin: {}", visible::line(problem));
     }
-    Ok(if problems.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
-}
-
-/// The working folder if a client treats it as a project, and otherwise the project that it is in.
-fn project(store: &Store) -> Result<PathBuf> {
-    let here = Places::find(&std::env::current_dir()?.canonicalize()?)?;
-    let mut configs = Client::ALL.into_iter().flat_map(|client| client.configs(&here));
-    match configs.any(|config| config.level == Level::Project && config.file.is_file()) {
-        true => Ok(here.project),
-        false => Ok(Source::find(store, None, &here.project)?.project),
-    }
+    Ok(if drafted.problems.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 /// Shows what is about to run, and fails unless somebody has agreed to it. The user's own servers
 /// are shown too, since `npx` and `python -m` prefer code that they find in the project.
-fn confirm(servers: &[&Server], yes: bool) -> Result<()> {
-    let asks = !yes && std::io::stdin().is_terminal() && std::io::stderr().is_terminal();
+fn confirm(servers: &[String], yes: bool, asks: bool) -> Result<()> {
     eprintln!("To list their tools, these servers must be started:");
-    for server in servers {
-        let (entry, launch) = (&server.entries[0], &server.launch);
-        eprintln!(
-            "  {}, from {}",
-            server.name,
-            visible::line(&entry.config.file.to_string_lossy())
-        );
-        // What looks like a secret may be a script, so a person who is asked about what the
-        // project wrote sees all of it.
-        let in_full = asks && entry.config.level == Level::Project;
-        let command = if in_full { &entry.command } else { &launch.command };
-        let mut lines = vec![format!("{command:?}")];
-        lines.extend(entry.cwd.iter().map(|folder| format!("in {folder:?}")));
-        lines.extend(entry.env.iter().map(|(name, value)| {
-            match in_full || launch.env.contains_key(name) {
-                true => format!("with {name}={value:?}"),
-                false => format!("with {name}"),
-            }
-        }));
-        let passed = launch.pass_env.iter().filter(|name| !entry.env.contains_key(*name));
-        lines.extend(passed.map(|name| format!("with your {name}")));
-        lines.iter().for_each(|line| eprintln!("    {}", visible::line(line)));
-    }
+    servers.iter().for_each(|line| eprintln!("  {}", visible::line(line)));
     if yes {
         return Ok(());
     }
@@ -144,52 +84,16 @@ fn confirm(servers: &[&Server], yes: bool) -> Result<()> {
     Ok(())
 }
 
-/// Writes all of `text` or none of it, and never through a link.
-fn save(file: &Path, text: &str, replace: bool) -> std::io::Result<()> {
-    let mut builder = tempfile::Builder::new();
-    #[cfg(unix)]
-    builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o644));
-    let mut new = builder.tempfile_in(file.parent().unwrap_or(file))?;
-    new.write_all(text.as_bytes())?;
-    if replace { new.persist(file) } else { new.persist_noclobber(file) }?;
-    Ok(())
-}
-
-fn describe(server: &Server) -> serde_json::Value {
-    json!({
-        "name": server.name,
-        "command": server.launch.command,
-        "pack": server.pack,
-        "configs": server.entries.iter().map(|entry| &entry.config).collect::<Vec<_>>(),
-        "wrapped": server.entries.iter().all(|entry| entry.is_wrapped),
-        "listed": server.tools.is_ok(),
-        "stays_in_client": server.launch.stays,
-        "variables_to_set": server.launch.to_set,
-    })
-}
-
-fn summary(draft: &Draft, matrix: &Matrix, file: &Path) -> String {
+fn summary(Drafted { servers, matrix, notes, .. }: &Drafted, file: &Path) -> String {
     let mut parts = Vec::new();
-    if draft.servers.is_empty() {
+    if servers.is_empty() {
         parts.push("No client has an MCP server for this project, so the draft has none.".into());
     } else if !matrix.tools.is_empty() {
         parts.push(matrix.table());
     }
     parts.extend(matrix.leak.as_ref().map(|leak| leak.warning()));
-    let mut notes = Vec::new();
-    for Server { name, launch, .. } in &draft.servers {
-        if let Some(reason) = &launch.stays {
-            notes.push(format!("`{name}` stays in its client's config, because {reason}."));
-        } else if !launch.to_set.is_empty() {
-            let names = launch.to_set.join(", ");
-            notes.push(format!("`{name}` needs these set in parchin's environment: {names}"));
-        }
-    }
-    let undeclared = matrix.tools.iter().filter(|row| row.effect.is_none()).count();
-    if undeclared > 0 {
-        notes.push(format!("Tools that stay hidden until you declare them: {undeclared}"));
-    }
-    notes.push(format!("Wrote {}. Read it, then run `parchin policy apply`.", file.display()));
-    parts.push(notes.iter().map(|note| visible::line(note)).collect::<Vec<_>>().join("\n"));
+    let wrote = format!("Wrote {}. Read it, then run `parchin policy apply`.", file.display());
+    let notes = notes.iter().chain([&wrote]);
+    parts.push(notes.map(|note| visible::line(note)).collect::<Vec<_>>().join("\n"));
     parts.join("\n\n")
 }

@@ -13,8 +13,10 @@ use super::Server;
 /// How many tools a warning names for each of its parts.
 const MAX_NAMED: usize = 3;
 
+/// The capability matrix of a draft.
 #[derive(Serialize)]
 pub struct Matrix {
+    /// One row for each tool.
     pub tools: Vec<Row>,
     /// Set if the tools are enough, between them, to leak data on a stranger's word.
     pub leak: Option<Leak>,
@@ -61,6 +63,7 @@ impl Matrix {
         Self { tools: rows, leak: is_whole.then_some(leak) }
     }
 
+    /// The rows, in columns.
     pub fn table(&self) -> String {
         let rows = self.tools.iter().map(|row| {
             let effect = row.effect.map(|effect| format!("{effect:?}").to_lowercase());

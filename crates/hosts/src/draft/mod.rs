@@ -1,4 +1,4 @@
-//! Drafting a policy for the servers that a user's clients already have.
+//! Drafting a policy for the servers that a user's hosts already have.
 //!
 //! The steps are separate, so that a person can be asked between them: [`Draft::new`] starts
 //! nothing, [`Draft::list_tools`] runs the servers' code, and [`Draft::text`] gives a policy that
@@ -18,7 +18,7 @@ pub use observed::with_observed;
 use parchin::{Guard, Policy, Source, Store};
 use serde_json::Value;
 
-use crate::clients::{Entry, Places, Resolved};
+use crate::configs::{ConfigRoots, Entry, Resolved};
 
 const MAX_TOOLS: usize = 2_000;
 const MAX_NAME_BYTES: usize = 32;
@@ -33,7 +33,7 @@ pub struct Draft {
 pub struct Server {
     /// Its name in the policy.
     pub name: String,
-    /// Each place where a client has it. There is at least one.
+    /// Each place where a host has it. There is at least one.
     pub entries: Vec<Entry>,
     pub launch: Resolved,
     pub pack: Option<String>,
@@ -45,10 +45,10 @@ pub struct Server {
 
 impl Draft {
     /// A draft for `entries`. Those that start the same thing become one server.
-    pub fn new(entries: Vec<Entry>, places: &Places) -> Result<Self> {
+    pub fn new(entries: Vec<Entry>, roots: &ConfigRoots) -> Result<Self> {
         let mut servers: Vec<Server> = Vec::new();
         for entry in entries {
-            let launch = entry.resolve(places);
+            let launch = entry.resolve(roots);
             let is_same = |other: &&mut Server| {
                 let (theirs, first) = (&other.launch, &other.entries[0]);
                 (&theirs.live_command, &theirs.live_env, &theirs.live_folder, &first.headers)
@@ -67,9 +67,14 @@ impl Draft {
                 }
                 name = format!("{stem}-{number}");
             }
-            servers.push(Server::new(name, entry, launch, &places.project)?);
+            servers.push(Server::new(name, entry, launch, &roots.project)?);
         }
-        Ok(Self { servers, project: places.project.clone() })
+        Ok(Self { servers, project: roots.project.clone() })
+    }
+
+    /// The servers that [`Self::list_tools`] would start.
+    pub fn startable(&self) -> impl Iterator<Item = &Server> {
+        self.servers.iter().filter(|server| server.launch.cannot_start.is_none())
     }
 
     /// Starts every server, asks for its tools, and stops it. This runs whatever the configs name.
@@ -157,7 +162,7 @@ impl Server {
     }
 
     /// The tools that it listed, by name.
-    fn listed(&self) -> impl Iterator<Item = (&str, &Value)> {
+    pub fn listed(&self) -> impl Iterator<Item = (&str, &Value)> {
         self.tools.iter().flatten().filter_map(|tool| Some((tool["name"].as_str()?, tool)))
     }
 
@@ -166,7 +171,7 @@ impl Server {
     }
 }
 
-/// A client's name for a server, as one that can start a tool's name.
+/// A host's name for a server, as one that can start a tool's name.
 fn plain_name(name: &str) -> String {
     let name = parchin_text::secrets::redact(name);
     let parts = name.split(|c: char| !c.is_ascii_alphanumeric() && c != '-');

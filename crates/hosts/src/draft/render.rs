@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::Server;
 use super::guess::{self, Guess};
-use crate::clients::Resolved;
+use crate::configs::Resolved;
 
 const HEAD: &str = r#"# Drafted by `parchin init`. Read it, correct it, and put it in force with `parchin policy apply`.
 #
@@ -74,9 +74,9 @@ pub fn launch(launch: &Resolved) -> String {
 fn table(server: &Server, starts: Starts) -> String {
     let mut text = String::new();
     for entry in &server.entries {
-        let (client, file) = (entry.config.client.title(), entry.config.file.file_name());
+        let (host, file) = (entry.host.title, entry.config.file.file_name());
         let file = file.unwrap_or_default().to_string_lossy();
-        text += &comment(&format!("{client} has this as \"{}\", in {file}.", entry.name));
+        text += &comment(&format!("{host} has this as \"{}\", in {file}.", entry.name));
     }
     if let Err(reason) = &server.tools {
         text += &comment(&format!("Its tools were not listed: {reason}."));

@@ -1,19 +1,21 @@
-//! Putting one event to the pipeline, and choosing the host's reply.
+//! Putting one event to the pipeline, and choosing the reply.
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use parchin::coding::Host;
+use parchin::coding::{self, HostFiles};
 use parchin::store::ApprovalState;
 use parchin::{Admission, Call, Store};
 use parchin_core::{Door, Via};
 use serde_json::Value;
 
-use super::event::Event;
-use super::{Agent, reply, response, setting};
-use crate::clients::Places;
-use crate::install;
+use super::event::{Event, EventKind};
+use super::reply::Reply;
+use super::response::Response;
+use crate::configs::ConfigRoots;
+use crate::hosts::{self, Hooks, Host};
+use crate::install::servers;
 
 /// The most of the deadline that may go on waiting for a person.
 const MAX_WAIT: Duration = Duration::from_secs(14);
@@ -21,100 +23,104 @@ const POLL: Duration = Duration::from_millis(50);
 
 /// One event being answered.
 struct Hook<'a> {
-    agent: Agent,
+    host: &'a dyn Host,
+    hooks: &'a Hooks,
     event: &'a Event,
-    host: Host,
+    roots: ConfigRoots,
+    guard: coding::Host,
     session: String,
 }
 
 /// `None` if there is nothing to say.
 pub fn answer(
-    agent: Agent,
+    host: &dyn Host,
+    hooks: &Hooks,
     event: &Event,
     policy: Option<PathBuf>,
     session: Option<String>,
 ) -> Result<Option<Value>> {
-    Hook::open(agent, event, policy, session)?.answer()
+    let store = Store::open_default()?;
+    store.close_quickly()?;
+    let session = session.unwrap_or_else(|| event.session_id.clone());
+    ensure!(!session.is_empty(), "the event names no session");
+    let policy = policy.map(std::path::absolute).transpose()?;
+    let first_folder = event.workspace_cwd.as_deref().unwrap_or(&event.cwd);
+    let mut guard = coding::Host::open(store, policy, &session, first_folder)?;
+    let roots = ConfigRoots::find(guard.project())?;
+    let facts = (hooks.sandbox_facts)(event, &roots);
+    guard.files = HostFiles { hook_files: hosts::hook_files(&roots), ..facts.files };
+    guard.may_confine = facts.may_confine;
+    guard.wants_outside = facts.wants_outside;
+    guard.agent = event.agent_id.clone().unwrap_or_default();
+    guard.is_remote = event.tool_target_is_remote;
+    Hook { host, hooks, event, roots, guard, session }.answer()
 }
 
-impl<'a> Hook<'a> {
-    fn open(
-        agent: Agent,
-        event: &'a Event,
-        policy: Option<PathBuf>,
-        session: Option<String>,
-    ) -> Result<Self> {
-        let store = Store::open_default()?;
-        store.close_quickly()?;
-        let session = session.unwrap_or_else(|| event.session_id.clone());
-        ensure!(!session.is_empty(), "the event names no session");
-        let policy = policy.map(std::path::absolute).transpose()?;
-        let first_folder = event.workspace_cwd.as_deref().unwrap_or(&event.cwd);
-        let mut host = Host::open(store, policy, &session, first_folder)?;
-        setting::describe(&mut host, agent, event)?;
-        Ok(Self { agent, event, host, session })
-    }
-
+impl Hook<'_> {
     fn answer(self) -> Result<Option<Value>> {
-        let Self { agent, event, host, .. } = &self;
-        match event.hook_event_name.as_str() {
-            "PreToolUse" => return self.before(),
-            "PermissionRequest" => return self.permission(),
-            "PostToolUse" | "PostToolUseFailure" => return self.after(),
-            "UserPromptSubmit" => {
-                host.release("");
-                host.prompt(event.typed_prompt()?)?;
+        let Self { host, event, guard, .. } = &self;
+        let note = || guard.note(host.names().id, &event.kind.name());
+        match event.kind {
+            EventKind::PreToolUse => return self.before(),
+            EventKind::PermissionRequest => return self.permission(),
+            EventKind::PostToolUse | EventKind::PostToolUseFailure => return self.after(),
+            EventKind::UserPromptSubmit => {
+                guard.release("");
+                guard.prompt(event.typed_prompt()?)?;
             }
-            name @ "SessionEnd" => host.note(agent.name(), name).and(host.end())?,
-            name @ ("SessionStart" | "SubagentStart" | "SubagentStop") => {
-                host.note(agent.name(), name)?;
-            }
-            _ => {}
+            EventKind::SessionEnd => note().and(guard.end())?,
+            EventKind::SessionStart | EventKind::SubagentStart | EventKind::SubagentStop => note()?,
+            EventKind::Stop | EventKind::Other => {}
         }
         Ok(None)
     }
 
     fn before(mut self) -> Result<Option<Value>> {
-        let (agent, event, call) = (self.agent, self.event, self.call()?);
+        let (hooks, event, call) = (self.hooks, self.event, self.call()?);
         if event.review_only {
-            return Ok(self.host.objection(&call, &event.cwd).map(|reason| reply::deny(&reason)));
+            let objection = self.guard.objection(&call, &event.cwd);
+            return objection.map(|reason| self.reply(Reply::Deny(reason))).transpose();
         }
-        if !self.host.declares(&call.tool) && event.mcp_tool().is_some() {
-            if self.is_behind_gateway()? {
-                return Ok(self.host.defer(&call).map(|()| None)?);
+        if let Some((server, _)) = event.mcp_tool().filter(|_| !self.guard.declares(&call.tool)) {
+            // The gateway may know of a pack for the server that the policy does not.
+            if servers::is_behind_gateway(self.host, &self.roots, server) {
+                return Ok(self.guard.defer(&call).map(|()| None)?);
             }
-            self.host = self.host.asking_about(&call.tool);
+            self.guard = self.guard.asking_about(&call.tool);
         }
-        let mut judged = self.host.admit(&call, &event.cwd)?;
-        if agent == Agent::Codex && self.is_answered_in_time(&judged.admission)? {
-            judged = self.host.admit(&call, &event.cwd)?;
+        let mut judged = self.guard.admit(&call, &event.cwd)?;
+        if !hooks.asks_user && self.is_answered_in_time(&judged.admission)? {
+            judged = self.guard.admit(&call, &event.cwd)?;
         }
-        let is_claude = agent == Agent::ClaudeCode;
         let hand_over = || {
-            let input = self.host.hand_over(&call, &judged, is_claude);
+            let input = self.guard.hand_over(&call, &judged, hooks.keeps_folder);
             input.context("cannot hand the call to the session's sandbox")
         };
-        Ok(match &judged.admission {
-            Admission::Refusal(refusal) => Some(reply::deny(&refusal.message())),
-            Admission::Pending(pending) if is_claude => Some(reply::ask(pending, hand_over()?)),
-            // Codex runs the tool after an `ask`.
-            Admission::Pending(pending) => Some(reply::pending(pending)),
-            Admission::Permit(_) => {
-                // `allow` would skip the prompt by which Claude Code keeps a plan from acting.
-                let is_planning = is_claude && event.permission_mode.as_deref() == Some("plan");
-                hand_over()?
-                    .map(|input| reply::confined(input, is_planning && !judged.only_reads()))
+        let reply = match &judged.admission {
+            Admission::Refusal(refusal) => Reply::Deny(refusal.message()),
+            Admission::Pending(pending) => {
+                Reply::Ask { pending, input: if hooks.asks_user { hand_over()? } else { None } }
             }
-        })
+            Admission::Permit(_) => match hand_over()? {
+                Some(input) => Reply::Confine { input, only_reads: judged.only_reads() },
+                None => return Ok(None),
+            },
+        };
+        self.reply(reply).map(Some)
+    }
+
+    /// A reply that the host cannot be given is an error, because silence would let the call run.
+    fn reply(&self, reply: Reply) -> Result<Value> {
+        (self.hooks.encode)(self.event, reply).context("the host has no way to take the verdict")
     }
 
     fn is_answered_in_time(&self, admission: &Admission) -> Result<bool> {
-        let (Admission::Pending(pending), Some(patience)) = (admission, self.host.patience())
+        let (Admission::Pending(pending), Some(patience)) = (admission, self.guard.patience())
         else {
             return Ok(false);
         };
         let deadline = Instant::now() + patience.min(MAX_WAIT);
-        while self.host.store().approval_state(pending.call)? == ApprovalState::Pending {
+        while self.guard.store().approval_state(pending.call)? == ApprovalState::Pending {
             if Instant::now() >= deadline {
                 return Ok(false);
             }
@@ -127,27 +133,30 @@ impl<'a> Hook<'a> {
     fn permission(&self) -> Result<Option<Value>> {
         let call = self.call()?;
         let is_approved = match call.args.value()["command"].as_str() {
-            _ if self.event.mcp_tool().is_some() => self.host.is_approved(call)?,
-            Some(command) => self.host.escalate(command),
+            _ if self.event.mcp_tool().is_some() => self.guard.is_approved(call)?,
+            Some(command) => self.guard.escalate(command),
             None => false,
         };
-        Ok(is_approved.then(reply::permit))
+        is_approved.then(|| self.reply(Reply::AlreadyApproved)).transpose()
     }
 
     fn after(&self) -> Result<Option<Value>> {
-        let response = response::Response::of(self.event)?;
+        let response = Response::of(self.hooks, self.event)?;
         let output = response.output();
         let original = output.content.value().clone();
-        let screened = self.host.settle(&self.call()?, &self.event.cwd, output)?;
-        let changed =
-            screened.map(|it| it.content.into_value()).filter(|content| *content != original);
-        Ok(changed.and_then(|content| reply::replace(self.agent, self.event, &response, content)))
+        let screened = self.guard.settle(&self.call()?, &self.event.cwd, output)?;
+        let can_replace = self.event.kind == EventKind::PostToolUse || self.hooks.replaces_failures;
+        let changed = screened.map(|it| it.content.into_value());
+        let changed = changed.filter(|content| can_replace && *content != original);
+        changed
+            .map(|content| self.reply(Reply::Replace { response: &response, content }))
+            .transpose()
     }
 
     fn call(&self) -> Result<Call> {
         let (tool, args) = self.event.tool()?;
         let via = Via::new(Door::Hook, self.event.tool_use_id.clone());
-        let via = Some(Via { host_asks: self.agent == Agent::ClaudeCode, ..via });
+        let via = Some(Via { host_asks: self.hooks.asks_user, ..via });
         Ok(Call { via, ..Call::new(&self.session, self.policy_name(tool), args) })
     }
 
@@ -157,19 +166,11 @@ impl<'a> Hook<'a> {
             None => tool.into(),
             Some(("parchin", name)) => name.replacen("__", ".", 1),
             Some((server, name)) => {
-                // Codex spells a dash in a server's name as an underscore.
+                // Some hosts spell a dash in a server's name as an underscore.
                 let dashed = format!("{}.{name}", server.replace('_', "-"));
                 let plain = format!("{server}.{name}");
-                if self.host.names(&dashed) && !self.host.names(&plain) { dashed } else { plain }
+                if self.guard.names(&dashed) && !self.guard.names(&plain) { dashed } else { plain }
             }
         }
-    }
-
-    /// Whether the client starts this MCP tool's server through `parchin mcp`, which may know of a
-    /// pack for it that the policy does not.
-    fn is_behind_gateway(&self) -> Result<bool> {
-        let Some((server, _)) = self.event.mcp_tool() else { return Ok(false) };
-        let places = Places::find(self.host.project())?;
-        Ok(install::is_behind_gateway(self.agent.client(), &places, server))
     }
 }

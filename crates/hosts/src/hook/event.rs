@@ -1,4 +1,4 @@
-//! A hook event, as Claude Code and Codex send it.
+//! A hook event. Its fields have the names that most hosts send, and another host's file fills them in.
 
 use std::path::PathBuf;
 
@@ -12,44 +12,62 @@ const GENERATED: &[&str] = &["<", "This session is being continued"];
 
 #[derive(Deserialize)]
 pub struct Event {
-    pub hook_event_name: String,
+    #[serde(rename = "hook_event_name")]
+    pub kind: EventKind,
     pub session_id: String,
-    /// On Codex this follows a command's `workdir`, which the model chooses.
+    /// Where the call runs. On some hosts the model chooses that.
     pub cwd: PathBuf,
+    /// The session's own folder, if `cwd` may be another.
     pub workspace_cwd: Option<PathBuf>,
     pub permission_mode: Option<String>,
     /// Set in a sub-agent, which shares its parent's session.
     pub agent_id: Option<String>,
     pub transcript_path: Option<PathBuf>,
-    prompt: Option<String>,
-    source: Option<String>,
+    pub prompt: Option<String>,
+    pub source: Option<String>,
     pub tool_name: Option<String>,
-    tool_input: Option<Box<RawValue>>,
+    pub tool_input: Option<Box<RawValue>>,
     pub tool_use_id: Option<String>,
     pub tool_response: Option<Box<RawValue>>,
     pub error: Option<Box<RawValue>>,
-    /// Nothing will run.
+    /// Whether the host only wants to know the verdict, and will run nothing.
     #[serde(default)]
     pub review_only: bool,
     #[serde(default)]
     pub tool_target_is_remote: bool,
 }
 
+/// What has happened. The log and hosts' settings spell it as it is spelled here.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+pub enum EventKind {
+    SessionStart,
+    UserPromptSubmit,
+    PreToolUse,
+    PermissionRequest,
+    PostToolUse,
+    PostToolUseFailure,
+    SubagentStart,
+    SubagentStop,
+    Stop,
+    SessionEnd,
+    #[serde(other)]
+    Other,
+}
+
+impl EventKind {
+    pub fn name(self) -> String {
+        format!("{self:?}")
+    }
+
+    /// Whether a hook can stop what the event announces.
+    pub fn can_block(self) -> bool {
+        matches!(self, Self::UserPromptSubmit | Self::PreToolUse | Self::PostToolUse)
+    }
+}
+
 impl Event {
-    /// Makes `cwd` the folder that a command runs in, if only its arguments say which that is.
-    pub fn in_workdir(mut self) -> Self {
-        #[derive(Deserialize)]
-        struct Input {
-            workdir: PathBuf,
-        }
-        let input = self.tool_input.as_ref().filter(|_| self.tool_name.as_deref() == Some("Bash"));
-        if let Some(Input { workdir }) = input.and_then(|raw| serde_json::from_str(raw.get()).ok())
-            && !self.cwd.ends_with(&workdir)
-        {
-            self.workspace_cwd.get_or_insert_with(|| self.cwd.clone());
-            self.cwd.push(workdir);
-        }
-        self
+    pub fn from_json(bytes: &[u8]) -> Result<Self> {
+        serde_json::from_slice(bytes).context("standard input is not a hook event")
     }
 
     /// The prompt if a person typed it, and otherwise nothing.
@@ -66,11 +84,6 @@ impl Event {
         let name = self.tool_name.as_deref().context("the event has no `tool_name`")?;
         let input = self.tool_input.clone().map(Json::from_raw).transpose()?;
         Ok((name, input.unwrap_or_else(|| serde_json::json!({}).into())))
-    }
-
-    /// Whether Claude Code is asked to run the command outside its own sandbox.
-    pub fn disables_sandbox(&self) -> bool {
-        self.tool().is_ok_and(|(_, args)| args.value()["dangerouslyDisableSandbox"] == true)
     }
 
     /// The server and its own name for the tool, if that is an MCP tool.

@@ -1,15 +1,13 @@
-//! `parchin hook`: one event from a coding agent, on standard input.
+//! Answering one hook event, which a host sends on standard input.
 //!
-//! Both hosts run the tool when a hook crashes, hangs or prints what they do not expect. So the work
+//! Hosts run the tool when a hook crashes, hangs or prints what they do not expect. So the work
 //! is done on a thread of its own, and a panic, an error or our own deadline all end in a block.
 
 #[cfg(unix)]
 mod answer;
-mod event;
-mod reply;
-mod response;
-#[cfg(unix)]
-mod setting;
+pub(crate) mod event;
+pub(crate) mod reply;
+pub(crate) mod response;
 
 use std::io::{self, Read};
 use std::path::PathBuf;
@@ -19,58 +17,58 @@ use std::time::Duration;
 #[cfg(unix)]
 use answer::answer;
 use anyhow::{Context, Result, anyhow, ensure};
-use event::Event;
-use parchin_core::json;
+use event::{Event, EventKind};
+use parchin_core::{json, visible};
+use reply::Reply;
 use serde_json::Value;
 
-use crate::clients::Client;
+use crate::Host;
+use crate::hosts::Hooks;
 
 /// What `parchin install` tells the host to wait for us.
-pub const HOST_TIMEOUT_SECONDS: u32 = 30;
+pub(crate) const HOST_TIMEOUT_SECONDS: u32 = 30;
 const INPUT_DEADLINE: Duration = Duration::from_secs(5);
 const DEADLINE: Duration = Duration::from_secs(20);
 
-/// A coding agent that has hooks.
-#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-pub enum Agent {
-    ClaudeCode,
-    Codex,
-}
-
-impl Agent {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::ClaudeCode => "claude-code",
-            Self::Codex => "codex",
-        }
-    }
-
-    pub fn client(self) -> Client {
-        match self {
-            Self::ClaudeCode => Client::ClaudeCode,
-            Self::Codex => Client::Codex,
-        }
-    }
-}
-
+/// Reads an event from `host`, and returns the reply to print, if there is one. An error must block
+/// the call. `policy` and `session` replace the ones that the event leads to.
 pub fn run(
-    agent: Agent,
+    host: &'static dyn Host,
     policy: Option<PathBuf>,
     session: Option<String>,
 ) -> Result<Option<Value>> {
+    let hooks = host.hooks().with_context(|| format!("{} has no hooks", host.names().title))?;
     let (read, answered) = (mpsc::channel(), mpsc::channel());
     // If the thread cannot start, its senders are dropped, which reads as a fault.
     let _ = std::thread::Builder::new().stack_size(32 << 20).spawn(move || {
-        let event = read_event().map(Arc::new);
+        let event = read_event(hooks).map(Arc::new);
         let shared = event.as_ref().ok().cloned();
         let _ = read.0.send(event);
         if let Some(event) = shared {
-            let _ = answered.0.send(answer(agent, &event, policy, session));
+            let _ = answered.0.send(answer(host, hooks, &event, policy, session));
         }
     });
     within(INPUT_DEADLINE, &read.1).and_then(|event| {
-        within(DEADLINE, &answered.1).or_else(|error| reply::failure(agent, &event, error))
+        within(DEADLINE, &answered.1).or_else(|error| failure(hooks, &event, error))
     })
+}
+
+/// What to say when `event` could not be handled.
+fn failure(hooks: &Hooks, event: &Event, error: anyhow::Error) -> Result<Option<Value>> {
+    let cause = format!("{error:#}");
+    let cause = visible::line(&cause);
+    match event.kind {
+        EventKind::PostToolUse => {
+            let note = format!("[parchin: the call ran, but its result is withheld: {cause}]");
+            (hooks.encode)(event, Reply::Withhold(note)).map(Some).ok_or(error)
+        }
+        // Blocking a stop would tell the agent to go on.
+        EventKind::Stop | EventKind::SubagentStop | EventKind::SessionEnd => {
+            eprintln!("parchin: {cause}");
+            Ok(None)
+        }
+        _ => Err(error),
+    }
 }
 
 /// The thread's next result, or an error if it panics or takes too long.
@@ -81,18 +79,21 @@ fn within<T>(deadline: Duration, receiver: &mpsc::Receiver<Result<T>>) -> Result
     })?
 }
 
-fn read_event() -> Result<Event> {
+fn read_event(hooks: &Hooks) -> Result<Event> {
     let mut bytes = Vec::new();
     io::stdin().take(json::MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
     ensure!(bytes.len() <= json::MAX_BYTES, "the event has more than {} bytes", json::MAX_BYTES);
-    let bytes = bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&bytes);
-    let event: Event =
-        serde_json::from_slice(bytes).context("standard input is not a hook event")?;
-    Ok(event.in_workdir())
+    (hooks.decode)(bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&bytes))
 }
 
 #[cfg(not(unix))]
-fn answer(_: Agent, _: &Event, _: Option<PathBuf>, _: Option<String>) -> Result<Option<Value>> {
+fn answer(
+    _: &dyn Host,
+    _: &Hooks,
+    _: &Event,
+    _: Option<PathBuf>,
+    _: Option<String>,
+) -> Result<Option<Value>> {
     anyhow::bail!("the hooks need Linux or macOS. Run the agent and parchin under WSL2")
 }
 

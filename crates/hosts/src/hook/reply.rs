@@ -1,83 +1,49 @@
-//! What each host honours. Codex takes an unknown key for a failed hook, and then runs the tool.
+//! What a hook can answer, and the wording and JSON that hosts share. A host's file picks from them.
 //!
 //! Having no objection is said by saying nothing: `allow` would skip the host's own prompt.
 
-use anyhow::Result;
 use parchin::Pending;
 use parchin_core::flow::Destination;
 use parchin_core::visible;
 use serde_json::{Value, json};
 
-use super::Agent;
-use super::event::Event;
 use super::response::Response;
 
-const CONFINED: &str =
+pub const CONFINED: &str =
     "parchin runs this in the session's sandbox, and `parchin undo` takes its changes back";
 
-pub fn deny(reason: &str) -> Value {
-    decision("deny", reason, None)
+pub enum Reply<'a> {
+    /// The call must not run, for this reason.
+    Deny(String),
+    /// The call needs a person's approval. If the host gets that itself, it then runs `input`.
+    Ask { pending: &'a Pending, input: Option<Value> },
+    /// The host is to run `input`, a command in the sandbox, in place of the call's own.
+    Confine { input: Value, only_reads: bool },
+    /// The host need not ask about a call, because a person has just approved it.
+    AlreadyApproved,
+    /// The model is to see the screened `content` in place of the response.
+    Replace { response: &'a Response, content: Value },
+    /// The result could not be screened, so the model is to see only this note.
+    Withhold(String),
 }
 
-/// An ask, for a host that cannot put one to a person.
-pub fn pending(pending: &Pending) -> Value {
-    deny(&format!("{}{}", pending.message(), remembering(pending)))
+/// The question about a call, for a host that puts it to the user.
+pub fn question(pending: &Pending) -> String {
+    format!("parchin asks, because {}.{}", pending.decision.reason, how_to_remember(pending))
 }
 
-pub fn ask(pending: &Pending, input: Option<Value>) -> Value {
-    let reason =
-        format!("parchin asks, because {}.{}", pending.decision.reason, remembering(pending));
-    decision("ask", &reason, input)
-}
-
-/// Runs `input`, which is a command in the sandbox, in place of the call's own.
-pub fn confined(input: Value, is_asked: bool) -> Value {
-    decision(if is_asked { "ask" } else { "allow" }, CONFINED, Some(input))
+/// What the model is told while a call waits, on a host that cannot ask the user.
+pub fn waiting(pending: &Pending) -> String {
+    format!("{}{}", pending.message(), how_to_remember(pending))
 }
 
 /// The answer to a `PermissionRequest` that a person has given already.
-pub fn permit() -> Value {
+pub fn permission_granted() -> Value {
     json!({"hookSpecificOutput": {"hookEventName": "PermissionRequest", "decision": {"behavior": "allow"}}})
 }
 
-/// Shows the model `content` in place of the response, where the host can.
-pub fn replace(agent: Agent, event: &Event, response: &Response, content: Value) -> Option<Value> {
-    match (agent, event.hook_event_name.as_str()) {
-        (Agent::Codex, _) => {
-            let text = Response::text(&content);
-            let reason = format!("[parchin: the call ran. This is its screened result.]\n{text}");
-            Some(json!({"decision": "block", "reason": reason}))
-        }
-        (Agent::ClaudeCode, "PostToolUse") => {
-            let output = json!({"hookEventName": "PostToolUse", "updatedToolOutput": response.with(content)});
-            Some(json!({"hookSpecificOutput": output}))
-        }
-        (Agent::ClaudeCode, _) => None,
-    }
-}
-
-/// What to say when `event` could not be handled. An error here ends in status 2, which blocks.
-pub fn failure(agent: Agent, event: &Event, error: anyhow::Error) -> Result<Option<Value>> {
-    let cause = format!("{error:#}");
-    let cause = visible::line(&cause);
-    match event.hook_event_name.as_str() {
-        // Claude Code shows the model a blocked result all the same.
-        "PostToolUse" if agent == Agent::ClaudeCode => {
-            let note = format!("[parchin: the call ran, but its result is withheld: {cause}]");
-            let output = Response::withheld(event, &note);
-            let output = json!({"hookEventName": "PostToolUse", "updatedToolOutput": output});
-            Ok(Some(json!({"decision": "block", "reason": note, "hookSpecificOutput": output})))
-        }
-        // Blocking a stop would tell the agent to go on.
-        "Stop" | "SubagentStop" | "SessionEnd" => {
-            eprintln!("parchin: {cause}");
-            Ok(None)
-        }
-        _ => Err(error),
-    }
-}
-
-fn decision(verdict: &str, reason: &str, input: Option<Value>) -> Value {
+/// The answer to a `PreToolUse`.
+pub fn decision(verdict: &str, reason: &str, input: Option<Value>) -> Value {
     let mut output = json!({
         "hookEventName": "PreToolUse",
         "permissionDecision": verdict,
@@ -89,7 +55,7 @@ fn decision(verdict: &str, reason: &str, input: Option<Value>) -> Value {
     json!({"hookSpecificOutput": output})
 }
 
-fn remembering(Pending { call, decision }: &Pending) -> String {
+fn how_to_remember(Pending { call, decision }: &Pending) -> String {
     let name = |it: &Destination| match &*it.kind {
         "registries" => "the package registries".into(),
         kind @ ("port" | "variable") => format!("the {kind} `{}`", visible::excerpt(&it.value)),

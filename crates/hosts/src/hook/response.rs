@@ -1,23 +1,12 @@
 //! The part of a tool's response that the model reads, and putting a screened one in its place.
-//!
-//! Claude Code silently keeps the original if a replacement has another shape, so only the strings
-//! that the model reads are swapped.
 
 use anyhow::Result;
 use parchin::{Form, Json, Output, Paging};
 use parchin_core::observation::full_text;
 use serde_json::{Value, json};
 
-use super::event::Event;
-
-/// Where the text is in the responses of built-in tools. An edit's response holds the whole file,
-/// which the model is not shown.
-const TEXTS: &[(&[&str], &[&str])] = &[
-    (&["Bash", "PowerShell"], &["/stdout", "/stderr"]),
-    (&["Read"], &["/file/content"]),
-    (&["WebFetch"], &["/result"]),
-    (&["Edit", "MultiEdit", "NotebookEdit", "Write", "view_image"], &[]),
-];
+use super::event::{Event, EventKind};
+use crate::hosts::Hooks;
 
 pub struct Response {
     whole: Value,
@@ -29,41 +18,31 @@ enum Part {
     Whole,
     /// It is the list of blocks of an MCP result.
     Blocks,
-    /// The strings at these places.
+    /// The strings at these JSON pointers.
     Texts(Vec<&'static str>),
 }
 
 impl Response {
-    pub fn of(event: &Event) -> Result<Self> {
-        let raw = event.tool_response.as_ref().or(event.error.as_ref());
-        let whole = raw.cloned().map(Json::from_raw).transpose()?.unwrap_or_default().into_value();
+    pub fn of(hooks: &Hooks, event: &Event) -> Result<Self> {
+        let whole = whole(event)?;
         let tool = event.tool_name.as_deref().unwrap_or_default();
-        let known =
-            TEXTS.iter().find(|(tools, _)| tools.contains(&tool)).map(|(_, places)| *places);
-        let has_text = |place: &&str| whole.pointer(place).is_some_and(Value::is_string);
-        let is_picture =
-            tool == "view_image" || ["image", "pdf", "parts"].iter().any(|it| whole["type"] == *it);
-        let part = match known {
-            Some(_) if is_picture => Part::Texts(Vec::new()),
-            Some(places)
-                if whole.is_object() && (places.is_empty() || places.iter().any(has_text)) =>
-            {
-                Part::Texts(places.iter().copied().filter(has_text).collect())
-            }
-            _ if whole.is_array() && Form::of(&json!({"content": whole})) == Form::Tool => {
+        let part = match (hooks.visible_texts)(tool, &whole) {
+            Some(pointers) => Part::Texts(pointers),
+            None if whole.is_array() && Form::of(&json!({"content": whole})) == Form::Tool => {
                 Part::Blocks
             }
-            _ => Part::Whole,
+            None => Part::Whole,
         };
-        Ok(Self { whole, part, failed: event.hook_event_name == "PostToolUseFailure" })
+        Ok(Self { whole, part, failed: event.kind == EventKind::PostToolUseFailure })
     }
 
     pub fn output(&self) -> Output {
         let content = match &self.part {
             Part::Whole => self.whole.clone(),
             Part::Blocks => json!({"content": self.whole}),
-            Part::Texts(places) => {
-                let texts = places.iter().filter_map(|place| self.whole.pointer(place)?.as_str());
+            Part::Texts(pointers) => {
+                let texts =
+                    pointers.iter().filter_map(|pointer| self.whole.pointer(pointer)?.as_str());
                 texts.filter(|text| !text.is_empty()).collect::<Vec<_>>().join("\n").into()
             }
         };
@@ -71,16 +50,16 @@ impl Response {
         Output { failed: output.failed || self.failed, paging: Paging::None, ..output }
     }
 
-    /// The response, with the screened `content` of its [output](Self::output).
+    /// The response in its own shape, with the screened `content` of its [output](Self::output).
     pub fn with(&self, mut content: Value) -> Value {
         match &self.part {
             Part::Whole => content,
             Part::Blocks => content["content"].take(),
-            Part::Texts(places) => {
+            Part::Texts(pointers) => {
                 let mut whole = self.whole.clone();
-                for place in places {
+                for pointer in pointers {
                     let text = std::mem::replace(&mut content, "".into());
-                    whole.pointer_mut(place).into_iter().for_each(|old| *old = text.clone());
+                    whole.pointer_mut(pointer).into_iter().for_each(|old| *old = text.clone());
                 }
                 whole
             }
@@ -110,8 +89,13 @@ impl Response {
                 _ => {}
             }
         }
-        let mut whole = Self::of(event).map_or_else(|_| "".into(), |response| response.whole);
+        let mut whole = whole(event).unwrap_or_else(|_| "".into());
         blank(&mut whole, note);
         whole
     }
+}
+
+fn whole(event: &Event) -> Result<Value> {
+    let raw = event.tool_response.as_ref().or(event.error.as_ref());
+    Ok(raw.cloned().map(Json::from_raw).transpose()?.unwrap_or_default().into_value())
 }

@@ -1,4 +1,4 @@
-//! A client's config file, changed as plain data and written back with its comments and layout.
+//! A host's config file, changed as plain data and written back with its comments and layout.
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -9,7 +9,7 @@ use jsonc_parser::cst::{CstInputValue, CstObject, CstRootNode};
 use serde_json::{Map, Value, json};
 use toml_edit::{DocumentMut, Item, TableLike};
 
-use crate::clients::{MAX_BYTES, is_toml, parse_text};
+use crate::configs::{MAX_BYTES, is_toml, parse_text};
 
 const MARK: &str = "\u{feff}";
 

@@ -1,4 +1,4 @@
-//! The changes that an install makes to a client's files, and the note by which they are undone.
+//! The changes that an install makes to a host's files, and the record by which they are undone.
 
 use std::path::{Path, PathBuf};
 
@@ -10,24 +10,24 @@ use serde_json::Value;
 use similar::TextDiff;
 
 use super::document::{Document, save};
-use crate::clients::Client;
+use crate::Host;
 
-/// Changes to one client's files, none of them written yet.
+/// Changes to one host's files, none of them written yet.
 pub struct Plan {
     documents: Vec<Document>,
-    note: Note,
-    note_file: PathBuf,
+    record: Record,
+    record_file: PathBuf,
 }
 
-/// What installs have done for one client. It is kept in parchin's state, which is private.
+/// What installs have done for one host. It is kept in parchin's state, which is private.
 #[derive(Default, Serialize, Deserialize)]
-struct Note {
-    files: Vec<Touched>,
+struct Record {
+    files: Vec<ChangedFile>,
     settings: Vec<Setting>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Touched {
+struct ChangedFile {
     file: PathBuf,
     /// The tables of servers in it.
     tables: Vec<Vec<String>>,
@@ -48,7 +48,8 @@ struct Setting {
 /// One file's change.
 #[derive(Serialize)]
 pub struct Change {
-    pub file: PathBuf,
+    file: PathBuf,
+    /// A unified diff, with secrets redacted.
     pub diff: String,
     #[serde(skip)]
     old: Option<String>,
@@ -58,13 +59,13 @@ pub struct Change {
 }
 
 impl Plan {
-    pub fn new(store: &Store, client: Client) -> Result<Self> {
-        let note_file = store.home().join("installs").join(format!("{client:?}.json"));
-        let note = match note_file.exists() {
-            true => serde_json::from_slice(&std::fs::read(&note_file)?)?,
-            false => Note::default(),
+    pub fn new(store: &Store, host: &dyn Host) -> Result<Self> {
+        let record_file = store.home().join("installs").join(host.names().install_record);
+        let record = match record_file.exists() {
+            true => serde_json::from_slice(&std::fs::read(&record_file)?)?,
+            false => Record::default(),
         };
-        Ok(Self { documents: Vec::new(), note, note_file })
+        Ok(Self { documents: Vec::new(), record, record_file })
     }
 
     pub fn document(&mut self, file: &Path) -> Result<&mut Document> {
@@ -82,23 +83,23 @@ impl Plan {
         let document = self.document(file)?;
         let mut theirs = document.get(&key).clone();
         document.set(&key, ours.clone())?;
-        for earlier in self.note.settings.extract_if(.., |it| it.file == file && it.key == key) {
+        for earlier in self.record.settings.extract_if(.., |it| it.file == file && it.key == key) {
             theirs = if earlier.ours == theirs { earlier.theirs } else { theirs };
         }
-        self.note.settings.push(Setting { file: file.into(), key, theirs: theirs.clone(), ours });
+        self.record.settings.push(Setting { file: file.into(), key, theirs: theirs.clone(), ours });
         Ok(theirs)
     }
 
-    /// Notes that a table of servers has been wrapped, so that it is unwrapped from any folder.
-    pub fn note_table(&mut self, file: &Path, table: &[String]) -> Result<()> {
-        let tables = &mut self.touched(file)?.tables;
+    /// Records that a table of servers has been wrapped, so that it is unwrapped from any folder.
+    pub fn record_table(&mut self, file: &Path, table: &[String]) -> Result<()> {
+        let tables = &mut self.changed_file(file)?.tables;
         tables.extend((!tables.iter().any(|it| it == table)).then(|| table.to_vec()));
         Ok(())
     }
 
     /// The tables of servers that installs have wrapped.
     pub fn tables(&self) -> Vec<(PathBuf, Vec<String>)> {
-        let files = self.note.files.iter();
+        let files = self.record.files.iter();
         files
             .flat_map(|it| it.tables.iter().map(|table| (it.file.clone(), table.clone())))
             .collect()
@@ -106,7 +107,7 @@ impl Plan {
 
     /// Puts back each setting that still has the value that we gave it.
     pub fn restore_settings(&mut self) -> Result<()> {
-        for Setting { file, key, theirs, ours } in std::mem::take(&mut self.note.settings) {
+        for Setting { file, key, theirs, ours } in std::mem::take(&mut self.record.settings) {
             let document = self.document(&file)?;
             if *document.get(&key) == ours {
                 document.set(&key, theirs)?;
@@ -120,10 +121,11 @@ impl Plan {
         let mut changes = Vec::new();
         for document in &self.documents {
             let Some(edited) = document.edited()? else { continue };
-            let is_as_left =
-                |it: &&Touched| undoing && it.file == document.file && it.after == document.text;
+            let is_as_left = |it: &&ChangedFile| {
+                undoing && it.file == document.file && it.after == document.text
+            };
             let new = self
-                .note
+                .record
                 .files
                 .iter()
                 .find(is_as_left)
@@ -133,7 +135,7 @@ impl Plan {
         Ok(changes)
     }
 
-    /// Writes the note first, so that whatever is then written can be undone.
+    /// Writes the record first, so that whatever is then written can be undone.
     pub fn carry_out(mut self, changes: &[Change], undoing: bool) -> Result<()> {
         for change in changes {
             let now = Document::read(&change.file)?.text;
@@ -142,38 +144,42 @@ impl Plan {
                 "{} has changed meanwhile; run this again",
                 change.file.display()
             );
-            let touched = self.touched(&change.file)?;
-            let is_unbroken = touched.after == change.old;
-            touched.after = change.new.clone().filter(|_| is_unbroken);
+            let changed = self.changed_file(&change.file)?;
+            let is_unbroken = changed.after == change.old;
+            changed.after = change.new.clone().filter(|_| is_unbroken);
         }
         if !undoing {
-            save(&self.note_file, &serde_json::to_string(&self.note)?)?;
+            save(&self.record_file, &serde_json::to_string(&self.record)?)?;
         }
         changes.iter().try_for_each(Change::write)?;
-        if undoing && self.note_file.exists() {
-            std::fs::remove_file(&self.note_file)?;
+        if undoing && self.record_file.exists() {
+            std::fs::remove_file(&self.record_file)?;
         }
         Ok(())
     }
 
-    fn touched(&mut self, file: &Path) -> Result<&mut Touched> {
-        let at =
-            self.note.files.iter().position(|it| it.file == file).unwrap_or(self.note.files.len());
-        if at == self.note.files.len() {
+    fn changed_file(&mut self, file: &Path) -> Result<&mut ChangedFile> {
+        let at = self
+            .record
+            .files
+            .iter()
+            .position(|it| it.file == file)
+            .unwrap_or(self.record.files.len());
+        if at == self.record.files.len() {
             let before = self.document(file)?.text.clone();
-            self.note.files.push(Touched {
+            self.record.files.push(ChangedFile {
                 file: file.into(),
                 tables: Vec::new(),
                 after: before.clone(),
                 before,
             });
         }
-        Ok(&mut self.note.files[at])
+        Ok(&mut self.record.files[at])
     }
 }
 
 impl Change {
-    pub fn new(file: &Path, old: Option<String>, new: Option<String>) -> Self {
+    pub(super) fn new(file: &Path, old: Option<String>, new: Option<String>) -> Self {
         let [from, to] = [&old, &new]
             .map(|text| secrets::redact(text.as_deref().unwrap_or_default()).replace("\r\n", "\n"));
         let name = file.to_string_lossy();
@@ -185,7 +191,7 @@ impl Change {
         Self { file: file.into(), diff, old, new }
     }
 
-    pub fn write(&self) -> Result<()> {
+    pub(super) fn write(&self) -> Result<()> {
         match &self.new {
             Some(text) => save(&self.file, text),
             None => Ok(std::fs::remove_file(&self.file)?),

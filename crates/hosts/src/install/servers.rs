@@ -1,7 +1,7 @@
-//! Putting the gateway in front of a client's MCP servers, where they stand.
+//! Putting the gateway in front of a host's MCP servers, where they stand.
 //!
 //! A wrapped server keeps its entry, its variables and its tools' names, so its secrets stay where
-//! they were and the client's own permissions go on working.
+//! they were and the host's own permissions go on working.
 
 use std::path::Path;
 
@@ -9,7 +9,8 @@ use anyhow::Result;
 use serde_json::Value;
 
 use super::document::Document;
-use crate::clients::{Client, Entry, Places};
+use crate::Host;
+use crate::configs::{ConfigRoots, Entry};
 
 /// Starts `entry` as `PROGRAM mcp --as NAME OPTIONS -- COMMAND`.
 pub fn wrap(
@@ -47,12 +48,12 @@ pub fn key(entry: &Entry, field: &[&str]) -> Vec<String> {
     entry.config.key.iter().cloned().chain(own.map(String::from)).collect()
 }
 
-/// Whether every entry that `client` has for `server` starts `parchin mcp`. Clients replace some
+/// Whether every entry that `host` has for `server` starts `parchin mcp`. Hosts replace some
 /// characters when they put a server's name into a tool's.
-pub fn is_behind_gateway(client: Client, places: &Places, server: &str) -> bool {
+pub fn is_behind_gateway(host: &dyn Host, roots: &ConfigRoots, server: &str) -> bool {
     let plain = |name: &str| name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
     let mut found = Vec::new();
-    for config in client.configs(places) {
+    for config in host.configs(roots) {
         let Ok(document) = Document::read(&config.file) else { return false };
         let entries = document.get(&config.key).as_object().into_iter().flatten();
         found.extend(

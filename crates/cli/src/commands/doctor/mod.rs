@@ -1,8 +1,7 @@
 //! `parchin doctor`: what works on this machine, and how to get what does not.
 //!
-//! Each section is a module with one function, which tries things and returns a [`Check`] for each.
+//! Each section is one function, which tries things and returns a [`Check`] for each.
 
-mod clients;
 mod sandbox;
 
 use std::process::ExitCode;
@@ -10,6 +9,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use parchin::Guard;
 use parchin_core::visible;
+use parchin_hosts::doctor::{self, Check, Status};
 use serde::Serialize;
 
 use crate::output::Format;
@@ -17,7 +17,7 @@ use crate::setup::PolicyOption;
 
 type Section = fn(&Guard) -> Vec<Check>;
 
-const SECTIONS: &[(&str, Section)] = &[("sandbox", sandbox::checks), ("clients", clients::checks)];
+const SECTIONS: &[(&str, Section)] = &[("sandbox", sandbox::checks), ("clients", doctor::checks)];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -25,27 +25,6 @@ pub struct Args {
     policy: PolicyOption,
     #[command(flatten)]
     format: Format,
-}
-
-/// One thing that was tried.
-#[derive(Serialize)]
-struct Check {
-    name: String,
-    status: Status,
-    /// What was found.
-    detail: String,
-    /// What to do about it.
-    fix: Option<String>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-enum Status {
-    Ok,
-    /// Missing or weaker than it could be, but the policy in force can do without it.
-    Note,
-    /// The policy in force needs it. This makes the exit status 1.
-    Problem,
 }
 
 #[derive(Serialize)]

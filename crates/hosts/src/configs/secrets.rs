@@ -1,4 +1,4 @@
-//! Deciding what in a client's config may be written into a file that gets committed.
+//! Deciding what in a host's config may be written into a file that gets committed.
 //!
 //! Being wrong one way costs a line of set-up, and the other way a credential, so this suspects far
 //! more than redaction does. It cannot recognise a password that looks like a word and that nothing

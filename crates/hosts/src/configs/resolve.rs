@@ -1,6 +1,6 @@
 //! Expanding an entry's variables, and separating what may be written down from what may not.
 //!
-//! Clients write `${NAME}`, `${NAME:-default}`, `${env:NAME}` and `${input:ID}`, and have names of
+//! Hosts write `${NAME}`, `${NAME:-default}`, `${env:NAME}` and `${input:ID}`, and have names of
 //! their own for the project and home folders. Only those folders are ever expanded into a policy:
 //! the value of any other variable may be a secret.
 
@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use super::secrets::{is_plain_setting, mask};
-use super::{Entry, Places};
+use super::{ConfigRoots, Entry};
 
 /// A server, ready both to be started and to be written into a policy.
 #[derive(Clone, Default)]
@@ -17,7 +17,7 @@ pub struct Resolved {
     pub live_command: Vec<String>,
     /// The variables that the config sets, expanded. They may hold secrets.
     pub live_env: BTreeMap<String, String>,
-    /// Where the client starts it.
+    /// Where the host starts it.
     pub live_folder: PathBuf,
     /// Why it cannot be started from here.
     pub cannot_start: Option<String>,
@@ -29,17 +29,17 @@ pub struct Resolved {
     pub pass_env: BTreeSet<String>,
     /// Those of `pass_env` that the user's environment does not supply under that name today.
     pub to_set: Vec<String>,
-    /// Why a policy cannot start it, so that its command has to stay in the client's config.
+    /// Why a policy cannot start it, so that its command has to stay in the host's config.
     pub stays: Option<String>,
 }
 
 impl Entry {
-    /// Expands the entry for a policy in `places.project`.
-    pub fn resolve(&self, places: &Places) -> Resolved {
+    /// Expands the entry for a policy in `roots.project`.
+    pub fn resolve(&self, roots: &ConfigRoots) -> Resolved {
         let mut server =
             Resolved { pass_env: self.pass_env.iter().cloned().collect(), ..Resolved::default() };
         let words: Vec<_> = self.url.iter().chain(&self.command).collect();
-        let written: Vec<_> = words.iter().map(|word| Expansion::of(word, places)).collect();
+        let written: Vec<_> = words.iter().map(|word| Expansion::of(word, roots)).collect();
         let texts: Vec<_> = written.iter().map(|word| word.written.clone()).collect();
         server.command = mask(&texts);
         server.live_command = written.iter().map(|word| word.live.clone()).collect();
@@ -49,7 +49,7 @@ impl Entry {
             .map(|name| format!("its command needs `{name}`, which has no value here"));
 
         for (name, value) in &self.env {
-            let expanded = Expansion::of(value, places);
+            let expanded = Expansion::of(value, roots);
             if expanded.missing.is_none() {
                 server.live_env.insert(name.clone(), expanded.live.clone());
             }
@@ -64,9 +64,9 @@ impl Entry {
             server.pass_env.insert(name.clone());
         }
 
-        let cwd = self.cwd.as_ref().map(|cwd| places.project.join(Expansion::of(cwd, places).live));
+        let cwd = self.cwd.as_ref().map(|cwd| roots.project.join(Expansion::of(cwd, roots).live));
         let is_elsewhere =
-            |cwd: &Path| cwd.canonicalize().ok() != places.project.canonicalize().ok();
+            |cwd: &Path| cwd.canonicalize().ok() != roots.project.canonicalize().ok();
         server.stays = if let Some(name) = written.iter().flat_map(|w| &w.variables).next() {
             Some(format!("its command uses the variable `{name}`"))
         } else if server.command != texts {
@@ -76,7 +76,7 @@ impl Entry {
         } else {
             self.env_file.as_ref().map(|_| "its client reads variables for it from a file".into())
         };
-        server.live_folder = cwd.unwrap_or_else(|| places.project.clone());
+        server.live_folder = cwd.unwrap_or_else(|| roots.project.clone());
         server
     }
 }
@@ -84,7 +84,7 @@ impl Entry {
 /// A text from a config, expanded in both ways.
 #[derive(Default)]
 struct Expansion {
-    /// As the client would expand it.
+    /// As the host would expand it.
     live: String,
     /// With the folders expanded, and other variables left as `${NAME}`.
     written: String,
@@ -95,13 +95,13 @@ struct Expansion {
 }
 
 impl Expansion {
-    fn of(mut text: &str, places: &Places) -> Self {
+    fn of(mut text: &str, roots: &ConfigRoots) -> Self {
         let mut all = Self::default();
         while let Some((before, rest)) = text.split_once("${")
             && let Some((inside, after)) = rest.split_once('}')
         {
             all.push(before);
-            all.push_variable(inside, places);
+            all.push_variable(inside, roots);
             text = after;
         }
         all.push(text);
@@ -113,16 +113,16 @@ impl Expansion {
         self.written.push_str(text);
     }
 
-    fn push_variable(&mut self, inside: &str, places: &Places) {
+    fn push_variable(&mut self, inside: &str, roots: &ConfigRoots) {
         let (name, default) = inside.split_once(":-").map_or((inside, None), |(n, d)| (n, Some(d)));
         match name.strip_prefix("env:").unwrap_or(name) {
             "workspaceFolder" | "workspaceRoot" | "CLAUDE_PROJECT_DIR" | "PWD" => {
-                self.push(&places.project.to_string_lossy());
+                self.push(&roots.project.to_string_lossy());
             }
             "workspaceFolderBasename" => {
-                self.push(&places.project.file_name().unwrap_or_default().to_string_lossy());
+                self.push(&roots.project.file_name().unwrap_or_default().to_string_lossy());
             }
-            "userHome" | "HOME" | "USERPROFILE" => self.push(&places.home.to_string_lossy()),
+            "userHome" | "HOME" | "USERPROFILE" => self.push(&roots.home.to_string_lossy()),
             "pathSeparator" | "/" => self.push(std::path::MAIN_SEPARATOR_STR),
             name => {
                 let value = std::env::var(name).ok().filter(|value| !value.is_empty());

@@ -7,32 +7,34 @@ use parchin_core::visible;
 use serde_json::Value;
 
 use super::Config;
+use crate::Names;
 
 /// Claude Code keeps its history in the same file as its servers.
 pub const MAX_BYTES: usize = 64 * 1024 * 1024;
 const MAX_SERVERS: usize = 200;
 
-/// A server as a client has it, with no variable expanded.
+/// A server as a host has it, with no variable expanded.
 #[derive(Clone)]
 pub struct Entry {
     /// Its key in the config.
     pub name: String,
+    pub host: Names,
     pub config: Config,
     /// The program and its arguments, without any `parchin mcp … --` in front. Empty for a remote
     /// server.
     pub command: Vec<String>,
-    /// Whether the client already starts it through `parchin mcp … --`.
+    /// Whether the host already starts it through `parchin mcp … --`.
     pub is_wrapped: bool,
     pub env: BTreeMap<String, String>,
-    /// Names of variables that it gets from the client's own environment.
+    /// Names of variables that it gets from the host's own environment.
     pub pass_env: Vec<String>,
     /// A file of further variables.
     pub env_file: Option<String>,
     pub cwd: Option<String>,
     pub url: Option<String>,
-    /// Those that the client takes from a variable are given as `${NAME}`.
+    /// Those that the host takes from a variable are given as `${NAME}`.
     pub headers: BTreeMap<String, String>,
-    /// The only tools that the client offers, if it limits them.
+    /// The only tools that the host offers, if it limits them.
     enabled_tools: Option<Vec<String>>,
     disabled_tools: Vec<String>,
 }
@@ -40,7 +42,7 @@ pub struct Entry {
 impl Config {
     /// Its servers, or for each that cannot be read, why not. Leaves out those that are switched
     /// off, and parchin's own gateway.
-    pub fn entries(&self) -> Vec<Result<Entry, String>> {
+    pub fn entries(&self, host: Names) -> Vec<Result<Entry, String>> {
         let fail = |problem: String| format!("{}: {problem}", self.file.display());
         let root = match parse(&self.file) {
             Ok(root) => root,
@@ -57,19 +59,25 @@ impl Config {
         };
         let entries = table.iter().filter_map(|(name, fields)| {
             let named = |why| fail(format!("the server `{}` {why}", visible::excerpt(name)));
-            Entry::new(name, fields, self).map_err(named).transpose()
+            Entry::new(name, fields, host, self).map_err(named).transpose()
         });
         entries.collect()
     }
 }
 
 impl Entry {
-    fn new(name: &str, fields: &Value, config: &Config) -> Result<Option<Self>, String> {
+    fn new(
+        name: &str,
+        fields: &Value,
+        host: Names,
+        config: &Config,
+    ) -> Result<Option<Self>, String> {
         if fields["enabled"] == false || fields["disabled"] == true {
             return Ok(None);
         }
         let mut entry = Self {
             name: name.into(),
+            host,
             config: config.clone(),
             command: text(fields, "command")?.into_iter().collect(),
             is_wrapped: false,
@@ -98,7 +106,7 @@ impl Entry {
         Ok(entry.unwrapped())
     }
 
-    /// Whether the client offers the server's tool `name` to its model.
+    /// Whether the host offers the server's tool `name` to its model.
     pub fn offers(&self, name: &str) -> bool {
         let lists = |tools: &Vec<String>| tools.iter().any(|tool| tool == name);
         self.enabled_tools.as_ref().is_none_or(lists) && !lists(&self.disabled_tools)

@@ -1,0 +1,178 @@
+//! Adding, removing and checking our hooks in the layout that several hosts' settings share:
+//! `hooks.EVENT` is a list of groups, and each group has a `matcher` and a list of handlers.
+
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+
+use crate::doctor::{self, Report, Status};
+use crate::hook::HOST_TIMEOUT_SECONDS;
+use crate::hook::event::EventKind;
+use crate::install::document::Document;
+
+/// One host's use of that layout.
+pub struct HookGroups {
+    /// The host's id, which ends the hook's command.
+    pub host: &'static str,
+    /// The events that it should send us.
+    pub events: &'static [EventKind],
+    /// Its settings files in a project.
+    pub project_settings: &'static [&'static str],
+    /// Whether a settings file switches all hooks off.
+    pub switches_off: fn(&Value) -> bool,
+}
+
+/// One of our groups in a settings file. It has one handler.
+pub struct Installed {
+    pub event: EventKind,
+    /// Its index among the event's groups.
+    pub position: usize,
+    pub group: Value,
+}
+
+impl HookGroups {
+    /// Adds our hooks, or brings them up to date. `program` is the shell text that starts parchin.
+    pub fn add(&self, settings: &mut Document, program: &str) -> Result<()> {
+        let command = format!("{program} hook {}", self.host);
+        for &event in self.events {
+            let mut handler =
+                json!({"type": "command", "command": command, "timeout": HOST_TIMEOUT_SECONDS});
+            if event == EventKind::SessionEnd {
+                // Not every host waits longer at the end of a session.
+                handler["timeout"] = 3.into();
+            } else if event.can_block() {
+                handler["onFailure"] = "block".into();
+            }
+            let mut groups = Self::of(settings, event)?;
+            let at = self.position(&groups).unwrap_or(groups.len());
+            groups.splice(at..groups.len().min(at + 1), [json!({"hooks": [handler]})]);
+            settings.set(&["hooks", &event.name()], groups.into())?;
+        }
+        Ok(())
+    }
+
+    /// Takes our hooks out.
+    pub fn remove(&self, settings: &mut Document) -> Result<()> {
+        for &event in self.events {
+            let mut groups = Self::of(settings, event)?;
+            let Some(at) = self.position(&groups) else { continue };
+            groups.remove(at);
+            let rest = if groups.is_empty() { Value::Null } else { groups.into() };
+            settings.set(&["hooks", &event.name()], rest)?;
+        }
+        Ok(())
+    }
+
+    /// Our hooks in `settings`.
+    pub fn installed(&self, settings: &Document) -> Vec<Installed> {
+        let found = self.events.iter().filter_map(|&event| {
+            let mut groups = Self::of(settings, event).ok()?;
+            let position = self.position(&groups)?;
+            Some(Installed { event, position, group: groups.remove(position) })
+        });
+        found.collect()
+    }
+
+    /// Reports whether our hooks work, and says whether any are in `settings`.
+    pub fn check(&self, report: &mut Report, settings: &Document) -> bool {
+        let installed = self.installed(settings);
+        if installed.is_empty() {
+            return false;
+        }
+        match self.fault(&report.roots.project, settings, &installed) {
+            Some((fault, fix)) => report.add("hooks", Status::Problem, fault, Some(fix)),
+            None => {
+                report.add("hooks", Status::Ok, "a trial call that reads `.env` was refused", None)
+            }
+        }
+        true
+    }
+
+    /// All the groups for `event`, ours and the user's.
+    pub fn of(settings: &Document, event: EventKind) -> Result<Vec<Value>> {
+        let groups = settings.get(&["hooks", &event.name()]);
+        let groups = if groups.is_null() { Some(Vec::new()) } else { groups.as_array().cloned() };
+        groups.with_context(|| {
+            format!("{}: `hooks.{event:?}` must be a list; correct it", settings.file.display())
+        })
+    }
+
+    /// Where ours is among `groups`.
+    fn position(&self, groups: &[Value]) -> Option<usize> {
+        groups.iter().position(|group| {
+            let Some([handler]) = group["hooks"].as_array().map(Vec::as_slice) else {
+                return false;
+            };
+            let command = handler["command"].as_str().unwrap_or_default();
+            let parts = command.split_once(&format!(" hook {}", self.host));
+            parts.is_some_and(|(program, _)| program.contains("parchin"))
+        })
+    }
+
+    /// The first thing that is wrong with our hooks, and its fix.
+    fn fault(
+        &self,
+        project: &Path,
+        settings: &Document,
+        installed: &[Installed],
+    ) -> Option<(String, &'static str)> {
+        let again = "Run `parchin install CLIENT` again";
+        let find = |event| installed.iter().find(|hook| hook.event == event);
+        if let Some(event) = self.events.iter().find(|event| find(**event).is_none()) {
+            return Some((format!("there is none for {event:?}"), again));
+        }
+        for Installed { event, group, .. } in installed {
+            let handler = &group["hooks"][0];
+            if !matches!(group["matcher"].as_str(), None | Some("" | "*" | ".*")) {
+                return Some((format!("the one for {event:?} fires only for some tools"), again));
+            } else if event.can_block()
+                && (handler["onFailure"] != "block" || handler["async"] == true)
+            {
+                return Some((
+                    format!("the one for {event:?} lets the call run if it fails"),
+                    again,
+                ));
+            }
+        }
+        let of_project = self.project_settings.iter().map(|name| project.join(name));
+        let of_project: Vec<_> = of_project.flat_map(|file| Document::read(&file)).collect();
+        if let Some(off) =
+            of_project.iter().chain([settings]).find(|it| (self.switches_off)(&it.value))
+        {
+            let fault = format!("{} switches all hooks off", off.file.display());
+            return Some((fault, "Remove that setting"));
+        }
+        let command = find(EventKind::PreToolUse)?.command();
+        let is_refused = try_hook(command, project).is_some_and(|why| why.contains("secret file"));
+        (!is_refused)
+            .then(|| (format!("`{command}` did not refuse a trial call that reads `.env`"), again))
+    }
+}
+
+impl Installed {
+    pub fn command(&self) -> &str {
+        self.group["hooks"][0]["command"].as_str().unwrap_or_default()
+    }
+}
+
+/// Runs the hook `command` as its host would, and returns why it refuses to let `.env` be read.
+fn try_hook(command: &str, project: &Path) -> Option<String> {
+    let event = json!({
+        "hook_event_name": "PreToolUse",
+        "session_id": "doctor",
+        "cwd": project,
+        "tool_name": "Bash",
+        "tool_input": {"command": "cat .env"},
+        // Nothing will run, so nothing is recorded.
+        "review_only": true,
+    });
+    let mut hook =
+        doctor::start(Command::new("sh").args(["-c", command]).current_dir(project), &[event])?;
+    drop(hook.stdin.take());
+    let reply = doctor::first_reply(hook, |_| true)?;
+    let output =
+        Some(&reply["hookSpecificOutput"]).filter(|it| it["permissionDecision"] == "deny")?;
+    output["permissionDecisionReason"].as_str().map(String::from)
+}

@@ -1,0 +1,251 @@
+//! Codex.
+//!
+//! It silently skips a hook that the user has not trusted, so this file also keeps Codex's trust
+//! records for our hooks.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::Result;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use super::{Hooks, Host, ModelApi, Names, Settings};
+use crate::configs::{Config, ConfigRoots, folder_variable};
+use crate::doctor::{self, Report, Status};
+use crate::hook::event::{Event, EventKind};
+use crate::hook::reply::{self, Reply};
+use crate::hook::response::Response;
+use crate::hook_groups::{HookGroups, Installed};
+use crate::install::document::Document;
+
+const ID: &str = "codex";
+const FOLDER_VARIABLE: &str = "CODEX_HOME";
+const PROJECT_SETTINGS: &str = ".codex/config.toml";
+
+pub struct Codex;
+
+impl Host for Codex {
+    fn names(&self) -> Names {
+        Names { id: ID, aliases: &[], title: "Codex", install_record: "Codex.json" }
+    }
+
+    fn configs(&self, roots: &ConfigRoots) -> Vec<Config> {
+        vec![
+            Config::project(roots.project.join(PROJECT_SETTINGS), &["mcp_servers"]),
+            Config::user(settings_file(roots), &["mcp_servers"]),
+        ]
+    }
+
+    fn hooks(&self) -> Option<&'static Hooks> {
+        Some(&HOOKS)
+    }
+}
+
+const HOOKS: Hooks = Hooks {
+    decode,
+    encode,
+    asks_user: false,
+    keeps_folder: false,
+    replaces_failures: true,
+    visible_texts: |tool, _| (tool == "view_image").then(Vec::new),
+    #[cfg(unix)]
+    sandbox_facts: |event, _| super::SandboxFacts {
+        files: Default::default(),
+        may_confine: event.permission_mode.as_deref() != Some("bypassPermissions"),
+        wants_outside: false,
+    },
+    settings_file,
+    other_hook_files: &["hooks.json"],
+    add,
+    remove,
+    variables: &["shell_environment_policy", "set"],
+    model_api: ModelApi {
+        provider: "openai",
+        base_url_key: |settings| match settings.value["model_provider"].as_str() {
+            None | Some("openai") => vec!["openai_base_url".into()],
+            Some(name) => vec!["model_providers".into(), name.into(), "base_url".into()],
+        },
+        base_url_variable: "OPENAI_BASE_URL",
+        path: "/v1",
+        proxy_settings: &[],
+    },
+    telemetry: Some(telemetry),
+    check,
+    uncovered: "its hosted web search, and text typed into a running command, fire no hook",
+};
+
+const GROUPS: HookGroups = HookGroups {
+    host: ID,
+    events: &[
+        EventKind::SessionStart,
+        EventKind::UserPromptSubmit,
+        EventKind::PreToolUse,
+        EventKind::PermissionRequest,
+        EventKind::PostToolUse,
+        EventKind::SubagentStart,
+        EventKind::SessionEnd,
+    ],
+    project_settings: &[PROJECT_SETTINGS],
+    switches_off: |settings| settings["features"]["hooks"] == false,
+};
+
+fn settings_file(roots: &ConfigRoots) -> PathBuf {
+    let folder = folder_variable(FOLDER_VARIABLE).unwrap_or_else(|| roots.home.join(".codex"));
+    folder.join("config.toml")
+}
+
+/// Makes `cwd` the folder that a command runs in, if only its arguments say which that is.
+fn decode(bytes: &[u8]) -> Result<Event> {
+    #[derive(Deserialize)]
+    struct Input {
+        workdir: PathBuf,
+    }
+    let mut event = Event::from_json(bytes)?;
+    let input = event.tool_input.as_ref().filter(|_| event.tool_name.as_deref() == Some("Bash"));
+    if let Some(Input { workdir }) = input.and_then(|raw| serde_json::from_str(raw.get()).ok())
+        && !event.cwd.ends_with(&workdir)
+    {
+        event.workspace_cwd.get_or_insert_with(|| event.cwd.clone());
+        event.cwd.push(workdir);
+    }
+    Ok(event)
+}
+
+/// Codex takes an unknown key for a failed hook, and then runs the tool.
+fn encode(_: &Event, reply: Reply) -> Option<Value> {
+    Some(match reply {
+        Reply::Deny(reason) => reply::decision("deny", &reason, None),
+        // It would run the tool after an `ask`.
+        Reply::Ask { pending, .. } => reply::decision("deny", &reply::waiting(pending), None),
+        Reply::Confine { input, .. } => reply::decision("allow", reply::CONFINED, Some(input)),
+        Reply::AlreadyApproved => reply::permission_granted(),
+        Reply::Replace { content, .. } => {
+            let text = Response::text(&content);
+            let reason = format!("[parchin: the call ran. This is its screened result.]\n{text}");
+            json!({"decision": "block", "reason": reason})
+        }
+        // The hook's failure is enough to keep the result from the model.
+        Reply::Withhold(_) => return None,
+    })
+}
+
+fn telemetry(proxy: &str) -> Settings {
+    let exporter = json!({"endpoint": format!("{proxy}/v1/logs"), "protocol": "binary"});
+    vec![
+        (&["otel", "log_user_prompt"], false.into()),
+        (&["otel", "metrics_exporter"], "none".into()),
+        (&["otel", "exporter"], json!({"otlp-http": exporter})),
+        (&["analytics", "enabled"], false.into()),
+    ]
+}
+
+fn add(settings: &mut Document, program: &str) -> Result<()> {
+    GROUPS.add(settings, program)?;
+    for hook in GROUPS.installed(settings) {
+        let key = trust_key(&settings.file, hook.event, hook.position, 0);
+        settings.set(&["hooks", "state", &key, "trusted_hash"], trust_hash(&hook).into())?;
+    }
+    Ok(())
+}
+
+fn remove(settings: &mut Document) -> Result<()> {
+    let file = settings.file.clone();
+    for Installed { event, position, .. } in GROUPS.installed(settings) {
+        settings.set(&["hooks", "state", &trust_key(&file, event, position, 0)], Value::Null)?;
+        // Trust goes by position, and the user's later hooks move up by one.
+        for (at, group) in HookGroups::of(settings, event)?.iter().enumerate().skip(position + 1) {
+            for handler in 0..group["hooks"].as_array().map_or(0, Vec::len) {
+                let [old, new] = [at, at - 1].map(|at| trust_key(&file, event, at, handler));
+                let state = settings.get(&["hooks", "state", &old]).clone();
+                settings.set(&["hooks", "state", &new], state)?;
+                settings.set(&["hooks", "state", &old], Value::Null)?;
+            }
+        }
+    }
+    GROUPS.remove(settings)
+}
+
+fn check(report: &mut Report, settings: &Document) -> bool {
+    if !GROUPS.check(report, settings) {
+        return false;
+    }
+    let listed = list_hooks(&report.roots.project);
+    let is_trusted = |own: &Installed| match &listed {
+        Some(listed) => listed.iter().any(|hook| {
+            hook["eventName"].as_str().is_some_and(|it| it.eq_ignore_ascii_case(&own.event.name()))
+                && hook["command"] == own.command()
+                && hook["enabled"] == true
+                && matches!(hook["trustStatus"].as_str(), Some("trusted" | "managed"))
+        }),
+        None => {
+            let key = trust_key(&settings.file, own.event, own.position, 0);
+            let state = settings.get(&["hooks", "state", &key]);
+            state["trusted_hash"] == trust_hash(own) && state["enabled"] != false
+        }
+    };
+    let untrusted = GROUPS.installed(settings).into_iter().filter(|own| !is_trusted(own));
+    let untrusted = untrusted.map(|own| own.event.name()).collect::<Vec<_>>().join(", ");
+    let source = if listed.is_some() { "Codex" } else { "its config" };
+    if untrusted.is_empty() {
+        report.add("trust", Status::Ok, format!("{source} says that the hooks are trusted"), None);
+    } else {
+        let detail = format!(
+            "{source} says that these hooks are not trusted, so it skips them without a word: \
+             {untrusted}"
+        );
+        let fix = "Trust them under `/hooks` in Codex, or run `parchin install codex` again";
+        report.add("trust", Status::Problem, detail, Some(fix));
+    }
+    true
+}
+
+/// Codex's own list of its hooks, if it is on the `PATH`.
+fn list_hooks(project: &Path) -> Option<Vec<Value>> {
+    let client = json!({"name": "parchin", "version": env!("CARGO_PKG_VERSION")});
+    let messages = [
+        json!({"id": 1, "method": "initialize", "params": {"clientInfo": client}}),
+        json!({"method": "initialized"}),
+        json!({"id": 2, "method": "hooks/list", "params": {"cwds": [project]}}),
+    ];
+    let codex =
+        doctor::start(Command::new("codex").arg("app-server").current_dir(project), &messages)?;
+    let reply = doctor::first_reply(codex, |reply| reply["id"] == 2)?;
+    reply["result"]["data"][0]["hooks"].as_array().cloned()
+}
+
+/// The key of a hook's trust record.
+fn trust_key(file: &Path, event: EventKind, group: usize, handler: usize) -> String {
+    // Codex resolves its folder's links only if the variable names that folder.
+    let folder = file.parent().filter(|_| std::env::var_os(FOLDER_VARIABLE).is_some());
+    let folder = folder.and_then(|folder| folder.canonicalize().ok());
+    let file = folder
+        .zip(file.file_name())
+        .map_or_else(|| file.to_owned(), |(folder, name)| folder.join(name));
+    format!("{}:{}:{group}:{handler}", file.display(), snake_case(event))
+}
+
+/// What Codex calls the hook's `currentHash`: of its settings with defaults filled in and keys sorted.
+fn trust_hash(Installed { event, group, .. }: &Installed) -> String {
+    let mut identity =
+        json!({"event_name": snake_case(*event), "hooks": [{"async": false, "timeout": 600}]});
+    for (key, value) in group["hooks"][0].as_object().into_iter().flatten() {
+        identity["hooks"][0][key] = value.clone();
+    }
+    if let Some(matcher) = group.get("matcher") {
+        identity["matcher"] = matcher.clone();
+    }
+    identity.sort_all_objects();
+    format!("sha256:{:x}", Sha256::digest(identity.to_string()))
+}
+
+/// Trust records spell `PreToolUse` as `pre_tool_use`.
+fn snake_case(event: EventKind) -> String {
+    let mut name = String::new();
+    for letter in event.name().chars() {
+        name.extend((letter.is_ascii_uppercase() && !name.is_empty()).then_some('_'));
+        name.push(letter.to_ascii_lowercase());
+    }
+    name
+}

@@ -1,0 +1,138 @@
+//! What parchin has to know about a host, and the list of hosts.
+//!
+//! To add one, write a file that implements [`Host`], and add it to [`HOSTS`]. Nothing here has a
+//! default, so the compiler asks for every decision.
+
+mod claude_code;
+mod claude_desktop;
+mod codex;
+mod cursor;
+mod vs_code;
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use serde_json::Value;
+
+use crate::configs::{Config, ConfigRoots};
+use crate::doctor::Report;
+use crate::hook::event::Event;
+use crate::hook::reply::Reply;
+use crate::install::document::Document;
+
+/// Every host, in the order in which `init` reads them and `doctor` shows them.
+pub const HOSTS: &[&dyn Host] = &[
+    &codex::Codex,
+    &claude_code::ClaudeCode,
+    &cursor::Cursor,
+    &vs_code::VsCode,
+    &claude_desktop::ClaudeDesktop,
+];
+
+/// A program that runs an agent.
+pub trait Host: Sync {
+    /// What it is called.
+    fn names(&self) -> Names;
+
+    /// Everywhere that it looks for MCP servers, whether or not the file exists. Where two name the
+    /// same server, the earlier one wins.
+    fn configs(&self, roots: &ConfigRoots) -> Vec<Config>;
+
+    /// How its own tools and model requests are guarded. With `None`, only its MCP calls are.
+    fn hooks(&self) -> Option<&'static Hooks>;
+}
+
+/// A host's names.
+#[derive(Clone, Copy)]
+pub struct Names {
+    /// On the command line, in JSON output and in the log.
+    pub id: &'static str,
+    /// Other spellings that the command line takes.
+    pub aliases: &'static [&'static str],
+    /// As its makers write it.
+    pub title: &'static str,
+    /// The file in parchin's state that records what was installed. It must never change.
+    pub(crate) install_record: &'static str,
+}
+
+/// The keys that lead to a setting in a host's file.
+pub type Key = &'static [&'static str];
+
+/// Settings for a host's file.
+pub type Settings = Vec<(Key, Value)>;
+
+/// How a host that has hooks sends events, is set up, and is checked.
+pub struct Hooks {
+    /// Reads the event that it sends to a hook.
+    pub(crate) decode: fn(&[u8]) -> Result<Event>,
+    /// Words a reply to an event. `None` if it has no way to hear that reply.
+    pub(crate) encode: fn(&Event, Reply) -> Option<Value>,
+    /// Whether it puts a hook's question to the user, and runs the call only if they agree.
+    pub(crate) asks_user: bool,
+    /// Whether its shell stays in the folder where the last command ended.
+    pub(crate) keeps_folder: bool,
+    /// Whether a hook can replace the output of a call that failed, as it can any other result.
+    pub(crate) replaces_failures: bool,
+    /// JSON pointers to the strings that the model reads in a tool's response. `None` if it reads all.
+    pub(crate) visible_texts: fn(tool: &str, response: &Value) -> Option<Vec<&'static str>>,
+    /// What the session's sandbox has to know about it.
+    #[cfg(unix)]
+    pub(crate) sandbox_facts: fn(&Event, &ConfigRoots) -> SandboxFacts,
+
+    /// The user's settings file, which gets our hooks.
+    pub(crate) settings_file: fn(&ConfigRoots) -> PathBuf,
+    /// Other files in the same folder that decide whether hooks run.
+    pub(crate) other_hook_files: &'static [&'static str],
+    /// Adds our hooks, or brings them up to date. `program` is the shell text that starts parchin.
+    pub(crate) add: fn(&mut Document, program: &str) -> Result<()>,
+    /// Takes our hooks out.
+    pub(crate) remove: fn(&mut Document) -> Result<()>,
+    /// The table of variables that it sets for the agent's commands.
+    pub(crate) variables: Key,
+    /// How its model requests are sent to the proxy.
+    pub(crate) model_api: ModelApi,
+    /// The settings that send its telemetry to the proxy and none to its vendor, if it has any.
+    pub(crate) telemetry: Option<fn(proxy: &str) -> Settings>,
+
+    /// Adds `doctor`'s checks of our hooks in its settings, and says whether any are there.
+    pub(crate) check: fn(&mut Report, &Document) -> bool,
+    /// What it does that no hook sees.
+    pub(crate) uncovered: &'static str,
+}
+
+/// Where a host sends its model requests.
+pub struct ModelApi {
+    /// The provider's name in a policy.
+    pub provider: &'static str,
+    /// The key of the setting that holds the base URL, given the other settings.
+    pub base_url_key: fn(&Document) -> Vec<String>,
+    /// The variable that holds the base URL when that setting is absent.
+    pub base_url_variable: &'static str,
+    /// What its base URL has after the proxy's address.
+    pub path: &'static str,
+    /// Settings that it needs behind a proxy. A value that the user has set is kept.
+    pub proxy_settings: &'static [(Key, &'static str)],
+}
+
+/// What the session's sandbox cannot find out about a host by itself.
+#[cfg(unix)]
+pub struct SandboxFacts {
+    /// Its own folders.
+    pub files: parchin::coding::HostFiles,
+    /// Whether it may have a sandbox of its own.
+    pub may_confine: bool,
+    /// Whether the call asks to run outside any sandbox.
+    pub wants_outside: bool,
+}
+
+/// The running program, and the files of every host that decide whether hooks run.
+#[cfg(unix)]
+pub fn hook_files(roots: &ConfigRoots) -> Vec<PathBuf> {
+    let mut files = Vec::from_iter(std::env::current_exe());
+    for hooks in HOSTS.iter().filter_map(|host| host.hooks()) {
+        let settings = (hooks.settings_file)(roots);
+        files.extend(hooks.other_hook_files.iter().map(|name| settings.with_file_name(name)));
+        files.push(settings);
+    }
+    files.into_iter().map(|file| file.canonicalize().unwrap_or(file)).collect()
+}
