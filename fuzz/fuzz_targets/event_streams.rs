@@ -1,13 +1,14 @@
 //! Chunking changes neither side's events, no byte is lost, and no call gets past the hold.
 #![no_main]
 
-#[expect(dead_code, reason = "only the parser is used")]
+extern crate parchin_fuzz as parchin_http;
+
 #[path = "../../crates/mcp/src/server/remote/events.rs"]
 mod events;
 
 use parchin_fuzz::wire::{Api, Context, Event, Frames, Meter, calls};
 
-fn of_a_model(bytes: &[u8], size: usize) -> Vec<Event> {
+fn split(bytes: &[u8], size: usize) -> Vec<Event> {
     let (mut frames, mut events) = (Frames::default(), Vec::new());
     for chunk in bytes.chunks(size) {
         frames.push(chunk);
@@ -22,17 +23,17 @@ fn data(events: &[Event]) -> Vec<Vec<u8>> {
     events.iter().map(|event| event.data().to_vec()).filter(|data| !data.is_empty()).collect()
 }
 
-fn of_a_server(bytes: &[u8], size: usize) -> impl PartialEq + std::fmt::Debug {
-    let mut events = events::Events::default();
-    bytes.chunks(size).for_each(|chunk| events.feed(chunk));
-    (events.whole, events.bookmark.id, events.bookmark.retry)
+fn messages(events: &[Event]) -> impl PartialEq + std::fmt::Debug {
+    let mut bookmark = events::Bookmark::default();
+    let messages: Vec<_> = events.iter().filter_map(|event| bookmark.pass(event)).collect();
+    (messages, bookmark.id, bookmark.retry)
 }
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let whole = of_a_model(bytes, usize::MAX);
+    let whole = split(bytes, usize::MAX);
     for size in [1, 2 + bytes.len() % 61] {
-        assert_eq!(data(&of_a_model(bytes, size)), data(&whole));
-        assert_eq!(of_a_server(bytes, size), of_a_server(bytes, usize::MAX));
+        assert_eq!(data(&split(bytes, size)), data(&whole));
+        assert_eq!(messages(&split(bytes, size)), messages(&whole));
     }
     for api in Api::all() {
         let passed = whole.iter().take_while(|event| !calls::begins(api, event)).count();

@@ -2,7 +2,10 @@
 //! alone spares the fuzzers a build of the store, the HTTP stack and TLS.
 
 extern crate self as parchin;
+extern crate self as parchin_http;
 
+#[path = "../../crates/http/src/sse.rs"]
+pub mod sse;
 #[path = "../../crates/proxy/src/wire/mod.rs"]
 pub mod wire;
 

@@ -1,16 +1,16 @@
-//! The doors' HTTP client, and OAuth's small, bounded requests that cannot be led inwards.
+//! OAuth's small, bounded requests that cannot be led inwards.
 //!
 //! Discovery follows addresses that a server chose. One that the policy does not name must be no
 //! more private than the server itself. Its name is looked up once, and the connection is made to
 //! the addresses that were judged. Behind a proxy that does its own look-ups, the proxy decides.
 
 use std::collections::HashMap;
-use std::error::Error as _;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Mutex;
 use std::time::Duration;
 
 use parchin_core::address;
+use parchin_http::{cause, direct_builder};
 use reqwest::header::{ACCEPT, CONTENT_TYPE, LOCATION};
 use reqwest::{Client, ClientBuilder, RequestBuilder, Response, StatusCode, redirect};
 use serde_json::Value;
@@ -161,24 +161,6 @@ impl Depth {
     }
 }
 
-/// What every HTTP client of the doors starts from. It goes through the environment's proxy unless
-/// `url` is this machine, follows no redirect, and never sends a request twice.
-pub fn plain_builder(url: &Url) -> ClientBuilder {
-    // This fails only if a provider is installed already.
-    #[expect(
-        deprecated,
-        reason = "ring has no post-quantum key exchange, but needs no CMake and builds in seconds"
-    )]
-    let _ = rustls::crypto::ring::default_provider().install_default();
-    let builder =
-        Client::builder().redirect(redirect::Policy::none()).retry(reqwest::retry::never());
-    match (Depth::of_url(url), url.scheme()) {
-        (Depth::Loopback, "http") => builder.no_proxy().tls_certs_only([]),
-        (Depth::Loopback, _) => builder.no_proxy(),
-        _ => builder,
-    }
-}
-
 /// A client for a server or an issuer at `url`. It follows only the redirects that keep the method
 /// and the origin.
 pub fn builder(url: &Url) -> ClientBuilder {
@@ -190,20 +172,13 @@ pub fn builder(url: &Url) -> ClientBuilder {
             false => to.stop(),
         }
     });
-    plain_builder(url)
+    direct_builder(url)
         .user_agent(concat!("parchin/", env!("CARGO_PKG_VERSION")))
         .redirect(redirects)
         .connect_timeout(CONNECT_TIMEOUT)
         // Common servers close an idle connection after 2 to 5 seconds. A request that crossed with
         // that would be lost, and we could not tell whether it had arrived.
         .pool_idle_timeout(Duration::from_secs(1))
-}
-
-/// The innermost cause of a failed request, which says the most and has no URL in it.
-pub fn cause(error: reqwest::Error) -> String {
-    let error = error.without_url();
-    let innermost = std::iter::successors(error.source(), |&cause| cause.source()).last();
-    innermost.map_or_else(|| error.to_string(), ToString::to_string)
 }
 
 /// Names `url` in a message. The path and query stay out: they may hold secrets, or anyone's words.

@@ -3,23 +3,24 @@
 use std::fmt;
 use std::time::Duration;
 
+use parchin_http::{cause, direct_builder};
 use parchin_text::rag::Message;
 use parchin_text::secrets;
+use reqwest::{Client, Url};
 use serde_json::{Value, json};
-use ureq::Agent;
-use ureq::http::Uri;
 
 use crate::http;
 
 const PATIENCE: Duration = Duration::from_secs(120);
 const ATTEMPTS: u64 = 3;
 const LONGEST_WAIT: u64 = 20;
+const MAX_REPLY_BYTES: usize = 10 << 20;
 
 /// One model on one server.
 #[derive(Clone)]
 pub struct Chat {
-    agent: Agent,
-    url: Uri,
+    client: Client,
+    url: Url,
     model: String,
     key: Option<String>,
 }
@@ -36,11 +37,11 @@ pub enum ChatError {
     #[error("the variable {0} should hold the API key, but is not set; export it")]
     NoKey(String),
     #[error("no reply from {url}: {reason}; check the base URL and that the server is up")]
-    Unreachable { url: Uri, reason: String },
+    Unreachable { url: String, reason: String },
     #[error("{url} answered {status}: {message}; check the base URL, the model's name and the key")]
-    Refused { url: Uri, status: u16, message: String },
+    Refused { url: String, status: u16, message: String },
     #[error("{url} did not answer with a chat completion; check that the base URL ends like /v1")]
-    Malformed { url: Uri },
+    Malformed { url: String },
 }
 
 impl Chat {
@@ -55,8 +56,12 @@ impl Chat {
             let missing = || ChatError::NoKey(secrets::redact(name).into());
             key.filter(|key| !key.is_empty()).ok_or_else(missing)
         });
-        let agent = http::agent(&url, PATIENCE);
-        Ok(Chat { agent, url, model: model.into(), key: key.transpose()? })
+        let client = http::with_limits(direct_builder(&url), PATIENCE).build();
+        let client = client.map_err(|error| ChatError::Unreachable {
+            url: url.to_string(),
+            reason: cause(error),
+        })?;
+        Ok(Chat { client, url, model: model.into(), key: key.transpose()? })
     }
 
     /// The model's name.
@@ -67,31 +72,46 @@ impl Chat {
     /// The model's reply to `messages`. A busy server is tried three times.
     pub fn complete(&self, messages: &[Message]) -> Result<String, ChatError> {
         let body = json!({ "model": self.model, "messages": messages }).to_string();
-        let unreachable = |error: ureq::Error| ChatError::Unreachable {
-            url: self.url.clone(),
-            reason: self.presentable(&error.to_string()),
-        };
+        let sent = http::wait(self.send(body)).unwrap_or_else(|error| Err(error.to_string()));
+        let (status, reply) = sent.map_err(|reason| ChatError::Unreachable {
+            url: self.url.to_string(),
+            reason: self.presentable(&reason),
+        })?;
+        self.read(status, &String::from_utf8_lossy(&reply))
+    }
+
+    /// The status and the body of the last reply, or why there is none.
+    async fn send(&self, body: String) -> Result<(u16, Vec<u8>), String> {
         let mut attempt = 1;
-        loop {
-            let mut request = self.agent.post(&self.url).content_type("application/json");
+        let mut response = loop {
+            let mut request = self.client.post(self.url.clone()).body(body.clone());
             if let Some(key) = &self.key {
-                request = request.header("authorization", format!("Bearer {key}"));
+                request = request.bearer_auth(key);
             }
-            let mut response = request.send(&body).map_err(unreachable)?;
-            let status = response.status().as_u16();
-            if !matches!(status, 429 | 502 | 503 | 529) || attempt == ATTEMPTS {
-                let text = response.body_mut().read_to_string().map_err(unreachable)?;
-                return self.read(status, &text);
+            let response =
+                request.header("content-type", "application/json").send().await.map_err(cause)?;
+            if !matches!(response.status().as_u16(), 429 | 502 | 503 | 529) || attempt == ATTEMPTS {
+                break response;
             }
             let asked = response.headers().get("retry-after");
             let seconds = asked.and_then(|value| value.to_str().ok()?.parse().ok());
-            std::thread::sleep(Duration::from_secs(seconds.unwrap_or(attempt).min(LONGEST_WAIT)));
+            tokio::time::sleep(Duration::from_secs(seconds.unwrap_or(attempt).min(LONGEST_WAIT)))
+                .await;
             attempt += 1;
+        };
+        let mut reply = Vec::new();
+        while let Some(chunk) = response.chunk().await.map_err(cause)? {
+            reply.extend_from_slice(&chunk);
+            if reply.len() > MAX_REPLY_BYTES {
+                return Err(format!("it sent more than {} MB", MAX_REPLY_BYTES >> 20));
+            }
         }
+        Ok((response.status().as_u16(), reply))
     }
 
     fn read(&self, status: u16, text: &str) -> Result<String, ChatError> {
-        let (url, reply) = (self.url.clone(), serde_json::from_str(text).unwrap_or(Value::Null));
+        let (url, reply) =
+            (self.url.to_string(), serde_json::from_str(text).unwrap_or(Value::Null));
         if status != 200 {
             let message = self.presentable(reply["error"]["message"].as_str().unwrap_or(text));
             return Err(ChatError::Refused { url, status, message });
@@ -111,6 +131,6 @@ impl Chat {
 impl fmt::Debug for Chat {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut fields = f.debug_struct("Chat");
-        fields.field("url", &self.url).field("model", &self.model).finish_non_exhaustive()
+        fields.field("url", &self.url.as_str()).field("model", &self.model).finish_non_exhaustive()
     }
 }

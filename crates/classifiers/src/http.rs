@@ -1,34 +1,39 @@
-//! The HTTP client: blocking, with the system's certificates and proxy settings.
+//! Blocking HTTP requests, for callers that may or may not be inside an async runtime.
 
-use std::sync::Arc;
 use std::time::Duration;
+use std::{io, panic, thread};
 
-use ureq::http::Uri;
-use ureq::tls::{RootCerts, TlsConfig};
-use ureq::{Agent, Proxy};
+use reqwest::{ClientBuilder, Url};
 
-/// A client for `server` that gives a request `patience` in all, and returns every status.
-pub(crate) fn agent(server: &Uri, patience: Duration) -> Agent {
-    #[expect(deprecated, reason = "ring has no post-quantum key exchange, but builds in seconds")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let tls = TlsConfig::builder()
-        .root_certs(RootCerts::PlatformVerifier)
-        .unversioned_rustls_crypto_provider(provider);
-    let is_local = matches!(server.host(), Some("localhost" | "127.0.0.1" | "[::1]"));
-    Agent::config_builder()
-        .tls_config(tls.build())
-        .proxy(Proxy::try_from_env().filter(|_| !is_local))
-        .http_status_as_error(false)
-        .timeout_connect(Some(Duration::from_secs(15)))
-        .timeout_global(Some(patience))
+/// Makes `builder` give a request `patience` in all.
+pub(crate) fn with_limits(builder: ClientBuilder, patience: Duration) -> ClientBuilder {
+    builder
+        .connect_timeout(Duration::from_secs(15))
+        .timeout(patience)
         .user_agent(concat!("parchin/", env!("CARGO_PKG_VERSION")))
-        .build()
-        .into()
+        // A connection cannot outlive the runtime that `wait` made for it.
+        .pool_max_idle_per_host(0)
+}
+
+/// Runs `work` on a thread and a runtime of its own, since a runtime cannot start inside another.
+/// Neither is kept, so a process may fork between requests.
+pub(crate) fn wait<T: Send>(work: impl Future<Output = T> + Send) -> io::Result<T> {
+    let run = || {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let done = runtime.block_on(work);
+        // A look-up of a name may still be stuck.
+        runtime.shutdown_background();
+        Ok(done)
+    };
+    thread::scope(|scope| {
+        let thread = thread::Builder::new().spawn_scoped(scope, run)?;
+        thread.join().unwrap_or_else(|cause| panic::resume_unwind(cause))
+    })
 }
 
 /// `url` if it is a web address with no credentials in it, which errors would repeat.
-pub(crate) fn web_address(url: &str) -> Option<Uri> {
-    let uri: Uri = url.parse().ok()?;
-    let plain = !uri.authority()?.as_str().contains('@') && uri.query().is_none();
-    (plain && matches!(uri.scheme_str(), Some("http" | "https"))).then_some(uri)
+pub(crate) fn web_address(url: &str) -> Option<Url> {
+    let url = Url::parse(url).ok()?;
+    let is_plain = url.username().is_empty() && url.password().is_none() && url.query().is_none();
+    (is_plain && matches!(url.scheme(), "http" | "https")).then_some(url)
 }

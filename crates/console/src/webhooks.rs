@@ -14,7 +14,6 @@ use base64::engine::general_purpose::STANDARD;
 use jiff::{SignedDuration, Timestamp};
 use parchin::store::{Filter, Record};
 use parchin::{Guard, Store};
-use parchin_auth::web;
 use parchin_core::policy::{Topic, Webhook};
 use reqwest::{Client, Url};
 use ring::hmac;
@@ -95,7 +94,7 @@ impl Sender {
         let secret = secret.ok_or_else(|| SetupError::Secret(hook.secret_env.clone()))?;
 
         let url = Url::parse(&hook.url).map_err(|_| SetupError::Address)?;
-        let client = web::plain_builder(&url).timeout(TIMEOUT).build()?;
+        let client = parchin_http::direct_builder(&url).timeout(TIMEOUT).build()?;
         let cursor = format!("webhook {} {:?}", hook.url, hook.events);
         store.enlist(&cursor)?;
         Ok(Self {
@@ -188,7 +187,7 @@ impl Sender {
         match request.body(body).send().await {
             Ok(reply) if reply.status().is_success() => Ok(()),
             Ok(reply) => Err(format!("it answered {}", reply.status())),
-            Err(error) => Err(web::cause(error)),
+            Err(error) => Err(parchin_http::cause(error)),
         }
     }
 }

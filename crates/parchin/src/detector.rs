@@ -19,7 +19,7 @@ pub fn load_detector(
     settings: &Detect,
     folder: &Path,
     store: &Store,
-    progress: impl FnMut(Download),
+    progress: impl FnMut(Download) + Send,
 ) -> Result<Detector> {
     let load = || -> Result<Detector, ScorerError> {
         let mut builder = settings.builder();

@@ -8,9 +8,9 @@ use std::time::Duration;
 use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header};
 use bytes::{Bytes, BytesMut};
 use parchin::store::TOKEN_PREFIX;
-use parchin_auth::web::{cause, plain_builder};
 use parchin_core::json::MAX_BYTES;
 use parchin_core::policy::{Provider, ToolCalls};
+use parchin_http::{cause, direct_builder};
 use reqwest::{Client, Url};
 
 use crate::access::{is_loopback, text};
@@ -173,7 +173,7 @@ impl Upstream {
 
 /// A client for `url`. It sends nothing twice, which might be billed twice.
 pub(crate) fn client(url: &Url) -> Result<Client, SetupError> {
-    Ok(plain_builder(url).connect_timeout(CONNECT_TIMEOUT).build()?)
+    Ok(direct_builder(url).connect_timeout(CONNECT_TIMEOUT).build()?)
 }
 
 /// A header value that stays out of debug output. `source` names it in an error.

@@ -4,9 +4,11 @@
 //! cannot change under a running guard; name a commit to pin it on other machines too.
 
 use std::fs::{self, File};
-use std::io::{Read, Write};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
+
+use parchin_http::cause;
 
 use super::LoadError;
 use crate::http;
@@ -45,7 +47,11 @@ impl Hub {
     }
 
     /// The cached folder of `model`, which is `owner/name` with an optional `@revision`.
-    pub fn fetch(&self, model: &str, mut on: impl FnMut(Progress)) -> Result<PathBuf, LoadError> {
+    pub fn fetch(
+        &self,
+        model: &str,
+        mut on: impl FnMut(Progress) + Send,
+    ) -> Result<PathBuf, LoadError> {
         let (repository, revision) = model.split_once('@').unwrap_or((model, "main"));
         let is_name = |part: &str| {
             part.starts_with(|c: char| c.is_ascii_alphanumeric())
@@ -65,7 +71,9 @@ impl Hub {
         let base =
             format!("{}/{repository}/resolve/{revision}", self.endpoint.trim_end_matches('/'));
         for file in FILES {
-            self.download(&base, file, &staging.path().join(file), &mut on).map_err(|reason| {
+            let to = staging.path().join(file);
+            let done = http::wait(self.download(&base, file, &to, &mut on));
+            done.unwrap_or_else(|error| Err(error.into())).map_err(|reason| {
                 LoadError::Download { url: format!("{base}/{file}"), reason: reason.to_string() }
             })?;
         }
@@ -76,25 +84,27 @@ impl Hub {
         }
     }
 
-    fn download(
+    async fn download(
         &self,
         base: &str,
         file: &'static str,
         to: &Path,
         on: &mut impl FnMut(Progress),
-    ) -> Result<(), Box<dyn std::error::Error>> {
+    ) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
         let server = http::web_address(base).ok_or("HF_ENDPOINT is not a web address")?;
-        let agent = http::agent(&server, PATIENCE);
+        // A hub redirects to where its files are. The token is not sent to another host.
+        let client =
+            http::with_limits(parchin_http::builder(&server), PATIENCE).build().map_err(cause)?;
         let get = |folder| {
-            let request = agent.get(format!("{base}/{folder}{file}"));
+            let request = client.get(format!("{base}/{folder}{file}"));
             match &self.token {
-                Some(token) => request.header("authorization", format!("Bearer {token}")).call(),
-                None => request.call(),
+                Some(token) => request.bearer_auth(token).send(),
+                None => request.send(),
             }
         };
-        let mut response = get("")?;
+        let mut response = get("").await.map_err(cause)?;
         if response.status() == 404 {
-            response = get("onnx/")?;
+            response = get("onnx/").await.map_err(cause)?;
         }
         match response.status().as_u16() {
             200 => {}
@@ -102,12 +112,11 @@ impl Hub {
             404 => return Err("not found; check the name, and that it has an ONNX export".into()),
             status => return Err(format!("the hub answered {status}; try again later").into()),
         }
-        let mut progress = Progress { file, done: 0, total: response.body().content_length() };
-        let (mut from, mut to) = (response.body_mut().as_reader(), File::create(to)?);
-        let mut buffer = vec![0; 1 << 18];
-        while let length @ 1.. = from.read(&mut buffer)? {
-            to.write_all(&buffer[..length])?;
-            progress.done += length as u64;
+        let mut progress = Progress { file, done: 0, total: response.content_length() };
+        let mut to = File::create(to)?;
+        while let Some(chunk) = response.chunk().await.map_err(cause)? {
+            to.write_all(&chunk)?;
+            progress.done += chunk.len() as u64;
             on(progress);
         }
         Ok(to.sync_all()?)

@@ -16,7 +16,7 @@ use opentelemetry_proto::tonic::trace::v1::{
 };
 use parchin::Store;
 use parchin::model::{Span, SpanKind};
-use parchin_auth::web::cause;
+use parchin_http::cause;
 use prost::Message;
 use reqwest::Url;
 use serde_json::Value;

@@ -21,11 +21,12 @@ mod stream;
 mod usage;
 
 pub use dialect::{Api, Batching, Defaults, Vendor};
+pub use parchin_http::sse::{Event, Frames};
 pub(crate) use reply::label;
 pub use reply::{Context, Reply, ToolCall};
 pub use request::{Request, ToolResult};
 use serde_json::Value;
-pub use stream::{Event, Frames, Meter, Next};
+pub use stream::{Meter, Next};
 
 /// The items of an array, and none of anything else.
 fn items(value: &Value) -> &[Value] {

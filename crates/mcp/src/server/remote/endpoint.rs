@@ -136,9 +136,10 @@ fn no_token(error: Error) -> Event {
 /// Only a request that never had a connection is known not to have arrived.
 fn unsent(error: reqwest::Error) -> Event {
     match error.is_connect() {
-        true => {
-            Event::Unserved(Cause::Other, format!("cannot connect to it: {}", web::cause(error)))
-        }
-        false => Event::Lost(format!("the connection broke: {}", web::cause(error))),
+        true => Event::Unserved(
+            Cause::Other,
+            format!("cannot connect to it: {}", parchin_http::cause(error)),
+        ),
+        false => Event::Lost(format!("the connection broke: {}", parchin_http::cause(error))),
     }
 }

@@ -1,7 +1,8 @@
-//! Server-sent events from an MCP server, split from bytes however those are chunked.
+//! What the server-sent events of an MCP server mean: messages, and where to pick the stream up.
 
-use std::collections::VecDeque;
 use std::time::Duration;
+
+use parchin_http::sse::Event;
 
 /// Where a stream that has ended can be picked up.
 #[derive(Clone, Default)]
@@ -10,76 +11,28 @@ pub(super) struct Bookmark {
     pub retry: Option<Duration>,
 }
 
-#[derive(Default)]
-pub(super) struct Events {
-    line: Vec<u8>,
-    follows_return: bool,
-    data: Vec<u8>,
-    is_foreign: bool,
-    /// It counts only once its event is whole.
-    id: Option<Vec<u8>>,
-    pub bookmark: Bookmark,
-    /// The data of the events that have ended.
-    pub whole: VecDeque<Vec<u8>>,
-}
-
-impl Events {
-    /// For a stream that goes on from `bookmark`.
-    pub fn after(bookmark: Bookmark) -> Self {
-        Self { bookmark, ..Self::default() }
+impl Bookmark {
+    /// Moves past a whole event, and returns its data if that is a message.
+    pub fn pass(&mut self, event: &Event) -> Option<Vec<u8>> {
+        let id = event.field("id").last().filter(|id| !id.is_empty());
+        self.id = id.map(Vec::from).or(self.id.take());
+        self.note_retry(event);
+        let is_message = matches!(event.field("event").last(), None | Some(b"" | b"message"));
+        let data = event.data();
+        (is_message && !data.trim_ascii().is_empty()).then(|| data.into())
     }
 
-    /// How many bytes wait for the end of their event.
-    pub fn pending(&self) -> usize {
-        self.line.len() + self.data.len()
+    /// The pause that a server asks for counts even if its event never ends.
+    pub fn note_retry(&mut self, event: &Event) {
+        let pauses = event.field("retry").filter_map(|ms| str::from_utf8(ms).ok()?.parse().ok());
+        self.retry = pauses.last().map(Duration::from_millis).or(self.retry);
     }
-
-    pub fn feed(&mut self, bytes: &[u8]) {
-        for piece in bytes.split_inclusive(|byte| matches!(byte, b'\n' | b'\r')) {
-            let followed_return =
-                std::mem::replace(&mut self.follows_return, piece.ends_with(b"\r"));
-            match piece {
-                b"\n" if followed_return => {}
-                [text @ .., b'\n' | b'\r'] => {
-                    self.line.extend_from_slice(text);
-                    let line = std::mem::take(&mut self.line);
-                    self.take(without_mark(&line));
-                }
-                _ => self.line.extend_from_slice(piece),
-            }
-        }
-    }
-
-    fn take(&mut self, line: &[u8]) {
-        let mut parts = line.splitn(2, |byte| *byte == b':');
-        let (field, value) = (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
-        let value = value.strip_prefix(b" ").unwrap_or(value);
-        match field {
-            _ if line.is_empty() => {
-                self.bookmark.id = self.id.take().or(self.bookmark.id.take());
-                let data = std::mem::take(&mut self.data);
-                if !std::mem::take(&mut self.is_foreign) && !data.trim_ascii().is_empty() {
-                    self.whole.push_back(data);
-                }
-            }
-            b"data" => self.data.extend(value.iter().chain(b"\n")),
-            b"event" => self.is_foreign = !matches!(value, b"" | b"message"),
-            b"id" => self.id = Some(value.to_vec()).filter(|id| !id.is_empty()),
-            b"retry" => {
-                let millis = str::from_utf8(value).ok().and_then(|text| text.parse().ok());
-                self.bookmark.retry = millis.map(Duration::from_millis).or(self.bookmark.retry);
-            }
-            _ => {}
-        }
-    }
-}
-
-pub(super) fn without_mark(bytes: &[u8]) -> &[u8] {
-    bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes)
 }
 
 #[cfg(test)]
 mod tests {
+    use parchin_http::sse::Frames;
+
     use super::*;
 
     #[test]
@@ -88,14 +41,16 @@ mod tests {
                     id: 2\ndata: cut";
         for end in ["\n", "\r\n", "\r"] {
             for size in [1, 2, 3, 1_000] {
-                let mut events = Events::default();
-                text.replace('\n', end)
-                    .as_bytes()
-                    .chunks(size)
-                    .for_each(|chunk| events.feed(chunk));
-                assert_eq!(events.whole, [b"a\nb\n"]);
-                assert_eq!(events.bookmark.id.unwrap(), b"1");
-                assert_eq!(events.bookmark.retry, Some(Duration::from_millis(7)));
+                let (mut frames, mut bookmark) = (Frames::default(), Bookmark::default());
+                let mut messages = Vec::new();
+                for chunk in text.replace('\n', end).as_bytes().chunks(size) {
+                    frames.push(chunk);
+                    let events = std::iter::from_fn(|| frames.pop());
+                    messages.extend(events.filter_map(|event| bookmark.pass(&event)));
+                }
+                assert_eq!(messages, [b"a\nb"]);
+                assert_eq!(bookmark.id.unwrap(), b"1");
+                assert_eq!(bookmark.retry, Some(Duration::from_millis(7)));
             }
         }
     }

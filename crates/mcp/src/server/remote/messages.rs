@@ -1,17 +1,19 @@
 //! The messages in an HTTP response: one JSON value, or a stream of server-sent events.
 
 use parchin_core::json::MAX_BYTES;
+use parchin_http::sse::{Frames, without_mark};
 use reqwest::Response;
 use reqwest::header::CONTENT_TYPE;
 
-use super::events::{Bookmark, Events, without_mark};
+use super::events::Bookmark;
 use crate::wire::Message;
 
 pub(super) struct Messages {
     /// `None` once it has ended.
     response: Option<Response>,
     /// `None` if the body is plain JSON.
-    events: Option<Events>,
+    frames: Option<Frames>,
+    bookmark: Bookmark,
 }
 
 /// Why no more messages can be read.
@@ -27,31 +29,36 @@ impl Messages {
         let kind =
             response.headers().get(CONTENT_TYPE).map(|kind| kind.as_bytes().to_ascii_lowercase());
         let is_stream = kind.is_some_and(|kind| kind.starts_with(b"text/event-stream"));
-        let events = is_stream.then(|| Events::after(bookmark));
-        Self { response: Some(response), events }
+        Self { response: Some(response), frames: is_stream.then(Frames::default), bookmark }
     }
 
     pub fn is_stream(&self) -> bool {
-        self.events.is_some()
+        self.frames.is_some()
     }
 
     pub fn bookmark(&self) -> Bookmark {
-        self.events.as_ref().map(|events| events.bookmark.clone()).unwrap_or_default()
+        self.bookmark.clone()
     }
 
     pub async fn next(&mut self) -> Result<Message, Stop> {
-        let Some(events) = &mut self.events else {
+        let Some(frames) = &mut self.frames else {
             return parse(&whole(self.response.take().ok_or(Stop::Ended)?, MAX_BYTES).await?);
         };
         let response = self.response.as_mut().ok_or(Stop::Ended)?;
         loop {
-            if let Some(data) = events.whole.pop_front() {
-                return parse(&data);
+            while let Some(event) = frames.pop() {
+                if let Some(data) = self.bookmark.pass(&event) {
+                    return parse(&data);
+                }
             }
-            events.feed(&response.chunk().await.ok().flatten().ok_or(Stop::Ended)?);
-            if events.pending() > MAX_BYTES {
+            if frames.pending() > MAX_BYTES {
                 return Err(too_large());
             }
+            let Ok(Some(chunk)) = response.chunk().await else {
+                frames.rest().iter().for_each(|rest| self.bookmark.note_retry(rest));
+                return Err(Stop::Ended);
+            };
+            frames.push(&chunk);
         }
     }
 }
