@@ -1,10 +1,6 @@
 //! The `parchin` command. It reads arguments and prints results; the `parchin` crate decides.
 
-mod api;
 mod commands;
-mod connections;
-mod health;
-mod host;
 mod operator;
 mod output;
 mod progress;
@@ -147,7 +143,7 @@ fn main() -> ExitCode {
         Command::Trace(args) => trace::run(&args),
         Command::Scan(args) => scan::run(&args),
         Command::Eval(args) => eval::run(&args),
-        Command::Openapi => api::print_description(),
+        Command::Openapi => check::print_description(),
         Command::Completions(args) => manual::completions(&args, Cli::command()),
         Command::Man(args) => manual::man(&args, Cli::command()),
         Command::Report(args) => report::run(&args),

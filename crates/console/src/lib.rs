@@ -1,4 +1,4 @@
-//! What `parchin serve` does for its operator: the web console, and webhooks.
+//! What `parchin serve` does for its operator: the web console, webhooks and health checks.
 //!
 //! The page is static and holds no data. All that it shows comes from `/api/operator/`, which takes
 //! an operator's token in the `Authorization` header and in no other way. There is no cookie, so
@@ -11,6 +11,7 @@ mod assets;
 mod capabilities;
 mod endpoint;
 mod grants;
+mod health;
 pub mod openapi;
 mod pages;
 pub mod webhooks;
@@ -22,6 +23,7 @@ use axum::Router;
 use axum::http::{HeaderName, HeaderValue};
 use axum::middleware::map_response;
 use axum::response::Response;
+pub use health::Health;
 use parchin::{Guard, Store};
 
 const SWEEP: Duration = Duration::from_secs(5);

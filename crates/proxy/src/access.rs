@@ -34,6 +34,12 @@ pub struct Access {
 }
 
 impl Access {
+    /// Rules of entry that let any local request in, with no token.
+    pub fn local(store: &Store) -> Arc<Self> {
+        let (hosts, origins) = Default::default();
+        Arc::new(Self { store: store.clone(), exposed: false, no_auth: true, hosts, origins })
+    }
+
     /// Refuses, on all of `router`, a request with a foreign `Host` or `Origin`.
     pub fn screen(self: &Arc<Self>, router: Router) -> Router {
         async fn check(

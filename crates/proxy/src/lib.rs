@@ -7,9 +7,11 @@
 //! It needs tokio's multi-threaded runtime.
 
 mod access;
+mod agents;
 pub mod batch;
 mod body;
 mod clerk;
+pub mod connections;
 mod door;
 mod exchange;
 mod judge;
@@ -28,6 +30,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex};
 
 pub use access::Access;
+pub use agents::AgentProxy;
 use axum::Router;
 use axum::routing::{any, get, post};
 use parchin::Guard;
@@ -83,7 +86,7 @@ impl Proxy {
 
     /// A proxy for one agent, whose base URLs are about to be pointed at it. A vendor for which the
     /// policy names no address of its own keeps the one that the agent would have used.
-    pub fn for_agent(
+    fn for_agent(
         guard: Arc<Guard>,
         access: Arc<Access>,
         session: &str,

@@ -13,10 +13,9 @@ use parchin::model::{RequestId, Spent};
 use parchin_core::money::cache::{self, Cause, Kind};
 use parchin_core::money::{Lifetime, Prices, Tier, Usage, Usd};
 use parchin_proxy::wire::{Api, Vendor};
-use parchin_proxy::{Probe, Proxy};
+use parchin_proxy::{Access, Probe, Proxy};
 use serde::Serialize;
 
-use crate::host::local_access;
 use crate::output::{self, Format, count};
 use crate::setup::{self, PolicyOption};
 
@@ -247,7 +246,7 @@ fn probe(args: &ProbeArgs, format: Format) -> Result<ExitCode> {
     };
 
     let guard = Arc::new(args.policy.guard()?);
-    let access = local_access(&guard);
+    let access = Access::local(guard.store());
     let probed = super::serve::runtime()?.block_on(async {
         let proxy = Proxy::new(guard, access, Some(session))?;
         anyhow::Ok([proxy.probe(&probe).await?, proxy.probe(&probe).await?])

@@ -9,12 +9,12 @@ use parchin::store::Filter;
 use parchin::{Caller, Guard};
 use parchin_core::money::Usd;
 use parchin_core::visible;
+use parchin_proxy::AgentProxy;
+use parchin_proxy::connections::{self, GRACE};
 use serde::Serialize;
-use tokio::process::Child;
+use tokio::process::{Child, Command};
 
 use super::serve;
-use crate::connections::{self, GRACE};
-use crate::host::Host;
 use crate::output::{Format, count};
 use crate::setup::{self, PolicyOption};
 
@@ -73,14 +73,14 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 }
 
 async fn supervise(args: &Args, guard: &Arc<Guard>, session: &str) -> Result<ExitStatus> {
-    let host = Host::new(guard, session, args.observe)?;
-    let (listener, app, base) = host.listen().await?;
-    let agent = host.command(&args.agent, session, &base).spawn();
+    let proxy = AgentProxy::new(guard, session, args.observe)?;
+    let (listener, app, base) = proxy.listen().await?;
+    let agent = Command::from(proxy.command(&args.agent, session, &base)).spawn();
     let mut agent = agent.with_context(|| format!("cannot start `{}`", args.agent[0]))?;
 
     let mut status = None;
     connections::serve(listener, app, async { status = Some(wait(&mut agent).await) }, GRACE).await;
-    host.export_spans().await;
+    proxy.export_spans().await;
     status.context("the proxy stopped before the agent")?
 }
 

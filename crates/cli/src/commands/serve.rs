@@ -8,14 +8,13 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use axum::Router;
 use parchin::{Guard, Store};
-use parchin_console::{Console, webhooks};
+use parchin_console::{Console, Health, webhooks};
 use parchin_mcp::http::Door;
+use parchin_proxy::connections::{self, GRACE};
 use parchin_proxy::otlp::Collector;
 use parchin_proxy::{Access, Proxy};
 use tokio::net::TcpListener;
 
-use crate::connections::{self, GRACE};
-use crate::health::Health;
 use crate::setup::{self, PolicyOption};
 
 #[derive(clap::Args)]
@@ -111,8 +110,10 @@ fn app(guard: &Arc<Guard>, access: &Arc<Access>, session: Option<String>) -> Res
     tokio::spawn(webhooks::follow(Arc::clone(guard), Store::open_default()?)?);
     let routes = Router::new()
         .merge(console.router())
-        .merge(access.authenticated(crate::api::router(Arc::clone(guard), session.clone())))
-        .merge(crate::api::description_router())
+        .merge(
+            access.authenticated(parchin_check::http::router(Arc::clone(guard), session.clone())),
+        )
+        .merge(parchin_check::http::description_router())
         .merge(Proxy::new(Arc::clone(guard), Arc::clone(access), session)?.router());
     Ok(access.screen(routes))
 }

@@ -20,8 +20,8 @@ use tokio::time::timeout;
 
 use super::Args;
 use super::process::{self, Ended, MOST_OUTPUT, Process};
-use crate::connections::{self, GRACE};
-use crate::host::Host;
+use parchin_proxy::AgentProxy;
+use parchin_proxy::connections::{self, GRACE};
 
 /// How long a kept agent has to end by itself once its input is closed.
 const FAREWELL: Duration = Duration::from_secs(2);
@@ -45,7 +45,7 @@ pub struct Resident {
 /// Fails only if the agent cannot be started at all.
 pub async fn ask(
     args: &Args,
-    host: &Host,
+    host: &AgentProxy,
     run: &str,
     question: &Question<'_>,
     resident: &mut Option<Resident>,
@@ -57,7 +57,7 @@ pub async fn ask(
     let (base, port) = open_port(host, seat).await?;
     let unstarted = || format!("cannot start `{}`", args.agent[0]);
     if args.keep_alive {
-        let started = Process::start(host.command(&args.agent, run, &base));
+        let started = Process::start(host.command(&args.agent, run, &base).into());
         let (process, input, output) = started.with_context(unstarted)?;
         let kept = Resident { process, input, output: BufReader::new(output), seat: port };
         return kept.ask(question, args.timeout, resident).await;
@@ -83,7 +83,7 @@ pub async fn ask(
         command.env_remove(variable).envs(value(name).map(|value| (variable, value)));
     }
     use std::io::ErrorKind::{ArgumentListTooLong, InvalidInput};
-    match process::once(command, case.input.clone(), args.timeout).await {
+    match process::once(command.into(), case.input.clone(), args.timeout).await {
         Err(error) if matches!(error.kind(), ArgumentListTooLong | InvalidInput) => {
             let failure = format!("the case cannot be an argument ({error}); read it from stdin");
             Ok(Ended { output: String::new(), exit: Exit::Status(126), failure: Some(failure) })
@@ -92,7 +92,10 @@ pub async fn ask(
     }
 }
 
-async fn open_port(host: &Host, seat: &Arc<Seat>) -> Result<(String, watch::Sender<Arc<Seat>>)> {
+async fn open_port(
+    host: &AgentProxy,
+    seat: &Arc<Seat>,
+) -> Result<(String, watch::Sender<Arc<Seat>>)> {
     let ((listener, app, base), (port, mut seat)) =
         (host.listen().await?, watch::channel(Arc::clone(seat)));
     let current = seat.clone();

@@ -17,7 +17,7 @@ use tokio::task::block_in_place;
 
 use super::agent::{self, Question, Resident};
 use super::{Args, scoring};
-use crate::host::Host;
+use parchin_proxy::AgentProxy;
 
 /// How long a request that its agent has left is waited for, before its hold is taken as its cost.
 const SETTLING: Duration = Duration::from_secs(5);
@@ -27,7 +27,7 @@ pub struct Bench {
     pub args: Args,
     pub id: String,
     pub cases: Vec<Case>,
-    pub host: Host,
+    pub host: AgentProxy,
     pub pool: Arc<Pool>,
 }
 

@@ -19,9 +19,9 @@ use super::Args;
 use super::agent::Resident;
 use super::attempt::{Attempt, Bench};
 use crate::commands::serve::stop_signal;
-use crate::host::Host;
 use crate::output::count;
 use crate::progress::Progress;
+use parchin_proxy::AgentProxy;
 
 const TICK: Duration = Duration::from_millis(100);
 /// How long requests that are under way at the end may take to settle.
@@ -50,7 +50,7 @@ impl Sitting {
         run: &Run<Accuracy>,
         cases: Vec<Case>,
     ) -> Result<Self> {
-        let host = Host::new(&Arc::new(guard), &run.id, false)?;
+        let host = AgentProxy::new(&Arc::new(guard), &run.id, false)?;
         if !args.resume {
             shelf.save(run)?;
         }

@@ -17,6 +17,7 @@ use tokio::sync::Mutex;
 /// One look at the store answers for this long, so that strangers cannot keep it busy.
 const FRESH: Duration = Duration::from_millis(500);
 
+/// Whether one server can take requests.
 pub struct Health {
     guard: Arc<Guard>,
     is_stopping: AtomicBool,
@@ -25,10 +26,12 @@ pub struct Health {
 }
 
 impl Health {
+    /// It is ready while the store and the policy of `guard` can be read.
     pub fn new(guard: Arc<Guard>) -> Arc<Self> {
         Arc::new(Self { guard, is_stopping: false.into(), last: Mutex::default() })
     }
 
+    /// Its routes.
     pub fn router(self: &Arc<Self>) -> Router {
         let this = Arc::clone(self);
         let ready = async move || match this.is_ready().await {

@@ -1,31 +1,32 @@
 //! The model proxy for agents that this process starts, as `run` and `eval run` do.
 
+use std::io;
+use std::process::Command;
 use std::sync::Arc;
 
-use anyhow::Result;
 use axum::Router;
 use parchin::Guard;
 use parchin::agent::AGENT_MARKER;
-use parchin_proxy::otlp::Collector;
-use parchin_proxy::{Access, Proxy};
 use tokio::net::TcpListener;
-use tokio::process::Command;
 
-use crate::setup;
+use crate::otlp::Collector;
+use crate::{Access, Proxy, SetupError};
 
 /// One proxy, which can listen on a port for each agent.
-pub struct Host {
+pub struct AgentProxy {
+    /// The guard that it asks.
     pub guard: Arc<Guard>,
+    /// The proxy that serves every port.
     pub proxy: Arc<Proxy>,
     access: Arc<Access>,
     collector: Option<Collector>,
 }
 
-impl Host {
+impl AgentProxy {
     /// `session` is that of requests that have no other.
-    pub fn new(guard: &Arc<Guard>, session: &str, observe: bool) -> Result<Self> {
+    pub fn new(guard: &Arc<Guard>, session: &str, observe: bool) -> Result<Self, SetupError> {
         // An agent needs no token, since only it knows the path that the proxy is under.
-        let access = local_access(guard);
+        let access = Access::local(guard.store());
         let proxy = Proxy::for_agent(Arc::clone(guard), Arc::clone(&access), session, observe)?;
         let traces = &guard.policy().traces;
         let endpoint = traces.otlp_endpoint.as_ref();
@@ -36,12 +37,13 @@ impl Host {
     }
 
     /// A port for one agent, the routes to serve on it, and their secret address.
-    pub async fn listen(&self) -> Result<(TcpListener, Router, String)> {
-        let path = format!("/{}{}", setup::new_session("p")?, setup::new_session("")?);
+    pub async fn listen(&self) -> io::Result<(TcpListener, Router, String)> {
+        let path = format!("/p-{:016x}{:016x}", getrandom::u64()?, getrandom::u64()?);
         let app = self.access.screen(Router::new().nest(&path, self.proxy.router()));
         let listener = TcpListener::bind("127.0.0.1:0").await?;
         // The claim ends with this process, as the port does.
-        std::mem::forget(self.guard.store().claim_port(listener.local_addr()?.port(), false)?);
+        let claim = self.guard.store().claim_port(listener.local_addr()?.port(), false);
+        std::mem::forget(claim.map_err(io::Error::other)?);
         let base = format!("http://{}{path}", listener.local_addr()?);
         Ok((listener, app, base))
     }
@@ -79,16 +81,4 @@ impl Host {
             eprintln!("parchin: {error}. They are sent with the next run's.");
         }
     }
-}
-
-/// Rules of entry that let any local request in, with no token.
-pub fn local_access(guard: &Guard) -> Arc<Access> {
-    let store = guard.store().clone();
-    Arc::new(Access {
-        store,
-        exposed: false,
-        no_auth: true,
-        hosts: Vec::new(),
-        origins: Vec::new(),
-    })
 }

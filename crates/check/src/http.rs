@@ -1,7 +1,6 @@
 //! `POST /api/check`, which takes the operations of `parchin check` one to a request, and the
 //! OpenAPI description of everything under `/api/`.
 
-use std::process::ExitCode;
 use std::sync::{Arc, LazyLock};
 
 use axum::body::Bytes;
@@ -18,8 +17,7 @@ use parchin_core::json::MAX_BYTES;
 use schemars::json_schema;
 use serde_json::{Map, Value, json};
 
-use crate::commands::check::{self, OPERATIONS};
-use crate::output;
+use crate::{OPERATIONS, answer};
 
 const CHECK: &str = "/api/check";
 const OPENAPI: &str = "/api/openapi.json";
@@ -36,7 +34,7 @@ pub fn router(guard: Arc<Guard>, session: Option<String>) -> Router {
         };
         let named = headers.get(SESSION).and_then(|name| name.to_str().ok());
         let session = named.or(session.as_deref());
-        match tokio::task::block_in_place(|| check::answer(&guard, &caller, session, &body)) {
+        match tokio::task::block_in_place(|| answer(&guard, &caller, session, &body)) {
             Ok(reply) => respond(StatusCode::OK, reply.get().to_owned()),
             Err(error) => {
                 let status = match error.downcast_ref() {
@@ -56,13 +54,8 @@ pub fn description_router() -> Router {
     Router::new().route(OPENAPI, get(async || respond(StatusCode::OK, TEXT.clone())))
 }
 
-/// `parchin openapi`.
-pub fn print_description() -> anyhow::Result<ExitCode> {
-    output::line(&format!("{:#}", openapi()))?;
-    Ok(ExitCode::SUCCESS)
-}
-
-fn openapi() -> Value {
+/// The description of everything under `/api/`.
+pub fn openapi() -> Value {
     let mut description = Description::default();
     describe_check(&mut description);
     Console::describe(&mut description);
