@@ -63,6 +63,11 @@ class Project:
     def json(self, *args, **options):
         return json.loads(self.parchin(*args, "--json", **options).stdout)
 
+    def check(self, op, session="s", **fields):
+        """Sends one line to `parchin check`, and returns its reply."""
+        line = {"op": op, "session": session} | {k: v for k, v in fields.items() if v is not None}
+        return json.loads(self.parchin("check", input=json.dumps(line)).stdout)
+
     def approve(self):
         """Approves the one waiting call, and returns what the person was shown."""
         [waiting] = self.json("approvals")

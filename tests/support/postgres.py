@@ -87,12 +87,18 @@ class Postgres:
         self.run("pg_ctl", "-D", "data", "-m", "immediate", "-w", "stop")
 
     def sql(self, statement, database="postgres"):
-        where = ["-h", str(self.folder), "-p", str(self.port), "-U", "admin", "-d", database]
-        return self.run("psql", "-XAtq", *where, "-c", statement).strip()
+        return self.client("psql", database, "-XAtq", "-c", statement).strip()
 
-    def dump(self, database):
-        where = ["-h", str(self.folder), "-p", str(self.port), "-U", "admin"]
-        lines = self.run("pg_dump", *where, database).splitlines()
+    def client(self, program, database, *args):
+        where = ["-h", str(self.folder), "-p", str(self.port), "-U", "admin", "-d", database]
+        return self.run(program, *where, *args)
+
+    def load(self, dump, database):
+        (self.folder / "dump.sql").write_text(dump)
+        self.client("psql", database, "-Xq", "-v", "ON_ERROR_STOP=1", "-f", "dump.sql")
+
+    def dump(self, database, *options):
+        lines = self.client("pg_dump", database, *options).splitlines()
         return [line for line in lines if not line.startswith("\\")]
 
     def serve(self, project):
