@@ -15,6 +15,7 @@ pub mod gate;
 pub mod json;
 pub mod money;
 pub mod observation;
+pub mod path;
 pub mod policy;
 pub mod proposal;
 pub mod replay;

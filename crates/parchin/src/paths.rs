@@ -11,7 +11,7 @@ use std::path::{Component, Path, PathBuf};
 
 use icu_normalizer::ComposingNormalizerBorrowed;
 use parchin_core::argument::{Lookup, Place};
-use parchin_core::policy::normalise;
+use parchin_core::path::{expand_home, normalise};
 use parchin_core::state::Stamp;
 
 use crate::digest::shorten;
@@ -31,7 +31,7 @@ pub(crate) fn resolve(
         return Err(format!("a path has at most {MAX_PATH_BYTES} bytes, and no NUL"));
     }
     let given = Path::new(lookup.base.unwrap_or_default()).join(lookup.path);
-    let expanded = given.strip_prefix("~").ok().zip(home).map(|(rest, home)| home.join(rest));
+    let expanded = expand_home(&given, home);
     let climbs = given.components().any(|part| part == Component::ParentDir);
     let folders = if given.is_absolute() { &folders[..folders.len().min(1)] } else { folders };
     let spellings = expanded.into_iter().chain(folders.iter().map(|folder| folder.join(&given)));

@@ -13,7 +13,8 @@ use regex::Regex;
 use super::Destination;
 use super::mentions::mentions;
 use crate::Policy;
-use crate::policy::{Kind, normalise};
+use crate::path::normalise;
+use crate::policy::Kind;
 
 /// Nobody types more than this; the rest is pasted.
 const MAX_BYTES: usize = 32 * 1024;

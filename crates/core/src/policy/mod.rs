@@ -38,7 +38,6 @@ use merge::{Entries, merge};
 pub use models::{Daily, Provider, ToolCalls, Traces};
 pub use operations::{Example, ReadBack, Topic, Webhook, without_secrets};
 use pack::Pack;
-pub use pattern::normalise;
 pub(crate) use proposal::ValueType;
 pub use proposal::{AskAt, Proposals};
 pub use remote::{Algorithm, Auth, OAuth, Remote, is_scope};

@@ -1,12 +1,13 @@
 //! The patterns of `allow` and `deny` lists, for paths and for URLs.
 
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use globset::{GlobBuilder, GlobMatcher};
 use url::{Host, Url};
 
 use super::Folders;
 use super::error::Mistake;
+use crate::path::{locate, normalise};
 use crate::{Wildcard, address};
 
 /// Which list a pattern is on. A `deny` pattern is read as widely as it may have been meant.
@@ -35,15 +36,17 @@ impl PathPattern {
         let glob = if anywhere {
             format!("**/{}", name.trim_start_matches("**/"))
         } else {
-            let (root, rest) = match (text.strip_prefix('~'), &folders.home) {
-                (Some(rest), Some(home)) => (home, rest.trim_start_matches('/')),
-                _ => (&folders.policy, text.as_str()),
-            };
-            if side == Side::Allow && !is_glob(rest) {
-                return Ok(Self::Tree(normalise(&root.join(rest))));
+            // In a pattern, `~notes` is `~/notes`.
+            let text = text.strip_prefix('~').map_or_else(|| text.clone(), |it| format!("~/{it}"));
+            let home = folders.home.as_deref();
+            if side == Side::Allow && !is_glob(&text) {
+                return Ok(Self::Tree(normalise(&locate(&text, &folders.policy, home))));
             }
-            let root = PathBuf::from(globset::escape(&root.to_string_lossy().replace('\\', "/")));
-            normalise(&root.join(rest)).to_string_lossy().replace('\\', "/")
+            let escape = |root: &Path| {
+                PathBuf::from(globset::escape(&root.to_string_lossy().replace('\\', "/")))
+            };
+            let glob = locate(&text, &escape(&folders.policy), home.map(escape).as_deref());
+            normalise(&glob).to_string_lossy().replace('\\', "/")
         };
         let glob = match glob.strip_suffix("/**") {
             Some(folder) => format!("{{{folder},{folder}/**}}"),
@@ -75,19 +78,6 @@ impl PathPattern {
     pub fn names(&self, path: &Path) -> bool {
         matches!(self, Self::Tree(root) if root == path)
     }
-}
-
-/// `path` with `.` and `..` worked out as text, as if there were no links.
-pub fn normalise(path: &Path) -> PathBuf {
-    let mut result = PathBuf::new();
-    for component in path.components() {
-        match component {
-            Component::CurDir => {}
-            Component::ParentDir => drop(result.pop()),
-            other => result.push(other),
-        }
-    }
-    result
 }
 
 /// `[scheme://]host[:port][/path]`, compared part by part so that a `*` cannot run from the host
@@ -176,6 +166,7 @@ mod tests {
             ("../lib/*", Side::Allow, "/lib/a", true),
             ("/**", Side::Allow, "/etc/hosts", true),
             ("~/notes", Side::Allow, "/home/u/notes/a", true),
+            ("~.ssh/**", Side::Deny, "/home/u/.ssh/a", true),
             ("*.log", Side::Deny, "/p[1]/deep/A.LOG", true),
             ("private", Side::Deny, "/p[1]/a/private/b", true),
             ("p*", Side::Deny, "/p[1]/a", false),

@@ -10,9 +10,9 @@ use serde::de::value::MapAccessDeserializer;
 use serde::de::{self, MapAccess};
 use serde::{Deserialize, Deserializer};
 
+use super::Policy;
 use super::error::Mistake;
-use super::{Policy, normalise};
-use crate::secret_files;
+use crate::{path, secret_files};
 
 /// The gateway's built-in tool that runs a command in the sandbox.
 pub const SHELL: &str = "shell";
@@ -86,10 +86,7 @@ pub(super) enum ServerSandbox {
 impl Policy {
     /// Where a path in the `[sandbox]` settings leads.
     pub fn locate(&self, name: &str) -> PathBuf {
-        match Path::new(name).strip_prefix("~").ok().zip(self.folders.home.as_ref()) {
-            Some((rest, home)) => normalise(&home.join(rest)),
-            None => normalise(&self.folders.policy.join(name)),
-        }
+        path::normalise(&path::locate(name, &self.folders.policy, self.folders.home.as_deref()))
     }
 
     /// Whether `sandbox.hide` names `path`, or a folder above it.

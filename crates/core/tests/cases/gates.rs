@@ -1,7 +1,8 @@
 use std::path::{Path, PathBuf};
 
 use parchin_core::argument::{self, Place};
-use parchin_core::policy::{Folders, normalise};
+use parchin_core::path::normalise;
+use parchin_core::policy::Folders;
 use parchin_core::state::{Answer, Meter, Sighting, State};
 use parchin_core::{Call, Chain, Context, Decision, Gate, Policy, Schema, Verdict, Wildcard};
 use serde_json::{Value, json};

@@ -228,11 +228,11 @@ impl Drop for Upstream {
 /// The server's working folder, and the folders named on its command line.
 fn folders(server: &Server, start: &Path, home: Option<&Path>) -> Vec<PathBuf> {
     let named = server.command.iter().skip(1).filter_map(|word| {
-        let word = Path::new(
-            word.split_once('=').filter(|_| word.starts_with('-')).map_or(&**word, |w| w.1),
-        );
-        let in_home = word.strip_prefix("~").ok().zip(home).map(|(rest, home)| home.join(rest));
-        in_home.unwrap_or_else(|| start.join(word)).canonicalize().ok().filter(|path| path.is_dir())
+        let word = word.split_once('=').filter(|_| word.starts_with('-')).map_or(&**word, |w| w.1);
+        parchin_core::path::locate(word, start, home)
+            .canonicalize()
+            .ok()
+            .filter(|path| path.is_dir())
     });
     let mut folders: Vec<_> = named.collect();
     if !server.relative_to_served_folder || folders.is_empty() {

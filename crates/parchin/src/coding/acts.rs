@@ -27,11 +27,8 @@ pub(super) fn read(
     files: &dyn Files,
 ) -> Option<Result<Vec<Act>, String>> {
     let text = |key: &str| args[key].as_str().ok_or_else(|| format!("`{key}` must be text"));
-    // Claude Code's tools read `~` as the shell does.
-    let locate = |name: &str| match Path::new(name).strip_prefix("~").ok().zip(files.home()) {
-        Some((rest, home)) => home.join(rest),
-        None => folder.join(name),
-    };
+    // Hosts' tools read `~` as the shell does.
+    let locate = |name: &str| parchin_core::path::locate(name, folder, files.home());
     let path = || text(path_argument(tool).unwrap_or_default()).map(locate);
     let acts = match tool {
         "Bash" | "Monitor" => text("command").and_then(|command| {

@@ -8,7 +8,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use parchin_core::coding::Places;
-use parchin_core::policy::normalise;
+use parchin_core::path::normalise;
 use parchin_shell::Files;
 
 use super::look::MAX_NAMES;

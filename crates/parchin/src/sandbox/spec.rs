@@ -87,7 +87,9 @@ impl Edition {
         let mut settings = server.sandbox.clone().unwrap_or_default().over(&self.policy.sandbox);
         settings.env.extend(server.env.clone());
         settings.pass_env.extend(server.pass_env.iter().cloned());
-        let named = |word: &String| self.locate(word, folder).canonicalize().ok();
+        let home = self.policy.folders.home.as_deref();
+        let named =
+            |word: &String| parchin_core::path::locate(word, folder, home).canonicalize().ok();
         if settings.workspace.is_none() && server.pack.is_some() {
             // A server that we know is there to serve a folder, which its command line names.
             let words = server.command.iter().skip(1).rev().map(|word| {
@@ -146,11 +148,6 @@ impl Edition {
             spec.egress = Some(self.egress(&settings.network, author.clone())?);
         }
         Ok(spec)
-    }
-
-    fn locate(&self, path: &str, folder: &Path) -> PathBuf {
-        let in_home = Path::new(path).strip_prefix("~").ok().zip(self.policy.folders.home.as_ref());
-        in_home.map_or_else(|| folder.join(path), |(rest, home)| home.join(rest))
     }
 
     fn egress(&self, hosts: &[String], author: Author) -> Result<Egress, Error> {
