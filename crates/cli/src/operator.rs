@@ -8,43 +8,44 @@
 use anyhow::{Result, ensure};
 use clap::ArgMatches;
 use parchin::agent::is_under_agent;
-
-/// Commands that report, or that an agent's client starts. Any other is refused.
-const OPEN: &[&str] = &[
-    "cache",
-    "check",
-    "completions",
-    "cost",
-    "demo",
-    "doctor",
-    "eval",
-    "exec",
-    "hook",
-    "log",
-    "man",
-    "mcp",
-    "openapi",
-    "report",
-    "run",
-    "scan",
-    "trace",
-];
-const OPEN_FOR_POLICIES: &[&str] = &["check", "history", "replay", "schema", "test"];
+use parchin_shell::Audience;
 
 /// Fails if the command in `line` is the operator's, and an agent started this process.
 pub fn refuse_from_agent(line: &ArgMatches) -> Result<()> {
     let Some((command, own)) = line.subcommand() else { return Ok(()) };
-    let (command, is_open) = match (command, own.subcommand_name().unwrap_or_default()) {
-        ("policy", action) => (command, OPEN_FOR_POLICIES.contains(&action)),
-        ("log", "prune") => ("log prune", false),
-        // Watching, it takes answers.
-        ("approvals", _) => (command, !own.get_flag("watch")),
-        _ => (command, OPEN.contains(&command)),
-    };
+    let is_watching = command == "approvals" && own.get_flag("watch");
+    let action = if is_watching { Some("--watch") } else { own.subcommand_name() };
+    let is_open = Audience::of(command, action.as_slice()) != Audience::User;
     ensure!(
         is_open || !is_under_agent(),
-        "`parchin {command}` is for the user, and an agent started this process. Ask the user to \
-         run it in their own terminal"
+        "`parchin {}` is for the user, and an agent started this process. Ask the user to \
+         run it in their own terminal",
+        [command].into_iter().chain(action).collect::<Vec<_>>().join(" ")
     );
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    /// The actions of a command that is for the user are for the user too, unless they are listed.
+    #[test]
+    fn every_command_has_an_audience() {
+        let fix = "add it to crates/shell/src/own_commands.rs";
+        let mut parchin = crate::Cli::command();
+        parchin.build();
+        for command in parchin.get_subcommands().filter(|it| it.get_name() != "help") {
+            let name = command.get_name();
+            let audience = Audience::listed(name, None);
+            assert!(audience.is_some(), "`{name}` has no audience; {fix}");
+            let actions = command.get_subcommands().map(clap::Command::get_name);
+            for action in actions.filter(|it| *it != "help" && audience != Some(Audience::User)) {
+                let audience = Audience::listed(name, Some(action));
+                assert!(audience.is_some(), "`{name} {action}` has no audience; {fix}");
+            }
+        }
+    }
 }

@@ -15,6 +15,7 @@ mod act;
 mod address;
 mod glob;
 mod options;
+mod own_commands;
 pub mod patch;
 mod programs;
 mod script;
@@ -25,6 +26,7 @@ mod word;
 use std::path::Path;
 
 pub use act::{Act, Outside, Query, Search, Step};
+pub use own_commands::Audience;
 
 /// The longest command that is read. A confined command must fit into one argument of a process.
 pub const MAX_BYTES: usize = 100 * 1024;

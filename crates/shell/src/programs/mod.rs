@@ -19,6 +19,7 @@ mod writers;
 
 use std::path::{Path, PathBuf};
 
+use crate::Audience;
 use crate::address::Address;
 use crate::options::{Options, among, texts};
 use crate::script::Walk;
@@ -264,20 +265,18 @@ fn wants_help(name: &str, args: &[Word]) -> bool {
         || matches!(args, [only] if among("-h -v -V -version", &only.text))
 }
 
-/// parchin's own commands. Only those that report are for an agent.
+/// parchin's own commands. A word that is only known at run time matches none.
 fn own(run: &mut Run, args: &[Word]) -> Option<()> {
-    let word = |index: usize| args.get(index).map_or(Some(""), Word::known);
-    match (word(0), word(1)) {
-        (Some("" | "help" | "-h" | "--help" | "-V" | "--version" | "scan"), _)
-        | (Some("policy"), Some("check" | "schema" | "test")) => return None,
-        (Some("log"), _) if args.iter().any(|arg| arg.known() == Some("prune")) => {
-            run.walk.act(Act::Operator);
-        }
-        (Some(name @ ("approvals" | "doctor" | "log" | "cost")), _) => {
+    let words: Vec<_> = args.iter().map(|word| word.known().unwrap_or("?")).collect();
+    let (command, arguments) = words.split_first()?;
+    match Audience::of(command, arguments) {
+        _ if among("help -h --help -V --version", command) => return None,
+        Audience::Anyone => return None,
+        Audience::AgentIfApproved => {
             run.mention(args);
-            run.outside(Outside::System, Some(format!("parchin {name}")));
+            run.outside(Outside::System, Some(format!("parchin {command}")));
         }
-        _ => run.walk.act(Act::Operator),
+        Audience::Host | Audience::User => run.walk.act(Act::Operator),
     }
     Some(())
 }

@@ -98,6 +98,8 @@ fn only_what_cannot_work_in_a_sandbox_is_outside() {
         sudo make install => Outside System
         apt-get install -y a => Outside System
         parchin log => Outside System
+        parchin policy history => Outside System
+        parchin man
         ls /dev/tty*
         docker --version; docker compose up --help; command -v docker
         ssh -V
