@@ -8,8 +8,11 @@ use std::sync::LazyLock;
 
 use parchin_text::secrets;
 use regex::{Captures, Regex};
+use unicode_width::UnicodeWidthStr;
 
 const EXCERPT_BYTES: usize = 300;
+/// A wider cell overflows, so that it does not pad every other row.
+const MAX_COLUMN_WIDTH: usize = 200;
 
 static INVISIBLE: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"[\p{Cc}\p{Cf}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}]")
@@ -71,11 +74,23 @@ pub fn table<const N: usize>(
 ) -> String {
     let rows = rows.into_iter().map(|row| row.map(|cell| line(&cell).into_owned()));
     let rows: Vec<_> = std::iter::once(heading.map(String::from)).chain(rows).collect();
-    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
-    let widths: [usize; N] = std::array::from_fn(|column| width(column).unwrap_or(0).min(200));
-    let lines = rows.iter().map(|row| {
-        let cells = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  "));
-        cells.collect::<String>().trim_end().to_owned()
+    columns(&rows, &[false; N], "  ")
+}
+
+/// Lines up `rows`, with `gap` between their cells. A column that `is_number` is aligned right.
+pub fn columns(rows: &[impl AsRef<[String]>], is_number: &[bool], gap: &str) -> String {
+    let rows = || rows.iter().map(AsRef::as_ref);
+    let widest =
+        |column| rows().filter_map(|row| row.get(column)).map(|it: &String| it.width()).max();
+    let widths: Vec<_> = (0..is_number.len())
+        .map(|column| widest(column).unwrap_or(0).min(MAX_COLUMN_WIDTH))
+        .collect();
+    let lines = rows().map(|row| {
+        let cells = row.iter().zip(&widths).zip(is_number).map(|((cell, width), is_number)| {
+            let padding = " ".repeat(width.saturating_sub(cell.width()));
+            if *is_number { padding + cell } else { format!("{cell}{padding}") }
+        });
+        cells.collect::<Vec<_>>().join(gap).trim_end().to_owned()
     });
     lines.collect::<Vec<_>>().join("\n")
 }

@@ -122,18 +122,11 @@ fn columns(table: &Table) -> String {
     };
     let rows = table.rows.iter().map(|row| row.cells.iter().map(&mut cell).collect::<Vec<_>>());
     let rows: Vec<_> = std::iter::once(head).chain(rows).collect();
-    let widest = |n: usize| rows.iter().filter_map(|row| row.get(n)).map(|it| width(it)).max();
-    let layout: Vec<_> = table.columns().enumerate().map(|(n, it)| (widest(n), it.1)).collect();
+    let is_number: Vec<_> = table.columns().map(|(_, is_number)| is_number).collect();
     let gap = if table.is_grid { " " } else { "  " };
-    let line = |row: &Vec<String>| {
-        let cells = row.iter().zip(&layout).map(|(cell, (widest, is_number))| {
-            let room = " ".repeat(widest.unwrap_or(0).saturating_sub(width(cell)));
-            if *is_number { room + cell } else { format!("{cell}{room}") }
-        });
-        cells.collect::<Vec<_>>().join(gap).trim_end().to_owned()
-    };
+    let columns = parchin_core::visible::columns(&rows, &is_number, gap);
     let notes = runs.iter().enumerate().map(|(n, run)| format!("  [{}] {run}", n + 1));
-    rows.iter().map(line).chain(notes).collect::<Vec<_>>().join("\n")
+    std::iter::once(columns).chain(notes).collect::<Vec<_>>().join("\n")
 }
 
 /// Foreign text goes into a code span, where no link, mention, formula or tag is read.
