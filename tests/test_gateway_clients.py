@@ -173,6 +173,16 @@ async def test_a_relative_path_is_judged_where_the_server_will_open_it(project, 
         assert "secret file" in text(await client.call_tool("read_text_file", {"path": "notes"}))
 
 
+async def test_hide_and_reveal_hold_for_a_servers_paths(project):
+    project.write("pay/ann.txt", "canary")
+    project.write("sample.key", "fine")
+    project.write("own.toml", "version = 1\nsandbox = { hide = ['pay'], reveal = ['sample.key'] }")
+    async with connect(project, "--policy", "own.toml", "--", FILESYSTEM[0], ".") as client:
+        hidden = await client.call_tool("read_text_file", {"path": "pay/ann.txt"})
+        assert "secret file" in text(hidden)
+        assert text(await client.call_tool("read_text_file", {"path": "sample.key"})) == "fine"
+
+
 async def test_what_is_allowed_looks_as_it_does_without_the_gateway(project):
     async def tour(client):
         tools = [t for t in (await client.list_tools()).tools if t.name != "parchin__more"]

@@ -71,8 +71,13 @@ const PLACES: &[&[&str]] = &[
     &["run", "secrets"],
 ];
 
-/// Whether `path` is a secret file, or a folder of them.
-pub fn is_secret(path: &Path) -> bool {
+/// Whether `path` is a secret file or a folder of them, and not among the `revealed`. Ask
+/// [`Policy::is_secret`](crate::Policy::is_secret), unless a sandbox has settings of its own.
+pub fn is_secret(path: &Path, revealed: impl IntoIterator<Item = impl AsRef<Path>>) -> bool {
+    looks_secret(path) && !revealed.into_iter().any(|it| it.as_ref() == path)
+}
+
+fn looks_secret(path: &Path) -> bool {
     // Common file systems ignore letter case, and Windows ignores trailing dots and stream names.
     let text = path.to_string_lossy().to_lowercase();
     let mut parts = Vec::with_capacity(16);
@@ -83,7 +88,9 @@ pub fn is_secret(path: &Path) -> bool {
     let starts_place = |(at, part): (usize, &&str)| {
         PLACES.iter().any(|place| place[0] == *part && parts[at..].starts_with(place))
     };
-    parts.last().is_some_and(|name| is_secret_name(name))
+    // Python packages carry the public roots of trust under this name, and fail without them.
+    let is_public = parts.ends_with(&["certifi", "cacert.pem"]);
+    (!is_public && parts.last().is_some_and(|name| is_secret_name(name)))
         || parts.iter().enumerate().any(starts_place)
         || is_process(&parts)
 }
@@ -123,6 +130,7 @@ mod tests {
             "/p/deploy/prod.env",
             "/p/.env::$DATA",
             "/p/tls/server.key",
+            "/p/tls/cacert.pem",
             "/p/id_ed25519",
             "/home/u/.ssh",
             "/home/u/.aws/credentials",
@@ -130,7 +138,7 @@ mod tests {
             "/proc/self/environ",
             "/proc/41/mem",
         ] {
-            assert!(is_secret(Path::new(path)), "{path}");
+            assert!(looks_secret(Path::new(path)), "{path}");
         }
     }
 
@@ -141,11 +149,12 @@ mod tests {
             "/p/environment.md",
             "/p/src/key.rs",
             "/p/id_rsa.pub",
+            "/p/lib/certifi/cacert.pem",
             "/p/.config/app.toml",
             "/p/proc/1/notes",
             "/proc/cpuinfo",
         ] {
-            assert!(!is_secret(Path::new(path)), "{path}");
+            assert!(!looks_secret(Path::new(path)), "{path}");
         }
     }
 }

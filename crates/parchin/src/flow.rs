@@ -6,7 +6,7 @@ use std::path::Path;
 use parchin_core::coding::Opening;
 use parchin_core::flow::{self, Destination, Evidence, Exposure, Reach, Reader, Sight};
 use parchin_core::policy::Tool;
-use parchin_core::{Caller, json, secret_files};
+use parchin_core::{Caller, json};
 use serde_json::Value;
 
 use crate::digest::Digest;
@@ -106,7 +106,7 @@ impl Edition {
                 seen.extend(flow::mentioned(text).take(room).map(|seen| self.digest(&seen)));
             });
         }
-        let is_secret_file = |(path, _): &(String, _)| secret_files::is_secret(Path::new(path));
+        let is_secret_file = |(path, _): &(String, _)| self.policy.is_secret(Path::new(path));
         Learned {
             sight: Sight { tool: ticket.tool.clone(), turn: ticket.turn },
             taints,

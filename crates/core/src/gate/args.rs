@@ -172,8 +172,12 @@ fn check_forbidden_file(
         secret_files::is_ours(path, context.protected)
             || (carries_contents && context.protected.iter().any(|ours| ours.starts_with(path)))
     };
+    let is_secret = |path: &Path| {
+        context.policy.is_secret(path)
+            || (carries_contents && context.policy.hidden().any(|it| it.starts_with(path)))
+    };
     for path in place.names().filter(|path| !allowed.clone().any(|entry| entry.names(path))) {
-        let (what, rule) = if secret_files::is_secret(path) {
+        let (what, rule) = if is_secret(path) {
             ("a secret file", "secret files")
         } else if is_ours(path) {
             ("parchin's own policy or state", "own files")

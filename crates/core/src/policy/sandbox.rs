@@ -89,15 +89,20 @@ impl Policy {
         path::normalise(&path::locate(name, &self.folders.policy, self.folders.home.as_deref()))
     }
 
+    /// The paths that `sandbox.hide` names.
+    pub fn hidden(&self) -> impl Iterator<Item = PathBuf> {
+        self.sandbox.hide.iter().map(|name| self.locate(name))
+    }
+
     /// Whether `sandbox.hide` names `path`, or a folder above it.
     pub fn hides(&self, path: &Path) -> bool {
-        self.sandbox.hide.iter().any(|name| path.starts_with(self.locate(name)))
+        self.hidden().any(|hidden| path.starts_with(hidden))
     }
 
     /// Whether `path` is hidden, or has a secret file's name and is not revealed.
     pub fn is_secret(&self, path: &Path) -> bool {
-        let is_revealed = || self.sandbox.reveal.iter().any(|name| self.locate(name) == path);
-        self.hides(path) || (secret_files::is_secret(path) && !is_revealed())
+        let revealed = self.sandbox.reveal.iter().map(|name| self.locate(name));
+        self.hides(path) || secret_files::is_secret(path, revealed)
     }
 
     /// Whether the gateway offers [`SHELL`]. A wildcard does not switch it on.

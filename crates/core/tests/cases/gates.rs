@@ -16,6 +16,10 @@ observation_tokens = 1000
 recent_turns = 3
 max_repeats = 5
 
+[sandbox]
+hide = ["hr/pay"]
+reveal = ["tests/tls.key"]
+
 [tools."fs.read"]
 effect = "read"
 observation_tokens = 100
@@ -127,6 +131,11 @@ fn each_rule_refuses_its_case_and_allows_the_twin() {
         ("fs.read", json!({"path": "var"}), "allow"),
         ("fs.read", json!({"paths": vec!["a"; 1001]}), "deny args"),
         ("fs.move", json!({"source": "var"}), "deny args"),
+        ("fs.read", json!({"path": "hr/pay/ann.txt"}), "deny args"),
+        ("fs.read", json!({"path": "hr"}), "allow"),
+        ("fs.move", json!({"source": "hr"}), "deny args"),
+        ("fs.read", json!({"path": "tests/tls.key"}), "allow"),
+        ("fs.read", json!({"path": "tests/other.key"}), "deny args"),
         ("fs.show", json!({"revision": "HEAD:.env"}), "deny args"),
         ("fs.show", json!({"revision": "HEAD:a"}), "allow"),
         ("fs.config", json!({"path": ".env"}), "deny args"),

@@ -103,7 +103,7 @@ impl Edition {
         }
         let command = server.command.iter().map(OsString::from).collect();
         let mut spec = self.spec(command, &settings, Some(folder), author)?;
-        spec.add_program(folder, is_secret);
+        spec.add_program(folder, |path| secret_files::is_secret(path, None::<&Path>));
         Ok(spec)
     }
 
@@ -208,14 +208,8 @@ fn workspace(
     workspace.protected_at_top = at_top.into_iter().map(String::from).collect();
     workspace.protected.retain(|name| !settings.unprotect.contains(name));
     workspace.protected_at_top.retain(|name| !settings.unprotect.contains(name));
-    workspace.secret =
-        Arc::new(move |path| is_secret(path) && !revealed.iter().any(|it| it == path));
+    workspace.secret = Arc::new(move |path| secret_files::is_secret(path, &revealed));
     Ok(workspace)
-}
-
-/// Python packages carry the public roots of trust as `cacert.pem`, and fail without them.
-fn is_secret(path: &Path) -> bool {
-    secret_files::is_secret(path) && !path.ends_with("certifi/cacert.pem")
 }
 
 #[cfg(test)]

@@ -263,7 +263,7 @@ impl Files {
         let mut secrets: BTreeSet<_> =
             in_system.filter(|it| policy.is_secret(it)).filter(is_readable).collect();
         secrets.extend(self.covers.also_secret.iter().cloned());
-        secrets.extend(policy.sandbox.hide.iter().map(|path| policy.locate(path)));
+        secrets.extend(policy.hidden());
         let outside: Vec<_> =
             secrets.into_iter().filter(|it| self.covers.root_of(it).is_none()).collect();
         for path in outside {
