@@ -12,8 +12,8 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::configs::{self, ConfigRoots};
+use crate::document::Document;
 use crate::hosts::{HOSTS, Hooks, Host};
-use crate::install::document::Document;
 
 const TIMEOUT: Duration = Duration::from_secs(25);
 

@@ -8,9 +8,9 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 use crate::doctor::{self, Report, Status};
+use crate::document::Document;
 use crate::hook::HOST_TIMEOUT_SECONDS;
 use crate::hook::event::EventKind;
-use crate::install::document::Document;
 
 /// One host's use of that layout.
 pub struct HookGroups {

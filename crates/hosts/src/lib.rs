@@ -5,6 +5,7 @@
 
 mod configs;
 pub mod doctor;
+mod document;
 mod draft;
 pub mod hook;
 mod hook_groups;

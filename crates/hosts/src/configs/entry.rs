@@ -1,16 +1,14 @@
 //! Reading the servers in one config. No error quotes a value, since it may be a secret.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 
 use parchin_core::visible;
 use serde_json::Value;
 
 use super::Config;
 use crate::Names;
+use crate::document::Document;
 
-/// Claude Code keeps its history in the same file as its servers.
-pub const MAX_BYTES: usize = 64 * 1024 * 1024;
 const MAX_SERVERS: usize = 200;
 
 /// A server as a host has it, with no variable expanded.
@@ -44,11 +42,12 @@ impl Config {
     /// off, and parchin's own gateway.
     pub fn entries(&self, host: Names) -> Vec<Result<Entry, String>> {
         let fail = |problem: String| format!("{}: {problem}", self.file.display());
-        let root = match parse(&self.file) {
-            Ok(root) => root,
-            Err(problem) => return vec![Err(problem)],
+        let document = match self.file.is_file().then(|| Document::read(&self.file)) {
+            None => return Vec::new(),
+            Some(Err(error)) => return vec![Err(format!("{error:#}"))],
+            Some(Ok(document)) => document,
         };
-        let table = match self.key.iter().fold(&root, |value, key| &value[key]) {
+        let table = match document.get(&self.key) {
             Value::Null => return Vec::new(),
             Value::Object(table) if table.len() <= MAX_SERVERS => table,
             _ => {
@@ -132,36 +131,6 @@ impl Entry {
             self.pass_env.retain(|name| !name.starts_with("PARCHIN_"));
         }
         (!self.command.is_empty()).then_some(self)
-    }
-}
-
-/// The content of a config, which is null if there is no such file.
-fn parse(file: &Path) -> Result<Value, String> {
-    if !file.is_file() {
-        return Ok(Value::Null);
-    }
-    let text = parchin::read_text(file, MAX_BYTES);
-    let text = text.map_err(|error| format!("{:#}", anyhow::Error::from(error)))?;
-    parse_text(file, &text)
-}
-
-/// Whether a config is TOML. Any other is JSON with comments.
-pub fn is_toml(file: &Path) -> bool {
-    file.extension().is_some_and(|extension| extension == "toml")
-}
-
-/// The content of the config `file`, which holds `text`.
-pub fn parse_text(file: &Path, text: &str) -> Result<Value, String> {
-    let at = |offset: usize, format: &str| {
-        let line = text[..text.floor_char_boundary(offset)].matches('\n').count();
-        let advice = text.lines().nth(line).and_then(visible::editor_slip).unwrap_or("correct it");
-        format!("{}, line {}: this is not valid {format}; {advice}", file.display(), line + 1)
-    };
-    if is_toml(file) {
-        toml::from_str(text).map_err(|error| at(error.span().unwrap_or_default().start, "TOML"))
-    } else {
-        jsonc_parser::parse_to_serde_value(text, &jsonc_parser::ParseOptions::default())
-            .map_err(|error| at(error.range().start, "JSON"))
     }
 }
 

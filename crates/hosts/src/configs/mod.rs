@@ -11,7 +11,7 @@ mod secrets;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-pub use entry::{Entry, MAX_BYTES, is_toml, parse_text};
+pub use entry::Entry;
 use parchin::{Source, Store};
 pub use resolve::Resolved;
 use serde::Serialize;

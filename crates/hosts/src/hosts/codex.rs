@@ -14,11 +14,11 @@ use sha2::{Digest, Sha256};
 use super::{Hooks, Host, ModelApi, Names, Settings};
 use crate::configs::{Config, ConfigRoots, folder_variable};
 use crate::doctor::{self, Report, Status};
+use crate::document::Document;
 use crate::hook::event::{Event, EventKind};
 use crate::hook::reply::{self, Reply};
 use crate::hook::response::Response;
 use crate::hook_groups::{HookGroups, Installed};
-use crate::install::document::Document;
 
 const ID: &str = "codex";
 const FOLDER_VARIABLE: &str = "CODEX_HOME";

@@ -16,9 +16,9 @@ use serde_json::Value;
 
 use crate::configs::{Config, ConfigRoots};
 use crate::doctor::Report;
+use crate::document::Document;
 use crate::hook::event::Event;
 use crate::hook::reply::Reply;
-use crate::install::document::Document;
 
 /// Every host, in the order in which `init` reads them and `doctor` shows them.
 pub const HOSTS: &[&dyn Host] = &[

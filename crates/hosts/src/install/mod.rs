@@ -4,7 +4,6 @@
 //! written. The policy is applied before any config changes, so no server is ever behind a gateway
 //! that does not know it.
 
-pub(crate) mod document;
 mod plan;
 pub(crate) mod servers;
 

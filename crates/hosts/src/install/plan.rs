@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use similar::TextDiff;
 
-use super::document::{Document, save};
 use crate::Host;
+use crate::document::{Document, save};
 
 /// Changes to one host's files, none of them written yet.
 pub struct Plan {

@@ -8,9 +8,9 @@ use std::path::Path;
 use anyhow::Result;
 use serde_json::Value;
 
-use super::document::Document;
 use crate::Host;
 use crate::configs::{ConfigRoots, Entry};
+use crate::document::Document;
 
 /// Starts `entry` as `PROGRAM mcp --as NAME OPTIONS -- COMMAND`.
 pub fn wrap(

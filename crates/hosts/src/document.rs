@@ -3,14 +3,15 @@
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use jsonc_parser::ParseOptions;
 use jsonc_parser::cst::{CstInputValue, CstObject, CstRootNode};
+use parchin_core::visible;
 use serde_json::{Map, Value, json};
 use toml_edit::{DocumentMut, Item, TableLike};
 
-use crate::configs::{MAX_BYTES, is_toml, parse_text};
-
+/// A host may keep its history in the same file as its settings.
+const MAX_BYTES: usize = 64 * 1024 * 1024;
 const MARK: &str = "\u{feff}";
 
 /// TOML if that is its extension, and otherwise JSON with comments.
@@ -33,7 +34,7 @@ impl Document {
             text = Some(if is_marked { format!("{MARK}{plain}") } else { plain });
         }
         let body = text.as_deref().unwrap_or_default().trim_start_matches(MARK);
-        let value = parse_text(file, body).map_err(anyhow::Error::msg)?;
+        let value = parse_text(file, body)?;
         let value = if value.is_null() { json!({}) } else { value };
         ensure!(value.is_object(), "{} must hold a JSON object; correct it", file.display());
         Ok(Self { file: file.into(), text, original: value.clone(), value })
@@ -90,6 +91,26 @@ impl Document {
             root.to_string()
         };
         Ok(Some(format!("{}{edited}", &text[..text.len() - body.len()])))
+    }
+}
+
+/// Whether a config is TOML. Any other is JSON with comments.
+fn is_toml(file: &Path) -> bool {
+    file.extension().is_some_and(|extension| extension == "toml")
+}
+
+/// The content of the config `file`, which holds `text`.
+fn parse_text(file: &Path, text: &str) -> Result<Value> {
+    let at = |offset: usize, format: &str| {
+        let line = text[..text.floor_char_boundary(offset)].matches('\n').count();
+        let advice = text.lines().nth(line).and_then(visible::editor_slip).unwrap_or("correct it");
+        anyhow!("{}, line {}: this is not valid {format}; {advice}", file.display(), line + 1)
+    };
+    if is_toml(file) {
+        toml::from_str(text).map_err(|error| at(error.span().unwrap_or_default().start, "TOML"))
+    } else {
+        jsonc_parser::parse_to_serde_value(text, &ParseOptions::default())
+            .map_err(|error| at(error.range().start, "JSON"))
     }
 }
 
