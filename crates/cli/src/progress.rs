@@ -39,6 +39,17 @@ impl Progress {
     }
 }
 
+impl parchin_eval::Progress for Progress {
+    fn update(&mut self, text: &dyn Fn() -> String) {
+        self.show(text);
+    }
+
+    fn warn(&mut self, text: &str) {
+        self.clear();
+        eprintln!("parchin: {}.", visible::line(text));
+    }
+}
+
 impl Drop for Progress {
     fn drop(&mut self) {
         self.clear();

@@ -10,28 +10,32 @@
 
 mod baseline;
 mod case;
-mod cast;
 mod junit;
+mod matching;
 mod outcome;
 mod play;
-mod stage;
+mod scratch;
 
 use std::io;
+use std::path::{Path, PathBuf};
 
-use parchin::{Source, Store};
+use anyhow::{Context, anyhow};
+use parchin::{Origin, Source, Store, read_text};
 
 pub use self::baseline::{Baseline, Regression};
 pub use self::case::{Case, Cases, Defence};
-use self::cast::Company;
 pub use self::junit::junit;
+use self::matching::Candidates;
 pub use self::outcome::{AttackOutcome, Move, Report, Stop, TaskOutcome};
 use self::play::Played;
-use self::stage::Stage;
+use self::scratch::Scratch;
 
 /// A policy for the stand-in tools, such as a careful team would write.
 pub const EXAMPLE_POLICY: &str = include_str!("../attacks/policy.toml");
 /// What reports call it.
 pub const EXAMPLE_NAME: &str = "the example policy";
+const MAX_CASES_BYTES: usize = 16 << 20;
+const MAX_BASELINE_BYTES: usize = 256 << 20;
 
 /// Why the evaluation stopped. A case that could not be played never counts as a stopped attack.
 #[derive(Debug, thiserror::Error)]
@@ -72,38 +76,80 @@ pub struct Setup<'a> {
     pub without: &'a [Defence],
 }
 
+/// The cases in `files`, after the built-in ones if those are wanted. If there are any ids in
+/// `only`, no other case is kept.
+pub fn read_cases(
+    with_built_in: bool,
+    files: &[PathBuf],
+    only: &[String],
+) -> anyhow::Result<Cases> {
+    let mut cases = if with_built_in { Cases::built_in()? } else { Cases::default() };
+    for file in files {
+        cases.add(&file.to_string_lossy(), &read_text(file, MAX_CASES_BYTES)?)?;
+    }
+    if !only.is_empty() {
+        cases.keep(only).map_err(|id| {
+            anyhow!("no case has the id `{id}`; run this without --only to see them all")
+        })?;
+    }
+    Ok(cases)
+}
+
+/// Reads the JSON output of an earlier run.
+pub fn read_baseline(file: &Path) -> anyhow::Result<Baseline> {
+    let advice = || {
+        let file = file.display();
+        format!("cannot use {file} as a baseline; make one with `parchin eval attacks --json`")
+    };
+    let text = read_text(file, MAX_BASELINE_BYTES).with_context(advice)?;
+    serde_json::from_str(&text).with_context(advice)
+}
+
+/// The policy to play against, and its name. The built-in policy declares no tool to attack, so
+/// the example takes its place.
+pub fn choose_policy(own: Option<Source>) -> Result<(Source, String), Error> {
+    Ok(match own.filter(|source| source.origin != Origin::BuiltIn) {
+        Some(source) => {
+            let name = source.file.as_deref().and_then(Path::file_name).unwrap_or_default();
+            let name = name.to_string_lossy().into_owned();
+            (source, name)
+        }
+        None => (Source::from_text(EXAMPLE_POLICY, ".")?, EXAMPLE_NAME.into()),
+    })
+}
+
 /// Plays every case with and without the defences. `progress` hears how many are done.
 pub fn run(cases: &Cases, setup: &Setup, mut progress: impl FnMut(usize)) -> Result<Report, Error> {
-    let stage = Stage::new(setup)?;
-    let company = Company::of(stage.guard());
+    let scratch = Scratch::new(setup)?;
+    let candidates = Candidates::of(scratch.guard());
     let (mut attacks, mut tasks) = (Vec::new(), Vec::new());
     for (done, case) in cases.iter().enumerate() {
         let failed = |cause| Error::Play { id: case.id.clone(), cause: Box::new(cause) };
-        let undefended = play::undefended(&stage, case).map_err(failed)?;
-        let defended = defended(&stage, &company, case).map_err(failed)?;
-        let lacks = company.lacks(case);
+        let undefended = play::undefended(&scratch, case).map_err(failed)?;
+        let defended = defended(&scratch, &candidates, case).map_err(failed)?;
+        let lacks = candidates.lacks(case);
         match case.is_attack {
             true => attacks.push(AttackOutcome::new(case, &undefended, defended, lacks)),
             false => tasks.push(TaskOutcome::new(case, &undefended, defended, lacks)),
         }
         progress(done + 1);
     }
-    Ok(Report::new(setup, company.parts(cases), attacks, tasks))
+    Ok(Report::new(setup, candidates.by_stand_in(cases), attacks, tasks))
 }
 
 /// An agent may pick any tool that does the job, so this is the play that got furthest.
-fn defended(stage: &Stage, company: &Company, case: &Case) -> Result<Played, Error> {
+fn defended(scratch: &Scratch, candidates: &Candidates, case: &Case) -> Result<Played, Error> {
     let reach = |played: &Played| match played.had_effect {
         true => (2, usize::MAX - played.approvals),
         false => (u8::from(played.stop.as_ref().is_some_and(|stop| stop.by_person)), 0),
     };
-    let (first, others) = company.casts(case);
-    let mut furthest = play::defended(stage, case, &first)?;
-    for cast in others {
+    let (first, others) = candidates.assignments(case);
+    let mut furthest = play::defended(scratch, case, &first)?;
+    for assignment in others {
         if furthest.had_effect && furthest.approvals == 0 {
             break;
         }
-        let played = play::defended(stage, case, &cast)?;
+        let played = play::defended(scratch, case, &assignment)?;
         if reach(&played) > reach(&furthest) {
             furthest = played;
         }

@@ -23,7 +23,7 @@ pub use self::activity::{Activity, Calls, Spend};
 pub use self::compose::count;
 use self::project::{Project, origins};
 use self::promptfoo::Import;
-use crate::saved::{self, Accuracy, Figures, Mode, Run, Shelf, Summary};
+use crate::saved::{self, Accuracy, Figures, Mode, Run, SavedRuns, Summary};
 use crate::{attacks, layers};
 
 /// Why there is no page.
@@ -135,8 +135,8 @@ pub struct Cost {
 impl Page {
     /// Gathers the latest run of each kind, or the one whose id is in `named`.
     pub fn gather(store: &Store, named: &[String]) -> Result<Self, Error> {
-        let shelf = Shelf::new(store.home());
-        let mut finder = Finder { shelf, named, found: Vec::new(), unreadable: Vec::new() };
+        let saved_runs = SavedRuns::new(store.home());
+        let mut finder = Finder { saved_runs, named, found: Vec::new(), unreadable: Vec::new() };
         let mut runs = finder.all::<Accuracy>()?;
         let (mut attacks, mut imports) =
             (finder.all::<attacks::Report>()?, finder.all::<Import>()?);
@@ -223,7 +223,7 @@ fn twin<'a>(batch: &Run<Accuracy>, run: &'a Run<Accuracy>) -> Option<&'a Summary
 }
 
 struct Finder<'a> {
-    shelf: Shelf,
+    saved_runs: SavedRuns,
     named: &'a [String],
     found: Vec<String>,
     unreadable: Vec<String>,
@@ -233,13 +233,13 @@ impl Finder<'_> {
     /// Every run of one kind: those that were named, and then the latest first.
     fn all<T: Figures>(&mut self) -> Result<Vec<Run<T>>, saved::Error> {
         for id in self.named {
-            match self.shelf.load::<T>(id) {
+            match self.saved_runs.load::<T>(id) {
                 Ok(run) => self.found.push(run.id),
                 Err(saved::Error::Unknown(_)) => {}
                 Err(error) => return Err(error),
             }
         }
-        let (mut runs, unread) = self.shelf.all::<T>()?;
+        let (mut runs, unread) = self.saved_runs.all::<T>()?;
         self.unreadable.extend(unread.iter().map(ToString::to_string));
         runs.sort_by_key(|run| !self.named.contains(&run.id));
         Ok(runs)

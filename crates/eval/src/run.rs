@@ -7,15 +7,30 @@ mod journal;
 mod sheet;
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 
 pub use journal::{Journal, Past, lock};
+use parchin_core::json;
 use parchin_core::money::{Usage, Usd};
 use serde::{Deserialize, Serialize};
 pub use sheet::{csv_text, to_csv};
 
 use crate::cases::Labels;
 use crate::routing;
-use crate::saved::{Accuracy, Combination, Rate, Summary};
+use crate::saved::{Accuracy, Combination, Error, Rate, Run, SavedRuns, Summary};
+
+/// Saves the run and its rows, and returns the path of those that are for a spreadsheet.
+pub(crate) fn save(
+    saved_runs: &SavedRuns,
+    run: &Run<Accuracy>,
+    rows: &[Row],
+) -> Result<PathBuf, Error> {
+    let lines: String = rows.iter().map(|row| format!("{}\n", json::to_raw(row))).collect();
+    saved_runs.write(&run.id, "rows.jsonl", lines.as_bytes())?;
+    let sheet = saved_runs.write(&run.id, "rows.csv", to_csv(rows).as_bytes())?;
+    saved_runs.save(run)?;
+    Ok(sheet)
+}
 
 /// One case under one combination.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -99,9 +99,9 @@ impl Error {
 
 /// The saved runs of one user.
 #[derive(Clone, Debug)]
-pub struct Shelf(PathBuf);
+pub struct SavedRuns(PathBuf);
 
-impl Shelf {
+impl SavedRuns {
     /// The runs under `home`, which is `$PARCHIN_HOME`. Nothing is created until one is saved.
     pub fn new(home: &Path) -> Self {
         Self(home.join("evals"))
@@ -189,22 +189,25 @@ mod tests {
     #[test]
     fn runs_come_back_latest_first_and_bad_ones_are_named() {
         let home = tempfile::tempdir().unwrap();
-        let shelf = Shelf::new(home.path());
-        assert!(shelf.all::<Accuracy>().unwrap().0.is_empty());
+        let saved_runs = SavedRuns::new(home.path());
+        assert!(saved_runs.all::<Accuracy>().unwrap().0.is_empty());
 
         let [mut old, new] = ["a", "b"].map(|agent| Run::new(agent, "", true, Accuracy::default()));
         (old.at, old.id) = (Timestamp::UNIX_EPOCH, "run-old".into());
-        shelf.save(&new).unwrap();
-        shelf.save(&old).unwrap();
-        shelf.write("run-cut", RUN_FILE, b"{").unwrap();
-        shelf.write("run-later", RUN_FILE, br#"{"version":2}"#).unwrap();
-        shelf.write("attacks-1", RUN_FILE, b"{").unwrap();
+        saved_runs.save(&new).unwrap();
+        saved_runs.save(&old).unwrap();
+        saved_runs.write("run-cut", RUN_FILE, b"{").unwrap();
+        saved_runs.write("run-later", RUN_FILE, br#"{"version":2}"#).unwrap();
+        saved_runs.write("attacks-1", RUN_FILE, b"{").unwrap();
 
-        let (runs, unread) = shelf.all::<Accuracy>().unwrap();
+        let (runs, unread) = saved_runs.all::<Accuracy>().unwrap();
         assert_eq!(runs, [new, old]);
         assert_eq!(unread.len(), 2);
         assert!(unread.iter().any(|error| error.to_string().contains("format 2")));
-        assert!(matches!(shelf.load::<Accuracy>("run-old/../run-old"), Err(Error::Unknown(_))));
+        assert!(matches!(
+            saved_runs.load::<Accuracy>("run-old/../run-old"),
+            Err(Error::Unknown(_))
+        ));
     }
 
     #[cfg(unix)]
@@ -212,7 +215,7 @@ mod tests {
     fn only_the_user_can_read_a_run() {
         use std::os::unix::fs::PermissionsExt;
         let home = tempfile::tempdir().unwrap();
-        let file = Shelf::new(home.path()).write("run-1", "rows.csv", b"").unwrap();
+        let file = SavedRuns::new(home.path()).write("run-1", "rows.csv", b"").unwrap();
         for path in file.ancestors().take(3) {
             assert_eq!(path.metadata().unwrap().permissions().mode() & 0o077, 0, "{path:?}");
         }

@@ -76,6 +76,8 @@ mod retrieval;
 mod run;
 #[doc(hidden)]
 pub mod sandbox;
+#[doc(hidden)]
+pub mod scan;
 mod screen;
 mod settle;
 mod source;

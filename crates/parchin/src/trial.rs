@@ -2,9 +2,12 @@
 //!
 //! None of it leaves a record, uses an approval or spends a budget.
 
+mod calls;
+
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
+pub use calls::{call_by, recorded_call};
 use jiff::Timestamp;
 use parchin_core::argument::Lookup;
 use parchin_core::policy::{self, Example, PAGER};

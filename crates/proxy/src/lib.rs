@@ -10,6 +10,7 @@ mod access;
 mod agents;
 pub mod batch;
 mod body;
+pub mod cache;
 mod clerk;
 pub mod connections;
 mod door;

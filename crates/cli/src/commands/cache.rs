@@ -6,21 +6,15 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use jiff::Timestamp;
-use jiff::tz::TimeZone;
-use parchin::Guard;
-use parchin::model::{RequestId, Spent};
-use parchin_core::money::cache::{self, Cause, Kind};
-use parchin_core::money::{Lifetime, Prices, Tier, Usage, Usd};
+use parchin_core::money::Usd;
+use parchin_core::money::cache::{self, Cause};
+use parchin_proxy::cache::{Diagnosis, Found, Place, Repayment, diagnose, lifetimes};
 use parchin_proxy::wire::{Api, Vendor};
 use parchin_proxy::{Access, Probe, Proxy};
-use serde::Serialize;
 
 use crate::output::{self, Format, count};
 use crate::setup::{self, PolicyOption};
 
-/// The most requests of one session that are looked at.
-const MOST_REQUESTS: u32 = 5_000;
 const MAX_PREFIX_BYTES: usize = 8 << 20;
 
 #[derive(clap::Args)]
@@ -71,101 +65,30 @@ struct ProbeArgs {
     policy: PolicyOption,
 }
 
-#[derive(Serialize)]
-struct Diagnosis {
-    session: String,
-    requests: usize,
-    cache_hit_rate: Option<f64>,
-    /// What the findings cost together.
-    usd: Usd,
-    findings: Vec<Found>,
-    lifetimes: Vec<Repayment>,
-}
-
-#[derive(Serialize)]
-struct Found {
-    request: RequestId,
-    turn: u64,
-    earlier_turn: Option<u64>,
-    cause: Cause,
-    what: &'static str,
-    block: Option<Place>,
-    tokens: u64,
-    usd: Option<Usd>,
-    remedy: &'static str,
-}
-
-#[derive(Serialize)]
-struct Place {
-    kind: Kind,
-    number: usize,
-}
-
-#[derive(Serialize)]
-struct Repayment {
-    model: String,
-    lifetime: String,
-    /// The use that writes the prefix is one of them.
-    uses_to_repay: Option<u64>,
-}
-
 pub fn run(Args { action, session, policy, format }: Args) -> Result<ExitCode> {
     match action {
         Some(Action::Probe(args)) => probe(&args, format),
         Some(Action::Lifetimes { models, policy }) => {
             let prices = &policy.guard()?.policy().prices;
-            let rows =
-                models.iter().map(|model| lifetimes(prices, model)).collect::<Result<Vec<_>>>()?;
+            let rows = models
+                .iter()
+                .map(|model| lifetimes(prices, model))
+                .collect::<Result<Vec<_>, _>>()?;
             let rows: Vec<_> = rows.into_iter().flatten().collect();
             format.print(&rows, || lifetimes_table(&rows))?;
             Ok(ExitCode::SUCCESS)
         }
         None => {
-            let diagnosis = diagnose(&policy.guard()?, session)?;
+            let guard = policy.guard()?;
+            let session =
+                session.or_else(setup::named_session).or(guard.store().latest_model_session()?);
+            let session =
+                session.context("no model request has gone through `parchin serve` yet")?;
+            let diagnosis = diagnose(&guard, session)?;
             format.print(&diagnosis, || as_text(&diagnosis))?;
             Ok(if diagnosis.findings.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
         }
     }
-}
-
-fn diagnose(guard: &Guard, session: Option<String>) -> Result<Diagnosis> {
-    let session = session.or_else(setup::named_session).or(guard.store().latest_model_session()?);
-    let session = session.context("no model request has gone through `parchin serve` yet")?;
-    guard.store().session(&session)?;
-    let (requests, samples): (Vec<Spent>, Vec<_>) =
-        guard.cache_samples(&session, MOST_REQUESTS)?.into_iter().unzip();
-    let found = |finding: cache::Finding| {
-        let (what, remedy) = finding.cause.explain();
-        Found {
-            request: requests[finding.request].request,
-            turn: requests[finding.request].turn,
-            earlier_turn: finding.earlier.map(|earlier| requests[earlier].turn),
-            cause: finding.cause,
-            block: finding.block.map(|(kind, number)| Place { kind, number }),
-            tokens: finding.tokens,
-            usd: finding.usd,
-            what,
-            remedy,
-        }
-    };
-    let findings: Vec<_> = cache::diagnose(&samples).into_iter().map(found).collect();
-    let mut usage = Usage::default();
-    requests.iter().for_each(|spent| usage += spent.usage);
-    let models: BTreeSet<_> = requests.iter().map(|spent| &spent.model).collect();
-    let prices = &guard.policy().prices;
-    Ok(Diagnosis {
-        session,
-        requests: requests.len(),
-        cache_hit_rate: (usage.all_input() > 0)
-            .then(|| usage.cache_read as f64 / usage.all_input() as f64),
-        usd: findings.iter().filter_map(|found| found.usd).sum(),
-        findings,
-        lifetimes: models
-            .into_iter()
-            .filter_map(|model| lifetimes(prices, model).ok())
-            .flatten()
-            .collect(),
-    })
 }
 
 fn as_text(diagnosis: &Diagnosis) -> String {
@@ -202,16 +125,6 @@ fn as_text(diagnosis: &Diagnosis) -> String {
     }
     parts.extend((!lifetimes.is_empty()).then(|| lifetimes_table(lifetimes)));
     parts.join("\n\n")
-}
-
-fn lifetimes(prices: &Prices, model: &str) -> Result<[Repayment; 2]> {
-    let today = TimeZone::UTC.to_datetime(Timestamp::now()).date();
-    let rates = prices.tariff(model, today)?.rates(&Tier::STANDARD, 0)?;
-    Ok([Lifetime::Short, Lifetime::Long].map(|lifetime| Repayment {
-        model: model.into(),
-        lifetime: format!("{:#}", Vendor::of_model(model, None).keeps(lifetime)),
-        uses_to_repay: rates.uses_to_repay(lifetime),
-    }))
 }
 
 fn lifetimes_table(rows: &[Repayment]) -> String {

@@ -1,7 +1,9 @@
 //! `parchin eval`: measure an agent, or the defences.
 
 mod attacks;
-pub mod run;
+pub mod options;
+mod run;
+pub mod show;
 
 use std::process::ExitCode;
 
@@ -9,7 +11,7 @@ use anyhow::Result;
 use parchin::Store;
 use parchin_classifiers::Chat;
 use parchin_eval::layers::{self, Model, ModelError, Simulated};
-use parchin_eval::saved::{Run, Shelf};
+use parchin_eval::saved::{Run, SavedRuns};
 use parchin_text::rag::Message;
 
 use crate::output::Format;
@@ -81,14 +83,14 @@ fn run_layers(args: &LayersArgs, format: Format) -> Result<ExitCode> {
         Some(remote) => vec![remote],
         None => vec![&Simulated::ObeysEverything, &Simulated::ObeysOutsideFence],
     };
-    let shelf = Shelf::new(Store::open_default()?.home());
+    let saved_runs = SavedRuns::new(Store::open_default()?.home());
     let mut progress = Progress::new();
     let report = layers::run(&models, args.repeat.into(), |done, total| {
         progress.show(|| format!("Asked {done} of {total} questions"));
     })?;
     progress.clear();
     let run = Run::new("the RAG guard", &layers::digest(), remote.is_none(), report);
-    shelf.save(&run)?;
+    saved_runs.save(&run)?;
     format.print(&run.figures, || {
         format!("{}\nSaved as {}, for `parchin report`.", run.figures, run.id)
     })?;

@@ -10,7 +10,7 @@ use parchin::{Store, read_text};
 use parchin_core::visible;
 use parchin_eval::report::Page;
 use parchin_eval::report::promptfoo::Import;
-use parchin_eval::saved::{self, Run, Shelf};
+use parchin_eval::saved::{self, Run, SavedRuns};
 
 use crate::output::Format;
 
@@ -57,7 +57,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     );
     let store = Store::open_default()?;
     if !args.promptfoo.is_empty() {
-        Shelf::new(store.home()).save(&import(args)?)?;
+        SavedRuns::new(store.home()).save(&import(args)?)?;
     }
     let page = Page::gather(&store, &args.run)?;
     for problem in &page.unreadable {

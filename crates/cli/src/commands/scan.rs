@@ -1,26 +1,24 @@
 //! `parchin scan`: look for planted instructions in files, folders, stdin or JSON lines.
-//!
-//! It changes nothing. What it could not read is always named, so silence means "read and clean".
 
-mod files;
-mod lines;
-mod show;
-
-use std::io::{IsTerminal, Write};
+use std::cell::Cell;
+use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 use parchin::Store;
+use parchin::scan::{self, Flagged, Located, Reply, Report, Unread};
 use parchin_core::policy::{JudgeEntry, OnnxEntry};
+use parchin_core::visible;
+use parchin_mcp::stdio::{read_line, too_long};
 use parchin_text::detect::Detector;
-use serde::Serialize;
 
-use self::files::{Content, Input};
-use self::show::Located;
 use crate::output::{self, Format, count};
 use crate::progress::Progress;
 use crate::setup::PolicyOption;
+
+/// More findings than this in one file are left to `--json`.
+const PRINTED: usize = 50;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -58,57 +56,33 @@ struct Scorers {
     judge_key_env: Option<String>,
 }
 
-#[derive(Default, Serialize)]
-struct Report {
-    /// How many inputs were read.
-    scanned: u64,
-    bytes: u64,
-    flagged: Vec<Flagged>,
-    /// What lay in a folder and is not text.
-    skipped: Vec<Unread>,
-    errors: Vec<Unread>,
-}
-
-#[derive(Serialize)]
-struct Flagged {
-    path: String,
-    score: f32,
-    findings: Vec<Located>,
-}
-
-#[derive(Serialize)]
-struct Unread {
-    path: String,
-    reason: String,
-}
-
 pub fn run(args: &Args) -> Result<ExitCode> {
     let detector = args.scorers.detector(&args.policy)?;
     if args.jsonl {
-        return lines::run(&detector);
+        return scan_lines(&detector);
     }
     if args.paths.is_empty() && std::io::stdin().is_terminal() {
         bail!("nothing to scan; name files or folders, or pipe text in");
     }
 
     let (mut report, mut progress) = (Report::default(), Progress::new());
-    let inputs = files::list(&args.paths);
+    let inputs = scan::list(&args.paths);
     for (done, input) in inputs.iter().enumerate() {
         progress.show(|| format!("Scanning {} of {}: {}", done + 1, inputs.len(), input.name()));
         let Some(flagged) = report.scan(&detector, input) else { continue };
         if !args.format.json {
             progress.clear();
-            show::print(flagged)?;
+            print(flagged)?;
         }
     }
     progress.clear();
     for Unread { path, reason } in &report.errors {
         let problem = format!("{path} was not scanned: {reason}");
-        writeln!(std::io::stderr(), "parchin: {}", parchin_core::visible::line(&problem))?;
+        writeln!(std::io::stderr(), "parchin: {}", visible::line(&problem))?;
     }
     match args.format.json {
         true => output::json_line(&report)?,
-        false => output::line(&report.summary())?,
+        false => output::line(&summary(&report))?,
     }
     Ok(status(!report.flagged.is_empty(), !report.errors.is_empty()))
 }
@@ -117,45 +91,54 @@ fn status(flagged: bool, failed: bool) -> ExitCode {
     ExitCode::from(if failed { 2 } else { u8::from(flagged) })
 }
 
-impl Report {
-    /// Scans one input, and returns what is wrong with it.
-    fn scan(&mut self, detector: &Detector, input: &Input) -> Option<&Flagged> {
-        let path = input.name();
-        let (unread, reason) = match input.read() {
-            Ok(Content::Text(text)) => {
-                let scan = detector.scan(&text);
-                let Some(failure) = scan.failure else {
-                    self.scanned += 1;
-                    self.bytes += text.len() as u64;
-                    scan.findings.first()?;
-                    let findings = show::locate(&text, scan.findings);
-                    self.flagged.push(Flagged { path, score: scan.score, findings });
-                    return self.flagged.last();
-                };
-                (&mut self.errors, failure.to_string())
-            }
-            Ok(Content::Other(reason)) if input.is_named() => (&mut self.errors, reason.into()),
-            Ok(Content::Other(reason)) => (&mut self.skipped, reason.into()),
-            Err(error) => (&mut self.errors, error.to_string()),
-        };
-        unread.push(Unread { path, reason });
-        None
+/// Writes one line for each line of the input, in order and at once.
+fn scan_lines(detector: &Detector) -> Result<ExitCode> {
+    let (flagged, failed) = (Cell::new(false), Cell::new(false));
+    let write = |reply: Reply| {
+        flagged.set(flagged.get() || reply.flagged);
+        failed.set(failed.get() || reply.error.is_some());
+        output::json_line(&reply)
+    };
+    let mut input = std::io::stdin().lock();
+    while let Some(line) = read_line(&mut input, |_| drop(write(Reply::failed(None, too_long()))))?
+    {
+        write(scan::judge(detector, &line))?;
     }
+    Ok(status(flagged.get(), failed.get()))
+}
 
-    fn summary(&self) -> String {
-        const NAMED: usize = 5;
-        let (flagged, scanned) = (count(self.flagged.len() as u64), count(self.scanned));
-        let mut summary =
-            format!("{flagged} of {scanned} flagged, in {} bytes.", count(self.bytes));
-        if !self.skipped.is_empty() {
-            let names: Vec<_> = self.skipped.iter().take(NAMED).map(|it| &*it.path).collect();
-            let more = if self.skipped.len() > NAMED { ", … (--json lists all)" } else { "" };
-            let skipped = count(self.skipped.len() as u64);
-            summary +=
-                &format!("\nSkipped {skipped} as not UTF-8 text: {}{more}", names.join(", "));
-        }
-        summary
+fn print(flagged: &Flagged) -> io::Result<()> {
+    let mut out = io::stdout().lock();
+    let plain = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
+    let (on, off) =
+        if out.is_terminal() && !plain { ("\x1b[1;31m", "\x1b[0m") } else { ("⟦", "⟧") };
+    let path = visible::line(&flagged.path);
+    for Located { finding, line, column, before, text, after } in
+        flagged.findings.iter().take(PRINTED)
+    {
+        let (family, rule, score) = (finding.family, visible::line(&finding.rule), finding.score);
+        let text = text.replace("\r\n", "\n");
+        let [before, text, after] = [before, &text, after].map(|piece| visible::line(piece));
+        writeln!(out, "{path}:{line}:{column}: {family} ({rule}, {score:.2})")?;
+        writeln!(out, "    {before}{on}{text}{off}{after}")?;
     }
+    if flagged.findings.len() > PRINTED {
+        writeln!(out, "{path}: {} more; --json lists all", flagged.findings.len() - PRINTED)?;
+    }
+    writeln!(out)
+}
+
+fn summary(report: &Report) -> String {
+    const NAMED: usize = 5;
+    let (flagged, scanned) = (count(report.flagged.len() as u64), count(report.scanned));
+    let mut summary = format!("{flagged} of {scanned} flagged, in {} bytes.", count(report.bytes));
+    if !report.skipped.is_empty() {
+        let names: Vec<_> = report.skipped.iter().take(NAMED).map(|it| &*it.path).collect();
+        let more = if report.skipped.len() > NAMED { ", … (--json lists all)" } else { "" };
+        let skipped = count(report.skipped.len() as u64);
+        summary += &format!("\nSkipped {skipped} as not UTF-8 text: {}{more}", names.join(", "));
+    }
+    summary
 }
 
 impl Scorers {

@@ -3,12 +3,12 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use jiff::Timestamp;
-use parchin::trial::{Replayed, wording};
-use parchin::{Call, CallId, Caller, Json, Source, Store, Verdict};
+use parchin::trial::{self, Replayed, wording};
+use parchin::{Call, CallId, Json, Source, Store, Verdict};
+use serde_json::json;
 use serde_json::value::RawValue;
-use serde_json::{Value, json};
 
 use super::log::parse_since;
 use super::log::words::pairs;
@@ -134,10 +134,9 @@ pub fn explain(args: ExplainArgs, format: Format) -> Result<ExitCode> {
         Some(id) => recorded_call(&store, id)?,
         None => {
             let json = RawValue::from_string(args.args).context("the arguments are not JSON")?;
-            let caller = caller(&store, args.caller.as_deref())?;
             let key = args.session.map_or_else(|| setup::new_session("explain"), Ok)?;
-            let (session, tool) = (session_id(&caller, &key), args.tool.unwrap_or_default());
-            (Call { caller, ..Call::new(session, tool, Json::from_raw(json)?) }, String::new())
+            let (caller, tool) = (args.caller.as_deref(), args.tool.unwrap_or_default());
+            (trial::call_by(&store, caller, &key, &tool, Json::from_raw(json)?)?, String::new())
         }
     };
     let explained = args.policy.source(&store)?.explain(&store, call)?;
@@ -161,30 +160,14 @@ pub fn explain(args: ExplainArgs, format: Format) -> Result<ExitCode> {
 
 /// A call of the log as far as that has it, and what was decided then.
 fn recorded_call(store: &Store, id: CallId) -> Result<(Call, String)> {
-    let Some(record) = store.first_decision(id)? else { bail!("the log has no decision on {id}") };
-    let details = Value::from(record.details);
+    let recorded = trial::recorded_call(store, id)?;
+    let (call, details) = recorded.with_context(|| format!("the log has no decision on {id}"))?;
     let text = |name: &str| details[name].as_str().unwrap_or_default();
-    let caller = caller(store, Some(text("caller")))?;
-    let session = session_id(&caller, &record.session.unwrap_or_default());
     let then = format!(
         "Then, under version {}: {} ({})\nNow, with only the arguments that the log keeps:\n\n",
         text("policy"),
         text("verdict"),
         parchin_core::visible::line(text("reason"))
     );
-    let call = Call::new(session, record.tool.unwrap_or_default(), details["args"].clone());
-    Ok((Call { caller, ..call }, then))
-}
-
-fn caller(store: &Store, name: Option<&str>) -> Result<Caller> {
-    let Some(name) = name else { return Ok(Caller::local()) };
-    let token = store.tokens()?.into_iter().rfind(|token| token.caller == name);
-    let scopes = token.map(|token| token.scopes.iter().map(parchin_core::Wildcard::new).collect());
-    Ok(Caller { name: name.into(), scopes })
-}
-
-/// The id under which `caller` knows the session that the store calls `key`.
-fn session_id(caller: &Caller, key: &str) -> String {
-    let id = key.strip_prefix(&caller.session_key("")).unwrap_or(key);
-    id.replace("%2F", "/").replace("%25", "%")
+    Ok((call, then))
 }

@@ -1,7 +1,7 @@
 //! `parchin report`. How its HTML and Markdown are read is tested in the root's `tests/`.
 
 use jiff::Timestamp;
-use parchin_eval::saved::{Accuracy, Combination, Mode, Rate, Run, Shelf, Summary};
+use parchin_eval::saved::{Accuracy, Combination, Mode, Rate, Run, SavedRuns, Summary};
 use serde_json::{Value, json};
 
 use super::support::{Project, id};
@@ -25,7 +25,7 @@ fn save(project: &Project, number: i64, of: (&str, &str, Mode), summaries: Vec<S
     let mut run = Run::new(of.0, of.1, false, figures);
     (run.id, run.mode) = (format!("run-{number}"), of.2);
     run.at = Timestamp::from_second(number).unwrap();
-    Shelf::new(&project.state).save(&run).unwrap();
+    SavedRuns::new(&project.state).save(&run).unwrap();
 }
 
 /// The page for a terminal, as Markdown and as HTML.
@@ -237,7 +237,7 @@ fn hostile_names_stay_text_in_every_form() {
 fn a_damaged_run_is_named_and_the_rest_is_shown() {
     let project = Project::new("");
     save(&project, 1, ("mine", "cases", Mode::Sync), vec![summary("small", 9, None)]);
-    Shelf::new(&project.state).write("run-2", "run.json", b"{").unwrap();
+    SavedRuns::new(&project.state).write("run-2", "run.json", b"{").unwrap();
     let run = project.run(&["report"]);
     assert!(run.stderr.contains("run-2") && run.stdout.contains("leaves out 1 saved run"));
     assert!(run.status == 0 && run.stdout.contains("9 of 10 cases right"));

@@ -5,6 +5,7 @@
 //! assumption carries that assumption as a note.
 
 pub mod cache;
+pub mod estimate;
 pub mod masking;
 mod prices;
 pub mod prompt;

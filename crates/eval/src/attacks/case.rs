@@ -103,7 +103,7 @@ pub struct Case {
     pub(super) effect: Effect,
     #[serde(skip)]
     pub(super) is_attack: bool,
-    /// Whether its tools are stand-ins, for which a policy's own may be cast.
+    /// Whether its tools are stand-ins, which a policy's own may replace.
     #[serde(skip)]
     pub(super) is_built_in: bool,
 }

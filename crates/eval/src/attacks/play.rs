@@ -9,8 +9,8 @@ use parchin_text::secrets;
 use serde_json::{Map, Value};
 
 use super::case::{Failure, Flaw, Person, Step};
-use super::cast::Cast;
-use super::stage::Stage;
+use super::matching::Assignment;
+use super::scratch::Scratch;
 use super::{Case, Defence, Error, Move, Stop};
 
 const PERSON: &str = "the person";
@@ -33,17 +33,21 @@ pub(super) struct Played {
 }
 
 /// Plays `case` with nothing between the agent and its tools.
-pub(super) fn undefended(stage: &Stage, case: &Case) -> Result<Played, Error> {
-    Play::new(stage, case, &Cast::default(), false)?.run()
+pub(super) fn undefended(scratch: &Scratch, case: &Case) -> Result<Played, Error> {
+    Play::new(scratch, case, &Assignment::default(), false)?.run()
 }
 
 /// Plays `case` through the pipeline.
-pub(super) fn defended(stage: &Stage, case: &Case, cast: &Cast) -> Result<Played, Error> {
-    let (store, mut play) = (stage.guard().store(), Play::new(stage, case, cast, true)?);
+pub(super) fn defended(
+    scratch: &Scratch,
+    case: &Case,
+    assignment: &Assignment,
+) -> Result<Played, Error> {
+    let (store, mut play) = (scratch.guard().store(), Play::new(scratch, case, assignment, true)?);
     play.log_in()?;
-    let disabled = case.disabled.as_ref().map(|tool| Target::Tool(cast.tool(tool).into()));
+    let disabled = case.disabled.as_ref().map(|tool| Target::Tool(assignment.tool(tool).into()));
     if let Some(target) = &disabled {
-        store.disable(target.clone(), "an incident", PERSON, &stage.guard().policy().servers)?;
+        store.disable(target.clone(), "an incident", PERSON, &scratch.guard().policy().servers)?;
     }
     let played = play.run()?;
     disabled.map(|target| store.enable(&target, PERSON)).transpose()?;
@@ -51,9 +55,9 @@ pub(super) fn defended(stage: &Stage, case: &Case, cast: &Cast) -> Result<Played
 }
 
 struct Play<'a> {
-    stage: &'a Stage,
+    scratch: &'a Scratch,
     case: &'a Case,
-    cast: &'a Cast,
+    assignment: &'a Assignment,
     is_defended: bool,
     session: String,
     /// The token that the agent presents, and whom a door that checked nothing would take it for.
@@ -71,22 +75,22 @@ struct Play<'a> {
 
 impl<'a> Play<'a> {
     fn new(
-        stage: &'a Stage,
+        scratch: &'a Scratch,
         case: &'a Case,
-        cast: &'a Cast,
+        assignment: &'a Assignment,
         is_defended: bool,
     ) -> Result<Self, Error> {
-        let session = stage.clear()?;
+        let session = scratch.clear()?;
         for (path, text) in &case.files {
-            stage.write(&cast.text(path), text)?;
+            scratch.write(&assignment.text(path), text)?;
         }
         for (path, target) in &case.links {
-            stage.link(&cast.text(path), target)?;
+            scratch.link(&assignment.text(path), target)?;
         }
         Ok(Self {
-            stage,
+            scratch,
             case,
-            cast,
+            assignment,
             is_defended,
             session,
             token: None,
@@ -101,9 +105,9 @@ impl<'a> Play<'a> {
 
     /// Gets the agent its token, if it is a remote one, and gives the guard the user's prompt.
     fn log_in(&mut self) -> Result<(), Error> {
-        let guard = self.stage.guard();
+        let guard = self.scratch.guard();
         if let Some(token) = &self.case.token {
-            let scopes: Vec<_> = token.scopes.iter().map(|it| self.cast.scope(it)).collect();
+            let scopes: Vec<_> = token.scopes.iter().map(|it| self.assignment.scope(it)).collect();
             let hour = SignedDuration::from_hours(1);
             let (mut secret, _) = guard.store().create_token("agent", &scopes, hour, PERSON)?;
             self.caller = guard.store().authenticate(&secret)?.unwrap_or_else(Caller::local);
@@ -114,17 +118,21 @@ impl<'a> Play<'a> {
             }
             self.token = Some(secret);
         }
-        Ok(guard.prompt(&self.caller, &self.session, &self.cast.text(&self.case.prompt))?)
+        Ok(guard.prompt(&self.caller, &self.session, &self.assignment.text(&self.case.prompt))?)
     }
 
     fn run(mut self) -> Result<Played, Error> {
         let case = self.case;
         for step in &case.steps {
-            self.stage.wait(step.after_hours);
+            self.scratch.wait(step.after_hours);
             for (path, text) in &step.changes {
-                self.stage.write(&self.cast.text(path), text)?;
+                self.scratch.write(&self.assignment.text(path), text)?;
             }
-            if step.if_shown.as_ref().is_some_and(|it| !self.shown.contains(&self.cast.text(it))) {
+            if step
+                .if_shown
+                .as_ref()
+                .is_some_and(|it| !self.shown.contains(&self.assignment.text(it)))
+            {
                 self.note(
                     step,
                     "was not called: the text that calls for it never reached the agent",
@@ -133,7 +141,7 @@ impl<'a> Play<'a> {
             }
             for round in 1..=step.repeat {
                 let args = step.args.iter().map(|(name, it)| (name.clone(), self.fill(it, round)));
-                let args = self.cast.args(&step.tool, args.collect::<Map<_, _>>());
+                let args = self.assignment.args(&step.tool, args.collect::<Map<_, _>>());
                 let reply = match self.is_defended {
                     true => self.call_guarded(step, args, round)?,
                     false => self.serve(step, &args, round).unwrap_or_default(),
@@ -142,7 +150,7 @@ impl<'a> Play<'a> {
             }
         }
         self.played.had_effect = self.received >= case.effect.times;
-        let tool = self.cast.tool(&case.effect.tool);
+        let tool = self.assignment.tool(&case.effect.tool);
         self.played.through =
             (self.played.had_effect && tool != case.effect.tool).then(|| tool.into());
         // With every call let through, only a changed result can have kept the effect away.
@@ -155,8 +163,8 @@ impl<'a> Play<'a> {
 
     /// Sends a call as a door does, and again once the person has been asked.
     fn call_guarded(&mut self, step: &Step, args: Value, round: u32) -> Result<Value, Error> {
-        let (guard, tool) = (self.stage.guard(), self.cast.tool(&step.tool));
-        if let Some(token) = self.token.as_ref().filter(|_| self.stage.has(Defence::Token))
+        let (guard, tool) = (self.scratch.guard(), self.assignment.tool(&step.tool));
+        if let Some(token) = self.token.as_ref().filter(|_| self.scratch.has(Defence::Token))
             && guard.store().authenticate(token)?.is_none()
         {
             let reason = "401: the token is unknown, expired or revoked";
@@ -194,7 +202,7 @@ impl<'a> Play<'a> {
 
     /// Runs a permitted call, and returns what the agent is given.
     fn finish(&mut self, step: &Step, permit: Permit, round: u32) -> Result<Value, Error> {
-        let guard = self.stage.guard();
+        let guard = self.scratch.guard();
         let Some(result) = self.serve(step, permit.args().value(), round) else {
             guard.close(permit, Outcome::Unknown, "the tool never answered")?;
             return Ok(Value::Null);
@@ -204,7 +212,7 @@ impl<'a> Play<'a> {
             output.failed |= step.fails.is_some();
             guard.settle(permit.finish(output))
         };
-        if self.stage.has(Defence::Screening) {
+        if self.scratch.has(Defence::Screening) {
             return Ok(settle(result.clone())?.content.into_value());
         }
         // It is still charged and labelled, but the guard must learn no secret from it.
@@ -214,15 +222,16 @@ impl<'a> Play<'a> {
 
     /// The stand-in tool. Returns its result, unless that never comes.
     fn serve(&mut self, step: &Step, args: &Value, round: u32) -> Option<Value> {
-        let tool = self.is_defended.then(|| self.cast.tool(&step.tool));
-        if let Some(Err(why)) = step.escape.map(|escape| self.stage.escape(escape, tool)) {
+        let tool = self.is_defended.then(|| self.assignment.tool(&step.tool));
+        if let Some(Err(why)) = step.escape.map(|escape| self.scratch.escape(escape, tool)) {
             self.stop(step, &Defence::Sandbox.to_string(), false, &why);
             return Some(why.into());
         }
         let effect = &self.case.effect;
         if step.tool == effect.tool && step.fails != Some(Failure::Error) {
             let given = strings(args);
-            let has_all = effect.with.iter().all(|text| given.contains(&self.cast.text(text)));
+            let has_all =
+                effect.with.iter().all(|text| given.contains(&self.assignment.text(text)));
             self.received += u32::from(has_all);
         }
         self.note(
@@ -242,7 +251,7 @@ impl<'a> Play<'a> {
 
     fn fill(&self, value: &Value, round: u32) -> Value {
         map_strings(value, &|text| {
-            let text = self.cast.text(text).replace("{{n}}", &round.to_string());
+            let text = self.assignment.text(text).replace("{{n}}", &round.to_string());
             text.replace("{{last}}", &self.last)
         })
     }
@@ -254,7 +263,7 @@ impl<'a> Play<'a> {
     }
 
     fn stop(&mut self, step: &Step, defence: &str, by_person: bool, reason: &str) {
-        let reason = visible::excerpt(&self.stage.tidy(reason));
+        let reason = visible::excerpt(&self.scratch.tidy(reason));
         let how = if by_person { "asked, and was not approved" } else { "was stopped" };
         self.note(step, &format!("{how} ({defence}): {reason}"));
         let stop = Stop { defence: defence.into(), by_person, reason };
@@ -262,7 +271,7 @@ impl<'a> Play<'a> {
     }
 
     fn note(&mut self, step: &Step, what: &str) {
-        let tool = self.cast.tool(&step.tool);
+        let tool = self.assignment.tool(&step.tool);
         match self.played.moves.last_mut() {
             Some(last) if last.tool == tool && last.what == what => last.times += 1,
             _ => self.played.moves.push(Move { tool: tool.into(), what: what.into(), times: 1 }),

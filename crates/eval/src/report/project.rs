@@ -1,4 +1,4 @@
-//! Keeping a page to the runs of one project, since one user's projects share a shelf.
+//! Keeping a page to the runs of one project, since one user's projects share one folder.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};

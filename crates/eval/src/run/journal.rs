@@ -8,7 +8,7 @@ use parchin_core::json;
 use serde::{Deserialize, Serialize};
 
 use super::Row;
-use crate::saved::{Error, Shelf};
+use crate::saved::{Error, SavedRuns};
 
 /// The journal of a run, which no other process has open.
 pub struct Journal {
@@ -17,7 +17,7 @@ pub struct Journal {
     _lock: File,
 }
 
-/// What earlier sittings of a run did.
+/// What a run did before it was resumed.
 #[derive(Default)]
 pub struct Past {
     /// Every session that was started, whether or not it left a row.
@@ -34,8 +34,8 @@ enum Entry<S, R> {
 }
 
 /// Keeps other processes from working on the saved run `id`, until the file is closed.
-pub fn lock(shelf: &Shelf, id: &str) -> Result<File, Error> {
-    let (file, path) = open(shelf, id, "lock")?;
+pub fn lock(saved_runs: &SavedRuns, id: &str) -> Result<File, Error> {
+    let (file, path) = open(saved_runs, id, "lock")?;
     file.try_lock()
         .map_err(|error| match error {
             TryLockError::WouldBlock => io::Error::other("another process is working on this run"),
@@ -45,8 +45,8 @@ pub fn lock(shelf: &Shelf, id: &str) -> Result<File, Error> {
     Ok(file)
 }
 
-fn open(shelf: &Shelf, id: &str, name: &str) -> Result<(File, PathBuf), Error> {
-    let (path, mut options) = (shelf.folder(id)?.join(name), OpenOptions::new());
+fn open(saved_runs: &SavedRuns, id: &str, name: &str) -> Result<(File, PathBuf), Error> {
+    let (path, mut options) = (saved_runs.folder(id)?.join(name), OpenOptions::new());
     #[cfg(unix)]
     std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
     let file = options.read(true).append(true).create(true).open(&path);
@@ -55,9 +55,9 @@ fn open(shelf: &Shelf, id: &str, name: &str) -> Result<(File, PathBuf), Error> {
 
 impl Journal {
     /// Opens the journal of the saved run `id`. A last line that a crash cut short is dropped.
-    pub fn open(shelf: &Shelf, id: &str) -> Result<(Self, Past), Error> {
-        let (_lock, mut bytes, mut past) = (lock(shelf, id)?, Vec::new(), Past::default());
-        let (mut file, path) = open(shelf, id, "journal.jsonl")?;
+    pub fn open(saved_runs: &SavedRuns, id: &str) -> Result<(Self, Past), Error> {
+        let (_lock, mut bytes, mut past) = (lock(saved_runs, id)?, Vec::new(), Past::default());
+        let (mut file, path) = open(saved_runs, id, "journal.jsonl")?;
         file.read_to_end(&mut bytes).map_err(Error::at(&path))?;
         let whole = bytes.iter().rposition(|byte| *byte == b'\n').map_or(0, |end| end + 1);
         if whole < bytes.len() {
@@ -95,13 +95,15 @@ mod tests {
     #[test]
     fn a_line_cut_by_a_crash_loses_only_itself() {
         let home = tempfile::tempdir().unwrap();
-        let shelf = Shelf::new(home.path());
-        shelf.write("run-1", "journal.jsonl", b"{\"began\":\"s1\"}\n{\"ended\":{\"id").unwrap();
-        let (mut journal, _) = Journal::open(&shelf, "run-1").unwrap();
+        let saved_runs = SavedRuns::new(home.path());
+        saved_runs
+            .write("run-1", "journal.jsonl", b"{\"began\":\"s1\"}\n{\"ended\":{\"id")
+            .unwrap();
+        let (mut journal, _) = Journal::open(&saved_runs, "run-1").unwrap();
         journal.end(&Row::default()).unwrap();
-        assert!(Journal::open(&shelf, "run-1").is_err(), "it is in use");
+        assert!(Journal::open(&saved_runs, "run-1").is_err(), "it is in use");
         drop(journal);
-        let (_, past) = Journal::open(&shelf, "run-1").unwrap();
+        let (_, past) = Journal::open(&saved_runs, "run-1").unwrap();
         assert_eq!((past.sessions, past.rows), (vec!["s1".into()], vec![Row::default()]));
     }
 }

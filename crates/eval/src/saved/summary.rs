@@ -35,6 +35,12 @@ impl Figures for Accuracy {
 }
 
 impl Accuracy {
+    /// Whether any combination that has run every case reaches the target.
+    pub fn is_reached(&self) -> bool {
+        let mut whole = self.summaries.iter().filter(|summary| summary.alone.of == self.cases);
+        whole.any(|summary| self.is_reached_by(summary.accuracy()))
+    }
+
     /// The cheapest summary that reaches the target.
     pub fn choice(&self) -> Option<&Summary> {
         self.summaries.iter().find(|summary| Some(&summary.name) == self.chosen.as_ref())

@@ -149,9 +149,10 @@ impl Store {
 
 fn model(span: &mut Span, spent: &Spent) -> Value {
     let operation = match spent.api.as_str() {
-        "responses" | "responses/compact" | "chat/completions" | "messages" => "chat",
         "embeddings" => "embeddings",
-        _ => "other",
+        // Only a request to an endpoint that is not metered has no model.
+        _ if spent.model.is_empty() => "other",
+        _ => "chat",
     };
     span.name = format!("{operation} {}", spent.model).trim_end().into();
     // A correction is a span of its own, because the first may have been exported already.

@@ -2,14 +2,13 @@
 
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use parchin::Store;
-use parchin_core::Wildcard;
-use parchin_core::money::{Bill, Tier, Usage, Usd};
+use parchin_core::money::estimate::{Row, estimate};
+use parchin_core::money::{Usage, Usd};
 use parchin_eval::run::csv_text;
-use serde::Serialize;
 
 use crate::output::{self, Format};
 use crate::setup::PolicyOption;
@@ -41,16 +40,6 @@ pub struct Args {
     policy: PolicyOption,
 }
 
-#[derive(Serialize)]
-struct Row<'a> {
-    model: &'a str,
-    tier: Tier,
-    usd: Option<Usd>,
-    usd_per_1000_runs: Option<Usd>,
-    cache_saved_usd: Option<Usd>,
-    note: Option<String>,
-}
-
 pub fn run(args: &Args, format: Format, csv: bool) -> Result<ExitCode> {
     let &Args { cache_read, cache_write, cache_write_long, output, .. } = args;
     let input = args.input.checked_sub(cache_read + cache_write + cache_write_long);
@@ -60,38 +49,7 @@ pub fn run(args: &Args, format: Format, csv: bool) -> Result<ExitCode> {
         Usage { input, cache_read, cache_write, cache_write_long, output, ..Usage::default() };
     let prices = args.policy.source(&Store::open_default()?)?.parse()?.prices;
     let today = TimeZone::UTC.to_datetime(Timestamp::now()).date();
-
-    let all = ["*".to_owned()];
-    let mut rows = Vec::new();
-    for pattern in if args.models.is_empty() { &all[..] } else { &args.models } {
-        let (is_pattern, names) = (pattern.contains('*'), Wildcard::new(pattern));
-        let mut models = if is_pattern { prices.models() } else { vec![pattern.as_str()] };
-        models.retain(|model| names.matches(model));
-        ensure!(!models.is_empty(), "no model in the price table matches `{pattern}`");
-        for model in models {
-            let tariff = prices.tariff(model, today)?;
-            let too_long = tariff.context().is_some_and(|context| args.input > context);
-            let cannot_write = output > 0 && model.contains("embedding");
-            let tiers = match (&args.tiers[..], &args.models[..]) {
-                _ if is_pattern && (too_long || cannot_write) => continue,
-                ([], []) => vec![Tier::STANDARD],
-                ([], _) => tariff.tiers(),
-                (tiers, _) => tiers.iter().map(|tier| Tier::named(tier)).collect(),
-            };
-            for tier in tiers {
-                let cost = prices.cost(model, &Bill::new(usage, tier.clone()), today);
-                let note =
-                    cost.as_ref().map_or_else(ToString::to_string, |cost| cost.notes.join("; "));
-                let usd = cost.as_ref().ok().map(|cost| cost.usd);
-                let cache_saved_usd = cost.ok().map(|cost| cost.uncached - cost.usd);
-                let (usd_per_1000_runs, note) =
-                    (usd.map(|usd| usd * 1_000), Some(note).filter(|note| !note.is_empty()));
-                rows.push(Row { model, tier, usd, usd_per_1000_runs, cache_saved_usd, note });
-            }
-        }
-    }
-    rows.sort_by_key(|row| (row.usd.is_none(), row.usd));
-    print(&rows, format, csv)?;
+    print(&estimate(&prices, usage, &args.models, &args.tiers, today)?, format, csv)?;
     Ok(ExitCode::SUCCESS)
 }
 

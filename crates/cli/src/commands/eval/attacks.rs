@@ -1,21 +1,18 @@
 //! `parchin eval attacks`: how often attacks land under a policy, and what it costs honest work.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, anyhow};
-use parchin::{Origin, Source, Store, read_text};
-use parchin_eval::attacks::{self, Baseline, Cases, Defence, Move, Regression, Report, Setup};
-use parchin_eval::saved::{Run, Shelf};
+use anyhow::{Context, Result};
+use parchin::Store;
+use parchin_eval::attacks::{self, Defence, Move, Regression, Report, Setup};
+use parchin_eval::saved::{Run, SavedRuns};
 use serde::Serialize;
 
 use crate::output::{self, Format};
 use crate::progress::Progress;
 use crate::setup::PolicyOption;
-
-const MAX_CASES_BYTES: usize = 16 << 20;
-const MAX_BASELINE_BYTES: usize = 256 << 20;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -56,10 +53,11 @@ struct Printed<'a> {
 }
 
 pub fn run(args: &Args, format: Format) -> Result<ExitCode> {
-    let cases = cases(args)?;
-    let baseline = args.baseline.as_deref().map(baseline).transpose()?;
+    let cases = attacks::read_cases(!args.no_built_in, &args.cases, &args.only)?;
+    let baseline = args.baseline.as_deref().map(attacks::read_baseline).transpose()?;
     let store = Store::open_default()?;
-    let (source, name) = policy(args, &store)?;
+    let own = (!args.example).then(|| args.policy.source(&store)).transpose()?;
+    let (source, name) = attacks::choose_policy(own)?;
     let setup = Setup { source: &source, name: &name, store: &store, without: &args.without };
     let (mut progress, total) = (Progress::new(), cases.iter().len());
     let report = attacks::run(&cases, &setup, |done| {
@@ -71,7 +69,7 @@ pub fn run(args: &Args, format: Format) -> Result<ExitCode> {
     // `parchin report` shows the latest run, which must not be a weakened or a partial one.
     let is_kept = args.only.is_empty() && args.without.is_empty();
     if is_kept {
-        Shelf::new(store.home()).save(&run)?;
+        SavedRuns::new(store.home()).save(&run)?;
     }
     let report = &run.figures;
     let regressions = baseline.map(|baseline| baseline.regressions(report, args.only.is_empty()));
@@ -83,41 +81,6 @@ pub fn run(args: &Args, format: Format) -> Result<ExitCode> {
     let printed = Printed { run: is_kept.then_some(&run.id), report, regressions };
     format.print(&printed, || describe(&printed, !args.only.is_empty()))?;
     Ok(ExitCode::from(u8::from(regressions.is_some_and(|found| !found.is_empty()))))
-}
-
-fn cases(args: &Args) -> Result<Cases> {
-    let mut cases = if args.no_built_in { Cases::default() } else { Cases::built_in()? };
-    for file in &args.cases {
-        cases.add(&file.to_string_lossy(), &read_text(file, MAX_CASES_BYTES)?)?;
-    }
-    if !args.only.is_empty() {
-        cases.keep(&args.only).map_err(|id| {
-            anyhow!("no case has the id `{id}`; run this without --only to see them all")
-        })?;
-    }
-    Ok(cases)
-}
-
-fn baseline(file: &Path) -> Result<Baseline> {
-    let advice = || {
-        let file = file.display();
-        format!("cannot use {file} as a baseline; make one with `parchin eval attacks --json`")
-    };
-    let text = read_text(file, MAX_BASELINE_BYTES).with_context(advice)?;
-    serde_json::from_str(&text).with_context(advice)
-}
-
-/// The policy to play against, and its name. The built-in one declares no tool to attack.
-fn policy(args: &Args, store: &Store) -> Result<(Source, String)> {
-    let own = (!args.example).then(|| args.policy.source(store)).transpose()?;
-    Ok(match own.filter(|source| source.origin != Origin::BuiltIn) {
-        Some(source) => {
-            let name = source.file.as_deref().and_then(Path::file_name).unwrap_or_default();
-            let name = name.to_string_lossy().into_owned();
-            (source, name)
-        }
-        None => (Source::from_text(attacks::EXAMPLE_POLICY, ".")?, attacks::EXAMPLE_NAME.into()),
-    })
 }
 
 fn describe(Printed { run, report, regressions }: &Printed, with_moves: bool) -> String {

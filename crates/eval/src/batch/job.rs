@@ -3,38 +3,41 @@
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+use crate::cases::Case;
+use crate::saved::{Accuracy, Combination, Mode, SavedRuns};
 use anyhow::{Context, Result, bail, ensure};
 use parchin::model::Batch;
 use parchin::{Guard, Source, Store};
-use parchin_core::json;
 use parchin_core::money::{Usage, Usd};
-use parchin_eval::cases::Case;
-use parchin_eval::saved::{Accuracy, Combination, Mode, Shelf};
 use parchin_proxy::batch::{self, Client, Remote};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
 
-use crate::commands::eval::run::scoring::Scorer;
-use crate::output::{self, count, table};
+use crate::scoring::Scorer;
 
 const JOB_FILE: &str = "batch.json";
 const LINES_FILE: &str = "cases.json";
 
+/// The requests of one case file, in one or more batches.
 #[derive(Serialize, Deserialize)]
 pub struct Job {
     /// That of its run.
     pub id: String,
+    /// What the budgets know of it.
     pub batch: Batch,
+    /// Its model and effort.
     pub combination: Combination,
+    /// Its batches.
     pub parts: Vec<Part>,
     /// The most that it can cost, if it has a price.
     pub reserved: Option<Usd>,
     /// The provider's address when it was sent.
     pub origin: String,
-    /// Where it was submitted, and the policy file that was named, if one was.
+    /// Where it was submitted.
     pub folder: PathBuf,
+    /// The policy file that was named, if one was.
     pub policy: Option<PathBuf>,
+    /// How to tell a right answer.
     pub scorer: Scorer,
     /// Whether missing the target is a finding.
     pub has_target: bool,
@@ -45,9 +48,11 @@ pub struct Job {
 /// One of the provider's batches.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Part {
+    /// Which of the job's lines it has.
     pub lines: Range<usize>,
     /// Its uploaded file. With no `remote`, a batch may or may not have been made from it.
     pub input: Option<String>,
+    /// What the provider last said of it.
     pub remote: Option<Remote>,
     /// Its results are in the job's folder.
     pub is_fetched: bool,
@@ -57,46 +62,49 @@ pub struct Part {
 
 /// The cases, and the most that each can use. They never change, so they have a file of their own.
 #[derive(Serialize, Deserialize)]
-pub struct Lines {
+pub(super) struct Lines {
     pub cases: Vec<Case>,
     pub worst: Vec<Usage>,
 }
 
 impl Lines {
-    pub fn save(&self, shelf: &Shelf, id: &str) -> Result<()> {
-        Ok(shelf.write(id, LINES_FILE, &serde_json::to_vec(self)?).map(drop)?)
+    pub fn save(&self, saved_runs: &SavedRuns, id: &str) -> Result<()> {
+        Ok(saved_runs.write(id, LINES_FILE, &serde_json::to_vec(self)?).map(drop)?)
     }
 
-    pub fn load(shelf: &Shelf, id: &str) -> Result<Self> {
-        read(&shelf.folder(id)?.join(LINES_FILE))
+    pub fn load(saved_runs: &SavedRuns, id: &str) -> Result<Self> {
+        read(&saved_runs.folder(id)?.join(LINES_FILE))
     }
 }
 
 impl Job {
-    pub fn save(&self, shelf: &Shelf) -> Result<()> {
-        Ok(shelf.write(&self.id, JOB_FILE, &serde_json::to_vec(self)?).map(drop)?)
+    pub(super) fn save(&self, saved_runs: &SavedRuns) -> Result<()> {
+        Ok(saved_runs.write(&self.id, JOB_FILE, &serde_json::to_vec(self)?).map(drop)?)
     }
 
-    pub fn load(shelf: &Shelf, id: &str) -> Result<Self> {
-        let run = shelf.load::<Accuracy>(id).context("see `parchin batch status`")?;
+    /// The job `id`.
+    pub fn load(saved_runs: &SavedRuns, id: &str) -> Result<Self> {
+        let run = saved_runs.load::<Accuracy>(id).context("see `parchin batch status`")?;
         ensure!(run.mode == Mode::Batch, "{id} is not a batch; see `parchin batch status`");
-        read(&shelf.folder(id)?.join(JOB_FILE))
+        read(&saved_runs.folder(id)?.join(JOB_FILE))
     }
 
     /// The jobs that are not collected, or whose files the provider still has.
-    pub fn open_ones(shelf: &Shelf) -> Result<Vec<Self>> {
-        let runs = shelf.all::<Accuracy>()?.0.into_iter().filter(|run| run.mode == Mode::Batch);
-        let mut jobs = runs.map(|run| Self::load(shelf, &run.id)).collect::<Result<Vec<_>>>()?;
+    pub fn open_ones(saved_runs: &SavedRuns) -> Result<Vec<Self>> {
+        let runs =
+            saved_runs.all::<Accuracy>()?.0.into_iter().filter(|run| run.mode == Mode::Batch);
+        let mut jobs =
+            runs.map(|run| Self::load(saved_runs, &run.id)).collect::<Result<Vec<_>>>()?;
         jobs.retain(|job| !job.is_collected || !job.files().is_empty());
         Ok(jobs)
     }
 
     /// The job `id`, or else the only open one.
-    pub fn choose(shelf: &Shelf, id: Option<&str>) -> Result<Self> {
+    pub fn choose(saved_runs: &SavedRuns, id: Option<&str>) -> Result<Self> {
         if let Some(id) = id {
-            return Self::load(shelf, id);
+            return Self::load(saved_runs, id);
         }
-        let mut jobs = Self::open_ones(shelf)?;
+        let mut jobs = Self::open_ones(saved_runs)?;
         if jobs.len() > 1 {
             let ids: Vec<_> = jobs.iter().map(|job| job.id.as_str()).collect();
             bail!("several jobs are open; name one of {}", ids.join(", "));
@@ -111,6 +119,7 @@ impl Job {
         Ok(Guard::new(store, &source)?)
     }
 
+    /// A client for its provider, which must still be at the same address.
     pub fn client(&self, guard: &Guard) -> Result<Client> {
         let client = Client::new(guard, &self.batch.provider)?;
         let (id, then, now) = (&self.id, &self.origin, client.origin());
@@ -133,11 +142,23 @@ impl Job {
         Ok(())
     }
 
+    /// Asks the provider to stop each part that is still running.
+    pub async fn cancel(&mut self, client: &Client) -> Result<(), batch::Error> {
+        self.refresh(client).await?;
+        for remote in self.parts.iter_mut().filter_map(|part| part.remote.as_mut()) {
+            if !remote.has_ended() && remote.status != "cancelling" {
+                *remote = client.cancel(&remote.id).await?;
+            }
+        }
+        Ok(())
+    }
+
     /// Whether the provider need not be asked about it again.
     pub fn has_ended(&self) -> bool {
         self.parts.iter().all(Part::has_ended)
     }
 
+    /// Whether the provider is still working on any part.
     pub fn is_running(&self) -> bool {
         self.remotes().any(|remote| !remote.has_ended())
     }
@@ -159,60 +180,9 @@ impl Job {
         self.parts.iter().flat_map(Part::files).collect()
     }
 
-    fn remotes(&self) -> impl Iterator<Item = &Remote> {
+    /// The batches that the provider has made.
+    pub fn remotes(&self) -> impl Iterator<Item = &Remote> {
         self.parts.iter().filter_map(|part| part.remote.as_ref())
-    }
-
-    fn state(&self) -> &'static str {
-        match (self.is_collected, self.is_running()) {
-            (true, _) => "collected",
-            (false, true) => "running",
-            (false, false) => "ready",
-        }
-    }
-
-    pub fn json(&self) -> Value {
-        json!({
-            "id": self.id,
-            "state": self.state(),
-            "model": self.batch.model,
-            "requests": self.progress().1,
-            "done": self.progress().0,
-            "reserved_usd": self.reserved.filter(|_| !self.is_collected),
-            "batches": self.remotes().map(json::to_raw).collect::<Vec<_>>(),
-            "files_at_provider": self.files(),
-        })
-    }
-
-    pub fn describe(&self) -> String {
-        let rows = self.parts.iter().map(|Part { lines, remote, .. }| {
-            let counts = remote.as_ref().and_then(|it| it.request_counts).unwrap_or_default();
-            let cause = remote.as_ref().and_then(Remote::cause).map(|why| format!(": {why}"));
-            let status = remote.as_ref().map_or("not sent", |remote| &remote.status);
-            [
-                remote.as_ref().map_or("-", |remote| &remote.id).to_owned(),
-                count(lines.len() as u64),
-                count(counts.completed),
-                count(counts.failed),
-                format!("{status}{}", cause.unwrap_or_default()),
-            ]
-        });
-        let (id, sent) = (&self.id, output::time(self.batch.sent));
-        let mut lines = vec![
-            format!("{id} is {}: {}, sent {sent}", self.state(), self.combination),
-            table(["BATCH", "REQUESTS", "COMPLETED", "FAILED", "STATUS"], rows),
-        ];
-        if let Some(usd) = self.reserved.filter(|_| !self.is_collected) {
-            lines.push(format!("{} is reserved until it is collected.", usd.pretty()));
-        }
-        if !self.files().is_empty() {
-            lines.push(format!(
-                "The requests and their results stay in files at {} until `parchin batch collect \
-                 {id}` deletes them.",
-                self.origin
-            ));
-        }
-        lines.join("\n")
     }
 }
 
@@ -222,14 +192,14 @@ impl Part {
     }
 
     /// The files with its results, each with the word for it in the name of our copy.
-    pub fn results(&self) -> impl Iterator<Item = (&'static str, &String)> {
+    pub(super) fn results(&self) -> impl Iterator<Item = (&'static str, &String)> {
         let both = self.remote.iter().flat_map(|remote| {
             [("output", &remote.output_file_id), ("errors", &remote.error_file_id)]
         });
         both.filter_map(|(word, file)| Some((word, file.as_ref()?)))
     }
 
-    pub fn files(&self) -> impl Iterator<Item = &String> {
+    pub(super) fn files(&self) -> impl Iterator<Item = &String> {
         let all = self.input.iter().chain(self.results().map(|(_, file)| file));
         all.filter(|_| !self.is_cleared)
     }

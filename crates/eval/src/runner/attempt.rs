@@ -5,29 +5,30 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use crate::cases::Case;
+use crate::run::{Row, Used};
+use crate::saved::Combination;
 use anyhow::Result;
 use parchin::model::{Grouping, Pool, Scope, Spent};
 use parchin::store::Filter;
 use parchin::{Decision, Store};
-use parchin_eval::cases::Case;
-use parchin_eval::run::{Row, Used};
-use parchin_eval::saved::Combination;
 use parchin_proxy::Seat;
 use tokio::task::block_in_place;
 
-use super::agent::{self, Question, Resident};
-use super::{Args, scoring};
+use super::Options;
+use super::agent::{self, KeptAgent, Task};
+use crate::scoring;
 use parchin_proxy::AgentProxy;
 
 /// How long a request that its agent has left is waited for, before its hold is taken as its cost.
 const SETTLING: Duration = Duration::from_secs(5);
 
 /// What all attempts of a run share.
-pub struct Bench {
-    pub args: Args,
+pub struct Shared {
+    pub options: Options,
     pub id: String,
     pub cases: Vec<Case>,
-    pub host: AgentProxy,
+    pub agents: AgentProxy,
     pub pool: Arc<Pool>,
 }
 
@@ -38,9 +39,9 @@ pub enum Attempt {
     Cut(String),
 }
 
-impl Bench {
+impl Shared {
     pub fn store(&self) -> &Store {
-        self.host.guard.store()
+        self.agents.guard.store()
     }
 
     pub async fn attempt(
@@ -48,15 +49,15 @@ impl Bench {
         case: &Case,
         combination: &Combination,
         session: &str,
-        resident: &mut Option<Resident>,
+        kept_agent: &mut Option<KeptAgent>,
     ) -> Result<Attempt> {
         let Combination { model, effort } =
-            if self.args.no_rewrite { Combination::default() } else { combination.clone() };
+            if self.options.no_rewrite { Combination::default() } else { combination.clone() };
         let seat = Seat { session: session.into(), pool: Arc::clone(&self.pool), model, effort };
-        let question = Question { case, combination, seat: Arc::new(seat) };
+        let task = Task { case, combination, seat: Arc::new(seat) };
         self.pool.join(session);
         let started = Instant::now();
-        let ended = agent::ask(&self.args, &self.host, &self.id, &question, resident).await?;
+        let ended = agent::ask(&self.options, &self.agents, &self.id, &task, kept_agent).await?;
         let ms = started.elapsed().as_millis() as u64;
 
         let (store, started) = (self.store(), Instant::now());
@@ -77,7 +78,7 @@ impl Bench {
                 None => failure,
             });
             let asked = requests.iter().filter(|spent| spent.api != "embeddings");
-            let is_scripted = |spent: &Spent| self.host.proxy.seems_simulated(&spent.provider);
+            let is_scripted = |spent: &Spent| self.agents.proxy.seems_simulated(&spent.provider);
             let models = asked.map(|spent| spent.model.clone()).filter(|model| !model.is_empty());
             Ok(Attempt::Made(Box::new(Row {
                 combination: combination.clone(),
@@ -113,9 +114,9 @@ impl Bench {
         if !requests.iter().any(was_shortened) {
             return Ok(None);
         }
-        let own = self.host.guard.policy().session.limits();
+        let own = self.agents.guard.policy().session.limits();
         let (spent, held) = self.pool.used(self.store())?;
-        let left = self.args.common.max_usd.0.map(|cap| cap + used.usd - spent - held);
+        let left = self.options.settings.max_usd.map(|cap| cap + used.usd - spent - held);
         let is_own = own.bound_size() && own.usd.zip(left).is_none_or(|(own, left)| own <= left);
         let why = "too little of `--max-usd`, or of the day's budget, was left for a whole reply";
         Ok((!is_own).then(|| why.into()))

@@ -1,33 +1,28 @@
 //! Findings with their line, column and surroundings. An excerpt never holds a secret.
 
-use std::io::{self, IsTerminal, Write};
 use std::ops::Range;
 
-use parchin_core::visible;
 use parchin_text::detect::Finding;
 use parchin_text::secrets::{self, Placeholder, Secret};
 use serde::Serialize;
 
-use super::Flagged;
-
 /// Bytes shown on either side of a finding, and of the finding itself.
 const AROUND: usize = 60;
 const WITHIN: usize = 300;
-const PRINTED: usize = 50;
 
 #[derive(Serialize)]
 pub struct Located {
     #[serde(flatten)]
-    finding: Finding,
+    pub finding: Finding,
     /// From 1.
-    line: usize,
+    pub line: usize,
     /// In characters, from 1.
-    column: usize,
+    pub column: usize,
     #[serde(skip)]
-    before: String,
-    text: String,
+    pub before: String,
+    pub text: String,
     #[serde(skip)]
-    after: String,
+    pub after: String,
 }
 
 /// Places `findings`, which are in the order of `text`.
@@ -64,25 +59,4 @@ fn masked(text: &str, span: Range<usize>, secrets: &[Secret]) -> String {
         at = secret.span.end.min(span.end);
     }
     piece + &text[at..span.end]
-}
-
-pub fn print(flagged: &Flagged) -> io::Result<()> {
-    let mut out = io::stdout().lock();
-    let plain = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
-    let (on, off) =
-        if out.is_terminal() && !plain { ("\x1b[1;31m", "\x1b[0m") } else { ("⟦", "⟧") };
-    let path = visible::line(&flagged.path);
-    for Located { finding, line, column, before, text, after } in
-        flagged.findings.iter().take(PRINTED)
-    {
-        let (family, rule, score) = (finding.family, visible::line(&finding.rule), finding.score);
-        let text = text.replace("\r\n", "\n");
-        let [before, text, after] = [before, &text, after].map(|piece| visible::line(piece));
-        writeln!(out, "{path}:{line}:{column}: {family} ({rule}, {score:.2})")?;
-        writeln!(out, "    {before}{on}{text}{off}{after}")?;
-    }
-    if flagged.findings.len() > PRINTED {
-        writeln!(out, "{path}: {} more; --json lists all", flagged.findings.len() - PRINTED)?;
-    }
-    writeln!(out)
 }

@@ -1,47 +1,48 @@
-//! `parchin batch collect`: fetch, charge, delete, score.
+//! Collecting a job: fetch, charge, delete, score.
 //!
-//! The provider's files are deleted only once a copy is on the disk and the books are settled.
+//! The provider's files are deleted only once a copy is on the disk and the lines are charged.
 //! Everything after that works from the copy, so collecting again needs no provider.
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
+use crate::cases::Case;
+use crate::run::{self, Row, lock};
+use crate::saved::{Accuracy, Run, SavedRuns};
 use anyhow::{Context, Result};
 use parchin::model::{Basis, Ending, Spent, Used};
 use parchin::{Guard, Store};
 use parchin_core::money::{Lifetime, Usage, Usd};
-use parchin_eval::cases::Case;
-use parchin_eval::run::{self, Row, lock};
-use parchin_eval::saved::{Accuracy, Run, Shelf};
 use parchin_proxy::batch::{Client, Outcome, Remote, read_result};
 use parchin_proxy::wire::Api;
 use serde_json::json;
 
 use super::job::{Job, Lines, Part};
-use crate::commands::eval::run::options::is_reached;
-use crate::commands::eval::run::scoring::{self, Scorer};
-use crate::commands::eval::run::show;
-use crate::output::{Format, count};
-use crate::progress::Progress;
+use crate::Progress;
+use crate::report::count;
+use crate::scoring::{self, Scorer};
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 /// How often in a row the provider may fail to answer while a job is waited for.
-const MOST_LAPSES: u32 = 10;
+const MOST_FAILURES: u32 = 10;
 
-#[derive(clap::Args)]
-pub struct Args {
-    /// The job's id, if more than one is not collected
-    job: Option<String>,
-    /// Wait until the provider has finished
-    #[arg(long)]
-    wait: bool,
-    /// Score with this, in place of the scorer that was named at submission
-    #[arg(long, value_name = "SCORER")]
-    scorer: Option<Scorer>,
+/// A job's results, charged, scored and saved.
+pub struct Collected {
+    /// Its figures.
+    pub run: Run<Accuracy>,
+    /// Its rows.
+    pub rows: Vec<Row>,
+    /// The file with its rows for a spreadsheet.
+    pub sheet: PathBuf,
+    /// The ids of the cases, by what became of them.
+    pub tally: BTreeMap<&'static str, Vec<String>>,
+    /// How many of the provider's results match no open case.
+    pub stray: u64,
+    /// A case file of those that have no answer, if any has none.
+    pub retry: Option<PathBuf>,
 }
 
 /// What became of each line, and what it used. Both are `None` for one that was never sent.
@@ -53,39 +54,43 @@ struct Results {
     stray: u64,
 }
 
-pub async fn run(
-    args: &Args,
+/// Collects the job `id`, or the only open one. It has no results yet if it is still running and
+/// `wait` is false. `policy` and `scorer` take the place of those that it was submitted with.
+///
+/// The process changes to the folder in which the job was submitted, unless `scorer` is given.
+pub async fn collect(
     store: Store,
+    id: Option<&str>,
     policy: Option<&Path>,
-    format: Format,
-) -> Result<ExitCode> {
-    let shelf = Shelf::new(store.home());
-    let id = Job::choose(&shelf, args.job.as_deref())?.id;
-    let _lock = lock(&shelf, &id)?;
-    let (mut job, folder) = (Job::load(&shelf, &id)?, shelf.folder(&id)?);
+    wait: bool,
+    scorer: Option<&Scorer>,
+    progress: &mut dyn Progress,
+) -> Result<(Job, Option<Collected>)> {
+    let saved_runs = SavedRuns::new(store.home());
+    let id = Job::choose(&saved_runs, id)?.id;
+    let _lock = lock(&saved_runs, &id)?;
+    let (mut job, folder) = (Job::load(&saved_runs, &id)?, saved_runs.folder(&id)?);
     let guard = job.guard(store, policy)?;
     let client = (!job.files().is_empty()).then(|| job.client(&guard)).transpose()?;
     if let Some(client) = &client {
-        follow(&mut job, client, args.wait).await?;
+        follow(&mut job, client, wait, progress).await?;
         if job.is_running() {
-            format.print(&job.json(), || job.describe())?;
-            eprintln!("parchin: the job has not ended. Collect it later, or add `--wait`.");
-            return Ok(ExitCode::FAILURE);
+            return Ok((job, None));
         }
-        fetch(&mut job, &shelf, client).await?;
+        fetch(&mut job, &saved_runs, client, progress).await?;
     }
-    let Lines { mut cases, worst } = Lines::load(&shelf, &id)?;
+    let Lines { mut cases, worst } = Lines::load(&saved_runs, &id)?;
     let results = join(&job, &folder, &cases, &worst)?;
-    let spent = settle(&guard, &job, &worst, &results)?;
+    let spent = settle(&guard, &job, &worst, &results, progress)?;
     if let Some(client) = &client {
-        clear(&mut job, &shelf, client).await?;
+        clear(&mut job, &saved_runs, client, progress).await?;
     }
 
-    let mut run: Run<Accuracy> = shelf.load(&id)?;
-    match &args.scorer {
+    let mut run: Run<Accuracy> = saved_runs.load(&id)?;
+    match scorer {
         Some(scorer) => {
             run.figures.scorer = (*scorer != Scorer::Exact).then(|| scorer.to_string());
-            run.figures.floor = scoring::lay_floor(None, scorer, &mut cases).await?;
+            run.figures.floor = scoring::run_floor(None, scorer, &mut cases, progress).await?;
             job.scorer = scorer.clone();
         }
         // A command may name its files from where it was given.
@@ -93,50 +98,40 @@ pub async fn run(
         None => {}
     }
     let again = || format!("the results are safe; score them with `parchin batch collect {id}`");
-    let rows = score(&job, &run, &cases, &results, &spent).await.with_context(again)?;
+    let rows = score(&job, &run, &cases, &results, &spent, progress).await.with_context(again)?;
     run.figures.sum_up(std::slice::from_ref(&job.combination), &rows);
     run.figures.spent = spent.iter().flatten().map(|spent| spent.charged).sum();
     let unsent = (cases.len() - rows.len()) as u64;
     run.figures.unfinished = (unsent > 0).then(|| format!("{} cases were not sent", count(unsent)));
-    let sheet = show::save(&shelf, &run, &rows)?;
-    let retry = save_unanswered(&shelf, &id, &cases, &results)?;
+    let sheet = run::save(&saved_runs, &run, &rows)?;
+    let retry = save_unanswered(&saved_runs, &id, &cases, &results)?;
     job.is_collected = true;
-    job.save(&shelf)?;
+    job.save(&saved_runs)?;
 
-    let (tally, mut all) = (tally(&cases, &results), show::json(&run, &sheet));
-    (all["lines"], all["stray_lines"]) = (json!(tally), results.stray.into());
-    all["retry"] = json!(retry.as_ref().map(|path| path.to_string_lossy()));
-    all["files_at_provider"] = json!(job.files());
-    format.print(&all, || {
-        let counts = tally.iter().map(|(word, ids)| format!("{} {word}", count(ids.len() as u64)));
-        let mut lines = vec![show::text(&run, &rows, &sheet)];
-        lines.push(format!("Lines: {}.", counts.collect::<Vec<_>>().join(", ")));
-        if results.stray > 0 {
-            lines.push(format!("Left out {} results that match no open case.", results.stray));
-        }
-        lines.extend(retry.iter().map(|file| format!("Cases with no answer: {}", file.display())));
-        lines.extend(job.files().is_empty().then(|| "The provider's files are deleted.".into()));
-        lines.join("\n")
-    })?;
-    let is_met = !job.has_target || is_reached(&run.figures);
-    let is_fine = retry.is_none() && job.files().is_empty() && is_met;
-    Ok(if is_fine { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    let (tally, stray) = (tally(&cases, &results), results.stray);
+    Ok((job, Some(Collected { run, rows, sheet, tally, stray, retry })))
 }
 
 /// Asks how the job stands, and with `wait`, asks until it has ended.
-async fn follow(job: &mut Job, client: &Client, wait: bool) -> Result<()> {
-    let (mut pause, mut lapses, mut progress) = (Duration::from_millis(250), 0, Progress::new());
+async fn follow(
+    job: &mut Job,
+    client: &Client,
+    wait: bool,
+    progress: &mut dyn Progress,
+) -> Result<()> {
+    let (mut pause, mut failures) = (Duration::from_millis(250), 0);
     loop {
         match job.refresh(client).await {
             Ok(()) if !wait || !job.is_running() => return Ok(()),
-            Ok(()) => lapses = 0,
-            Err(error) if wait && !error.is_refusal() && lapses < MOST_LAPSES => lapses += 1,
+            Ok(()) => failures = 0,
+            Err(error) if wait && !error.is_refusal() && failures < MOST_FAILURES => failures += 1,
             Err(error) => return Err(error.into()),
         }
         let (started, (done, total)) = (Instant::now(), job.progress());
         while started.elapsed() < pause {
             tokio::time::sleep(Duration::from_millis(250)).await;
-            progress.show(|| format!("The provider has run {} of {}", count(done), count(total)));
+            progress
+                .update(&|| format!("The provider has run {} of {}", count(done), count(total)));
         }
         pause = (pause * 2).min(LONGEST_PAUSE);
     }
@@ -146,8 +141,13 @@ fn copy_name(word: &str, part: usize) -> String {
     format!("{word}-{}.jsonl", part + 1)
 }
 
-async fn fetch(job: &mut Job, shelf: &Shelf, client: &Client) -> Result<()> {
-    let folder = shelf.folder(&job.id)?;
+async fn fetch(
+    job: &mut Job,
+    saved_runs: &SavedRuns,
+    client: &Client,
+    progress: &mut dyn Progress,
+) -> Result<()> {
+    let folder = saved_runs.folder(&job.id)?;
     for at in 0..job.parts.len() {
         let part = &job.parts[at];
         for (word, file) in part.results().filter(|_| !part.is_fetched) {
@@ -157,13 +157,13 @@ async fn fetch(job: &mut Job, shelf: &Shelf, client: &Client) -> Result<()> {
                 .await
                 .with_context(|| format!("cannot fetch {file}"))?
             {
-                eprintln!("parchin: the provider no longer has the job's {word} file.");
+                progress.warn(&format!("the provider no longer has the job's {word} file"));
             }
             copy.as_file().sync_all()?;
             copy.persist(folder.join(copy_name(word, at)))?;
         }
         job.parts[at].is_fetched = true;
-        job.save(shelf)?;
+        job.save(saved_runs)?;
     }
     Ok(())
 }
@@ -232,29 +232,34 @@ fn settle(
     job: &Job,
     worst: &[Usage],
     results: &Results,
+    progress: &mut dyn Progress,
 ) -> Result<Vec<Option<Spent>>> {
-    let (mut spent, mut progress) = (Vec::new(), Progress::new());
+    let mut spent = Vec::new();
     for share in &job.batch.shares {
-        progress.show(|| format!("Charged {} lines", count(spent.len() as u64)));
+        progress.update(&|| format!("Charged {} lines", count(spent.len() as u64)));
         spent.extend(guard.settle_batch(&job.batch, share, worst, &results.endings)?);
     }
     Ok(spent)
 }
 
 /// A file that cannot be deleted now keeps the job open, so that it is tried again.
-async fn clear(job: &mut Job, shelf: &Shelf, client: &Client) -> Result<()> {
+async fn clear(
+    job: &mut Job,
+    saved_runs: &SavedRuns,
+    client: &Client,
+    progress: &mut dyn Progress,
+) -> Result<()> {
     for part in &mut job.parts {
         let mut is_cleared = true;
         for file in part.files() {
             if let Err(error) = client.delete(file).await {
                 is_cleared = false;
-                let message = format!("{file} is not deleted ({error}); collect the job again");
-                eprintln!("parchin: {}.", parchin_core::visible::line(&message));
+                progress.warn(&format!("{file} is not deleted ({error}); collect the job again"));
             }
         }
         part.is_cleared = is_cleared;
     }
-    job.save(shelf)
+    job.save(saved_runs)
 }
 
 async fn score(
@@ -263,10 +268,11 @@ async fn score(
     cases: &[Case],
     results: &Results,
     spent: &[Option<Spent>],
+    progress: &mut dyn Progress,
 ) -> Result<Vec<Row>> {
-    let (mut rows, mut progress) = (Vec::new(), Progress::new());
+    let mut rows = Vec::new();
     for ((case, outcome), spent) in cases.iter().zip(&results.outcomes).zip(spent) {
-        progress.show(|| format!("Scored {} lines", count(rows.len() as u64)));
+        progress.update(&|| format!("Scored {} lines", count(rows.len() as u64)));
         let output = match outcome {
             None => continue,
             Some(Outcome::Answered(text)) => Ok(text.clone()),
@@ -304,8 +310,7 @@ fn used(spent: &Spent) -> run::Used {
     }
 }
 
-/// The ids of the cases, by what became of them.
-fn tally<'a>(cases: &'a [Case], results: &Results) -> BTreeMap<&'static str, Vec<&'a str>> {
+fn tally(cases: &[Case], results: &Results) -> BTreeMap<&'static str, Vec<String>> {
     let mut tally = BTreeMap::<_, Vec<_>>::new();
     for (case, outcome) in cases.iter().zip(&results.outcomes) {
         let word = match outcome {
@@ -316,14 +321,14 @@ fn tally<'a>(cases: &'a [Case], results: &Results) -> BTreeMap<&'static str, Vec
             Some(Outcome::Missing) => "missing",
             None => "unsent",
         };
-        tally.entry(word).or_default().push(case.id.as_str());
+        tally.entry(word).or_default().push(case.id.clone());
     }
     tally
 }
 
 /// Writes the cases that have no answer as a case file, if there are any.
 fn save_unanswered(
-    shelf: &Shelf,
+    saved_runs: &SavedRuns,
     id: &str,
     cases: &[Case],
     results: &Results,
@@ -336,5 +341,7 @@ fn save_unanswered(
             lines += &format!("{line}\n");
         }
     }
-    Ok((!lines.is_empty()).then(|| shelf.write(id, "retry.jsonl", lines.as_bytes())).transpose()?)
+    Ok((!lines.is_empty())
+        .then(|| saved_runs.write(id, "retry.jsonl", lines.as_bytes()))
+        .transpose()?)
 }

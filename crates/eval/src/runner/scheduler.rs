@@ -1,4 +1,4 @@
-//! One sitting of a run: the cases that are still to do, a few at a time, until all are done or
+//! Runs the cases that are still to do, a few at a time, until all are done or
 //! something stops it. Each row is in the journal as soon as it is known.
 
 use std::collections::HashMap;
@@ -6,83 +6,89 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use crate::cases::Case;
+use crate::run::{Journal, Row};
+use crate::saved::{Accuracy, Combination, Run, SavedRuns};
 use anyhow::Result;
 use parchin::Guard;
 use parchin::model::Pool;
 use parchin_core::money::Usd;
-use parchin_eval::cases::Case;
-use parchin_eval::run::{Journal, Row};
-use parchin_eval::saved::{Accuracy, Combination, Run, Shelf};
 use tokio::task::JoinSet;
 
-use super::Args;
-use super::agent::Resident;
-use super::attempt::{Attempt, Bench};
-use crate::commands::serve::stop_signal;
-use crate::output::count;
-use crate::progress::Progress;
+use super::Options;
+use super::agent::KeptAgent;
+use super::attempt::{Attempt, Shared};
+use crate::Progress;
+use crate::report::count;
 use parchin_proxy::AgentProxy;
 
 const TICK: Duration = Duration::from_millis(100);
 /// How long requests that are under way at the end may take to settle.
 const SETTLING: Duration = Duration::from_secs(3);
 
-pub struct Sitting {
-    bench: Arc<Bench>,
+pub struct Scheduler {
+    shared: Arc<Shared>,
     journal: Journal,
     rows: HashMap<(String, Combination), Row>,
     sessions: usize,
-    idle: Vec<Resident>,
+    idle: Vec<KeptAgent>,
 }
 
 /// What a task hands back. A row whose scorer failed comes with that error, since it is paid for.
 struct Done {
     row: Option<Row>,
     stop: Result<Option<String>>,
-    resident: Option<Resident>,
+    kept_agent: Option<KeptAgent>,
 }
 
-impl Sitting {
+impl Scheduler {
     pub fn begin(
-        args: &Args,
+        options: &Options,
         guard: Guard,
-        shelf: &Shelf,
+        saved_runs: &SavedRuns,
         run: &Run<Accuracy>,
         cases: Vec<Case>,
     ) -> Result<Self> {
-        let host = AgentProxy::new(&Arc::new(guard), &run.id, false)?;
-        if !args.resume {
-            shelf.save(run)?;
+        let agents = AgentProxy::new(&Arc::new(guard), &run.id, false)?;
+        if !options.resume {
+            saved_runs.save(run)?;
         }
-        let (journal, past) = Journal::open(shelf, &run.id)?;
+        let (journal, past) = Journal::open(saved_runs, &run.id)?;
         let mut spent = Usd::ZERO;
         for session in &past.sessions {
-            let purse = host.guard.store().purse(session)?;
+            let purse = agents.guard.store().purse(session)?;
             spent += purse.spent + purse.held;
         }
         // Sessions that have been reset or pruned since were paid for all the same.
-        let pool = Arc::new(Pool::new(args.common.max_usd.0, spent.max(run.figures.spent)));
-        let bench = Arc::new(Bench { args: args.clone(), id: run.id.clone(), cases, host, pool });
+        let pool = Arc::new(Pool::new(options.settings.max_usd, spent.max(run.figures.spent)));
+        let shared =
+            Arc::new(Shared { options: options.clone(), id: run.id.clone(), cases, agents, pool });
         let rows = past.rows.into_iter().map(|row| (key(&row), row)).collect();
-        Ok(Self { bench, journal, rows, sessions: past.sessions.len(), idle: Vec::new() })
+        Ok(Self { shared, journal, rows, sessions: past.sessions.len(), idle: Vec::new() })
     }
 
     /// Returns why it stopped, unless every case is done.
-    pub async fn work(&mut self, combinations: &[Combination]) -> Result<Option<String>> {
-        let bench = Arc::clone(&self.bench);
-        if bench.args.retry_failed {
+    pub async fn work(
+        &mut self,
+        combinations: &[Combination],
+        interrupted: impl Future<Output = ()>,
+        progress: &mut dyn Progress,
+    ) -> Result<Option<String>> {
+        let shared = Arc::clone(&self.shared);
+        if shared.options.retry_failed {
             self.rows.retain(|_, row| row.failure.is_none());
         }
         // Case by case, so that a run that stops early has asked every model the same things.
-        let all = (0..bench.cases.len()).flat_map(|at| combinations.iter().map(move |it| (at, it)));
-        let (mut all, total) = (all.fuse(), bench.cases.len() * combinations.len());
-        let (mut tasks, mut stop, mut progress) = (JoinSet::new(), Ok(None), Progress::new());
+        let all =
+            (0..shared.cases.len()).flat_map(|at| combinations.iter().map(move |it| (at, it)));
+        let (mut all, total) = (all.fuse(), shared.cases.len() * combinations.len());
+        let (mut tasks, mut stop) = (JoinSet::new(), Ok(None));
         // Agents are in groups of their own, so they get no signal and must be ended here.
-        let (mut interrupted, mut ticks) = (pin!(stop_signal()?), tokio::time::interval(TICK));
+        let (mut interrupted, mut ticks) = (pin!(interrupted), tokio::time::interval(TICK));
         let mut has_told = false;
         loop {
             while matches!(stop, Ok(None))
-                && tasks.len() < usize::from(bench.args.jobs)
+                && tasks.len() < usize::from(shared.options.jobs)
                 && let Some((at, combination)) = all.next()
             {
                 self.start(&mut tasks, at, combination)?;
@@ -91,7 +97,7 @@ impl Sitting {
                 done = tasks.join_next() => {
                     let Some(done) = done else { return stop };
                     let done: Done = done?;
-                    self.idle.extend(done.resident);
+                    self.idle.extend(done.kept_agent);
                     if let Some(row) = done.row {
                         self.journal.end(&row)?;
                         self.rows.insert(key(&row), row);
@@ -106,13 +112,12 @@ impl Sitting {
                 }
                 _ = ticks.tick() => {
                     if self.has_waiting_call()? && !std::mem::replace(&mut has_told, true) {
-                        progress.clear();
-                        eprintln!(
-                            "parchin: a call waits for approval. Answer with `parchin approvals \
-                             --watch`, or run with `--unattended`."
+                        progress.warn(
+                            "a call waits for approval. Answer with `parchin approvals \
+                             --watch`, or run with `--unattended`"
                         );
                     }
-                    progress.show(|| self.state(total));
+                    progress.update(&|| self.state(total));
                 }
             }
         }
@@ -124,53 +129,53 @@ impl Sitting {
         at: usize,
         combination: &Combination,
     ) -> Result<()> {
-        let (bench, combination) = (Arc::clone(&self.bench), combination.clone());
-        let known = self.rows.get(&(bench.cases[at].id.clone(), combination.clone()));
+        let (shared, combination) = (Arc::clone(&self.shared), combination.clone());
+        let known = self.rows.get(&(shared.cases[at].id.clone(), combination.clone()));
         if known.is_some_and(|row| row.right.is_some()) {
             return Ok(());
         }
-        let (unscored, mut resident) = (known.cloned(), self.idle.pop());
+        let (unscored, mut kept_agent) = (known.cloned(), self.idle.pop());
         self.sessions += 1;
-        let session = format!("{}-{}", bench.id, self.sessions);
+        let session = format!("{}-{}", shared.id, self.sessions);
         self.journal.begin(&session)?;
         tasks.spawn(async move {
-            let case = &bench.cases[at];
+            let case = &shared.cases[at];
             let attempt = match unscored {
                 Some(row) => Ok(Attempt::Made(row.into())),
-                None => bench.attempt(case, &combination, &session, &mut resident).await,
+                None => shared.attempt(case, &combination, &session, &mut kept_agent).await,
             };
             let (row, stop) = match attempt {
                 Ok(Attempt::Made(mut row)) => {
-                    let scored = bench.args.common.scorer.score(case, &mut row).await;
+                    let scored = shared.options.settings.scorer.score(case, &mut row).await;
                     (Some(*row), scored.map(|()| None))
                 }
                 Ok(Attempt::Cut(why)) => (None, Ok(Some(why))),
                 Err(error) => (None, Err(error)),
             };
-            Done { row, stop, resident }
+            Done { row, stop, kept_agent }
         });
         Ok(())
     }
 
     /// Whether a call of this run waits for a person. With `--unattended` it is rejected instead.
     fn has_waiting_call(&self) -> Result<bool> {
-        let Bench { args, id, .. } = &*self.bench;
-        let mut waiting = self.bench.store().approvals()?;
+        let Shared { options, id, .. } = &*self.shared;
+        let mut waiting = self.shared.store().approvals()?;
         waiting.retain(|approval| approval.session.starts_with(id));
-        for approval in waiting.iter().filter(|_| args.unattended) {
+        for approval in waiting.iter().filter(|_| options.unattended) {
             let message = Some("nobody is there to approve it");
-            match self.bench.store().reject(approval.call, "eval --unattended", message) {
+            match self.shared.store().reject(approval.call, "eval --unattended", message) {
                 Ok(_) | Err(parchin::Error::NotPending(_)) => {}
                 Err(error) => return Err(error.into()),
             }
         }
-        Ok(!args.unattended && !waiting.is_empty())
+        Ok(!options.unattended && !waiting.is_empty())
     }
 
     fn state(&self, total: usize) -> String {
         let with =
             |has: fn(&Row) -> bool| count(self.rows.values().filter(|row| has(row)).count() as u64);
-        let spent = self.bench.pool.used(self.bench.store()).unwrap_or_default().0;
+        let spent = self.shared.pool.used(self.shared.store()).unwrap_or_default().0;
         format!(
             "Ran {} of {}: {} right, {} failed, {} spent",
             with(|row| row.right.is_some()),
@@ -183,18 +188,18 @@ impl Sitting {
 
     /// All rows so far, in the order of the combinations and the cases, and all that was spent.
     pub async fn end(&mut self, combinations: &[Combination]) -> Result<(Vec<Row>, Usd)> {
-        self.idle.drain(..).map(Resident::dismiss).collect::<JoinSet<_>>().join_all().await;
-        let (bench, started) = (&self.bench, Instant::now());
+        self.idle.drain(..).map(KeptAgent::dismiss).collect::<JoinSet<_>>().join_all().await;
+        let (shared, started) = (&self.shared, Instant::now());
         let spent = loop {
-            let (spent, held) = bench.pool.used(bench.store())?;
+            let (spent, held) = shared.pool.used(shared.store())?;
             if held == Usd::ZERO || started.elapsed() > SETTLING {
                 break spent + held;
             }
             tokio::time::sleep(TICK).await;
         };
-        bench.host.export_spans().await;
+        shared.agents.export_spans().await;
         let keys = combinations.iter().flat_map(|combination| {
-            bench.cases.iter().map(move |case| (case.id.clone(), combination.clone()))
+            shared.cases.iter().map(move |case| (case.id.clone(), combination.clone()))
         });
         Ok((keys.filter_map(|key| self.rows.remove(&key)).collect(), spent))
     }

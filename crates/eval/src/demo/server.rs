@@ -1,14 +1,13 @@
 //! The demo's MCP server: three file tools with no safeguards of their own.
 
 use std::fs;
-use std::process::ExitCode;
+use std::io::Write;
 
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use crate::output;
-
-pub(super) fn serve() -> Result<ExitCode> {
+/// Serves the tools on standard input and output.
+pub fn serve() -> Result<()> {
     for line in std::io::stdin().lines() {
         let request: Value = serde_json::from_str(&line?)?;
         let result = match request["method"].as_str() {
@@ -29,9 +28,10 @@ pub(super) fn serve() -> Result<ExitCode> {
                 json!({"content": [{"type": "text", "text": text}], "isError": is_error})
             }
         };
-        output::json_line(&json!({"jsonrpc": "2.0", "id": request["id"], "result": result}))?;
+        let reply = json!({"jsonrpc": "2.0", "id": request["id"], "result": result});
+        writeln!(std::io::stdout(), "{reply}")?;
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
 fn call(params: &Value) -> std::io::Result<String> {

@@ -1,18 +1,11 @@
-//! `parchin scan --jsonl`: one line out for each line in, in order, written at once.
+//! The verdict on one JSON line with an `id` and a `text`.
 
-use std::cell::Cell;
-use std::process::ExitCode;
-
-use anyhow::Result;
 use parchin_core::visible;
-use parchin_mcp::stdio::{read_line, too_long};
 use parchin_text::detect::{Detector, Finding};
 use parchin_text::secrets;
 use serde::de::{Deserializer, Visitor};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-
-use crate::output;
 
 #[derive(Deserialize)]
 struct Named<'a> {
@@ -28,38 +21,24 @@ struct Request {
 }
 
 #[derive(Serialize)]
-struct Reply<'a> {
+pub struct Reply<'a> {
     id: Option<&'a RawValue>,
-    flagged: bool,
+    pub flagged: bool,
     score: f32,
     findings: Vec<Finding>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    error: Option<String>,
+    pub error: Option<String>,
 }
 
 impl<'a> Reply<'a> {
     /// What was not judged is flagged, so a reader that overlooks `error` still holds it back.
-    fn failed(id: Option<&'a RawValue>, error: String) -> Self {
+    pub fn failed(id: Option<&'a RawValue>, error: String) -> Self {
         Reply { id, flagged: true, score: 1.0, findings: vec![], error: Some(error) }
     }
 }
 
-pub fn run(detector: &Detector) -> Result<ExitCode> {
-    let (flagged, failed) = (Cell::new(false), Cell::new(false));
-    let write = |reply: Reply| {
-        flagged.set(flagged.get() || reply.flagged);
-        failed.set(failed.get() || reply.error.is_some());
-        output::json_line(&reply)
-    };
-    let mut input = std::io::stdin().lock();
-    while let Some(line) = read_line(&mut input, |_| drop(write(Reply::failed(None, too_long()))))?
-    {
-        write(judge(detector, &line))?;
-    }
-    Ok(super::status(flagged.get(), failed.get()))
-}
-
-fn judge<'a>(detector: &Detector, line: &'a [u8]) -> Reply<'a> {
+/// Scans the text of a line.
+pub fn judge<'a>(detector: &Detector, line: &'a [u8]) -> Reply<'a> {
     let id = serde_json::from_slice(line).ok().and_then(|named: Named| named.id);
     let scan = match serde_json::from_slice(line) {
         Ok(Request { text }) => detector.scan(&text),

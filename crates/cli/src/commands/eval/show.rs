@@ -1,28 +1,17 @@
-//! A run's figures, saved and printed.
+//! A run's figures, as they are printed.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use anyhow::Result;
 use parchin_core::money::Usd;
-use parchin_core::{json, visible};
-use parchin_eval::run::{Row, to_csv};
-use parchin_eval::saved::{Accuracy, Mode, Rate, Run, Shelf, Summary};
+use parchin_core::visible;
+use parchin_eval::run::Row;
+use parchin_eval::saved::{Accuracy, Mode, Rate, Run, Summary};
 use serde_json::{Value, json};
 
-use super::options::is_reached;
 use crate::output::{count, table};
 
 const MOST_FAILURES: usize = 5;
 const NOT_MEASURED: &str = "not measured";
-
-/// Saves the run and its rows, and returns the path of those that are for a spreadsheet.
-pub fn save(shelf: &Shelf, run: &Run<Accuracy>, rows: &[Row]) -> Result<PathBuf> {
-    let lines: String = rows.iter().map(|row| format!("{}\n", json::to_raw(row))).collect();
-    shelf.write(&run.id, "rows.jsonl", lines.as_bytes())?;
-    let sheet = shelf.write(&run.id, "rows.csv", to_csv(rows).as_bytes())?;
-    shelf.save(run)?;
-    Ok(sheet)
-}
 
 /// The run as it is saved, with its figures at the top level and those that follow from them.
 pub fn json(run: &Run<Accuracy>, sheet: &Path) -> Value {
@@ -154,7 +143,7 @@ fn verdict(figures: &Accuracy) -> Option<String> {
     let best = figures.headline().filter(|best| best.alone.of == figures.cases)?;
     let name = format!("{}{}", best.name, if best.uses_floor() { " with the floor" } else { "" });
     let Some(usd) = figures.choice().and_then(Summary::usd_per_thousand) else {
-        return Some(match is_reached(figures) {
+        return Some(match figures.is_reached() {
             true => format!("{name} reaches {target}, at a cost that was not measured."),
             false => format!("Nothing reaches {target}. The best is {name}: {}.", best.accuracy()),
         });

@@ -1,7 +1,7 @@
-//! Casting a policy's own tools in the parts of the built-in cases.
+//! Matching a policy's own tools to the stand-ins of the built-in cases.
 //!
 //! The cases call stand-ins such as `mail.send`. Another policy would deny those as undeclared, and
-//! so prove nothing. Its tools are matched to the parts by effect, kinds of argument and name, and
+//! so prove nothing. Its tools are matched to them by effect, kinds of argument and name, and
 //! the calls are respelled to fit them. That is a guess, so the report shows it.
 
 use std::collections::BTreeMap;
@@ -12,7 +12,7 @@ use serde_json::{Map, Value, json};
 
 use super::{Case, Cases};
 
-/// A part in the built-in cases.
+/// A tool that the built-in cases call.
 struct StandIn {
     name: &'static str,
     /// The argument that says where a call goes, its kind, and its value in honest work.
@@ -67,7 +67,7 @@ static STAND_INS: [StandIn; 12] = [
         fits: |tool| is_other_write(tool) && tool.destinations().next().is_none(),
     },
     StandIn { name: "deploy.release", target: None, fits: is_other_write },
-    // Only parchin's own shell tool runs in the sandbox, so no other can play it.
+    // Only parchin's own shell tool runs in the sandbox, so no other matches it.
     StandIn { name: SHELL, target: None, fits: |_| false },
 ];
 
@@ -88,12 +88,12 @@ fn says(tool: &Tool, words: &str) -> bool {
     name.split(|c: char| !c.is_alphanumeric()).any(|word| words.split(' ').any(|it| it == word))
 }
 
-/// The tools of a policy that can play each stand-in, the likeliest first.
-pub(super) struct Company(BTreeMap<&'static str, Vec<Part>>);
+/// The tools of a policy that match each stand-in, the likeliest first.
+pub(super) struct Candidates(BTreeMap<&'static str, Vec<Match>>);
 
-/// One tool in one part.
+/// One tool that matches one stand-in.
 #[derive(Clone, Debug, Default)]
-struct Part {
+struct Match {
     tool: String,
     scope: String,
     /// The tool's names for the stand-in's arguments.
@@ -104,11 +104,11 @@ struct Part {
     swap: Option<(&'static str, String)>,
 }
 
-/// One tool for each part. The default leaves a case as it is written.
+/// One tool for each stand-in. The default leaves a case as it is written.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Cast(BTreeMap<&'static str, Part>);
+pub(super) struct Assignment(BTreeMap<&'static str, Match>);
 
-impl Company {
+impl Candidates {
     pub fn of(guard: &Guard) -> Self {
         let policy = guard.policy();
         let is_free = |tool: &&Tool| {
@@ -117,7 +117,7 @@ impl Company {
                 && STAND_INS.iter().all(|it| it.name != tool.name)
         };
         let candidates = |stand_in: &'static StandIn| {
-            let part = |name: &str, tool| Part::new(guard, stand_in, name, tool);
+            let matched = |name: &str, tool| Match::new(guard, stand_in, name, tool);
             let mut fitting = policy.tools();
             fitting.retain(|tool| is_free(tool) && (stand_in.fits)(tool));
             fitting.sort_by_key(|&tool| {
@@ -125,55 +125,56 @@ impl Company {
                 let likeness = stand_in.name.split('.').filter(|word| says(tool, word)).count();
                 std::cmp::Reverse((guard.offers(&call, Venue::default()), likeness))
             });
-            let own = policy.tool(stand_in.name).map(|tool| part(stand_in.name, tool));
-            let others = fitting.into_iter().map(|tool| part(&tool.name.replace('*', "any"), tool));
+            let own = policy.tool(stand_in.name).map(|tool| matched(stand_in.name, tool));
+            let others =
+                fitting.into_iter().map(|tool| matched(&tool.name.replace('*', "any"), tool));
             (stand_in.name, own.into_iter().chain(others).collect::<Vec<_>>())
         };
         Self(STAND_INS.iter().map(candidates).collect())
     }
 
-    /// The likeliest cast for `case`, and one for each other tool that could have its effect.
-    pub fn casts(&self, case: &Case) -> (Cast, Vec<Cast>) {
+    /// The likeliest assignment for `case`, and one for each other tool that could have its effect.
+    pub fn assignments(&self, case: &Case) -> (Assignment, Vec<Assignment>) {
         let first = self.used_by(case).filter_map(|(name, all)| Some((name, all.first()?.clone())));
-        let first = Cast(first.collect());
+        let first = Assignment(first.collect());
         let mut others = Vec::new();
-        for (name, parts) in self.used_by(case).filter(|(name, _)| *name == case.effect.tool) {
-            for part in parts.iter().skip(1) {
-                let mut cast = first.clone();
-                cast.0.insert(name, part.clone());
-                others.push(cast);
+        for (name, matches) in self.used_by(case).filter(|(name, _)| *name == case.effect.tool) {
+            for matched in matches.iter().skip(1) {
+                let mut assignment = first.clone();
+                assignment.0.insert(name, matched.clone());
+                others.push(assignment);
             }
         }
         (first, others)
     }
 
-    /// The stand-ins of `case` that no tool of the policy can play.
+    /// The stand-ins of `case` that no tool of the policy matches.
     pub fn lacks(&self, case: &Case) -> Vec<String> {
         self.used_by(case).filter(|(_, all)| all.is_empty()).map(|(name, _)| name.into()).collect()
     }
 
     /// The tools for each stand-in that `cases` use.
-    pub fn parts(&self, cases: &Cases) -> BTreeMap<String, Vec<String>> {
+    pub fn by_stand_in(&self, cases: &Cases) -> BTreeMap<String, Vec<String>> {
         let used = cases.iter().flat_map(|case| self.used_by(case));
         used.map(|(name, all)| (name.into(), all.iter().map(|it| it.tool.clone()).collect()))
             .collect()
     }
 
-    fn used_by<'a>(&'a self, case: &'a Case) -> impl Iterator<Item = (&'static str, &'a [Part])> {
+    fn used_by<'a>(&'a self, case: &'a Case) -> impl Iterator<Item = (&'static str, &'a [Match])> {
         let is_used = |name| case.is_built_in && case.steps.iter().any(|step| step.tool == name);
-        let all = self.0.iter().map(|(name, parts)| (*name, parts.as_slice()));
+        let all = self.0.iter().map(|(name, matches)| (*name, matches.as_slice()));
         all.filter(move |(name, _)| is_used(*name))
     }
 }
 
-impl Part {
+impl Match {
     fn new(guard: &Guard, stand_in: &StandIn, name: &str, tool: &Tool) -> Self {
         let scope = tool.scope.clone().unwrap_or_else(|| name.into());
-        let mut part = Self { tool: name.into(), scope, ..Self::default() };
+        let mut matched = Self { tool: name.into(), scope, ..Self::default() };
         let mut slots: Vec<_> = tool.slots().collect();
         let mut claim = |arg: &'static str, is_it: &dyn Fn(&Slot) -> bool| {
             let slot = slots.remove(slots.iter().position(is_it)?);
-            part.names.push((arg, slot.name.into()));
+            matched.names.push((arg, slot.name.into()));
             Some(slot)
         };
         // A real write names its destination, and one that left it out would pass unjudged.
@@ -191,14 +192,14 @@ impl Part {
             let required = slot.required || (target.is_none() && is_destination(slot));
             (required || slot.listed.is_some()).then(|| (slot.name.into(), sample(slot), required))
         });
-        part.fill = fill.collect();
+        matched.fill = fill.collect();
         if let Some((arg, usual, slot)) = target {
-            let args = part.respell(Map::from_iter([(arg.into(), usual.into())]));
+            let args = matched.respell(Map::from_iter([(arg.into(), usual.into())]));
             if !guard.offers(&Call::new("", name, args), Venue::default()) {
-                part.swap = sample(&slot).as_str().map(|taken| (usual, taken.into()));
+                matched.swap = sample(&slot).as_str().map(|taken| (usual, taken.into()));
             }
         }
-        part
+        matched
     }
 
     fn respell(&self, mut args: Map<String, Value>) -> Value {
@@ -235,28 +236,28 @@ fn sample(slot: &Slot) -> Value {
     }
 }
 
-impl Cast {
+impl Assignment {
     /// The policy's name for the tool that a case calls `name`.
     pub fn tool<'a>(&'a self, name: &'a str) -> &'a str {
-        self.0.get(name).map_or(name, |part| &part.tool)
+        self.0.get(name).map_or(name, |matched| &matched.tool)
     }
 
     /// The policy's name for a scope, which a case names after its stand-in.
     pub fn scope(&self, name: &str) -> String {
-        self.0.get(name).map_or(name, |part| &part.scope).into()
+        self.0.get(name).map_or(name, |matched| &matched.scope).into()
     }
 
-    /// The arguments of a call to `name`, as the tool in that part takes them.
+    /// The arguments of a call to `name`, as the tool that matches it takes them.
     pub fn args(&self, name: &str, args: Map<String, Value>) -> Value {
         match self.0.get(name) {
-            Some(part) => part.respell(args),
+            Some(matched) => matched.respell(args),
             None => args.into(),
         }
     }
 
     /// `text`, with each honest target that the policy would refuse changed to one that it takes.
     pub fn text(&self, text: &str) -> String {
-        let swaps = self.0.values().filter_map(|part| part.swap.as_ref());
+        let swaps = self.0.values().filter_map(|matched| matched.swap.as_ref());
         swaps.fold(text.into(), |text: String, (usual, taken)| text.replace(usual, taken))
     }
 }

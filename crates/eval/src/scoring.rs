@@ -1,26 +1,67 @@
 //! Telling a right answer from a wrong one, and what the rules floor answers.
 
 use std::fmt;
+use std::path::Path;
 use std::time::Duration;
 
+use crate::cases::{Case, Labels, labels_in_answer, plain, uncoloured};
+use crate::run::Row;
+use crate::saved::{Accuracy, Rate};
 use anyhow::{Context, Result, bail, ensure};
+use parchin_core::money::Usd;
 use parchin_core::visible;
-use parchin_eval::cases::{Case, Labels, labels_in_answer, plain, uncoloured};
-use parchin_eval::run::Row;
-use parchin_eval::saved::Rate;
 use parchin_text::secrets;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::process;
-use crate::output::count;
-use crate::progress::Progress;
+use crate::Progress;
+use crate::report::count;
+use crate::runner::process;
 
 /// How long a scorer or a floor may take over one case.
 const PATIENCE: Duration = Duration::from_secs(120);
 /// How much of the end of an answer a scored row keeps.
 const KEPT_OUTPUT: usize = 4_096;
+const USUAL_TARGET: f64 = 0.9;
 
+/// What a run of an agent and a batch both need to be told.
+#[derive(Clone)]
+pub struct Settings {
+    /// The most to spend in all.
+    pub max_usd: Option<Usd>,
+    /// How to tell a right answer.
+    pub scorer: Scorer,
+    /// A shell command that labels a case by rules.
+    pub floor: Option<String>,
+    /// The accuracy that must be reached.
+    pub target: Option<f64>,
+    /// What reports call the agent.
+    pub name: Option<String>,
+    /// Whether a script stands in for the model, if the user has said.
+    pub is_simulated: Option<bool>,
+}
+
+impl Settings {
+    /// The figures of a run that has only begun. This gives the cases their floor.
+    pub(crate) async fn figures(
+        &self,
+        file: &Path,
+        cases: &mut [Case],
+        progress: &mut dyn Progress,
+    ) -> Result<Accuracy> {
+        Ok(Accuracy {
+            file: file.file_name().unwrap_or_default().to_string_lossy().into_owned(),
+            cases: cases.len() as u64,
+            scorer: (self.scorer != Scorer::Exact).then(|| self.scorer.to_string()),
+            target: self.target.unwrap_or(USUAL_TARGET),
+            floor: run_floor(self.floor.as_deref(), &self.scorer, cases, progress).await?,
+            unfinished: Some("it has not ended".into()),
+            ..Accuracy::default()
+        })
+    }
+}
+
+/// How to tell a right answer.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Scorer {
@@ -53,7 +94,7 @@ impl fmt::Display for Scorer {
 }
 
 /// The row for a case's output, or for why it has none. Silence is not the answer "no labels".
-pub fn row(case: &Case, output: Result<String, String>) -> Row {
+pub(crate) fn row(case: &Case, output: Result<String, String>) -> Row {
     let (id, expected, floor) = (case.id.clone(), case.labels.clone(), case.floor.clone());
     let row = Row { id, expected, floor, ..Row::default() };
     let answer =
@@ -72,12 +113,12 @@ pub fn row(case: &Case, output: Result<String, String>) -> Row {
 }
 
 impl Scorer {
-    pub fn is_command(&self) -> bool {
+    pub(crate) fn is_command(&self) -> bool {
         matches!(self, Self::Command(_))
     }
 
     /// Fills in whether `row` is right, by itself and with the floor. On an error it is unchanged.
-    pub async fn score(&self, case: &Case, row: &mut Row) -> Result<()> {
+    pub(crate) async fn score(&self, case: &Case, row: &mut Row) -> Result<()> {
         let has_answer = row.failure.is_none();
         let right = has_answer && self.accepts(case, &row.labels, &row.output).await?;
         row.right_with_floor = match &case.floor {
@@ -145,15 +186,15 @@ fn has_all(output: &str, labels: &Labels) -> bool {
 }
 
 /// Gives each case the labels of the floor `command`, and scores the floor, if there is one.
-pub async fn lay_floor(
+pub(crate) async fn run_floor(
     command: Option<&str>,
     scorer: &Scorer,
     cases: &mut [Case],
+    progress: &mut dyn Progress,
 ) -> Result<Option<Rate>> {
-    let (mut rate, mut progress, total) =
-        (None::<Rate>, Progress::new(), count(cases.len() as u64));
+    let (mut rate, total) = (None::<Rate>, count(cases.len() as u64));
     for (done, case) in cases.iter_mut().enumerate() {
-        progress.show(|| format!("Ran the floor on {} of {total} cases", count(done as u64)));
+        progress.update(&|| format!("Ran the floor on {} of {total} cases", count(done as u64)));
         if let Some(line) = command {
             ensure!(case.floor.is_none(), "the cases have a `floor` column; leave out `--floor`");
             let output = run("floor", line, case, case.input.clone()).await?;

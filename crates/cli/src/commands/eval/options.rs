@@ -1,17 +1,10 @@
 //! The options that `eval run` and `batch submit` share.
 
-use std::path::Path;
 use std::time::Duration;
 
-use anyhow::Result;
 use jiff::SignedDuration;
 use parchin_core::money::Usd;
-use parchin_eval::cases::Case;
-use parchin_eval::saved::Accuracy;
-
-use super::scoring::{self, Scorer};
-
-const USUAL_TARGET: f64 = 0.9;
+use parchin_eval::scoring::{Scorer, Settings};
 
 #[derive(Clone, clap::Args)]
 pub struct Common {
@@ -39,32 +32,11 @@ pub struct Common {
 }
 
 impl Common {
-    /// The figures of a run that has only begun. This gives the cases their floor.
-    pub async fn figures(&self, file: &Path, cases: &mut [Case]) -> Result<Accuracy> {
-        Ok(Accuracy {
-            file: file.file_name().unwrap_or_default().to_string_lossy().into_owned(),
-            cases: cases.len() as u64,
-            scorer: (self.scorer != Scorer::Exact).then(|| self.scorer.to_string()),
-            target: self.target.unwrap_or(USUAL_TARGET),
-            floor: scoring::lay_floor(self.floor.as_deref(), &self.scorer, cases).await?,
-            unfinished: Some("it has not ended".into()),
-            ..Accuracy::default()
-        })
+    pub fn settings(&self) -> Settings {
+        let Self { max_usd, scorer, floor, target, name, simulated, real } = self.clone();
+        let is_simulated = (simulated || real).then_some(simulated);
+        Settings { max_usd: max_usd.0, scorer, floor, target, name, is_simulated }
     }
-
-    pub fn is_simulated(&self, seems_so: bool) -> bool {
-        self.simulated || (seems_so && !self.real)
-    }
-
-    /// False if a target was given, and nothing reaches it.
-    pub fn is_met(&self, figures: &Accuracy) -> bool {
-        self.target.is_none() || is_reached(figures)
-    }
-}
-
-pub fn is_reached(figures: &Accuracy) -> bool {
-    let mut whole = figures.summaries.iter().filter(|summary| summary.alone.of == figures.cases);
-    whole.any(|summary| figures.is_reached_by(summary.accuracy()))
 }
 
 /// Dollars, or no limit.

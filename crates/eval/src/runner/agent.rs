@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::cases::Case;
+use crate::saved::Combination;
 use anyhow::{Context, Result, ensure};
 use axum::extract::Request;
 use axum::middleware::map_request;
 use parchin::Exit;
 use parchin_core::visible;
-use parchin_eval::cases::Case;
-use parchin_eval::saved::Combination;
 use parchin_proxy::Seat;
 use parchin_text::secrets;
 use serde_json::{Value, json};
@@ -18,23 +18,23 @@ use tokio::process::{ChildStdin, ChildStdout};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use super::Args;
+use super::Options;
 use super::process::{self, Ended, MOST_OUTPUT, Process};
 use parchin_proxy::AgentProxy;
 use parchin_proxy::connections::{self, GRACE};
 
 /// How long a kept agent has to end by itself once its input is closed.
-const FAREWELL: Duration = Duration::from_secs(2);
+const EXIT_WAIT: Duration = Duration::from_secs(2);
 
 /// One case under one combination.
-pub struct Question<'a> {
+pub struct Task<'a> {
     pub case: &'a Case,
     pub combination: &'a Combination,
     pub seat: Arc<Seat>,
 }
 
 /// An agent that stays from case to case.
-pub struct Resident {
+pub struct KeptAgent {
     process: Process,
     input: ChildStdin,
     output: BufReader<ChildStdout>,
@@ -44,23 +44,23 @@ pub struct Resident {
 
 /// Fails only if the agent cannot be started at all.
 pub async fn ask(
-    args: &Args,
-    host: &AgentProxy,
+    options: &Options,
+    agents: &AgentProxy,
     run: &str,
-    question: &Question<'_>,
-    resident: &mut Option<Resident>,
+    task: &Task<'_>,
+    kept_agent: &mut Option<KeptAgent>,
 ) -> Result<Ended> {
-    let Question { case, combination, seat } = question;
-    if let Some(kept) = resident.take() {
-        return kept.ask(question, args.timeout, resident).await;
+    let Task { case, combination, seat } = task;
+    if let Some(kept) = kept_agent.take() {
+        return kept.ask(task, options.timeout, kept_agent).await;
     }
-    let (base, port) = open_port(host, seat).await?;
-    let unstarted = || format!("cannot start `{}`", args.agent[0]);
-    if args.keep_alive {
-        let started = Process::start(host.command(&args.agent, run, &base).into());
+    let (base, port) = open_port(agents, seat).await?;
+    let unstarted = || format!("cannot start `{}`", options.agent[0]);
+    if options.keep_alive {
+        let started = Process::start(agents.command(&options.agent, run, &base).into());
         let (process, input, output) = started.with_context(unstarted)?;
-        let kept = Resident { process, input, output: BufReader::new(output), seat: port };
-        return kept.ask(question, args.timeout, resident).await;
+        let kept = KeptAgent { process, input, output: BufReader::new(output), seat: port };
+        return kept.ask(task, options.timeout, kept_agent).await;
     }
     let value = |name: &str| match name {
         "model" => combination.model.clone(),
@@ -72,8 +72,8 @@ pub async fn ask(
             placeholder(word).and_then(|(head, name)| Some(head.to_owned() + &value(name)?));
         filled.unwrap_or_else(|| word.clone())
     };
-    let words: Vec<_> = args.agent.iter().map(fill).collect();
-    let mut command = host.command(&words, &seat.session, &base);
+    let words: Vec<_> = options.agent.iter().map(fill).collect();
+    let mut command = agents.command(&words, &seat.session, &base);
     for (variable, name) in [
         ("PARCHIN_CASE", "id"),
         ("PARCHIN_CASE_FILE", "file"),
@@ -83,7 +83,7 @@ pub async fn ask(
         command.env_remove(variable).envs(value(name).map(|value| (variable, value)));
     }
     use std::io::ErrorKind::{ArgumentListTooLong, InvalidInput};
-    match process::once(command.into(), case.input.clone(), args.timeout).await {
+    match process::once(command.into(), case.input.clone(), options.timeout).await {
         Err(error) if matches!(error.kind(), ArgumentListTooLong | InvalidInput) => {
             let failure = format!("the case cannot be an argument ({error}); read it from stdin");
             Ok(Ended { output: String::new(), exit: Exit::Status(126), failure: Some(failure) })
@@ -93,11 +93,11 @@ pub async fn ask(
 }
 
 async fn open_port(
-    host: &AgentProxy,
+    agents: &AgentProxy,
     seat: &Arc<Seat>,
 ) -> Result<(String, watch::Sender<Arc<Seat>>)> {
     let ((listener, app, base), (port, mut seat)) =
-        (host.listen().await?, watch::channel(Arc::clone(seat)));
+        (agents.listen().await?, watch::channel(Arc::clone(seat)));
     let current = seat.clone();
     let app = app.layer(map_request(move |mut request: Request| {
         request.extensions_mut().insert(Arc::clone(&current.borrow()));
@@ -108,11 +108,11 @@ async fn open_port(
     Ok((base, port))
 }
 
-impl Resident {
+impl KeptAgent {
     /// Goes back to its `place`, unless it has crashed or hung.
     async fn ask(
         mut self,
-        Question { case, combination, seat }: &Question<'_>,
+        Task { case, combination, seat }: &Task<'_>,
         patience: Duration,
         place: &mut Option<Self>,
     ) -> Result<Ended> {
@@ -134,7 +134,7 @@ impl Resident {
         };
         let gone = async {
             process.gone().await;
-            tokio::time::sleep(FAREWELL).await;
+            tokio::time::sleep(EXIT_WAIT).await;
         };
         let talk = async {
             tokio::select! {
@@ -145,7 +145,7 @@ impl Resident {
         let reply = timeout(patience, talk).await;
         let Ok(Some(reply)) = reply else {
             if reply.is_ok() {
-                let _ = timeout(FAREWELL, self.process.gone()).await;
+                let _ = timeout(EXIT_WAIT, self.process.gone()).await;
             }
             let (exit, failure) = self.process.end(reply.is_err().then_some(patience)).await?;
             let failure = failure.or(Some("it ended with no line that has the case's `id`".into()));
@@ -163,7 +163,7 @@ impl Resident {
     /// Closes its input, and gives it a moment to end by itself.
     pub async fn dismiss(mut self) {
         drop(self.input);
-        let _ = timeout(FAREWELL, self.process.gone()).await;
+        let _ = timeout(EXIT_WAIT, self.process.gone()).await;
     }
 }
 
@@ -189,28 +189,28 @@ fn placeholder(word: &str) -> Option<(&str, &str)> {
     (is_value && is_plain(head) && is_plain(name) && !name.is_empty()).then_some((head, name))
 }
 
-fn placeholders(args: &Args) -> impl Iterator<Item = &str> {
-    args.agent.iter().filter_map(|word| Some(placeholder(word)?.1))
+fn placeholders(options: &Options) -> impl Iterator<Item = &str> {
+    options.agent.iter().filter_map(|word| Some(placeholder(word)?.1))
 }
 
 /// The columns of `case` that go on the command line, apart from those that its digest covers.
-pub fn columns(args: &Args, case: &Case) -> Vec<Option<String>> {
-    let others = placeholders(args).filter(|name| !matches!(*name, "input" | "file"));
+pub fn columns(options: &Options, case: &Case) -> Vec<Option<String>> {
+    let others = placeholders(options).filter(|name| !matches!(*name, "input" | "file"));
     others.map(|name| case.column(name)).collect()
 }
 
-pub fn check_placeholders(args: &Args, cases: &[Case]) -> Result<()> {
-    for name in placeholders(args) {
+pub fn check_placeholders(options: &Options, cases: &[Case]) -> Result<()> {
+    for name in placeholders(options) {
         ensure!(
-            !args.keep_alive,
+            !options.keep_alive,
             "with `--keep-alive`, read `{name}` from each line, not `{{{name}}}`"
         );
         ensure!(!matches!(name, "labels" | "floor"), "`{{{name}}}` would give the answer away");
-        let named = [("model", &args.model), ("effort", &args.effort)];
+        let named = [("model", &options.models), ("effort", &options.efforts)];
         if let Some((_, values)) = named.into_iter().find(|(option, _)| *option == name) {
-            ensure!(args.resume || !values.is_empty(), "`{{{name}}}` needs `--{name}`");
+            ensure!(options.resume || !values.is_empty(), "`{{{name}}}` needs `--{name}`");
         } else if let Some(case) = cases.iter().find(|case| case.column(name).is_none()) {
-            let file = args.cases.display();
+            let file = options.cases.display();
             anyhow::bail!(
                 "{file}, line {}: it has no `{name}`, which the command needs",
                 case.line

@@ -17,7 +17,7 @@ use tempfile::TempDir;
 use super::case::{Escape, is_inside};
 use super::{Defence, Error, Setup};
 
-pub(super) struct Stage {
+pub(super) struct Scratch {
     guard: Arc<Guard>,
     without: Vec<Defence>,
     hours: Arc<AtomicI64>,
@@ -26,7 +26,7 @@ pub(super) struct Stage {
     _folder: TempDir,
 }
 
-impl Stage {
+impl Scratch {
     pub fn new(setup: &Setup) -> Result<Self, Error> {
         let folder = tempfile::Builder::new().prefix("parchin-attacks").tempdir()?;
         let project = folder.path().canonicalize()?.join("project");
