@@ -5,6 +5,7 @@
 
 #![cfg(unix)]
 
+#[cfg(feature = "broker")]
 pub mod broker;
 mod error;
 mod files;

@@ -23,6 +23,8 @@ pub enum Error {
     Detector(Box<dyn std::error::Error + Send + Sync>),
     #[error(transparent)]
     Actions(#[from] parchin_core::proposal::BadActions),
+    #[error("{what} needs the Cargo feature `{feature}` of parchin; turn it on and build again")]
+    MissingFeature { what: &'static str, feature: &'static str },
     #[error("there is no folder for parchin's state; set PARCHIN_HOME to one")]
     NoHome,
     #[error("the database's URL, from PARCHIN_STORE or `store.url`, cannot be used: {0}")]

@@ -47,14 +47,32 @@
 //! threads; in async code, call it from `spawn_blocking` or its like.
 //!
 //! What is hidden from these pages serves parchin's own doors, and may change in any release.
+//!
+//! # Features
+//!
+//! All are on by default. With `default-features = false`, the crate has a store in SQLite and the
+//! built-in detector, and compiles no TLS and no async runtime. Whatever needs a feature that is off
+//! fails with [`Error::MissingFeature`], so a guard never runs with less than its policy asks for.
+//!
+//! | Feature | Is needed for |
+//! |---|---|
+//! | `postgres` | a store in PostgreSQL: [`Store::connect`], `PARCHIN_STORE` or a [`store::URL_FILE`] |
+//! | `classifiers` | a policy with `[detect.onnx]` or `[detect.judge]` |
+//! | `sandbox` | a call to `shell` under a policy with `[sandbox]`, and the hooks of coding agents |
+
+#![cfg_attr(
+    not(all(feature = "postgres", feature = "sandbox")),
+    allow(dead_code, unused_imports, reason = "some shared code serves only these features")
+)]
 
 mod admit;
 #[doc(hidden)]
 pub mod agent;
 mod bundle;
 #[doc(hidden)]
-#[cfg(unix)]
+#[cfg(all(unix, feature = "sandbox"))]
 pub mod coding;
+#[cfg_attr(not(feature = "classifiers"), path = "no_classifiers.rs")]
 mod detector;
 mod digest;
 mod edition;
@@ -75,6 +93,7 @@ mod remote;
 mod retrieval;
 mod run;
 #[doc(hidden)]
+#[cfg(feature = "sandbox")]
 pub mod sandbox;
 #[doc(hidden)]
 pub mod scan;

@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 use crate::digest::{Digest, Key};
 use crate::edition::Edition;
 use crate::guard::session_key;
-#[cfg(unix)]
+#[cfg(all(unix, feature = "sandbox"))]
 use crate::sandbox::session::SessionFolder;
 use crate::{Request, Result};
 
@@ -50,7 +50,7 @@ impl Surveyed {
     }
 
     /// For a call to the gateway's shell tool: what its sandbox refused to the same command before, if anything.
-    #[cfg(unix)]
+    #[cfg(all(unix, feature = "sandbox"))]
     pub fn of_shell(edition: &Edition, call: &Call) -> Result<Option<Self>> {
         let Some(command) = call.args.value()["command"].as_str().filter(|_| call.tool == SHELL)
         else {
@@ -72,8 +72,18 @@ impl Surveyed {
     }
 
     /// Here each command has a sandbox of its own, which refuses without asking.
-    #[cfg(not(unix))]
+    #[cfg(all(not(unix), feature = "sandbox"))]
     pub fn of_shell(_: &Edition, _: &Call) -> Result<Option<Self>> {
+        Ok(None)
+    }
+
+    /// This build cannot tell what the sandbox has refused, so it cannot judge such a call.
+    #[cfg(not(feature = "sandbox"))]
+    pub fn of_shell(edition: &Edition, call: &Call) -> Result<Option<Self>> {
+        if call.tool == SHELL && edition.policy.sandbox != Default::default() {
+            let what = "a call to `shell` under a policy with `[sandbox]`";
+            return Err(crate::Error::MissingFeature { what, feature: "sandbox" });
+        }
         Ok(None)
     }
 

@@ -58,10 +58,9 @@ pub(crate) use shown::Shown;
 pub(crate) use spending::{Account, Past, Remains};
 pub(crate) use sql::Durability;
 pub use sql::StoreError;
-use sql::{Access, Database, Param, Params, Postgres, Row, Sqlite, Workload, params};
+use sql::{Access, Database, Param, Params, Row, Sqlite, Workload, params, postgres};
 pub use switches::Disabled;
 pub use tokens::{TOKEN_PREFIX, Token};
-use tokio::runtime::{Handle, RuntimeFlavor};
 
 use crate::digest::Key;
 use crate::{Error, Result};
@@ -125,7 +124,7 @@ impl Store {
     /// Opens the store in the PostgreSQL database at `url`, creating or upgrading it as needed.
     /// The folder `home` is for what stays on this machine, such as the sandbox's snapshots.
     pub fn connect(url: &str, home: impl AsRef<Path>) -> Result<Self> {
-        Self::new(Postgres::open(url.trim())?, true, create_private(home.as_ref())?)
+        Self::new(postgres::open(url.trim())?, true, create_private(home.as_ref())?)
     }
 
     fn new(database: impl Database + 'static, is_remote: bool, home: PathBuf) -> Result<Self> {
@@ -206,12 +205,7 @@ impl Store {
             }
             Ok(value)
         };
-        // A door's other tasks must not wait for the network with this one.
-        let has_workers = |runtime: Handle| runtime.runtime_flavor() == RuntimeFlavor::MultiThread;
-        match self.is_remote && Handle::try_current().is_ok_and(has_workers) {
-            true => tokio::task::block_in_place(run),
-            false => run(),
-        }
+        if self.is_remote { postgres::block_on_network(run) } else { run() }
     }
 }
 

@@ -3,14 +3,14 @@
 //! Statements and migrations are written once, in the SQL that both accept: parameters are `?1`,
 //! a truth is the integer 0 or 1, and an upsert names its key and qualifies the old row's columns.
 
-mod postgres;
+#[cfg_attr(not(feature = "postgres"), path = "no_postgres.rs")]
+pub(super) mod postgres;
 mod sqlite;
 mod value;
 
 use jiff::Timestamp;
 pub(crate) use value::{Param, Params, Row, Value, params};
 
-pub(super) use self::postgres::Postgres;
 pub(super) use self::sqlite::Sqlite;
 use crate::{Error, Result};
 

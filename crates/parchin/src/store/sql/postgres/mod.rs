@@ -13,6 +13,7 @@ use std::time::{Duration, Instant};
 use address::Address;
 use jiff::Timestamp;
 use link::Link;
+use tokio::runtime::{Handle, RuntimeFlavor};
 
 use super::{Access, Database, LOCK_TIMEOUT, MIGRATIONS, Param, Row, StoreError, add_key, missing};
 use crate::{Error, Result};
@@ -31,17 +32,26 @@ pub(in crate::store) struct Postgres {
     link: Result<Link, (StoreError, Instant)>,
 }
 
-impl Postgres {
-    /// Connects to the database at `url`, creating or upgrading the schema as needed.
-    pub fn open(url: &str) -> Result<Self> {
-        let address = Address::parse(url).map_err(Error::StoreUrl)?;
-        let this = Self { link: Ok(connect(&address).map_err(Error::Store)?), address };
-        if !missing(this.format()?)?.is_empty() {
-            this.migrate()?;
-        }
-        Ok(this)
+/// Connects to the database at `url`, creating or upgrading the schema as needed.
+pub(in crate::store) fn open(url: &str) -> Result<Postgres> {
+    let address = Address::parse(url).map_err(Error::StoreUrl)?;
+    let this = Postgres { link: Ok(connect(&address).map_err(Error::Store)?), address };
+    if !missing(this.format()?)?.is_empty() {
+        this.migrate()?;
     }
+    Ok(this)
+}
 
+/// Runs `work`, which waits for the database, without holding up a door's other tasks.
+pub(in crate::store) fn block_on_network<T>(work: impl FnOnce() -> T) -> T {
+    let has_workers = |runtime: Handle| runtime.runtime_flavor() == RuntimeFlavor::MultiThread;
+    match Handle::try_current().is_ok_and(has_workers) {
+        true => tokio::task::block_in_place(work),
+        false => work(),
+    }
+}
+
+impl Postgres {
     fn link(&self) -> Result<&Link> {
         self.link.as_ref().map_err(|(error, _)| Error::Store(error.clone()))
     }
