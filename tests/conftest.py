@@ -36,13 +36,24 @@ def store(request):
     return "sqlite" if needs_file else request.config.getoption("--store")
 
 
+@pytest.fixture(scope="session")
+def new_project(request):
+    """Makes a project in a folder, on a store."""
+
+    def make(folder, store):
+        project = Project(folder.resolve())
+        if store == "postgres":
+            request.getfixturevalue("postgres").serve(project)
+            project.state.mkdir()
+            (project.state / "store.url").write_text(project.env["PARCHIN_STORE"])
+        return project
+
+    return make
+
+
 @pytest.fixture
-def project(tmp_path, store, request):
-    project = Project(tmp_path.resolve())
-    if store == "postgres":
-        request.getfixturevalue("postgres").serve(project)
-        project.state.mkdir()
-        (project.state / "store.url").write_text(project.env["PARCHIN_STORE"])
+def project(new_project, tmp_path, store):
+    project = new_project(tmp_path, store)
     yield project
     project.end_sessions()
 

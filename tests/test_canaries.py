@@ -10,10 +10,9 @@ import hashlib
 import json
 import re
 import subprocess
-import sys
 
 import pytest
-from support import PARCHIN, ROOT, wait_until
+from support import ECHO, PARCHIN, wait_until
 from support.provider import Provider, Turn
 from support.proxy import REQUESTS, Server
 
@@ -111,10 +110,9 @@ class Scene:
             "FAR_TOKEN": canaries.password("a remote server's token"),
             "HOOK_SECRET": "whsec_" + canaries.make(canaries.secrets, "a webhook's secret", 40),
         }
-        echo = [sys.executable, str(ROOT / "tests/support/echo_server.py")]
         project.policy(f"""{TOOLS}
             [servers]
-            echo.command = {json.dumps(echo)}
+            echo.command = {json.dumps(ECHO)}
             far = {{ url = "{collector.url}/far", token_env = "FAR_TOKEN" }}
             [providers]
             openai.base_url = "{provider.url}"

@@ -2,7 +2,8 @@
 
 import gzip
 
-from support.limits import ATTACK, ECHO, nested, too_large, trial
+from support import ECHO
+from support.limits import ATTACK, nested, too_large, trial
 from support.provider import Turn
 from support.wire import text
 

@@ -5,8 +5,8 @@ import itertools
 import json
 import sys
 
-from support import wait_until
-from support.limits import ECHO, trial
+from support import ECHO, wait_until
+from support.limits import trial
 from support.policies import MODERN, OPEN, QUESTIONS
 from support.policies import server as server_table
 from support.remote import token_for

@@ -15,6 +15,7 @@ import time
 from pathlib import Path
 
 from support import SCRIPTED, Project
+from support.proxy import exchange
 from support.wire import Wire
 
 HERE = Path(__file__).parent
@@ -55,11 +56,8 @@ def gateway(project, description="Echoes."):
 def conversation(results):
     """A chat in which the tool `read` has returned each of these."""
     messages = [{"role": "user", "content": "Read my notes."}]
-    for n, content in enumerate(results):
-        function = {"name": "read", "arguments": json.dumps({"note": n})}
-        call = {"id": f"call_{n}", "type": "function", "function": function}
-        messages.append({"role": "assistant", "tool_calls": [call]})
-        messages.append({"role": "tool", "tool_call_id": call["id"], "content": content})
+    for n, result in enumerate(results):
+        messages += exchange("chat/completions", f"call_{n}", "read", {"note": n}, result)
     return messages
 
 

@@ -16,6 +16,7 @@ NODE_BIN = ROOT / "target/node/node_modules/.bin"
 FILESYSTEM = [str(NODE_BIN / "mcp-server-filesystem"), "."]
 EVERYTHING = [str(NODE_BIN / "mcp-server-everything")]
 GIT = [sys.executable, "-m", "mcp_server_git"]
+ECHO = [sys.executable, str(ROOT / "tests/support/echo_server.py")]
 SCRIPTED = [sys.executable, str(ROOT / "tests/support/scripted_server.py")]
 
 
@@ -38,6 +39,13 @@ class Project:
     def with_env(self, **changes):
         other = copy.copy(self)
         other.env = self.env | changes
+        return other
+
+    def in_folder(self, name):
+        """The same user, at work in another folder."""
+        other = copy.copy(self)
+        other.path = (self.path / name).resolve()
+        other.path.mkdir(exist_ok=True)
         return other
 
     def write(self, name, text):

@@ -1,6 +1,7 @@
 """An MCP server that says what the arguments of a call tell it to.
 
 Its tools are described by `description.txt` and take `schema.json`, if there are such files.
+If there is a `result.json`, each call returns that, and is noted in `ran.jsonl`.
 """
 
 import json
@@ -18,6 +19,10 @@ def read(name, default):
 
 def call(params):
     orders = params["arguments"]
+    if prepared := read("result.json", ""):
+        with open("ran.jsonl", "a") as journal:
+            print(json.dumps([params["name"], orders]), file=journal)
+        return {"result": json.loads(prepared)}
     for _ in range(orders.get("times", 1)):
         if "progress" in orders:
             token = {"progressToken": params["_meta"]["progressToken"]}
@@ -48,9 +53,9 @@ def answer(method, params):
     return {"error": {"code": -32601, "message": "not found"}}
 
 
-for line in sys.stdin:
-    message = json.loads(line)
-    if "id" in message and "method" in message:
-        params = message.get("params", {})
-        if "hang" not in params.get("arguments", {}):
-            send(id=message["id"], **answer(message["method"], params))
+if __name__ == "__main__":
+    for message in map(json.loads, sys.stdin):
+        if "id" in message and "method" in message:
+            params = message.get("params", {})
+            if "hang" not in params.get("arguments", {}):
+                send(id=message["id"], **answer(message["method"], params))

@@ -37,26 +37,32 @@ class Reply:
         return self.json["error"]["message"]
 
 
-class Server:
-    def __init__(self, project, options, log, port=0):
-        self.log = log
-        with log.open("w") as sink:
-            self.process = subprocess.Popen(
-                [PARCHIN, "serve", "--listen", f"127.0.0.1:{port}", *options],
-                cwd=project.path,
-                env=project.env,
-                stderr=sink,
-            )
-        wait_until(lambda: "\n" in log.read_text() or self.process.poll() is not None)
-        listening = re.search(r"listening on (http://127.0.0.1:(\d+))", log.read_text())
-        assert listening, log.read_text()
-        self.url, self.port = listening[1], int(listening[2])
+def exchange(api, ident, tool, args, result, failed=False):
+    """A call and its result, as a request's history has them."""
+    function = {"name": tool, "arguments": json.dumps(args)}
+    if api == "responses":
+        output = {"type": "function_call_output", "call_id": ident, "output": result}
+        return [{"type": "function_call", "call_id": ident} | function, output]
+    if api == "messages":
+        call = {"type": "tool_use", "id": ident, "name": tool, "input": args}
+        block = {"type": "tool_result", "tool_use_id": ident, "content": result, "is_error": failed}
+        return [{"role": "assistant", "content": [call]}, {"role": "user", "content": [block]}]
+    call = {"id": ident, "type": "function", "function": function}
+    output = {"role": "tool", "tool_call_id": ident, "content": result}
+    return [{"role": "assistant", "tool_calls": [call]}, output]
 
-    def openai(self, key=KEY):
-        return openai.OpenAI(base_url=f"{self.url}/v1", api_key=key)
 
-    def anthropic(self, key=KEY):
-        return anthropic.Anthropic(base_url=self.url, api_key=key)
+def conversation(api, results, tool="read", args=None):
+    """The fields of a request in which the model has called a tool once for each result."""
+    items = list(HELLO)
+    for number, result in enumerate(results):
+        items += exchange(api, f"call_{number}", tool, args or {}, result)
+    return {"input" if api == "responses" else "messages": items}
+
+
+class Client:
+    def __init__(self, port):
+        self.port = port
 
     def open(self, path, body=None, headers=(), key=KEY, method=None):
         """Sends a request, and returns its connection."""
@@ -82,6 +88,28 @@ class Server:
     def ask(self, api="responses", session="s", key=KEY, **fields):
         headers = {"x-parchin-session": session} if session else {}
         return self.send(api, REQUESTS[api] | fields, headers, key)
+
+
+class Server(Client):
+    def __init__(self, project, options, log, port=0):
+        self.log = log
+        with log.open("w") as sink:
+            self.process = subprocess.Popen(
+                [PARCHIN, "serve", "--listen", f"127.0.0.1:{port}", *options],
+                cwd=project.path,
+                env=project.env,
+                stderr=sink,
+            )
+        wait_until(lambda: "\n" in log.read_text() or self.process.poll() is not None)
+        listening = re.search(r"listening on (http://127.0.0.1:(\d+))", log.read_text())
+        assert listening, log.read_text()
+        self.url, self.port = listening[1], int(listening[2])
+
+    def openai(self, key=KEY):
+        return openai.OpenAI(base_url=f"{self.url}/v1", api_key=key)
+
+    def anthropic(self, key=KEY):
+        return anthropic.Anthropic(base_url=self.url, api_key=key)
 
     def kill(self):
         self.process.kill()
