@@ -77,3 +77,12 @@ fn a_refusal_is_explained_without_the_key() {
     assert!(Chat::new(&server.url, "m", Some("PARCHIN_UNSET_KEY")).is_err());
     assert!(Chat::new("localhost:8000", "m", None).is_err());
 }
+
+#[test]
+fn a_model_can_be_asked_from_inside_an_async_runtime() {
+    let reply = json!({ "choices": [{ "message": { "content": "yes" } }] });
+    let server = Server::start(move |_| (200, reply.to_string().into()));
+    let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+    let said = runtime.block_on(async { Chat::new(&server.url, "m", None)?.complete(&[]) });
+    assert_eq!(said.unwrap(), "yes");
+}
