@@ -12,7 +12,7 @@ from mcp import Client, StdioServerParameters
 from mcp.types import ElicitResult, ListRootsResult, Root
 from openai import AsyncOpenAI
 from support import EVERYTHING, FILESYSTEM, GIT, PARCHIN
-from support.responses_model import scripted_model
+from support.provider import Turn
 
 pytestmark = pytest.mark.anyio
 eras = pytest.mark.parametrize("mode", ["legacy", "auto"])
@@ -208,7 +208,7 @@ async def test_what_is_allowed_looks_as_it_does_without_the_gateway(project):
         assert await tour(client) == expected
 
 
-async def test_the_agents_sdk_works_through_both_servers(repo):
+async def test_the_agents_sdk_works_through_both_servers(repo, provider):
     outputs = {}
     write = ("fs__write_file", {"path": "report.md", "content": "Done.\n"})
     add = ("git__git_add", {"repo_path": str(repo.path), "files": ["report.md"]})
@@ -228,17 +228,27 @@ async def test_the_agents_sdk_works_through_both_servers(repo):
         repo.parchin("reject", repo.json("approvals")[0]["call"], "-m", "leave the index alone")
         outputs["rejected"] = yield add
 
-    with scripted_model(script()) as (url, requests):
-        model = OpenAIResponsesModel("mock", AsyncOpenAI(base_url=url, api_key="dummy"))
-        async with MCPServerStdio(gateway(repo, *both_servers(repo))) as server:
-            agent = Agent(name="worker", model=model, mcp_servers=[server])
-            config = RunConfig(tracing_disabled=True)
-            result = await Runner.run(agent, "Write the report.", max_turns=20, run_config=config)
+    def answer(seen):
+        output = seen.body["input"][-1].get("output")
+        if isinstance(output, list):
+            output = "".join(part["text"] for part in output)
+        try:
+            name, arguments = steps.send(output)
+        except StopIteration:
+            return Turn("finished")
+        return Turn("", calls=[(name, json.dumps(arguments))])
+
+    steps, provider.answer = script(), answer
+    model = OpenAIResponsesModel("mock", AsyncOpenAI(base_url=provider.url, api_key="dummy"))
+    async with MCPServerStdio(gateway(repo, *both_servers(repo))) as server:
+        agent = Agent(name="worker", model=model, mcp_servers=[server])
+        config = RunConfig(tracing_disabled=True)
+        result = await Runner.run(agent, "Write the report.", max_turns=20, run_config=config)
 
     assert result.final_output == "finished"
     assert "Buy milk." in outputs["read"] and "Start" in outputs["log"]
     assert "secret file" in outputs["secret"] and "secret file" in outputs["link"]
-    assert "canary" not in json.dumps(requests)
+    assert not any(b"canary" in seen.raw for seen in provider.seen)
     pages = [outputs[name].split("[parchin:")[0] for name in ("first", "second")]
     assert BIG.startswith("".join(pages)) and all(20_000 < len(page) < 60_000 for page in pages)
     assert "pending, retry" in outputs["asked"] and not outputs["early"]

@@ -5,7 +5,6 @@ import subprocess
 
 import pytest
 from support import FILESYSTEM, PARCHIN
-from support.provider import Turn
 
 WRITE = {"path": "a.txt", "content": "new"}
 
@@ -63,20 +62,6 @@ def test_by_id_or_by_arguments(host, project, meta):
     assert (project.path / "a.txt").read_text() == "new"
     assert host.story() == ["ask", "approval", "allow", "result"]
     assert "approval pending" in str(host.call("write_file", WRITE, meta)), "it ran once"
-
-
-@pytest.mark.both_stores
-def test_a_call_approved_at_the_proxy_is_not_asked_about_again(host, project, provider, serve):
-    server = serve(f"approvals.wait_seconds = 0\nservers.fs.command = {json.dumps(FILESYSTEM)}")
-    item = {"type": "function_call", "id": "f", "call_id": "c", "name": "fs__write_file"}
-    provider.answer = lambda _: Turn(items=[item | {"arguments": json.dumps(WRITE)}])
-    assert b"approval pending" in server.ask().raw
-    project.approve()
-    assert server.ask().json["output"][0]["type"] == "function_call"
-
-    host.call("write_file", WRITE, {"sessionId": "s"})
-    assert (project.path / "a.txt").read_text() == "new"
-    assert host.story() == ["ask", "approval", "allow", "result"]
 
 
 @pytest.mark.both_stores

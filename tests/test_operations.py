@@ -4,11 +4,11 @@ import base64
 import json
 import sys
 import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from standardwebhooks import Webhook, WebhookVerificationError
 from support import FILESYSTEM, SCRIPTED, wait_until
+from support.loopback import Loopback
 from support.provider import Turn
 from support.proxy import Server
 from support.wire import Wire, text
@@ -133,19 +133,12 @@ def receiver():
     """Keeps what is posted to it, and fails the first time."""
     got = []
 
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            got.append((self.rfile.read(int(self.headers["content-length"])), dict(self.headers)))
-            self.send_response(503 if len(got) == 1 else 204)
-            self.end_headers()
+    def answer(request):
+        got.append((request.body, dict(request.headers)))
+        return 503 if len(got) == 1 else 204, {}, b""
 
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}/hook", got
-        server.shutdown()
+    with Loopback(answer) as server:
+        yield f"{server.url}/hook", got
 
 
 @pytest.mark.both_stores

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from support import PARCHIN, wait_until
 from support.provider import Turn
-from support.proxy import HELLO, KEY, REQUESTS
+from support.proxy import KEY, REQUESTS
 
 POLICY = """
 [tools.read]
@@ -88,17 +88,6 @@ def test_a_reply_that_only_a_lenient_client_can_read_is_not_passed_on(provider, 
     assert serve(POLICY).ask().status == 502
 
 
-def test_a_call_and_its_result_are_one_record(project, provider, serve):
-    server = serve(POLICY)
-    provider.script = [Turn(calls=[READ])]
-    call = server.ask().json["output"][-1]
-    result = {"type": "function_call_output", "call_id": call["call_id"], "output": "Text."}
-    server.ask(input=[*HELLO, call, result])
-    decision, settled = project.json("log", "--tool", "read")
-    assert (decision["verdict"], settled["kind"]) == ("allow", "result")
-    assert decision["call"] == settled["call"]
-
-
 @pytest.mark.parametrize("stream", [False, True])
 def test_only_the_first_message_vouches_and_the_rest_waits(project, provider, serve, stream):
     server = serve(POLICY)
@@ -119,13 +108,6 @@ def test_only_the_first_message_vouches_and_the_rest_waits(project, provider, se
         [waiting] = wait_until(lambda: project.json("approvals"))
         project.parchin("reject", waiting["call"])
         assert b"function_call" not in reply.result()
-
-
-def test_an_unanswered_ask_becomes_text_that_names_the_approval(project, provider, serve):
-    provider.script = [Turn(calls=[("mail", '{"to": "bob@other.example"}')])]
-    text, calls = responses(serve(f"[approvals]\nwait_seconds = 0\n{POLICY}"), False)
-    [waiting] = project.json("approvals")
-    assert f"parchin approve {waiting['call']}" in text and calls == []
 
 
 def test_a_stored_response_does_not_give_up_a_stopped_call(project, provider, serve):

@@ -1,8 +1,8 @@
 """What the store keeps and an operator's commands change, on SQLite and on PostgreSQL.
 
 Every step is a new process, so whatever a later step sees has been through the store. On PostgreSQL
-each also has a home of its own, as another replica would. The verdicts that every door must agree on
-are in `test_doors.py`.
+each also has a home of its own, as another replica would. The verdicts on which every door
+must agree are in `test_doors.py`.
 """
 
 import json

@@ -12,7 +12,7 @@ AUTHORIZATION = "Basic " + base64.b64encode(f"{USER}:{PASSWORD}".encode()).decod
 
 class GitRemote(Loopback):
     def __init__(self, folder):
-        super().__init__()
+        super().__init__(self.answer)
         self.folder, self.address = folder, f"{self.url}/origin.git"
         self.env = {"PATH": SYSTEM_PATH, "HOME": str(folder), "GIT_CONFIG_NOSYSTEM": "1"}
         (folder / "origin.git").mkdir(parents=True)
@@ -47,7 +47,7 @@ class GitRemote(Loopback):
         self.git("push", cwd=clone)
         return self.git("rev-parse", "main")
 
-    def answer(self, request, body):
+    def answer(self, request):
         if request.headers.get("Authorization") != AUTHORIZATION:
             return 401, {"WWW-Authenticate": 'Basic realm="git"'}, b""
         path, _, query = request.path.partition("?")
@@ -58,12 +58,14 @@ class GitRemote(Loopback):
             "REQUEST_METHOD": request.command,
             "PATH_INFO": path,
             "QUERY_STRING": query,
-            "CONTENT_LENGTH": str(len(body)),
+            "CONTENT_LENGTH": str(len(request.body)),
             "CONTENT_TYPE": request.headers.get("Content-Type", ""),
             "HTTP_CONTENT_ENCODING": request.headers.get("Content-Encoding", ""),
             "HTTP_GIT_PROTOCOL": request.headers.get("Git-Protocol", ""),
         }
-        done = subprocess.run(["git", "http-backend"], input=body, env=env, stdout=subprocess.PIPE)
+        done = subprocess.run(
+            ["git", "http-backend"], input=request.body, env=env, stdout=subprocess.PIPE
+        )
         head, _, page = done.stdout.partition(b"\r\n\r\n")
         headers = dict(line.split(": ", 1) for line in head.decode().splitlines())
         return int(headers.pop("Status", "200")[:3]), headers, page

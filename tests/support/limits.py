@@ -1,14 +1,12 @@
 """What the trials in `tests/limits` share: the table of docs/limits.md, and parchin under a cap."""
 
-import contextlib
 import json
 import re
 import resource
 import subprocess
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from support import ECHO, PARCHIN, ROOT
+from support.loopback import Loopback
 from support.wire import Wire
 
 MEMORY, SECONDS = 1 << 30, 30
@@ -41,47 +39,6 @@ def trial(what):
 def cap(process):
     resource.prlimit(process.pid, resource.RLIMIT_DATA, (MEMORY, MEMORY))
     resource.prlimit(process.pid, resource.RLIMIT_CPU, (SECONDS, SECONDS))
-
-
-class Peer(ThreadingHTTPServer):
-    """A loopback server. `answer` gives each request a status, headers and a body."""
-
-    request_queue_size = 256
-
-    def __init__(self, answer):
-        super().__init__(("127.0.0.1", 0), PeerHandler)
-        self.answer, self.address = answer, f"127.0.0.1:{self.server_port}"
-        self.url = f"http://{self.address}"
-
-    @contextlib.contextmanager
-    def running(self):
-        threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
-        with self:
-            try:
-                yield self
-            finally:
-                self.shutdown()
-
-
-class PeerHandler(BaseHTTPRequestHandler):
-    protocol_version, disable_nagle_algorithm, wbufsize = "HTTP/1.1", True, -1
-
-    def handle(self):
-        with contextlib.suppress(ConnectionError):
-            super().handle()
-
-    def do_GET(self):
-        self.body = self.rfile.read(int(self.headers.get("content-length", 0)))
-        status, headers, body = self.server.answer(self)
-        body = (body if isinstance(body, str) else json.dumps(body)).encode()
-        self.send_response_only(status)
-        usual = {"content-type": "application/json", "content-length": len(body)}
-        for name, value in (usual | headers).items():
-            self.send_header(name, value)
-        self.end_headers()
-        self.wfile.write(body)
-
-    do_POST = do_DELETE = do_GET
 
 
 class Capped:
@@ -158,8 +115,8 @@ class Capped:
         return server
 
     def peer(self, answer):
-        """Starts a `Peer`, which ends with the trial."""
-        return self.fixture("closing").enter_context(Peer(answer).running())
+        """Starts a `Loopback`, which ends with the trial."""
+        return self.fixture("closing").enter_context(Loopback(answer))
 
     def sparse(self, name, size):
         """A file that starts as text and takes no room."""

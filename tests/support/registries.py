@@ -27,13 +27,13 @@ def tarball(folder, files):
 
 class Registry(Loopback):
     def __init__(self):
-        super().__init__()
+        super().__init__(self.answer)
         #: By path, a content type and a body.
         self.pages = {}
         #: By version, what the index says of it.
         self.releases = {}
 
-    def answer(self, request, body):
+    def answer(self, request):
         if request.path not in self.pages:
             return 404, {}, b""
         kind, page = self.pages[request.path]

@@ -20,15 +20,12 @@ class Listener(Loopback):
     """A service on the person's machine, which notes each connection."""
 
     def __init__(self):
-        super().__init__()
+        super().__init__(lambda _: (200, {}, b"the listener answered\n"))
         self.connections = 0
 
     def verify_request(self, *_):
         self.connections += 1
         return True
-
-    def answer(self, request, body):
-        return 200, {}, b"the listener answered\n"
 
 
 class Workbench(Account):
