@@ -88,7 +88,7 @@ impl Op for ProposeOp {
             ..Reply::new(asker.session, &input, &text)
         };
         let no_call = |reason: String, proposal| {
-            let decision = Decision::deny(reason).at_gate("proposal");
+            let decision = Decision::deny(reason).by_gate(parchin_core::GateId::Proposal);
             Heard { call: None, decision, tool: None, args: None, proposal }
         };
         Ok(match asker.guard.propose(reply)? {

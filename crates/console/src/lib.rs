@@ -70,7 +70,7 @@ impl Console {
     pub async fn sweep(self: Arc<Self>) {
         loop {
             // A store that is down is reported by every call, and the next round tries again.
-            let _ = tokio::task::block_in_place(|| self.store.close_abandoned());
+            let _ = tokio::task::block_in_place(|| self.store.close_abandoned(None));
             tokio::time::sleep(SWEEP).await;
         }
     }

@@ -184,12 +184,12 @@ impl Console {
     }
 
     fn with_money(&self, summary: SessionSummary) -> Result<Session> {
-        let purse = self.store.purse(&summary.session)?;
+        let spending = self.store.spending(&summary.session)?;
         // Another project's session has another policy's limit.
         let is_ours = self.guard.project() == std::path::Path::new(&summary.project);
         let limit = self.guard.policy().session.usd.filter(|_| is_ours);
-        let limit = limit.map(|usd| usd * purse.grants);
-        Ok(Session { summary, money: Money { spent: purse.spent, held: purse.held, limit } })
+        let limit = limit.map(|usd| usd * spending.grants);
+        Ok(Session { summary, money: Money { spent: spending.spent, held: spending.held, limit } })
     }
 
     pub(crate) fn receipt(&self, session: &str) -> Result<ShortReceipt> {
@@ -209,14 +209,14 @@ impl Console {
     }
 
     pub(crate) fn policies(&self) -> Result<Policies> {
-        let history = self.store.policy_history(&self.guard.project())?;
+        let history = Source::history(&self.store, &self.guard.project())?;
         Ok(Policies { followed: self.guard.follows_applied(), history })
     }
 
     pub(crate) fn version(&self, version: &str) -> Result<Version> {
         let project = self.guard.project();
         let chosen = Source::applied(&self.store, &project, version)?;
-        let history = self.store.policy_history(&project)?;
+        let history = Source::history(&self.store, &project)?;
         let shown = |old: Option<&AppliedPolicy>| {
             old.map(|old| without_secrets(&old.text)).unwrap_or_default()
         };

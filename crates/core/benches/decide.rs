@@ -5,6 +5,7 @@ use std::hint::black_box;
 use std::time::Instant;
 
 use parchin_core::argument::{self, Place};
+use parchin_core::intent::Intent;
 use parchin_core::policy::Folders;
 use parchin_core::state::State;
 use parchin_core::{Call, Chain, Context, Policy, Schema, Verdict};
@@ -41,7 +42,18 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
             protected: &[],
             state: &state,
         };
-        Some(chain.decide(black_box(&call), &context).verdict)
+        Some(
+            chain
+                .decide(
+                    Intent::Tool(black_box(&call), &context),
+                    (&call.caller, &call.tool),
+                    context.policy,
+                    context.state,
+                )
+                .ok()?
+                .decision
+                .verdict,
+        )
     };
     assert_eq!(decide(), Some(Verdict::Allow), "an allowed call passes every gate");
     let mut times: Vec<_> = (0..21)

@@ -72,6 +72,13 @@ impl Caller {
         let session = session.replace('%', "%25").replace('/', "%2F");
         if self.name == Self::LOCAL { session } else { format!("{}/{session}", self.name) }
     }
+
+    /// The caller and the session that make the [key](Self::session_key) `key`.
+    #[doc(hidden)]
+    pub fn of_key(key: &str) -> (Self, String) {
+        let (name, session) = key.split_once('/').unwrap_or((Self::LOCAL, key));
+        (Self { name: name.into(), scopes: None }, session.replace("%2F", "/").replace("%25", "%"))
+    }
 }
 
 /// The id of a call: its place in the log, then random digits so that a mistyped id names nothing.

@@ -5,6 +5,10 @@ use std::borrow::Cow;
 use serde::{Deserialize, Serialize};
 
 use crate::flow::Destination;
+use crate::{Gate, GateId};
+
+/// The reason of a decision that a person has made.
+pub(crate) const APPROVED: &str = "approved";
 
 /// The three answers, from the most lenient to the strictest.
 #[derive(
@@ -37,6 +41,12 @@ pub struct Decision {
     pub grants: Vec<Destination>,
 }
 
+impl Default for Decision {
+    fn default() -> Self {
+        Self::pass()
+    }
+}
+
 impl Decision {
     /// No objection.
     pub fn pass() -> Self {
@@ -63,6 +73,22 @@ impl Decision {
     #[must_use]
     pub fn at_gate(self, gate: &str) -> Self {
         Self { gate: Some(gate.into()), ..self }
+    }
+
+    /// Names the built-in gate behind this decision.
+    #[must_use]
+    pub fn by_gate(self, gate: GateId) -> Self {
+        self.at_gate(gate.name())
+    }
+
+    /// Whether it allows because a person has said yes.
+    pub fn is_approval(&self) -> bool {
+        self.verdict == Verdict::Allow && self.reason == APPROVED
+    }
+
+    /// The built-in gate that asked or denied, if it was one.
+    pub fn gate_id(&self) -> Option<GateId> {
+        GateId::named(self.gate.as_deref()?)
     }
 
     pub(crate) fn new(verdict: Verdict, reason: impl Into<Cow<'static, str>>) -> Self {

@@ -1,7 +1,7 @@
 //! The part of parchin that decides: no I/O, no clock, no async.
 //!
-//! A [`Policy`] says what is declared. A [`Chain`] of [`Gate`]s turns a [`Call`] and its
-//! [`Context`] into a [`Decision`]. Whatever depends on the outside, such as a resolved path or
+//! A [`Policy`] says what is declared. [`Chain::decide`] gives the [`Decision`] on every
+//! [`intent::Intent`]; for a [`Call`], it runs the [`Gate`]s. Whatever depends on the outside, such as a resolved path or
 //! what a session has spent, is looked up by the caller and passed in, so the same inputs always
 //! give the same decision.
 
@@ -10,8 +10,10 @@ pub mod argument;
 mod call;
 pub mod coding;
 mod decision;
+pub mod event;
 pub mod flow;
 pub mod gate;
+pub mod intent;
 pub mod json;
 pub mod money;
 pub mod observation;
@@ -23,6 +25,7 @@ mod schema;
 pub mod secret_files;
 pub mod state;
 pub mod switch;
+pub mod tool_name;
 pub mod trace;
 mod via;
 pub mod visible;
@@ -30,7 +33,7 @@ mod wildcard;
 
 pub use call::{BadCallId, Call, CallId, Caller};
 pub use decision::{Decision, Verdict};
-pub use gate::{Chain, Context, Gate};
+pub use gate::{Chain, Context, Gate, GateId};
 pub use json::Json;
 pub use policy::Policy;
 pub use schema::Schema;

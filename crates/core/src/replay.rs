@@ -6,15 +6,16 @@
 //! really went.
 
 use parchin_text::secrets;
-use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde::Serialize;
+use serde_json::Value;
 
 use crate::argument::{self, Lookup, Place};
+use crate::event::Decided;
 use crate::gate::proposal::by_rating;
 use crate::policy::{Approval, ArgRule, Kind, Policy, Tool};
-use crate::proposal::Link;
 use crate::state::State;
-use crate::{Call, Chain, Context, Decision, Verdict};
+use crate::tool_name::folded;
+use crate::{Call, Chain, Context, Decision, GateId, Verdict, Wildcard};
 
 /// The log keeps no more values of one call than this.
 pub const MAX_LOGGED_VALUES: usize = 64;
@@ -27,18 +28,6 @@ const MAYBE_CUT: usize = MAX_LOGGED_BYTES - 4;
 pub struct Version {
     policy: Policy,
     tables: toml::Table,
-}
-
-/// A decision, as the log has it.
-#[derive(Clone, Debug, Deserialize)]
-pub struct Recorded {
-    /// The verdict and its grounds.
-    #[serde(flatten)]
-    pub decision: Decision,
-    /// The guarded arguments, by dotted name.
-    pub args: Map<String, Value>,
-    /// The structured proposal that the call came from.
-    pub proposal: Option<Link>,
 }
 
 /// How far a session had got before a call.
@@ -71,7 +60,7 @@ impl Version {
     pub fn rejudge(
         &self,
         old: Option<&Self>,
-        (name, recorded): (&str, &Recorded),
+        (name, recorded): (&str, &Decided),
         progress: Progress,
         protected: &[std::path::PathBuf],
         resolve: impl FnMut(Lookup) -> Result<Place, String>,
@@ -79,10 +68,14 @@ impl Version {
         let certain = |decision| Judgement { decision, blind_spots: Vec::new() };
         let before = &recorded.decision;
         let (tool, old_tool) = (self.policy.tool(name), old.and_then(|old| old.policy.tool(name)));
-        if denier(before) == Some("kill") {
+        if is_denied_by(before, GateId::Kill) {
             return certain(before.clone());
         }
-        if tool.is_none() && old.is_some() && old_tool.is_none() && denier(before) != Some("tool") {
+        if tool.is_none()
+            && old.is_some()
+            && old_tool.is_none()
+            && !is_denied_by(before, GateId::Tool)
+        {
             let spot = "its door declared the tool, and neither policy does".into();
             return Judgement { decision: before.clone(), blind_spots: vec![spot] };
         }
@@ -95,31 +88,35 @@ impl Version {
         let context =
             Context { policy, tool, arguments: &arguments, schema: None, protected, state: &state };
         let views = Chain::views(&call, &context);
-        let view = |gate| views.iter().find(|view| view.gate.as_deref() == Some(gate));
+        let view = |gate| views.iter().find(|view| view.gate_id() == Some(gate));
         let denial = |gate| view(gate).filter(|view| view.verdict == Verdict::Deny);
-        let (Some(tool), None) = (tool, denial("tool").or(denial("scope"))) else {
-            return certain(denial("tool").or(denial("scope")).unwrap_or(before).clone());
+        let (Some(tool), None) = (tool, denial(GateId::Tool).or(denial(GateId::Scope))) else {
+            return certain(
+                denial(GateId::Tool).or(denial(GateId::Scope)).unwrap_or(before).clone(),
+            );
         };
 
-        let case = Case { draft: self, old, name, tool, old_tool, recorded, views: &views };
-        let denied = Chain::partial_args(tool, &context, |rule| case.can_run(rule));
-        let denied = denied.or_else(|| case.standing_denial());
+        let recheck = Recheck { draft: self, old, name, tool, old_tool, recorded };
+        let denied = Chain::partial_args(tool, &context, |rule| recheck.can_run(rule));
+        let denied = denied.or_else(|| recheck.standing_denial());
         let risk = recorded.proposal.as_ref().map(|link| link.risk);
-        let rated = by_rating(policy, tool, risk).at_gate("proposal");
+        let rated = by_rating(policy, tool, risk).by_gate(GateId::Proposal);
         let unproposed = (rated.verdict == Verdict::Deny).then(|| rated.clone());
-        if let Some(denied) = denied.or_else(|| case.over_budget(progress)).or(unproposed) {
+        if let Some(denied) = denied.or_else(|| recheck.over_budget(progress)).or(unproposed) {
             return certain(denied);
         }
         let mut blind_spots = Vec::new();
-        for rule in tool.args.iter().filter(|rule| !case.can_run(rule) && !case.has_passed(rule)) {
+        for rule in
+            tool.args.iter().filter(|rule| !recheck.can_run(rule) && !recheck.has_passed(rule))
+        {
             blind_spots.push(format!("the log does not have `{}` as it was sent", rule.name));
         }
-        blind_spots.extend(case.other_blind_spots(progress).map(String::from));
+        blind_spots.extend(recheck.other_blind_spots(progress).map(String::from));
         let decision = match tool.approval {
             _ if rated.verdict == Verdict::Ask => rated,
-            Some(Approval::Always) => view("approval").unwrap_or(before).clone(),
+            Some(Approval::Always) => view(GateId::Approval).unwrap_or(before).clone(),
             Some(Approval::Unvouched)
-                if before.verdict == Verdict::Ask && before.gate.as_deref() != Some("proposal") =>
+                if before.verdict == Verdict::Ask && before.gate_id() != Some(GateId::Proposal) =>
             {
                 before.clone()
             }
@@ -136,7 +133,7 @@ impl Version {
     fn patterns(&self, tool: &str) -> Vec<&toml::Value> {
         let applies = |entry: &&toml::Value| {
             let names = entry.get("tools").and_then(toml::Value::as_array);
-            let matches = |name: &str| crate::Wildcard::new(name).matches(tool);
+            let matches = |name: &str| Wildcard::new(folded(name)).matches(&folded(tool));
             names.is_none_or(|names| names.iter().filter_map(toml::Value::as_str).any(matches))
         };
         let entries = self.setting(&["deny"]).and_then(toml::Value::as_array);
@@ -158,24 +155,23 @@ impl Version {
 }
 
 /// One recorded call, between two versions of a policy.
-struct Case<'a> {
+pub(crate) struct Recheck<'a> {
     draft: &'a Version,
     old: Option<&'a Version>,
     name: &'a str,
-    tool: &'a Tool,
-    old_tool: Option<&'a Tool>,
-    recorded: &'a Recorded,
-    views: &'a [Decision],
+    pub tool: &'a Tool,
+    pub old_tool: Option<&'a Tool>,
+    recorded: &'a Decided,
 }
 
-impl Case<'_> {
+impl Recheck<'_> {
     /// Whether the call got past `gate` when it was made.
-    fn passed(&self, gate: &str) -> bool {
-        let place = |gate| self.views.iter().position(|view| view.gate.as_deref() == Some(gate));
-        denier(&self.recorded.decision).is_none_or(|denier| place(denier) > place(gate))
+    fn passed(&self, gate: GateId) -> bool {
+        let before = &self.recorded.decision;
+        before.verdict != Verdict::Deny || before.gate_id() > Some(gate)
     }
 
-    fn keeps(&self, path: &[&str]) -> bool {
+    pub fn keeps(&self, path: &[&str]) -> bool {
         self.old.is_some_and(|old| old.setting(path) == self.draft.setting(path))
     }
 
@@ -204,7 +200,7 @@ impl Case<'_> {
         is_whole && fits && items(kept).iter().all(|item| is_exact(item) && is_placed(item))
     }
 
-    fn is_unchanged(&self, rule: &ArgRule) -> bool {
+    pub fn is_unchanged(&self, rule: &ArgRule) -> bool {
         let same_folder =
             |old: &Version| old.policy.folders.policy == self.draft.policy.folders.policy;
         self.old_rule(rule).is_some_and(|old| terms(old) == terms(rule))
@@ -213,10 +209,11 @@ impl Case<'_> {
 
     fn has_passed(&self, rule: &ArgRule) -> bool {
         let demands_nothing = ArgRule::default();
-        terms(rule) == terms(&demands_nothing) || (self.is_unchanged(rule) && self.passed("args"))
+        terms(rule) == terms(&demands_nothing)
+            || (self.is_unchanged(rule) && self.passed(GateId::Args))
     }
 
-    fn keeps_flow(&self) -> bool {
+    pub fn keeps_flow(&self) -> bool {
         let old = self.old.zip(self.old_tool).filter(|(_, tool)| tool.is_flow_controlled());
         old.is_some_and(|(old, tool)| old.flow_of(tool) == self.draft.flow_of(self.tool))
     }
@@ -224,46 +221,33 @@ impl Case<'_> {
     /// The recorded denial, if the draft leaves its grounds as they were.
     fn standing_denial(&self) -> Option<Decision> {
         let before = &self.recorded.decision;
-        let key = before.rule.as_deref().unwrap_or_default();
-        let same_effect = self.old_tool.is_none_or(|old| old.writes() == self.tool.writes());
-        let stands = match denier(before)? {
-            "tool" => key == "pins" && self.tool.pinned,
-            "scope" => key == "token" && self.old_tool.is_some_and(|t| t.scope == self.tool.scope),
-            "args" if key.is_empty() || key.ends_with(".check_schema") => {
-                self.old_tool.is_some_and(|old| {
-                    old.check_schema == self.tool.check_schema
-                        && old.args.iter().map(terms).eq(self.tool.args.iter().map(terms))
-                })
-            }
-            "args" => self.tool.args.iter().any(|rule| {
-                key.rsplit_once('.').is_some_and(|(key, _)| key == rule.key)
-                    && self.is_unchanged(rule)
-            }),
-            "pattern" => match key.strip_prefix("deny.") {
-                Some(name) => self.old.is_some_and(|old| {
-                    let (old, new) = (old.patterns(self.name), self.draft.patterns(self.name));
-                    let is_named =
-                        |e: &&toml::Value| e.get("name").and_then(|n| n.as_str()) == Some(name);
-                    old.into_iter().filter(is_named).all(|entry| new.contains(&entry))
-                }),
-                None => key == "secrets" || same_effect,
-            },
-            "recency" => {
-                same_effect && (key.is_empty() || self.keeps(&["session", "recent_turns"]))
-            }
-            "flow" => self.tool.is_flow_controlled() && self.keeps_flow(),
-            "budget" if key == "session.max_repeats" => self.keeps(&["session", "max_repeats"]),
-            "budget" => self.keeps_budgets(),
-            // With no rule, the call was not the one proposed.
-            "proposal" => key.is_empty(),
-            "approval" => false,
-            // A gate of the host's own, which no policy governs.
-            _ => true,
-        };
-        stands.then(|| before.clone())
+        let rule = before.rule.as_deref().unwrap_or_default();
+        // No policy governs a gate of the host's own.
+        let stands = || before.gate_id().is_none_or(|gate| gate.denial_stands(self, rule));
+        (before.verdict == Verdict::Deny && stands()).then(|| before.clone())
     }
 
-    fn keeps_budgets(&self) -> bool {
+    pub fn keeps_effect(&self) -> bool {
+        self.old_tool.is_none_or(|old| old.writes() == self.tool.writes())
+    }
+
+    pub fn keeps_arguments(&self) -> bool {
+        self.old_tool.is_some_and(|old| {
+            old.check_schema == self.tool.check_schema
+                && old.args.iter().map(terms).eq(self.tool.args.iter().map(terms))
+        })
+    }
+
+    /// Whether the draft still applies the `[[deny]]` entries called `name` to the tool.
+    pub fn keeps_pattern(&self, name: &str) -> bool {
+        self.old.is_some_and(|old| {
+            let (old, new) = (old.patterns(self.name), self.draft.patterns(self.name));
+            let is_named = |e: &&toml::Value| e.get("name").and_then(|n| n.as_str()) == Some(name);
+            old.into_iter().filter(is_named).all(|entry| new.contains(&entry))
+        })
+    }
+
+    pub fn keeps_budgets(&self) -> bool {
         self.keeps(&["session", "observation_tokens"])
             && self.old_tool.is_some_and(|t| t.observation_tokens == self.tool.observation_tokens)
     }
@@ -272,16 +256,17 @@ impl Case<'_> {
         let is_over = progress.observed >= self.draft.policy.session.observation_tokens
             || self.tool.observation_tokens.is_some_and(|most| progress.observed_by_tool >= most);
         let reason = "the session had read as much as the draft allows";
-        (is_over && !self.keeps_budgets()).then(|| Decision::deny(reason).at_gate("budget"))
+        (is_over && !self.keeps_budgets()).then(|| Decision::deny(reason).by_gate(GateId::Budget))
     }
 
     fn other_blind_spots(&self, progress: Progress) -> impl Iterator<Item = &'static str> {
         let (session, before) = (&self.draft.policy.session, &self.recorded.decision);
-        let tried = self.old.filter(|_| self.passed("pattern")).map(|old| old.patterns(self.name));
+        let tried =
+            self.old.filter(|_| self.passed(GateId::Pattern)).map(|old| old.patterns(self.name));
         let is_new = |entry: &&toml::Value| tried.as_ref().is_none_or(|old| !old.contains(entry));
-        let was_fresh = self.keeps(&["session", "recent_turns"]) && self.passed("recency");
+        let was_fresh = self.keeps(&["session", "recent_turns"]) && self.passed(GateId::Recency);
         let was_judged_alike = self.keeps_flow()
-            && self.passed("flow")
+            && self.passed(GateId::Flow)
             && self.old_tool.is_some_and(|old| old.approval == self.tool.approval);
         let has_inexact = self.recorded.args.values().flat_map(items).any(|item| !is_exact(item));
         [
@@ -289,9 +274,12 @@ impl Case<'_> {
                 self.draft.patterns(self.name).iter().any(is_new),
                 "a deny pattern needs the whole arguments, which the log does not keep",
             ),
-            (has_inexact && !self.passed("args"), "the log has an argument only cut or redacted"),
             (
-                denier(before) == Some("args") && before.rule.is_none(),
+                has_inexact && !self.passed(GateId::Args),
+                "the log has an argument only cut or redacted",
+            ),
+            (
+                is_denied_by(before, GateId::Args) && before.rule.is_none(),
                 "the tool's own schema is not in the log",
             ),
             (
@@ -312,8 +300,8 @@ impl Case<'_> {
     }
 }
 
-fn denier(decision: &Decision) -> Option<&str> {
-    decision.gate.as_deref().filter(|_| decision.verdict == Verdict::Deny)
+fn is_denied_by(decision: &Decision, gate: GateId) -> bool {
+    decision.verdict == Verdict::Deny && decision.gate_id() == Some(gate)
 }
 
 /// What a rule demands, in a form that can be compared.
@@ -332,7 +320,7 @@ fn is_exact(kept: &Value) -> bool {
 }
 
 /// The logged values that are as they were sent. A dotted name reads as the nesting that it stands for.
-fn usable_args(recorded: &Recorded, tool: Option<&Tool>) -> Value {
+fn usable_args(recorded: &Decided, tool: Option<&Tool>) -> Value {
     let values = recorded.args.iter().map(|(name, kept)| {
         // The log has every value as text, also the number that an `enum` lists.
         let choices = tool.and_then(|tool| tool.arg(name)?.one_of.as_deref()).unwrap_or_default();

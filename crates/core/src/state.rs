@@ -2,14 +2,15 @@
 
 use std::path::PathBuf;
 
-use crate::coding::Survey;
 use crate::flow::Exposure;
+use crate::switch::Switch;
+use crate::{Caller, Decision, Policy};
 
 /// Everything remembered that a gate may need, read in the transaction that records the decision.
 #[derive(Clone, Debug, Default)]
 pub struct State {
     /// What operators have turned off.
-    pub switches: Vec<crate::switch::Switch>,
+    pub switches: Vec<Switch>,
     /// The turn that this call belongs to.
     pub turn: u64,
     /// Tool output so far in the session.
@@ -28,10 +29,18 @@ pub struct State {
     pub withheld: bool,
     /// For a call that the flow gate judges: where it reaches, and what vouches for that.
     pub exposure: Option<Exposure>,
-    /// For a call to a coding agent's built-in tool: what it would do.
-    pub survey: Option<Survey>,
+    /// For a call to a coding agent's built-in tool: the verdict on what it would do.
+    pub survey: Option<Decision>,
     /// A person's unused answer to this very call.
     pub answer: Option<Answer>,
+}
+
+impl State {
+    /// The refusal of `caller`'s use of `tool`, if a kill switch covers it.
+    pub fn switched_off(&self, caller: &Caller, tool: &str, policy: &Policy) -> Option<Decision> {
+        let covers = |set: &&Switch| set.target.covers(&caller.name, tool, &policy.servers);
+        self.switches.iter().find(covers).map(Switch::refusal)
+    }
 }
 
 /// A cut result whose rest is kept.

@@ -9,7 +9,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::policy::Server;
-use crate::{Decision, Wildcard, visible};
+use crate::tool_name::folded;
+use crate::{Decision, GateId, Wildcard, visible};
 
 /// Something that is turned off.
 #[derive(Clone, Debug, Serialize, schemars::JsonSchema)]
@@ -42,12 +43,12 @@ pub enum Target {
 impl Target {
     /// Whether it covers `caller`'s use of `tool`, under a policy with these `servers`.
     pub fn covers(&self, caller: &str, tool: &str, servers: &[Server]) -> bool {
-        let tool = plain(tool);
-        let is_under = |name: &str| Wildcard::new(format!("{}.*", plain(name))).matches(&tool);
+        let tool = folded(tool);
+        let is_under = |name: &str| Wildcard::new(format!("{}.*", folded(name))).matches(&tool);
         match self {
             Self::All => true,
             Self::Caller(name) => name.eq_ignore_ascii_case(caller),
-            Self::Tool(name) => Wildcard::new(plain(name)).matches(&tool) || is_under(name),
+            Self::Tool(name) => Wildcard::new(folded(name)).matches(&tool) || is_under(name),
             // A bare name does not say whose it is, so it may be this server's.
             Self::Server(name) => {
                 let is_bare = |s: &Server| !s.prefix && s.name.eq_ignore_ascii_case(name);
@@ -60,7 +61,7 @@ impl Target {
     /// Whether `other` is the same target, however it is spelled.
     pub fn is(&self, other: &Self) -> bool {
         std::mem::discriminant(self) == std::mem::discriminant(other)
-            && self.name().map(plain) == other.name().map(plain)
+            && self.name().map(folded) == other.name().map(folded)
     }
 
     /// The tool, server or caller.
@@ -82,13 +83,8 @@ impl Switch {
         let target = &self.target;
         let reason =
             format!("an operator has disabled {target}{why}. Do not work around it; tell the user");
-        Decision::deny(reason).at_gate("kill")
+        Decision::deny(reason).by_gate(GateId::Kill)
     }
-}
-
-/// `mcp__fs__Read` and `fs__read` are both `fs.read`.
-fn plain(name: &str) -> String {
-    name.trim().to_lowercase().trim_start_matches("mcp__").replace("__", ".")
 }
 
 impl fmt::Display for Target {

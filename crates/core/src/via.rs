@@ -19,7 +19,7 @@ pub enum Door {
     Proxy = 1,
     /// A hook, where the host is about to run it.
     Hook = 2,
-    /// The MCP gateway, where it runs.
+    /// Where it runs: the MCP gateway, a library, or `parchin check`.
     Gateway = 3,
 }
 

@@ -52,6 +52,15 @@ impl Repository {
         named.as_ref() == Some(&self.work_tree)
     }
 
+    /// For a linked work tree: the main one, or the repository's own folder if that is bare.
+    pub fn main_work_tree(&self) -> Option<PathBuf> {
+        (self.git_dir != self.common_dir && self.is_linked()).then(|| {
+            let holder = self.common_dir.parent().filter(|_| self.common_dir.ends_with(".git"));
+            let main = configured_work_tree(&self.common_dir).or(holder.map(Path::to_owned));
+            main.unwrap_or_else(|| self.common_dir.clone())
+        })
+    }
+
     /// The repository's other work trees, main and linked, each checked in both directions.
     pub fn other_work_trees(&self) -> Vec<PathBuf> {
         if self.common_dir != self.work_tree.join(".git") && !self.is_linked() {

@@ -7,7 +7,6 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use parchin::store::ApprovalState;
 use parchin::{Admission, Call, CallId, Pending, Permit, Schema, Venue};
 use parchin_core::policy::REQUESTS;
 use parchin_core::visible;
@@ -24,7 +23,6 @@ use crate::{Gateway, lock, notice};
 const WAIT: Duration = Duration::from_secs(3);
 /// The least patient client with forms gives up after 60.
 const WAIT_WITH_FORM: Duration = Duration::from_secs(50);
-const POLL: Duration = Duration::from_millis(50);
 /// A longer request is left to the terminal, where it can be read whole.
 const MAX_FORM_BYTES: usize = 32 * 1024;
 
@@ -123,10 +121,11 @@ impl Gateway {
     }
 
     async fn answered(&self, id: CallId) -> parchin::Result<Closed> {
-        while self.guard.store().approval_state(id)? == ApprovalState::Pending {
-            sleep(POLL).await;
-        }
-        Ok(Closed::Answered)
+        let pause = |time| async move {
+            sleep(time).await;
+            true
+        };
+        self.guard.store().answered(id, None, pause).await.map(|_| Closed::Answered)
     }
 
     /// The form has a required field, because some clients accept an empty form by themselves.

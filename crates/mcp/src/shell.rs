@@ -190,7 +190,7 @@ impl Gateway {
             });
             return Ok((stopper, work));
         }
-        let started = self.guard.start_sandboxed(job.clone())?;
+        let started = self.guard.start_sandboxed(permit, job.clone())?;
         let stopper = started.stopper();
         let work = spawn_blocking(move || {
             let report = started.relay(io::empty(), &mut stdout, &mut stderr)?;

@@ -39,6 +39,14 @@ impl Hasher {
         self
     }
 
+    /// Like [`Hasher::json`], for a value whose text is not known.
+    pub fn parsed(&mut self, value: &Value) -> &mut Self {
+        if !self.value(value) {
+            self.bytes("");
+        }
+        self
+    }
+
     pub fn finish(&self) -> Digest {
         shorten(&self.0.finalize())
     }

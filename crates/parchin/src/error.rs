@@ -71,8 +71,6 @@ pub enum Error {
     CallerName,
     #[error("the process of the session's sandbox did not answer: {0}")]
     Sandbox(std::io::Error),
-    #[error("a tool result in parchin's store is damaged; go on in a new session")]
-    Damaged,
 }
 
 impl Error {

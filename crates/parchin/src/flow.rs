@@ -9,11 +9,11 @@ use parchin_core::policy::Tool;
 use parchin_core::{Caller, json};
 use serde_json::Value;
 
+use crate::LoadedPolicy;
 use crate::digest::Digest;
-use crate::edition::Edition;
 use crate::guard::session_key;
-use crate::permit::Ticket;
-use crate::store::{Durability, Txn};
+use crate::permit::OpenCall;
+use crate::store::{Durability, SessionRow, Txn};
 use crate::{Guard, Result};
 
 /// Where a destination was first seen only explains an ask, so one result need not give them all.
@@ -35,13 +35,13 @@ impl Guard {
     /// Never pass text that a model wrote, such as a summary or a background result. The prompt of
     /// a sub-agent is a model's too, and is ignored.
     pub fn prompt(&self, caller: &Caller, session: &str, text: &str) -> Result<()> {
-        let edition = self.current()?;
         let session = session_key(caller, session)?;
-        let named = flow::vouched_by_prompt(text, &edition.policy, &edition.working_folder);
+        let loaded = self.policy_for(&session)?;
+        let named = flow::vouched_by_prompt(text, &loaded.policy, &loaded.working_folder);
         self.store.write(Durability::Written, |txn| {
-            txn.visit(&edition.visit(caller, &session, None), None)?;
+            txn.visit(&loaded.visit(caller, &session, None), None)?;
             if txn.root_of(&session)? == session {
-                named.iter().try_for_each(|named| txn.vouch(&session, &edition.digest(named)))?;
+                named.iter().try_for_each(|named| txn.vouch(&session, &loaded.digest(named)))?;
             }
             Ok(())
         })
@@ -50,32 +50,34 @@ impl Guard {
     /// Makes `session` a sub-agent of `parent`. From then on they share their labels, their
     /// observation budget, and what is vouched for in the root session.
     pub fn adopt(&self, caller: &Caller, session: &str, parent: &str) -> Result<()> {
-        let edition = self.current()?;
         let (session, parent) = (session_key(caller, session)?, session_key(caller, parent)?);
+        let loaded = self.policy_for(&parent)?;
         self.store.write(Durability::Written, |txn| {
-            txn.visit(&edition.visit(caller, &parent, None), None)?;
+            txn.visit(&loaded.visit(caller, &parent, None), None)?;
+            txn.visit(&loaded.visit(caller, &session, None), None)?;
             txn.adopt(&session, &parent)
         })
     }
 }
 
-impl Edition {
+impl LoadedPolicy {
     /// Fills in what the store knows about where a call reaches.
     pub(crate) fn exposure(
         &self,
         txn: &Txn,
-        session: &str,
+        caller: &Caller,
+        session: &SessionRow,
         mut reach: Reach,
         tool: &Tool,
     ) -> Result<Exposure> {
-        let root = txn.root_of(session)?;
+        let root = &session.root;
         let granted = if reach.targets.is_empty() && reach.objects.is_empty() {
             Default::default()
         } else {
-            txn.granted(session)?
+            txn.granted(&session.key, &self.grant_holder(caller))?
         };
         for object in std::mem::take(&mut reach.objects) {
-            let readers = txn.readers(&root, &self.digest(&object))?;
+            let readers = txn.readers(root, &self.digest(&object))?;
             reach.add_audience(object, readers);
         }
         for target in &mut reach.targets {
@@ -83,17 +85,17 @@ impl Edition {
             let site = Opening::site_of(destination).filter(|_| tool.flow.opens_sites);
             target.vouched = site.iter().chain([destination]).any(|it| granted.contains(it));
             for wider in destination.covered_by() {
-                let (vouched, first_seen) = txn.standing(&root, &self.digest(&wider))?;
+                let (vouched, first_seen) = txn.standing(root, &self.digest(&wider))?;
                 target.vouched |= vouched;
                 target.first_seen = target.first_seen.take().or(first_seen);
             }
         }
-        Ok(Exposure { labels: txn.labels(&root)?, reach })
+        Ok(Exposure { labels: session.labels.clone(), reach })
     }
 
     /// Reads a result, as the tool returned it.
-    pub(crate) fn learn(&self, ticket: &Ticket, result: &Value, failed: bool) -> Learned {
-        let tool = self.policy.tool(&ticket.tool);
+    pub(crate) fn learn(&self, open: &OpenCall, result: &Value, failed: bool) -> Learned {
+        let tool = self.policy.tool(&open.tool);
         let declares = |flag: fn(&Tool) -> bool| tool.is_some_and(flag);
         // An error may repeat its arguments, which the model chose.
         let evidence =
@@ -108,9 +110,9 @@ impl Edition {
         }
         let is_secret_file = |(path, _): &(String, _)| self.policy.is_secret(Path::new(path));
         Learned {
-            sight: Sight { tool: ticket.tool.clone(), turn: ticket.turn },
+            sight: Sight { tool: open.tool.clone(), turn: open.turn },
             taints,
-            is_secret: declares(|tool| tool.flow.secret) || ticket.files.iter().any(is_secret_file),
+            is_secret: declares(|tool| tool.flow.secret) || open.files.iter().any(is_secret_file),
             vouched: vouched.iter().map(|vouched| self.digest(vouched)).collect(),
             seen,
             audiences: audiences.into_iter().map(|(id, all)| (self.digest(&id), all)).collect(),
@@ -125,7 +127,7 @@ impl Edition {
 impl Learned {
     pub fn remember(&self, txn: &Txn, session: &str) -> Result<()> {
         let (root, sight) = (txn.root_of(session)?, &self.sight);
-        txn.tighten(&root, self.taints.then_some(sight), self.is_secret.then_some(sight))?;
+        txn.tighten(session, self.taints.then_some(sight), self.is_secret.then_some(sight))?;
         self.vouched.iter().try_for_each(|vouched| txn.vouch(&root, vouched))?;
         self.seen.iter().try_for_each(|seen| txn.see(&root, seen, sight))?;
         self.audiences

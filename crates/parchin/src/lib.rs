@@ -75,11 +75,10 @@ pub mod coding;
 #[cfg_attr(not(feature = "classifiers"), path = "no_classifiers.rs")]
 mod detector;
 mod digest;
-mod edition;
 mod error;
 mod flow;
 mod guard;
-mod join;
+mod loaded_policy;
 #[doc(hidden)]
 pub mod model;
 mod page;
@@ -89,9 +88,9 @@ mod pins;
 mod preview;
 mod proposal;
 mod receipt;
-mod remote;
 mod retrieval;
 mod run;
+mod same_call;
 #[doc(hidden)]
 #[cfg(feature = "sandbox")]
 pub mod sandbox;
@@ -102,24 +101,24 @@ mod settle;
 mod source;
 pub mod store;
 mod surveyed;
+mod tool_call;
 #[doc(hidden)]
 pub mod trial;
 mod watch;
+mod widen;
 
-pub use admit::Venue;
 pub use error::{Error, Result};
 pub use guard::Guard;
 #[doc(inline)]
 pub use model::{Ledger, Masked};
 pub use page::pager_schema;
+pub use parchin_core::event::Outcome;
 pub use parchin_core::observation::Form;
 pub use parchin_core::proposal::{BadActions, BadProposal, Proposal, Risk};
 pub use parchin_core::{
     Call, CallId, Caller, Context, Decision, Gate, Json, Policy, Schema, Verdict,
 };
-pub use permit::{
-    Admission, Outcome, Output, Paging, Pending, Permit, Refusal, Screened, Unscreened,
-};
+pub use permit::{Admission, Output, Paging, Pending, Permit, Refusal, Screened, Unscreened};
 pub use preview::Request;
 pub use proposal::{Proposed, Reply};
 pub use receipt::{Ended, Fate, Receipt, Resource, Status};
@@ -130,16 +129,18 @@ pub use serde_json::{Value, json};
 pub use source::{Origin, Source};
 #[doc(inline)]
 pub use store::Store;
+pub use tool_call::Venue;
 // For the doors.
 #[doc(hidden)]
 pub use {
     detector::{Download, load_detector},
-    receipt::Exit,
-    remote::{Lack, StepUp},
+    loaded_policy::LoadedPolicy,
+    parchin_core::{event::Exit, intent::Lack},
     screen::Purpose,
     source::{policy_diff, read_text, read_text_from},
     store::PinChange,
     watch::Probe,
+    widen::StepUp,
 };
 
 /// The parts of a [`Policy`], and of the [`Context`] that a [`Gate`] is given.

@@ -12,8 +12,7 @@ use parchin_core::{Call, CallId, Schema};
 use regex::RegexBuilder;
 use serde_json::{Value, json};
 
-use crate::screen::Screening;
-use crate::settle::Window;
+use crate::settle::{Settlement, Window};
 use crate::{Admission, Guard, Output, Paging, Result, Screened, Venue};
 
 /// Enough text to fill a page, unless it is mostly blank.
@@ -49,14 +48,13 @@ impl Guard {
     /// Runs the paging tool on `call.args`, which fit [`pager_schema`]. The page is a string, or
     /// an MCP tool result if `paging` names a tool. `Err` holds an admission other than a permit.
     pub fn page(&self, call: Call, paging: Paging) -> Result<Result<Screened, Admission>> {
-        let edition = self.current()?;
         static SCHEMA: LazyLock<Schema> = LazyLock::new(|| Schema::new(pager_schema()));
         let venue = Venue { schema: Some(&SCHEMA), ..Venue::default() };
-        let permit =
-            match edition.admit_surveyed(Call { tool: PAGER.into(), ..call }, venue, None)? {
-                Admission::Permit(permit) => permit,
-                other => return Ok(Err(other)),
-            };
+        let permit = match self.admit_at(Call { tool: PAGER.into(), ..call }, venue)? {
+            Admission::Permit(permit) => permit,
+            other => return Ok(Err(other)),
+        };
+        let loaded = self.policy_for(&permit.open.session)?;
         let args = permit.args().value();
         let call = target(args).unwrap_or(permit.call());
         let start = args["offset"].as_f64().unwrap_or(0.0) as usize;
@@ -66,7 +64,7 @@ impl Guard {
                 (search(&text, start, words), None)
             }
             None => {
-                let limit = edition.result_limit(permit.ticket.charged_tool());
+                let limit = loaded.result_limit(permit.open.charged_tool());
                 let length = usize::try_from(limit.saturating_mul(BYTES_PER_TOKEN));
                 let length = length.unwrap_or(usize::MAX);
                 let (text, total) = self.store.read(|txn| txn.page(call, start, length))?;
@@ -80,7 +78,7 @@ impl Guard {
             Paging::Host | Paging::None => (text.into(), Form::Plain),
         };
         let output = Output { content: content.into(), form, schema: None, failed: false, paging };
-        edition.deliver(&permit.ticket, output, Screening::default(), window).map(Ok)
+        Settlement::of_page(&loaded, *permit.open, output, window).finish(&self.store).map(Ok)
     }
 }
 

@@ -6,9 +6,10 @@
 use std::sync::Arc;
 
 use parchin_core::coding::Terms;
+use parchin_core::flow::Destination;
 use parchin_core::observation::Form;
 use parchin_core::state::Stamp;
-use parchin_core::{CallId, Decision, Json, Schema};
+use parchin_core::{CallId, Decision, Json, Schema, visible};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -17,9 +18,9 @@ use crate::Finding;
 /// What [`Guard::admit`](crate::Guard::admit) says about a call.
 #[derive(Debug)]
 #[must_use]
-pub enum Admission {
+pub enum Admission<P = Permit> {
     /// It may run.
-    Permit(Permit),
+    Permit(P),
     /// It waits for a person. Send it again once they have answered.
     Pending(Pending),
     /// It may not run.
@@ -45,19 +46,41 @@ impl Admission {
     }
 }
 
+impl<P> Admission<P> {
+    pub(crate) fn map<Q>(self, change: impl FnOnce(P) -> Q) -> Admission<Q> {
+        match self {
+            Self::Permit(permit) => Admission::Permit(change(permit)),
+            Self::Pending(pending) => Admission::Pending(pending),
+            Self::Refusal(refusal) => Admission::Refusal(refusal),
+        }
+    }
+
+    /// Why it may not run now, unless it may.
+    pub(crate) fn refusal(self) -> Option<Decision> {
+        match self {
+            Self::Permit(_) => None,
+            Self::Pending(Pending { decision, .. }) | Self::Refusal(Refusal { decision, .. }) => {
+                Some(decision)
+            }
+        }
+    }
+}
+
 /// The right to run one call, with exactly the arguments that were judged.
 #[derive(Debug)]
 pub struct Permit {
-    pub(crate) ticket: Box<Ticket>,
+    pub(crate) open: Box<OpenCall>,
     pub(crate) args: Json,
     pub(crate) decision: Decision,
     pub(crate) terms: Terms,
+    /// Whether it was judged by another policy than its guard's own.
+    pub(crate) is_elsewhere: bool,
 }
 
 impl Permit {
     /// The call's id.
     pub fn call(&self) -> CallId {
-        self.ticket.call
+        self.open.call
     }
 
     /// The arguments to give the tool.
@@ -73,7 +96,7 @@ impl Permit {
 
     /// Spends the permit on what the tool returned.
     pub fn finish(self, output: Output) -> Unscreened {
-        Unscreened { ticket: self.ticket, output }
+        Unscreened { open: self.open, output, is_elsewhere: self.is_elsewhere }
     }
 }
 
@@ -95,6 +118,24 @@ impl Pending {
              run `parchin approve {call}`, then send the same call again, unchanged.",
             decision.reason
         )
+    }
+
+    /// A sentence, after a space, on how to allow the like from now on. Empty if that cannot be done.
+    #[doc(hidden)]
+    pub fn remembering(&self) -> String {
+        let name = |it: &Destination| match &*it.kind {
+            "registries" => "the package registries".into(),
+            kind @ ("port" | "variable") => format!("the {kind} `{}`", visible::excerpt(&it.value)),
+            _ => format!("`{}`", visible::excerpt(&it.value)),
+        };
+        let (call, grants) = (self.call, self.decision.grants.iter().map(name).collect::<Vec<_>>());
+        match grants.is_empty() {
+            true => String::new(),
+            false => format!(
+                " `parchin approve --remember {call}` allows {} in this project from now on.",
+                grants.join(", ")
+            ),
+        }
     }
 }
 
@@ -158,8 +199,9 @@ pub enum Paging {
 /// [`Guard::settle`](crate::Guard::settle).
 #[must_use]
 pub struct Unscreened {
-    pub(crate) ticket: Box<Ticket>,
+    pub(crate) open: Box<OpenCall>,
     pub(crate) output: Output,
+    pub(crate) is_elsewhere: bool,
 }
 
 /// A result that is ready for the model.
@@ -178,24 +220,10 @@ pub struct Screened {
     pub findings: Vec<Finding>,
 }
 
-/// How a permitted call ended, as far as parchin could see.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Outcome {
-    /// The tool returned a result.
-    Succeeded,
-    /// The tool returned an error, or never got the call.
-    Failed,
-    /// The caller gave up on it.
-    Interrupted,
-    /// The tool got the call and never answered, so it may or may not have had its effect.
-    Unknown,
-}
-
 /// What settling needs to know about a permitted call. The store keeps a copy, so that another
 /// process can settle it.
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Ticket {
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct OpenCall {
     pub call: CallId,
     pub session: String,
     pub tool: String,
@@ -208,7 +236,12 @@ pub(crate) struct Ticket {
     pub paged_tool: Option<String>,
 }
 
-impl Ticket {
+impl OpenCall {
+    pub fn new(call: CallId, session: &str, tool: &str, turn: u64) -> Self {
+        let (session, tool) = (session.into(), tool.into());
+        Self { call, session, tool, turn, files: Vec::new(), source: Map::new(), paged_tool: None }
+    }
+
     /// The tool whose budget and settings apply to the result.
     pub fn charged_tool(&self) -> &str {
         self.paged_tool.as_deref().unwrap_or(&self.tool)

@@ -22,7 +22,7 @@ impl Guard {
         tools: &[Value],
         reviewer: Option<&str>,
     ) -> Result<Vec<String>> {
-        let edition = self.current()?;
+        let loaded = self.current()?;
         // Servers on the command line all have the same name.
         let words = if server.from_command_line && !server.prefix {
             &server.command
@@ -33,12 +33,12 @@ impl Guard {
         let tools = tools
             .iter()
             .filter_map(|tool| Some((server.policy_name(tool["name"].as_str()?), canonical(tool))));
-        let is_pinned = |name: &str| edition.policy.tool(name).is_none_or(|tool| tool.pinned);
+        let is_pinned = |name: &str| loaded.policy.tool(name).is_none_or(|tool| tool.pinned);
         let tools: Vec<_> = tools.filter(|(name, _)| is_pinned(name)).collect();
         self.store.write(Durability::Written, |txn| {
             let mut withheld = Vec::new();
             for (tool, text) in tools {
-                let pin = Pin { project: &edition.project, tool: &tool, server: identity };
+                let pin = Pin { project: &loaded.main_project, tool: &tool, server: identity };
                 let is_withheld = txn.note_definition(pin, &text, reviewer)?;
                 withheld.extend(is_withheld.then_some(tool));
             }

@@ -9,7 +9,7 @@ use parchin_core::argument::Argument;
 use parchin_core::coding::Opening;
 use parchin_core::flow::Destination;
 use parchin_core::replay::{MAX_LOGGED_BYTES, MAX_LOGGED_VALUES};
-use parchin_core::{Call, Decision, Json, visible};
+use parchin_core::{Call, Decision, GateId, Json, visible};
 use parchin_text::secrets;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -63,7 +63,8 @@ impl Request {
     /// What a plain yes grants for the rest of the session: new destinations, and openings in its sandbox.
     pub fn for_the_session(&self) -> Vec<Destination> {
         let lasts = |grant: &&Destination| {
-            self.gate.as_deref() == Some("flow") || Opening::granted_by(grant).is_some()
+            self.gate.as_deref().and_then(GateId::named) == Some(GateId::Flow)
+                || Opening::granted_by(grant).is_some()
         };
         self.grants.iter().filter(lasts).cloned().collect()
     }

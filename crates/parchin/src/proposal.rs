@@ -82,24 +82,24 @@ impl Guard {
     /// It offers those of `actions` that `caller` could run; with none given, every such tool that
     /// the policy declares by name.
     pub fn proposal_schema(&self, caller: &Caller, actions: &[String]) -> Result<Value> {
-        let edition = self.current()?;
-        Ok(Actions::new(&edition.policy, caller, actions)?.schema())
+        let loaded = self.current()?;
+        Ok(Actions::new(&loaded.policy, caller, actions)?.schema())
     }
 
     /// Validates and records a model's reply, and turns it into a call.
     ///
     /// The call has no more right to run than any other. See [the example](crate::examples#a-structured-proposal).
     pub fn propose(&self, reply: Reply) -> Result<Proposed> {
-        let edition = self.current()?;
         let Reply { caller, session: named, input, text, actions, args } = reply;
         let session = session_key(&caller, named)?;
-        let mut read = Actions::new(&edition.policy, &caller, actions)?.read(text, &args);
+        let loaded = self.policy_for(&session)?;
+        let mut read = Actions::new(&loaded.policy, &caller, actions)?.read(text, &args);
         let (input, reply) =
             (text_digest(&self.store.key, input), text_digest(&self.store.key, text));
         let mut logged = Logged { caller: &caller.name, input: &input, reply, ..Logged::default() };
         match &read {
             Ok((proposal, _)) => {
-                let keeps_rationale = edition.policy.proposals.log_rationale;
+                let keeps_rationale = loaded.policy.proposals.log_rationale;
                 logged.resource = Some(for_log(&proposal.resource));
                 logged.risk = Some(proposal.risk);
                 logged.rationale = keeps_rationale.then(|| for_log(&proposal.rationale));
@@ -108,7 +108,7 @@ impl Guard {
         }
         let proposal = read.as_ref().ok().map(|(proposal, _)| proposal);
         let (id, earlier_risk) = self.store.write(Durability::Written, |txn| {
-            txn.visit(&edition.visit(&caller, &session, None), None)?;
+            txn.visit(&loaded.visit(&caller, &session, None), None)?;
             let tool = proposal.map(|proposal| proposal.action.as_str());
             txn.record(Subject { session: Some(&session), call: None, tool }, &logged)?;
             let earlier =
@@ -160,7 +160,7 @@ fn note_rating(key: &Key, txn: &Txn, session: &str, proposal: &Proposal) -> Resu
         if txn.standing(&root, &digest)?.1.is_some() {
             earlier = risk;
         } else if risk == proposal.risk {
-            let sight = Sight { tool: proposal.action.clone(), turn: txn.turn(session)? };
+            let sight = Sight { tool: proposal.action.clone(), turn: txn.session(session)?.turn };
             txn.see(&root, &digest, &sight)?;
         }
     }

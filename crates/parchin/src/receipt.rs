@@ -7,11 +7,14 @@ use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 
 use jiff::Timestamp;
+use parchin_core::event::{Exit, Logged, Outcome};
 use parchin_core::money::Usd;
-use parchin_core::{CallId, visible};
-use serde::Serialize;
+use parchin_core::policy::Effect;
+use parchin_core::{CallId, GateId, Verdict, visible};
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::model::{Basis, Spent};
 use crate::store::{Durability, Event, Filter, Record, Subject};
 use crate::{Error, Result, Store};
 
@@ -48,25 +51,14 @@ pub struct Receipt {
 pub enum Status {
     /// Every change that it attempted was seen to succeed, and every read-back agrees.
     Verified,
-    /// It was cut short, or something that it did has no known end.
+    /// It was cut short, something that it did has no known end, or its calls were not judged.
     Interrupted,
     /// The agent failed, or a change that it attempted did not take place.
     Failed,
 }
 
 /// How a call ended, or that it has not yet.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Serialize,
-    serde::Deserialize,
-    schemars::JsonSchema,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, schemars::JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Fate {
     /// The tool returned a result, and no read-back contradicts it.
@@ -96,7 +88,7 @@ pub struct Ended {
     pub tool: String,
     /// Its guarded arguments.
     pub args: Value,
-    /// Whether it changes something, or is not declared and so might.
+    /// Whether it changes something, or might: it is not declared, or is a command that can write.
     pub changes: bool,
     /// How it ended.
     pub outcome: Fate,
@@ -122,35 +114,15 @@ pub struct Resource {
     pub refused: u64,
 }
 
-/// How an agent's process ended.
-#[derive(Clone, Copy, Debug, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Exit {
-    /// By itself, with this status.
-    Status(i32),
-    /// By this signal.
-    Signal(i32),
-}
-
-impl From<std::process::ExitStatus> for Exit {
-    fn from(status: std::process::ExitStatus) -> Self {
-        #[cfg(unix)]
-        if let Some(signal) = std::os::unix::process::ExitStatusExt::signal(&status) {
-            return Self::Signal(signal);
-        }
-        Self::Status(status.code().unwrap_or(1))
-    }
-}
-
-impl Event for Exit {
-    const KIND: &'static str = "run";
-}
-
 /// What the log says of a session, as far as it has been read.
 #[derive(Default)]
 struct Reading {
     calls: BTreeMap<CallId, Ended>,
     findings: u64,
+    /// Whether any call has had a verdict.
+    has_judged: bool,
+    /// What has gone by with no verdict.
+    unjudged: Option<String>,
     /// What the last exit or refused model request says of the run, until something else happens.
     ending: Option<(Status, String)>,
 }
@@ -168,7 +140,7 @@ impl Store {
 
     /// The receipt of `session`, as of now.
     pub fn receipt(&self, session: &str) -> Result<Receipt> {
-        self.close_abandoned()?;
+        self.close_abandoned(Some(session))?;
         let (mut reading, mut first) = (Reading::default(), None);
         self.scan(&Filter { session: Some(session.into()), ..Filter::default() }, |record| {
             first = first.or(Some(record.at));
@@ -179,7 +151,7 @@ impl Store {
             Err(Error::NoSession(_)) if first.is_some() => None,
             summary => Some(summary?),
         };
-        let Reading { calls, findings, ending } = reading;
+        let Reading { calls, findings, has_judged, unjudged, ending } = reading;
         let mut calls: Vec<_> = calls.into_values().collect();
         for call in calls.iter_mut().filter(|call| call.outcome == Fate::Waiting) {
             if self.approval_state(call.call)? == crate::store::ApprovalState::Gone {
@@ -192,8 +164,11 @@ impl Store {
         })?;
         let is_cut = kept_since.is_some_and(|at| summary.as_ref().is_some_and(|s| s.started < at));
         let cut = is_cut.then(|| (Status::Interrupted, "part of its log may be pruned".into()));
-        let unseen =
-            summary.is_none().then(|| (Status::Interrupted, "nothing of it was seen".into()));
+        let unjudged = match summary {
+            None => Some("nothing of it was seen".into()),
+            Some(_) => unjudged.or((!has_judged).then(|| "no tool call of it was judged".into())),
+        };
+        let unseen = unjudged.map(|cause| (Status::Interrupted, cause));
         let (status, cause) = ending.or_else(|| trouble(&calls)).or(cut).or(unseen).unzip();
 
         let mut outcomes = BTreeMap::<Fate, u64>::new();
@@ -208,7 +183,7 @@ impl Store {
             read_back: done.filter(|call| call.verified == Some(true)).count() as u64,
             findings,
             tokens: summary.map_or(0, |summary| summary.budget.tokens),
-            usd: self.purse(session)?.spent,
+            usd: self.spending(session)?.spent,
             resources: resources(&calls),
             calls,
         })
@@ -216,81 +191,115 @@ impl Store {
 }
 
 impl Reading {
-    fn take(&mut self, Record { seq, at, kind, call, tool, details, .. }: Record) {
-        let details = Value::from(details);
-        let text = |name: &str| details[name].as_str().map(String::from);
-        self.findings += details["findings"].as_array().map_or(0, |found| found.len() as u64);
-        let Some(call) = call else { return self.take_ending(&kind, &details) };
+    fn take(&mut self, record: Record) {
+        let found = record.details.get("findings").and_then(Value::as_array);
+        self.findings += found.map_or(0, |found| found.len() as u64);
+        match (record.event(), record.call) {
+            (Some(Logged::Exit(exit)), _) => self.take_exit(exit),
+            (Some(event), Some(call)) => self.take_step(call, event, record),
+            (None, _) if record.kind == Spent::KIND => {
+                Spent::deserialize(&record.details)
+                    .into_iter()
+                    .for_each(|it| self.take_request(it));
+            }
+            _ => {}
+        }
+    }
+
+    fn take_step(&mut self, call: CallId, event: Logged, Record { seq, at, tool, .. }: Record) {
         let ended = self.calls.entry(call).or_insert_with(|| Ended {
             call,
             at,
             tool: tool.unwrap_or_default(),
-            args: details["args"].clone(),
-            changes: kind == "decision"
-                && !matches!(details["effect"].as_str(), Some("read" | "fetch")),
+            args: Value::Null,
+            changes: false,
             outcome: Fate::Running,
             cause: None,
             verified: None,
             decided: seq,
         });
-        if kind == "decision" {
-            ended.decided = seq;
-        }
-        (ended.outcome, ended.cause) = match (kind.as_str(), &details) {
-            ("decision", decided) if decided["verdict"] == "allow" => {
-                self.ending = None;
-                ended.verified = (decided["read_back"] == true).then_some(false);
+        (ended.outcome, ended.cause) = match event {
+            Logged::Decided(decided) => {
+                ended.changes = !matches!(decided.effect, Some(Effect::Read | Effect::Fetch));
+                (ended.args, ended.decided, self.has_judged) = (decided.args.into(), seq, true);
+                let decision = decided.decision;
+                match decision.verdict {
+                    Verdict::Allow => {
+                        (self.ending, ended.verified) = (None, decided.read_back.then_some(false));
+                        (Fate::Running, None)
+                    }
+                    Verdict::Ask => (Fate::Waiting, None),
+                    Verdict::Deny => {
+                        let stopped = stopped_by(decision.gate_id(), decision.rule);
+                        self.ending = stopped.or(self.ending.take());
+                        (Fate::Refused, Some(decision.reason.into()))
+                    }
+                }
+            }
+            Logged::Answered(answered) if answered.answer != "approved" => {
+                (Fate::Refused, Some(format!("{} by {}", answered.answer, answered.approver)))
+            }
+            Logged::Bypassed(bypassed) => {
+                let tool = visible::excerpt(&ended.tool);
+                self.unjudged.get_or_insert(format!("{tool} ({call}): {}", bypassed.reason));
+                ended.args = bypassed.args.into();
                 (Fate::Running, None)
             }
-            ("decision", decided) if decided["verdict"] == "ask" => (Fate::Waiting, None),
-            ("decision", decided) => {
-                self.ending = stopped_by(decided).or(self.ending.take());
-                (Fate::Refused, text("reason"))
-            }
-            ("approval", answered) if answered["answer"] != "approved" => {
-                let [answer, by] =
-                    ["answer", "approver"].map(|name| text(name).unwrap_or_default());
-                (Fate::Refused, Some(format!("{answer} by {by}")))
-            }
-            ("result", result) => {
-                let outcome = serde_json::from_value(result["outcome"].clone());
-                let outcome = outcome.unwrap_or(Fate::Unknown);
-                (outcome, text("cause").filter(|_| outcome != Fate::Succeeded))
-            }
-            ("observed", _) => {
+            Logged::Settled(settled) => match settled.outcome {
+                Outcome::Succeeded => (Fate::Succeeded, None),
+                Outcome::Failed => (Fate::Failed, settled.cause.or(ended.cause.take())),
+                Outcome::Interrupted => (Fate::Interrupted, settled.cause),
+                Outcome::Unknown => (Fate::Unknown, settled.cause),
+            },
+            Logged::Observed(_) => {
                 self.ending = None;
                 (Fate::Unknown, Some("it was let through only to observe it".into()))
             }
-            ("sandbox", happened) if happened["event"] == "apply" => (Fate::Succeeded, None),
-            ("verify", checked) => {
-                ended.verified = Some(checked["verified"] == true);
-                let is_refuted = checked["verified"] == false;
-                (if is_refuted { Fate::Failed } else { ended.outcome }, text("cause"))
+            Logged::Sandboxed(sandboxed) => match (sandboxed.event.as_str(), sandboxed.ending) {
+                ("apply", _) => (Fate::Succeeded, None),
+                // A command in the background ends after its host has reported it.
+                ("end", Some(ending)) if ending != "exit 0" => (Fate::Failed, Some(ending)),
+                _ => return,
+            },
+            Logged::ReadBack(read) => {
+                ended.verified = Some(read.verified == Some(true));
+                (
+                    if read.verified == Some(false) { Fate::Failed } else { ended.outcome },
+                    read.cause,
+                )
             }
-            _ => return,
+            Logged::Answered(_) | Logged::Unjudged(_) | Logged::Exit(_) => return,
         };
     }
 
-    fn take_ending(&mut self, kind: &str, details: &Value) {
-        self.ending = match (kind, details["status"].as_i64(), details["signal"].as_i64()) {
-            ("model", ..) => stopped_by(details),
-            ("run", _, Some(signal)) => {
-                Some((Status::Interrupted, format!("the agent was stopped by signal {signal}")))
+    fn take_request(&mut self, spent: Spent) {
+        // Only an endpoint that parchin cannot read names no model. Its reply may hold calls.
+        if spent.basis == Basis::Unpriced && spent.model.is_empty() {
+            let api = visible::excerpt(&spent.api);
+            self.unjudged.get_or_insert(format!("parchin cannot read the replies of `{api}`"));
+        }
+        self.ending = stopped_by(spent.gate.as_deref().and_then(GateId::named), spent.rule);
+    }
+
+    fn take_exit(&mut self, exit: Exit) {
+        self.ending = Some(match exit {
+            Exit::Signal(signal) => {
+                (Status::Interrupted, format!("the agent was stopped by signal {signal}"))
             }
-            ("run", Some(status), _) if status != 0 && self.ending.is_none() => {
-                Some((Status::Failed, format!("the agent exited with status {status}")))
+            Exit::Status(status) if status != 0 && self.ending.is_none() => {
+                (Status::Failed, format!("the agent exited with status {status}"))
             }
-            _ => return,
-        };
+            Exit::Status(_) => return,
+        });
     }
 }
 
-/// What it means for a run that this refusal is the last thing that happened in it.
-fn stopped_by(decided: &Value) -> Option<(Status, String)> {
-    match decided["gate"].as_str()? {
-        "kill" => Some((Status::Interrupted, "a kill switch stopped it".into())),
-        "budget" => {
-            let rule = decided["rule"].as_str().unwrap_or("its budget");
+/// What it means for a run that a refusal by this gate and rule is the last thing that happened in it.
+fn stopped_by(gate: Option<GateId>, rule: Option<String>) -> Option<(Status, String)> {
+    match gate? {
+        GateId::Kill => Some((Status::Interrupted, "a kill switch stopped it".into())),
+        GateId::Budget => {
+            let rule = rule.as_deref().unwrap_or("its budget");
             Some((Status::Failed, format!("it was stopped by {rule}")))
         }
         _ => None,
@@ -340,7 +349,9 @@ fn trouble(calls: &[Ended]) -> Option<(Status, String)> {
 fn resources(calls: &[Ended]) -> Vec<Resource> {
     let mut found = BTreeMap::<&str, Resource>::new();
     for call in calls {
-        let values = call.args.as_object().into_iter().flat_map(|args| args.values());
+        let values = call.args.as_object().into_iter().flatten();
+        // How a command was confined is not something that it was aimed at.
+        let values = values.filter(|(name, _)| *name != "sandbox").map(|(_, value)| value);
         let values =
             values.flat_map(|v| v.as_array().map_or(std::slice::from_ref(v), Vec::as_slice));
         for name in values.filter_map(Value::as_str) {

@@ -13,14 +13,15 @@ use base64::engine::general_purpose::STANDARD;
 use parchin_core::Json;
 use parchin_core::observation::{Form, is_media_payload};
 use parchin_core::policy::OnInjection;
-use parchin_text::detect::{Action, Family, neutralise};
+use parchin_text::detect::{Action, Family, Scan, neutralise};
+use parchin_text::fingerprint::{Fresh, Known};
 use parchin_text::sanitise;
 use parchin_text::secrets::{self, Placeholder};
 use serde::Serialize;
 use serde_json::Value;
 
+use crate::LoadedPolicy;
 use crate::digest::Digest;
-use crate::edition::Edition;
 use crate::store::{Event, Subject};
 use crate::{Guard, Result};
 
@@ -61,6 +62,10 @@ pub(crate) struct Screening {
     pub findings: Vec<Finding>,
     /// Digests by which the redacted secrets can be recognised.
     pub secrets: Vec<Digest>,
+    /// The bytes of its strings.
+    pub bytes: u64,
+    /// Those that no earlier door has screened.
+    pub new_bytes: usize,
 }
 
 /// What content is for, which decides what counts as a planted instruction in it.
@@ -84,9 +89,9 @@ impl Purpose {
 }
 
 #[derive(Serialize)]
-struct Found<'a> {
-    source: &'a str,
-    findings: &'a [Finding],
+pub(crate) struct Found<'a> {
+    pub source: &'a str,
+    pub findings: &'a [Finding],
 }
 
 impl Event for Found<'_> {
@@ -104,22 +109,25 @@ impl Guard {
         purpose: Purpose,
         content: Json,
     ) -> Result<Json> {
-        let edition = self.current()?;
-        let screening = edition.screen(content.value(), Form::Plain, purpose, OnInjection::Drop);
+        let (loaded, nothing) = (self.current()?, &mut Known::new(&[], []));
+        let screening =
+            loaded.screen(content.value(), Form::Plain, purpose, OnInjection::Drop, nothing)?;
         let Some(changed) = screening.changed else { return Ok(content) };
         self.store.record(subject, &Found { source, findings: &screening.findings })?;
         Ok(content.changed_to(changed))
     }
 }
 
-impl Edition {
+impl LoadedPolicy {
+    /// Secrets are looked for in all of `value`, and planted instructions in what is not `known`.
     pub(crate) fn screen(
         &self,
         value: &Value,
         form: Form,
         purpose: Purpose,
         action: OnInjection,
-    ) -> Screening {
+        known: &mut Known,
+    ) -> Result<Screening> {
         let value = &*with_pins_as_text(value);
         let parts = parts(value);
         let is_encoded = |(key, text): &(&str, &str)| {
@@ -143,7 +151,14 @@ impl Edition {
         }
         // However many secrets there are, the list must have room for the injections.
         screening.findings.truncate(MAX_LISTED_FINDINGS / 2);
-        let scans = self.detector.scan_parts(&texts.iter().map(AsRef::as_ref).collect::<Vec<_>>());
+        let mut fresh = Vec::new();
+        for (index, (text, part)) in texts.iter().zip(&parts).enumerate() {
+            let Fresh { spans, bytes } = known.sift(text);
+            fresh.extend(spans.into_iter().map(|span| (index, span)));
+            screening.bytes += part.1.len() as u64;
+            screening.new_bytes += if is_encoded(part) { part.1.len() } else { bytes };
+        }
+        let scans = self.scan_spans(&texts, fresh)?;
         for (text, mut scan) in texts.iter_mut().zip(scans) {
             let is_judged = scan.failure.is_none();
             scan.findings.retain(|finding| !is_judged || purpose.rules_out(finding.family));
@@ -173,7 +188,29 @@ impl Edition {
             };
         }
         screening.changed = rewrite(value, &parts, texts);
-        screening
+        Ok(screening)
+    }
+
+    /// Scans the `spans` of `texts` together, and gives one scan for each text.
+    fn scan_spans(
+        &self,
+        texts: &[Cow<str>],
+        spans: Vec<(usize, Range<usize>)>,
+    ) -> Result<Vec<Scan>> {
+        let mut scans = vec![Scan::default(); texts.len()];
+        let parts: Vec<_> =
+            spans.iter().map(|(index, span)| &texts[*index][span.clone()]).collect();
+        if parts.is_empty() {
+            return Ok(scans);
+        }
+        for (scan, (index, span)) in self.detector()?.scan_parts(&parts).into_iter().zip(spans) {
+            scans[index].failure = scan.failure;
+            scans[index].findings.extend(scan.findings.into_iter().map(|mut found| {
+                found.span = found.span.start + span.start..found.span.end + span.start;
+                found
+            }));
+        }
+        Ok(scans)
     }
 }
 

@@ -3,20 +3,81 @@
 //! A result is screened and counted before the transaction, which then grants as much of it as the
 //! budgets have left. Calls that ran side by side therefore cannot overshoot: whichever settles
 //! last is cut.
+//!
+//! A result can come by several doors, each time inside more of a client's wrapping. A call's row keeps
+//! the fingerprints of the text that screening let through. A later door takes only that very text as
+//! screened and paid for, so it does not matter whether the earlier one could replace the result.
 
+use parchin_core::event::{Charged, Outcome, Settled, Unjudged};
 use parchin_core::observation::{self, Cut, Form};
-use parchin_core::policy::Tool;
-use parchin_core::{CallId, Caller};
-use serde::Serialize;
-use serde_json::{Map, Value};
+use parchin_core::policy::{OnInjection, Tool};
+use parchin_core::state::Stamp;
+use parchin_core::{CallId, Caller, Door, json};
+use parchin_text::fingerprint::{Fingerprint, Known};
 
-use crate::digest::hex;
-use crate::edition::Edition;
+use crate::digest::{Digest, Key, hex};
+use crate::flow::Learned;
 use crate::guard::session_key;
-use crate::permit::Ticket;
-use crate::screen::{Purpose, Screening};
-use crate::store::{Charge, Durability, Event};
-use crate::{Finding, Guard, Outcome, Output, Paging, Permit, Result, Screened, Unscreened, paths};
+use crate::permit::OpenCall;
+use crate::screen::{Found, Purpose, Screening};
+use crate::store::{CallRow, CallState, Durability, Ending, Limits, Txn};
+use crate::{
+    Error, Guard, LoadedPolicy, Output, Paging, Permit, Result, Screened, Store, Unscreened, paths,
+};
+
+/// What a client may put around a result that is paid for, at no charge: in bytes, and in tokens.
+const WRAPPING: (usize, u64) = (600, 200);
+/// No honest wrapping makes a result longer than this many bytes for each token that was paid.
+const MOST_BYTES_A_TOKEN: u64 = 64;
+
+/// A result that is screened and counted, and has yet to be charged.
+pub(crate) struct Settlement {
+    pub call: OpenCall,
+    stage: Stage,
+    /// The calls of which it holds a result that an earlier door has settled.
+    holds: Vec<CallRow>,
+    /// With its content screened, and not yet cut.
+    output: Output,
+    screening: Screening,
+    /// Of the content as it came.
+    digest: Digest,
+    learned: Option<Learned>,
+    /// The tracked files as the agent now knows them, and whether it has written them.
+    files: (Vec<(String, Option<Stamp>)>, bool),
+    limits: Limits,
+    window: Option<Window>,
+    cut: Option<Cut>,
+    /// What earlier doors have charged for it.
+    paid: u64,
+    /// What is to be charged now.
+    due: u64,
+    pieces: Vec<Fingerprint>,
+    /// Whether the model gets the screened content. A host cannot replace every result.
+    pub is_replaced: bool,
+    /// Whether it goes from this door straight to the model.
+    pub is_last_door: bool,
+}
+
+/// What earlier doors have done with a result.
+pub(crate) struct Earlier<'a> {
+    pub stage: Stage,
+    /// Other calls whose results it may hold. Those that it does hold are taken out.
+    pub others: &'a mut Vec<CallRow>,
+    /// How to treat what is new in it, if not as its own tool's settings say.
+    pub on_injection: Option<OnInjection>,
+}
+
+/// Where a result's call stands.
+#[derive(Default)]
+pub(crate) enum Stage {
+    /// It waits for this result.
+    #[default]
+    Permitted,
+    /// Another door has dealt with it, or is about to.
+    Again(Box<CallRow>),
+    /// No door has seen it. This is the record that opens it.
+    Unjudged(Unjudged),
+}
 
 /// The stretch of an earlier cut result that a page shows.
 #[derive(Clone, Copy)]
@@ -27,30 +88,16 @@ pub(crate) struct Window {
     pub total: usize,
 }
 
-/// A row of the ledger.
-#[derive(Serialize)]
-struct Settled<'a> {
-    outcome: Outcome,
-    turn: u64,
-    tokens: u64,
-    total: u64,
-    truncated: bool,
-    digest: String,
-    #[serde(skip_serializing_if = "<[_]>::is_empty")]
-    findings: &'a [Finding],
-    /// The document that the findings are in.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    source: Option<&'a Map<String, Value>>,
-}
-
-impl Event for Settled<'_> {
-    const KIND: &'static str = "result";
-}
-
 impl Guard {
     /// Screens a result, charges it to the session, and cuts it if it is over a limit.
-    pub fn settle(&self, unscreened: Unscreened) -> Result<Screened> {
-        self.known().settle(unscreened)
+    pub fn settle(
+        &self,
+        Unscreened { open, output, is_elsewhere }: Unscreened,
+    ) -> Result<Screened> {
+        let loaded = if is_elsewhere { self.policy_for(&open.session)? } else { self.known() };
+        let earlier =
+            Earlier { stage: Stage::Permitted, others: &mut Vec::new(), on_injection: None };
+        Settlement::screen(&loaded, *open, output, earlier)?.finish(&self.store)
     }
 
     /// Takes the output of a call that was permitted earlier, perhaps in another process.
@@ -62,137 +109,296 @@ impl Guard {
         output: Output,
     ) -> Result<Unscreened> {
         let session = session_key(caller, session)?;
-        let ticket = self.store.read(|txn| txn.ticket(&session, call))?;
-        Ok(Unscreened { ticket: Box::new(ticket), output })
+        let open = Box::new(self.store.read(|txn| txn.open_call(&session, call))?);
+        Ok(Unscreened { open, output, is_elsewhere: true })
     }
 
     /// Records that a permitted call ended with no output for the model. `cause` must be our own words.
     pub fn close(&self, permit: Permit, outcome: Outcome, cause: &str) -> Result<()> {
-        self.store.write(Durability::Written, |txn| {
-            txn.close_call(permit.call())?;
-            txn.record_outcome(&permit.ticket, outcome, cause)
-        })
+        self.store.write(Durability::Written, |txn| txn.close_call(&permit.open, outcome, cause))
     }
 }
 
-impl Edition {
-    pub(crate) fn settle(&self, Unscreened { ticket, output }: Unscreened) -> Result<Screened> {
-        let tool = self.policy.tool(&ticket.tool);
-        let action = tool.map(|tool| tool.on_injection);
-        let purpose = match output.form {
-            Form::Prompt => Purpose::Guidance,
-            _ if tool.is_some_and(|tool| tool.web) => Purpose::Web,
-            _ => Purpose::Data,
-        };
-        let screening =
-            self.screen(output.content.value(), output.form, purpose, action.unwrap_or_default());
-        self.deliver(&ticket, output, screening, None)
-    }
-
+impl LoadedPolicy {
     /// The most tokens that one result of `tool` may have.
     pub(crate) fn result_limit(&self, tool: &str) -> u64 {
         let own = self.policy.tool(tool).and_then(|tool| tool.result_tokens);
         own.unwrap_or(self.policy.session.result_tokens)
     }
+}
 
-    /// Charges for screened content and records it. `window` is set if it is a page.
-    pub(crate) fn deliver(
-        &self,
-        ticket: &Ticket,
+impl Settlement {
+    /// Screens and counts what is new in a result, by the settings of its own tool.
+    pub fn screen(
+        loaded: &LoadedPolicy,
+        call: OpenCall,
         output: Output,
-        screening: Screening,
-        window: Option<Window>,
-    ) -> Result<Screened> {
-        let Output { mut content, form, schema, failed, paging } = output;
-        let digest = self.store.key.hasher().json(&content).finish();
-        let learned =
-            ticket.paged_tool.is_none().then(|| self.learn(ticket, content.value(), failed));
-        if let Some(mut changed) = screening.changed {
-            schema.iter().for_each(|schema| observation::conform(&mut changed, schema));
-            content = content.changed_to(changed);
-        }
-        let cut_to = |limit, end: Ending| {
-            observation::cut(content.value(), form, schema.as_deref(), limit, |shown, length| {
-                let whole = Window { call: ticket.call, start: 0, end: length, total: length };
-                note(window.unwrap_or(whole), shown, paging, end)
-            })
-        };
-        let limit = self.result_limit(ticket.charged_tool());
-        let reaches_end = window.is_none_or(|window| window.end >= window.total);
-        let cost = observation::cost(content.value(), form, limit).filter(|_| reaches_end);
-        let cut = cost.is_none().then(|| cut_to(limit, Ending::Limit));
-        let claim = cost.or(cut.as_ref().map(|cut| cut.tokens)).unwrap_or(limit);
+        Earlier { stage, others, on_injection }: Earlier,
+    ) -> Result<Self> {
+        let own = if let Stage::Again(row) = &stage { Some(&**row) } else { None };
+        let pieces =
+            own.into_iter().chain(others.iter()).flat_map(|row| row.ending.pieces.iter().copied());
+        let mut known = Known::new(&loaded.store.key.0, pieces);
 
-        let tool = self.policy.tool(ticket.charged_tool());
-        let charge = Charge {
-            session: &ticket.session,
-            session_limit: self.policy.session.observation_tokens,
-            tool: tool.and_then(|tool| Some((ticket.charged_tool(), tool.observation_tokens?))),
-            tokens: claim,
+        let tool = loaded.policy.tool(&call.tool);
+        let is_sanitised = own.is_some_and(|own| !own.ending.pieces.is_empty());
+        let purpose = match output.form {
+            Form::Prompt => Purpose::Guidance,
+            _ if tool.is_some_and(|tool| tool.web) && !is_sanitised => Purpose::Web,
+            _ => Purpose::Data,
         };
+        let action = on_injection.or(tool.map(|tool| tool.on_injection)).unwrap_or_default();
+        let content = output.content.value();
+        let screening = loaded.screen(content, output.form, purpose, action, &mut known)?;
+
+        let holds = others.extract_if(.., |row| known.claim(&row.ending.pieces)).collect();
+        Ok(Self::count(loaded, call, output, screening, (stage, holds), None))
+    }
+
+    /// Counts a page of a result that was screened whole. `window` is where in that it is.
+    pub fn of_page(
+        loaded: &LoadedPolicy,
+        call: OpenCall,
+        output: Output,
+        window: Option<Window>,
+    ) -> Self {
+        Self::count(loaded, call, output, Screening::default(), Default::default(), window)
+    }
+
+    fn count(
+        loaded: &LoadedPolicy,
+        call: OpenCall,
+        mut output: Output,
+        mut screening: Screening,
+        (stage, holds): (Stage, Vec<CallRow>),
+        window: Option<Window>,
+    ) -> Self {
+        let own = if let Stage::Again(row) = &stage { Some(&**row) } else { None };
+        let (is_again, is_repeat) = (own.is_some(), own.is_some() || !holds.is_empty());
+        let paid = own.into_iter().chain(&holds).filter_map(|row| row.ending.tokens).sum::<u64>();
+        let longest = paid.saturating_add(WRAPPING.1).saturating_mul(MOST_BYTES_A_TOKEN);
+        let is_paid = is_repeat && screening.new_bytes <= WRAPPING.0 && screening.bytes <= longest;
+
+        let digest = loaded.store.key.hasher().json(&output.content).finish();
+        let is_news = call.paged_tool.is_none() && !is_paid;
+        let learned = is_news.then(|| loaded.learn(&call, output.content.value(), output.failed));
+        if let Some(mut changed) = screening.changed.take() {
+            output.schema.iter().for_each(|schema| observation::conform(&mut changed, schema));
+            output.content = output.content.changed_to(changed);
+        }
+        let tool = loaded.policy.tool(call.charged_tool());
         // The agent knows what it read as of before the call, and what it wrote as of now.
         let writes = tool.is_some_and(Tool::writes);
-        let files = ticket.files.iter().filter(|_| !failed).map(|(path, before)| {
-            (path, if writes { paths::stamp(path.as_ref()) } else { *before })
+        let files = call.files.iter().filter(|_| !output.failed).map(|(path, before)| {
+            (path.clone(), if writes { paths::stamp(path.as_ref()) } else { *before })
         });
-        let files: Vec<_> = files.collect();
-
-        let findings = screening.findings;
-        let (tokens, total) = self.store.write(Durability::Written, |txn| {
-            txn.close_call(ticket.call)?;
-            let (tokens, total) = txn.charge(&charge, &digest)?;
-            let truncated = cut.is_some() || tokens < claim;
-            if truncated && window.is_none() && paging != Paging::None {
-                let text = observation::full_text(content.value(), form);
-                txn.keep_pages(ticket, &content.with_exact_numbers(&text))?;
+        let own_budget = tool.and_then(|tool| tool.observation_tokens);
+        let limits = Limits {
+            session: loaded.policy.session.observation_tokens,
+            tool: own_budget.map(|limit| (call.charged_tool().into(), limit)),
+        };
+        let limit = loaded.result_limit(call.charged_tool());
+        let limit =
+            if is_again { limit.max(paid + WRAPPING.1) } else { limit.saturating_add(paid) };
+        let mut this = Self {
+            files: (files.collect(), writes),
+            call,
+            stage,
+            holds,
+            output,
+            screening,
+            digest,
+            learned,
+            limits,
+            window,
+            cut: None,
+            paid,
+            due: 0,
+            pieces: Vec::new(),
+            is_replaced: true,
+            is_last_door: false,
+        };
+        if !is_paid {
+            let reaches_end = window.is_none_or(|window| window.end >= window.total);
+            let Output { content, form, .. } = &this.output;
+            let cost = observation::cost(content.value(), *form, limit).filter(|_| reaches_end);
+            let cost = cost.unwrap_or_else(|| this.cut_to(limit, Stop::Limit));
+            this.due = cost.saturating_sub(paid);
+            if is_repeat && this.due <= WRAPPING.1 {
+                this.due = 0;
             }
-            for (path, stamp) in files.iter().filter(|_| writes || tokens > 0 || claim == 0) {
-                txn.sight(&ticket.session, path, ticket.turn, *stamp)?;
-            }
-            learned.iter().try_for_each(|learned| learned.remember(txn, &ticket.session))?;
-            txn.remember_secrets(&ticket.session, &screening.secrets)?;
-            let event = Settled {
-                outcome: if failed { Outcome::Failed } else { Outcome::Succeeded },
-                turn: ticket.turn,
-                tokens,
-                total,
-                truncated,
-                digest: hex(&digest),
-                findings: &findings,
-                source: (!findings.is_empty()).then_some(&ticket.source),
-            };
-            txn.record(ticket.subject(), &event)?;
-            Ok((tokens, total))
-        })?;
+        }
+        this
+    }
 
-        let cut = if tokens < claim { Some(cut_to(tokens, Ending::Budget)) } else { cut };
+    /// What the model is to get.
+    pub fn content(&self) -> &serde_json::Value {
+        self.cut.as_ref().map_or(self.output.content.value(), |cut| &cut.value)
+    }
+
+    /// The tokens of that.
+    pub fn tokens(&self) -> u64 {
+        self.paid + self.due
+    }
+
+    /// Whether it is the result of `call`, or holds that.
+    pub fn is_result_of(&self, call: CallId) -> bool {
+        self.call.call == call || self.holds.iter().any(|held| held.id == call)
+    }
+
+    /// False if its call was waiting for it, and another door has settled that meanwhile.
+    pub fn is_due(&self, txn: &Txn) -> Result<bool> {
+        let is_permitted = matches!(self.stage, Stage::Permitted);
+        match is_permitted.then(|| txn.open_call(&self.call.session, self.call.call)) {
+            Some(Err(Error::NotOpen(_))) => Ok(false),
+            open => open.transpose().map(|_| true),
+        }
+    }
+
+    /// Charges for it in a transaction of its own.
+    pub fn finish(mut self, store: &Store) -> Result<Screened> {
+        self.take_fingerprints(&store.key);
+        let total = store.write(Durability::Written, |txn| self.commit(txn, &store.key))?;
+        let Self { output: Output { content, .. }, screening, cut, due, .. } = self;
         let truncated = cut.is_some();
         let content = cut.map(|Cut { value, .. }| content.changed_to(value)).unwrap_or(content);
-        Ok(Screened { content, tokens, total, truncated, findings })
+        Ok(Screened { content, tokens: due, total, truncated, findings: screening.findings })
+    }
+
+    /// Charges as much as the budgets have left, cuts the result to that, and records it. Returns the
+    /// session's new total.
+    pub fn commit(&mut self, txn: &Txn, key: &Key) -> Result<u64> {
+        let room = txn.room(&self.call.session, &self.limits)?;
+        let is_unread = room == 0 && self.due > 0;
+        if room < self.due {
+            self.cut_to(self.paid + room, Stop::Budget);
+            self.due = room;
+            self.take_fingerprints(key);
+        }
+        let is_only_nested = self.due == 0 && !self.holds.is_empty();
+        let row = match &self.stage {
+            Stage::Permitted => Some(CallState::Permitted),
+            Stage::Again(row) => Some(row.state),
+            // A script that only passes on the results of its calls is not one more call.
+            Stage::Unjudged(_) if is_only_nested => {
+                (self.call.call, self.call.tool) = (self.holds[0].id, self.holds[0].tool.clone());
+                None
+            }
+            Stage::Unjudged(unjudged) => {
+                self.call.call = txn.next_call_id()?;
+                let OpenCall { session, call, tool, turn, .. } = &self.call;
+                txn.record(self.call.subject(), unjudged)?;
+                let row = CallRow::new(session, CallState::Permitted, *call, tool);
+                txn.add_call(&CallRow { turn: *turn, door: Door::Proxy, ..row })?;
+                Some(CallState::Permitted)
+            }
+        };
+        let Self { call, output, screening, .. } = &*self;
+        let session = &*call.session;
+        if self.cut.is_some() && self.window.is_none() && output.paging != Paging::None {
+            let text = observation::full_text(output.content.value(), output.form);
+            txn.keep_pages(call, &output.content.with_exact_numbers(&text))?;
+        }
+        self.learned.iter().try_for_each(|learned| learned.remember(txn, session))?;
+        txn.remember_secrets(session, &screening.secrets)?;
+        let is_first = !matches!(self.stage, Stage::Again(_)) && row.is_some();
+        let total =
+            txn.charge(session, &self.limits, self.due, is_first.then_some(&self.digest))?;
+        for (path, stamp) in self.files.0.iter().filter(|_| self.files.1 || !is_unread) {
+            txn.sight(session, path, call.turn, *stamp)?;
+        }
+        for held in self.holds.iter().filter(|held| held.state == CallState::Settled) {
+            txn.deliver_call(&held.session, held.id)?;
+        }
+        self.record(txn, row, is_first, total).map(|()| total)
+    }
+
+    /// Moves the call's row on from the state `from`, and logs what is news.
+    fn record(&self, txn: &Txn, from: Option<CallState>, is_first: bool, total: u64) -> Result<()> {
+        let (call, findings) = (&self.call, &self.screening.findings);
+        let own = if let Stage::Again(row) = &self.stage { Some(&row.ending) } else { None };
+        let has_failed = self.output.failed || own.is_some_and(|own| own.has_failed);
+        let id = (&*call.session, call.call);
+        if is_first {
+            let to = if self.is_last_door { CallState::Delivered } else { CallState::Settled };
+            let unremoved = if self.is_replaced { 0 } else { findings.len() };
+            let (tokens, pieces) = (Some(self.due), self.pieces.clone());
+            txn.settle_call(id, to, &Ending { tokens, has_failed, unremoved, pieces })?;
+        } else if let Some(state) = from {
+            txn.charge_call(id, self.due, &self.pieces)?;
+            if self.is_last_door && state == CallState::Settled {
+                txn.deliver_call(id.0, id.1)?;
+            }
+        }
+        let is_logged = findings.len() <= own.map_or(0, |own| own.unremoved);
+        if !is_first && self.due == 0 {
+            let found = Found { source: &call.tool, findings };
+            return if is_logged { Ok(()) } else { txn.record(call.subject(), &found) };
+        }
+        let charged = Charged {
+            turn: call.turn,
+            tokens: self.due,
+            total,
+            truncated: self.cut.is_some(),
+            digest: hex(&self.digest),
+            // By way of text, so that a score keeps the digits that it has in a reply.
+            findings: match is_logged {
+                true => Vec::new(),
+                false => serde_json::from_str(json::to_raw(findings).get()).unwrap_or_default(),
+            },
+            source: (!is_logged).then(|| call.source.clone()),
+        };
+        let outcome = if has_failed { Outcome::Failed } else { Outcome::Succeeded };
+        txn.record(call.subject(), &Settled { outcome, cause: None, charge: Some(charged) })
+    }
+
+    fn take_fingerprints(&mut self, key: &Key) {
+        let is_known = matches!(self.stage, Stage::Again(_)) && self.screening.new_bytes == 0;
+        if !self.is_last_door && !is_known {
+            self.pieces = key.pieces(&observation::full_text(self.content(), self.output.form));
+        }
+    }
+
+    /// Returns the tokens that are left.
+    fn cut_to(&mut self, limit: u64, stop: Stop) -> u64 {
+        let Output { content, form, schema, paging, .. } = &self.output;
+        let cut =
+            observation::cut(content.value(), *form, schema.as_deref(), limit, |shown, end| {
+                let whole = Window { call: self.call.call, start: 0, end, total: end };
+                note(self.window.unwrap_or(whole), shown, *paging, stop)
+            });
+        self.cut.insert(cut).tokens
+    }
+}
+
+impl CallRow {
+    /// What settling needs, for a call that is no longer open or never was.
+    pub(crate) fn reopened(&self) -> OpenCall {
+        OpenCall::new(self.id, &self.session, &self.tool, self.turn)
     }
 }
 
 /// Why a result stops where it does.
 #[derive(Clone, Copy)]
-enum Ending {
+enum Stop {
     Limit,
     Budget,
 }
 
 /// What the model is told about a cut, after `shown` bytes of `window`.
-fn note(window: Window, shown: usize, paging: Paging, ending: Ending) -> String {
+fn note(window: Window, shown: usize, paging: Paging, stop: Stop) -> String {
     let Window { call, total, .. } = window;
     let offset = window.start + shown;
-    let next = match (ending, paging) {
-        (Ending::Budget, Paging::None) => "The reading budget is spent".into(),
-        (Ending::Budget, _) => {
+    let next = match (stop, paging) {
+        (Stop::Budget, Paging::None) => "The reading budget is spent".into(),
+        (Stop::Budget, _) => {
             format!("The reading budget is spent; if the user extends it, the rest is in {call}")
         }
-        (Ending::Limit, Paging::Tool(tool)) => format!(
+        (Stop::Limit, Paging::Tool(tool)) => format!(
             r#"Call {tool} with {{"call":"{call}","offset":{offset}}} to go on, or add "search""#
         ),
-        (Ending::Limit, Paging::Host) => format!("Ask for less, or page {call} from that offset"),
-        (Ending::Limit, Paging::None) => "Ask for a smaller part".into(),
+        (Stop::Limit, Paging::Host) => format!("Ask for less, or page {call} from that offset"),
+        (Stop::Limit, Paging::None) => "Ask for a smaller part".into(),
     };
     format!("{} {offset} of {total}. {next}.]", observation::TRUNCATED_AT)
 }

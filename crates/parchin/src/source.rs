@@ -10,6 +10,7 @@ use std::time::Duration;
 use parchin_core::Policy;
 use parchin_core::policy::{self, ExtraServer, Folders};
 
+use crate::loaded_policy::Elsewhere;
 use crate::store::AppliedPolicy;
 use crate::{Error, Result, Store};
 
@@ -27,6 +28,8 @@ pub struct Source {
     pub project: PathBuf,
     /// A server that the command line adds to it.
     pub extra_server: Option<ExtraServer>,
+    /// In a linked git worktree: the same project in the main one.
+    main_project: Option<PathBuf>,
     folder: PathBuf,
     text: String,
 }
@@ -44,26 +47,75 @@ pub enum Origin {
 
 impl Source {
     /// The policy in force in `folder`: `file` if one is named, else the one applied for the
-    /// project, else the built-in one.
+    /// project, else the built-in one. A git worktree has its repository's, unless one was applied in it.
     pub fn find(store: &Store, file: Option<&Path>, folder: &Path) -> Result<Self> {
         let folder = folder.canonicalize().map_err(Error::file(folder))?;
-        let applied = store.applied_policy(&folder)?;
-        #[cfg(unix)]
-        let repository = parchin_git::Repository::find(&folder).map(|it| it.work_tree);
-        #[cfg(not(unix))]
-        let repository = folder.ancestors().find(|it| it.join(".git").exists()).map(Path::to_owned);
-        // A repository of the user's settings is not the project of each folder under their home.
-        let git_root = repository.as_deref().filter(|root| Some(*root) != home().as_deref());
-        let project = applied.as_ref().map(|applied| applied.project.as_path());
-        let project = project.or(git_root).unwrap_or(&folder).to_owned();
+        let (git_root, main_root) = git_roots(&folder);
+        let mut applied = store.applied_policy(&folder)?.map(Self::from);
+        let moved = |path: &Path, from: &Path, to: &Path| {
+            path.strip_prefix(from)
+                .ok()
+                .map(|rest| to.components().chain(rest.components()).collect::<PathBuf>())
+        };
+        // A worktree inside the main one is simply a part of that project.
+        let linked = git_root
+            .as_deref()
+            .zip(main_root.as_deref())
+            .filter(|(own, main)| !own.starts_with(main) || applied.is_none());
+        if let Some((own, main)) = linked
+            && !applied.as_ref().is_some_and(|applied| applied.project.starts_with(own))
+            && let Some(shared) =
+                store.applied_policy(&moved(&folder, own, main).unwrap_or_default())?
+            && applied.as_ref().is_none_or(|applied| applied.project != shared.project)
+        {
+            // Its relative paths start at the same place in this worktree.
+            let shared = Self::from(shared);
+            let project = moved(&shared.project, main, own).unwrap_or_else(|| own.into());
+            let folder = moved(&shared.folder, main, own).unwrap_or_else(|| shared.folder.clone());
+            applied = Some(Self { project, folder, ..shared });
+        }
+        let project = applied.as_ref().map(|applied| &applied.project);
+        let project = project.or(git_root.as_ref()).unwrap_or(&folder).clone();
+        let main_project = linked.and_then(|(own, main)| moved(&project, own, main));
         let source = match (file, applied) {
             (Some(file), _) => Self::from_file(file)?,
-            (None, Some(applied)) => Self::from(applied),
+            (None, Some(applied)) => applied,
             (None, None) => {
                 Self { origin: Origin::BuiltIn, ..Self::from_text(policy::BUILT_IN, folder)? }
             }
         };
-        Ok(Self { project, ..source })
+        Ok(Self { project, main_project, ..source })
+    }
+
+    /// The policy of the sessions that a host has placed `elsewhere`.
+    pub(crate) fn of_session(store: &Store, elsewhere: &Elsewhere) -> Result<Self> {
+        let found = Self::find(store, None, elsewhere.project.as_ref())?;
+        let named = elsewhere.session.as_ref().map(|it| store.session_policy(it)).transpose()?;
+        let (project, main_project) =
+            (elsewhere.project.clone().into(), found.main_project.clone());
+        let source = match named.flatten() {
+            Some((file, text)) => Self::new(Origin::Named, text, file.into()),
+            None => found,
+        };
+        Ok(Self { project, main_project, ..source })
+    }
+
+    /// The project whose grants and pins it shares, and whose policy unless it has its own: itself, or
+    /// for a linked git worktree the same folder in the main one.
+    pub(crate) fn main_project(&self) -> &Path {
+        self.main_project.as_deref().unwrap_or(&self.project)
+    }
+
+    /// Every version of `project`'s policy, the latest first. In a git worktree that has none of its own,
+    /// they are its repository's.
+    #[doc(hidden)]
+    pub fn history(store: &Store, project: &Path) -> Result<Vec<AppliedPolicy>> {
+        match store.policy_history(project)? {
+            own if own.is_empty() && project.exists() => {
+                store.policy_history(Self::find(store, None, project)?.main_project())
+            }
+            own => Ok(own),
+        }
     }
 
     /// The policy in `file`, as it stands.
@@ -82,7 +134,8 @@ impl Source {
 
     fn new(origin: Origin, text: String, file: PathBuf) -> Self {
         let folder = file.parent().unwrap_or(&file).to_owned();
-        Self { origin, project: folder.clone(), folder, file: Some(file), extra_server: None, text }
+        let (project, main_project, extra_server) = (folder.clone(), None, None);
+        Self { origin, project, main_project, folder, file: Some(file), extra_server, text }
     }
 
     /// The nearest `parchin.toml` from `folder` up to the project's root.
@@ -121,7 +174,7 @@ impl Source {
 
     /// The applied version of `project`'s policy that has this number or digest.
     pub fn applied(store: &Store, project: &Path, version: &str) -> Result<AppliedPolicy> {
-        let (history, wanted) = (store.policy_history(project)?, version.trim().to_lowercase());
+        let (history, wanted) = (Self::history(store, project)?, version.trim().to_lowercase());
         let numbered = history
             .iter()
             .find(|old| wanted.trim_start_matches(['v', '#']).parse() == Ok(old.number));
@@ -141,7 +194,7 @@ impl Source {
         let earlier = match version {
             Some(version) => Self::applied(store, project, version)?,
             None => {
-                let history = store.policy_history(project)?;
+                let history = Self::history(store, project)?;
                 let now = history.first().ok_or(Error::NoEarlierVersion)?;
                 let from = now.restores.unwrap_or(now.number);
                 let earlier = history.iter().find(|old| old.number < from && old.text != now.text);
@@ -150,26 +203,24 @@ impl Source {
         };
         Self::from(earlier.clone()).parse()?;
         let restores = earlier.restores.or(Some(earlier.number));
-        store.add_policy(project, &earlier.file, &earlier.text, restores, author)?;
+        store.add_policy(&earlier.project, &earlier.file, &earlier.text, restores, author)?;
         Ok(earlier)
     }
 
     /// What has taken this policy's place in its project, if anything has.
     pub(crate) fn superseded(&self, store: &Store) -> Result<Option<Self>> {
         let start = if self.origin == Origin::BuiltIn { &self.folder } else { &self.project };
-        let applied = store.applied_policy(start)?.map(Self::from);
-        let applied = applied.filter(|new| (&new.text, &new.file) != (&self.text, &self.file));
-        Ok(applied.map(|Self { origin, file, project, folder, text, .. }| {
-            let mut next = self.clone();
-            (next.origin, next.file, next.project) = (origin, file, project);
-            (next.folder, next.text) = (folder, text);
-            next
-        }))
+        // A folder that is gone has no worktree to look for.
+        let found = match start.exists() {
+            true => Some(Self::find(store, None, start)?),
+            false => store.applied_policy(start)?.map(Self::from),
+        };
+        let applied = found.filter(|found| found.origin == Origin::Applied && !found.is_like(self));
+        Ok(applied.map(|applied| Self { extra_server: self.extra_server.clone(), ..applied }))
     }
 
-    /// The same policy, for a guard that must keep it whatever is applied.
-    pub(crate) fn fixed(&self) -> Self {
-        Self { origin: Origin::Named, ..self.clone() }
+    pub(crate) fn is_like(&self, other: &Self) -> bool {
+        (&self.text, &self.file) == (&other.text, &other.file)
     }
 
     /// The policy as it was written.
@@ -196,6 +247,18 @@ impl From<AppliedPolicy> for Source {
     fn from(applied: AppliedPolicy) -> Self {
         Self { project: applied.project, ..Self::new(Origin::Applied, applied.text, applied.file) }
     }
+}
+
+/// The root of the git worktree that `folder` is in, and that of the main one if it is a linked one.
+fn git_roots(folder: &Path) -> (Option<PathBuf>, Option<PathBuf>) {
+    #[cfg(unix)]
+    let (root, main) = parchin_git::Repository::find(folder)
+        .map_or((None, None), |found| (Some(found.work_tree.clone()), found.main_work_tree()));
+    #[cfg(not(unix))]
+    let (root, main) =
+        (folder.ancestors().find(|it| it.join(".git").exists()).map(Path::to_owned), None);
+    // A repository of the user's settings is not the project of each folder under their home.
+    (root.filter(|root| Some(root) != home().as_ref()), main)
 }
 
 pub(crate) fn version_of(text: &str) -> String {

@@ -2,12 +2,12 @@
 
 use parchin_core::coding::{Confinement, Fact, Survey, Terms};
 use parchin_core::policy::SHELL;
-use parchin_core::{Call, Verdict};
+use parchin_core::{Call, Decision, Verdict};
 use parchin_text::secrets;
 use serde_json::{Map, Value};
 
+use crate::LoadedPolicy;
 use crate::digest::{Digest, Key};
-use crate::edition::Edition;
 use crate::guard::session_key;
 #[cfg(all(unix, feature = "sandbox"))]
 use crate::sandbox::session::SessionFolder;
@@ -20,15 +20,15 @@ const MAX_LOGGED_PATHS: usize = 20;
 pub(crate) struct Surveyed {
     pub survey: Survey,
     pub terms: Terms,
-    /// Whether the `coding` gate asks about it.
-    pub asks: bool,
+    /// The verdict of the `coding` gate.
+    pub decision: Decision,
 }
 
 impl Surveyed {
     /// Judges `survey`, once it knows what the store has on the session.
-    pub fn new(edition: &Edition, call: &Call, mut survey: Survey) -> Result<Self> {
-        let (session, store) = (session_key(&call.caller, &call.session)?, &edition.store);
-        let judge = |survey: &Survey| survey.judge(&edition.policy, &edition.protected);
+    pub fn new(loaded: &LoadedPolicy, call: &Call, mut survey: Survey) -> Result<Self> {
+        let (session, store) = (session_key(&call.caller, &call.session)?, &loaded.store);
+        let judge = |survey: &Survey| survey.judge(&loaded.policy, &loaded.protected);
         let (mut decision, mut terms) = judge(&survey);
         // Most calls need nothing that a grant could give.
         if decision.verdict != Verdict::Allow
@@ -38,53 +38,58 @@ impl Surveyed {
             )
         {
             (survey.granted, survey.secret_read) = store.read(|txn| {
-                let holder = format!("{} in {}", call.caller.name, edition.project);
-                Ok((
-                    txn.granted_to(&session, &holder)?,
-                    txn.labels(&txn.root_of(&session)?)?.secret,
-                ))
+                let secret_read = txn.session(&session)?.labels.secret.clone();
+                Ok((txn.granted(&session, &loaded.grant_holder(&call.caller))?, secret_read))
             })?;
             (decision, terms) = judge(&survey);
         }
-        Ok(Self { survey, terms, asks: decision.verdict == Verdict::Ask })
+        Ok(Self { survey, terms, decision })
     }
 
     /// For a call to the gateway's shell tool: what its sandbox refused to the same command before, if anything.
     #[cfg(all(unix, feature = "sandbox"))]
-    pub fn of_shell(edition: &Edition, call: &Call) -> Result<Option<Self>> {
+    pub fn of_shell(loaded: &LoadedPolicy, call: &Call) -> Result<Option<Self>> {
         let Some(command) = call.args.value()["command"].as_str().filter(|_| call.tool == SHELL)
         else {
             return Ok(None);
         };
         let wished =
-            SessionFolder::of_gateway(&edition.store, &session_key(&call.caller, &call.session)?)
+            SessionFolder::of_gateway(&loaded.store, &session_key(&call.caller, &call.session)?)
                 .wished(command);
         let facts: Vec<_> = wished.into_iter().map(|opening| Fact::Need(opening, None)).collect();
         let folder =
-            edition.policy.locate(edition.policy.sandbox.workspace.as_deref().unwrap_or_default());
+            loaded.policy.locate(loaded.policy.sandbox.workspace.as_deref().unwrap_or_default());
         let survey = (!facts.is_empty()).then(|| Survey {
             facts,
             folder,
             is_command: true,
             ..Survey::default()
         });
-        survey.map(|survey| Self::new(edition, call, survey)).transpose()
+        survey.map(|survey| Self::new(loaded, call, survey)).transpose()
     }
 
     /// Here each command has a sandbox of its own, which refuses without asking.
     #[cfg(all(not(unix), feature = "sandbox"))]
-    pub fn of_shell(_: &Edition, _: &Call) -> Result<Option<Self>> {
+    pub fn of_shell(_: &LoadedPolicy, _: &Call) -> Result<Option<Self>> {
         Ok(None)
     }
 
     /// This build cannot tell what the sandbox has refused, so it cannot judge such a call.
     #[cfg(not(feature = "sandbox"))]
-    pub fn of_shell(edition: &Edition, call: &Call) -> Result<Option<Self>> {
-        if call.tool == SHELL && edition.policy.sandbox != Default::default() {
+    pub fn of_shell(loaded: &LoadedPolicy, call: &Call) -> Result<Option<Self>> {
+        if call.tool == SHELL && loaded.policy.sandbox != Default::default() {
             let what = "a call to `shell` under a policy with `[sandbox]`";
             return Err(crate::Error::MissingFeature { what, feature: "sandbox" });
         }
         Ok(None)
+    }
+
+    /// Whether it can change nothing.
+    pub fn only_reads(&self) -> bool {
+        matches!(self.terms.confinement, Confinement::Reading | Confinement::Around)
+            || !self.survey.is_command
+                && self.survey.facts.iter().all(|it| !matches!(it, Fact::Question(_)))
+                && self.survey.targets().next().is_none()
     }
 
     /// An approval covers the same folder, the same files and the same terms.

@@ -10,13 +10,14 @@ use std::path::{Path, PathBuf};
 pub use calls::{call_by, recorded_call};
 use jiff::Timestamp;
 use parchin_core::argument::Lookup;
+use parchin_core::event::{Decided, Logged, Settled};
 use parchin_core::policy::{self, Example, PAGER};
-use parchin_core::replay::{Judgement, Progress, Recorded, Version};
+use parchin_core::replay::{Judgement, Progress, Version};
 use parchin_core::{Call, CallId, Caller, Chain, Decision, Verdict, Wildcard, visible};
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::edition::Edition;
+use crate::LoadedPolicy;
 use crate::store::{Filter, Record};
 use crate::{Error, Guard, Result, Source, Store, Venue, paths};
 
@@ -83,10 +84,10 @@ impl Source {
             return Ok(Vec::new());
         }
         let scratch = tempfile::tempdir().map_err(Error::file(std::env::temp_dir()))?;
-        let mut edition = Edition::new(Store::open(scratch.path())?, self)?;
-        edition.protected.push(store.home().into());
-        edition.working_folder = edition.policy.folders.policy.clone();
-        let (policy, guard) = (edition.policy.clone(), Guard::of(edition, &self.fixed()));
+        let mut loaded = LoadedPolicy::new(Store::open(scratch.path())?, self)?;
+        loaded.protected.push(store.home().into());
+        loaded.working_folder = loaded.policy.folders.policy.clone();
+        let (policy, guard) = (loaded.policy.clone(), Guard::fixed(loaded));
         let examples = policy.examples.iter().enumerate();
         examples.map(|(index, example)| guard.try_example(&index.to_string(), example)).collect()
     }
@@ -101,23 +102,25 @@ impl Source {
         folder: &Path,
         off: &[&str],
     ) -> Result<Guard> {
-        let mut edition = Edition::new(store.clone(), self)?;
+        let mut loaded = LoadedPolicy::new(store.clone(), self)?;
         let moved = Self::from_text(self.text(), folder)?;
-        edition.policy = moved.parse()?.into();
-        edition.chain = Chain::without(off);
-        edition.project = moved.project.to_string_lossy().into_owned();
-        edition.working_folder = moved.project;
-        edition.protected.push(scratch.home().into());
-        edition.store = scratch;
-        Ok(Guard::of(edition, &self.fixed()))
+        // Its classifiers are in the real store's folder.
+        loaded.detector()?;
+        loaded.policy = moved.parse()?.into();
+        loaded.chain = Chain::without(off);
+        loaded.project = moved.project.to_string_lossy().into_owned();
+        (loaded.main_project, loaded.working_folder) = (loaded.project.clone(), moved.project);
+        loaded.protected.push(scratch.home().into());
+        loaded.store = scratch;
+        Ok(Guard::fixed(loaded))
     }
 
     /// Judges `call` against the real state of its session, and undoes whatever that wrote.
     pub fn explain(&self, store: &Store, call: Call) -> Result<Explanation> {
         let (listener, views) = std::sync::mpsc::channel();
-        let mut edition = Edition::new(store.rehearsal(), self)?;
-        edition.chain = Chain::witnessed(listener);
-        let decision = Guard::of(edition, &self.fixed()).admit(call)?.decision().clone();
+        let mut loaded = LoadedPolicy::new(store.rehearsal(), self)?;
+        loaded.chain = Chain::witnessed(listener);
+        let decision = Guard::fixed(loaded).admit(call)?.decision().clone();
         Ok(Explanation { decision, gates: views.try_iter().last().unwrap_or_default() })
     }
 
@@ -199,13 +202,13 @@ struct Replayer {
 struct Walk {
     observed: u64,
     by_tool: HashMap<String, u64>,
-    last_call: Value,
+    last_call: String,
     repeats: u64,
 }
 
 impl Replayer {
     fn new(draft: &Source, store: &Store) -> Result<Self> {
-        let history = store.policy_history(&draft.project)?;
+        let history = Source::history(store, &draft.project)?;
         let built_in = Source::from_text(policy::BUILT_IN, &draft.project)?;
         let earlier =
             history.into_iter().map(Source::from).chain([built_in]).filter_map(|old| {
@@ -225,44 +228,46 @@ impl Replayer {
     }
 
     fn take(&mut self, record: Record, since: Option<Timestamp>) {
+        let event = record.event();
         let Record { seq, at, kind, session: Some(session), tool, call, details } = record else {
             return;
         };
-        let (details, tool) = (Value::from(details), tool.unwrap_or_default());
-        let walk = self.sessions.entry(session).or_default();
-        match (kind.as_str(), details["tokens"].as_u64()) {
-            ("session", _) if details["action"] == "reset" => *walk = Walk::default(),
-            ("result", Some(tokens)) => {
-                walk.observed = details["total"].as_u64().unwrap_or(walk.observed);
-                *walk.by_tool.entry(tool).or_default() += tokens;
+        let (walk, tool) = (self.sessions.entry(session).or_default(), tool.unwrap_or_default());
+        match event {
+            Some(Logged::Settled(Settled { charge: Some(charge), .. })) => {
+                walk.observed = charge.total;
+                *walk.by_tool.entry(tool).or_default() += charge.tokens;
             }
-            ("decision", _) => {
-                let repeats = if walk.last_call == details["digest"] { walk.repeats } else { 0 };
-                if details["verdict"] == "allow" {
-                    (walk.last_call, walk.repeats) = (details["digest"].clone(), repeats + 1);
+            Some(Logged::Decided(decided)) => {
+                let repeats = if walk.last_call == decided.digest { walk.repeats } else { 0 };
+                if decided.decision.verdict == Verdict::Allow {
+                    (walk.last_call, walk.repeats) = (decided.digest.clone(), repeats + 1);
                 }
                 let observed_by_tool = walk.by_tool.get(&tool).copied().unwrap_or(0);
                 let progress = Progress { observed: walk.observed, observed_by_tool, repeats };
                 // A later decision on the same call acts on a person's answer, not on the policy.
                 let first = call.filter(|call| call.first_record() == seq);
-                if let Some(call) = first.filter(|_| Some(at) >= since && tool != PAGER) {
-                    self.judge(call, tool, &details, progress);
+                let is_a_call = tool != PAGER && decided.run.is_none();
+                if let Some(call) = first.filter(|_| Some(at) >= since && is_a_call) {
+                    self.judge(call, tool, decided, progress);
                 }
+            }
+            _ if kind == "session" && details.get("action").is_some_and(|it| it == "reset") => {
+                *walk = Walk::default();
             }
             _ => {}
         }
     }
 
-    fn judge(&mut self, call: CallId, tool: String, details: &Value, progress: Progress) {
-        let Ok(recorded) = <Recorded as serde::Deserialize>::deserialize(details) else { return };
-        let (version, before) = (details["policy"].as_str(), recorded.decision.verdict);
+    fn judge(&mut self, call: CallId, tool: String, recorded: Decided, progress: Progress) {
+        let (version, before) = (&recorded.policy, recorded.decision.verdict);
         self.report.calls += 1;
-        if version == Some(self.draft_version.as_str()) {
+        if *version == self.draft_version {
             self.report.same += 1;
             return;
         }
         let (folder, home) = (&self.folders.policy, self.folders.home.as_deref());
-        let old = version.and_then(|version| self.earlier.get(version));
+        let old = self.earlier.get(version);
         let after =
             self.draft.rejudge(old, (&tool, &recorded), progress, &self.protected, |path| {
                 resolve(path, folder, home)

@@ -1,14 +1,13 @@
 //! What a door does for a call after admitting it: watching it while it runs, and reading back
 //! what it wrote.
 
+use parchin_core::event;
 use parchin_core::observation::{self, Form};
 use parchin_core::policy::ReadBack;
-
 use parchin_core::{Call, CallId, Caller, Decision};
-use serde::Serialize;
 use serde_json::Value;
 
-use crate::store::{Durability, Event, Subject};
+use crate::store::{Durability, Subject};
 use crate::{Guard, Outcome, Output, Permit, Result};
 
 /// A read that the policy wants made after one write.
@@ -20,19 +19,6 @@ pub struct Probe {
     /// Its arguments and what its result must show, or the argument that the write lacked.
     wanted: Result<(Value, String), String>,
     is_exact: bool,
-}
-
-#[derive(Serialize)]
-struct Checked<'a> {
-    /// `None` if the read could not be made.
-    verified: Option<bool>,
-    by: &'a str,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    cause: Option<&'a str>,
-}
-
-impl Event for Checked<'_> {
-    const KIND: &'static str = "verify";
 }
 
 impl Probe {
@@ -50,16 +36,18 @@ impl Guard {
     pub fn watch(&self, caller: &Caller, permit: &Permit) -> Result<Option<Decision>> {
         let policy = self.policy();
         self.store.write(Durability::Written, |txn| {
-            txn.renew_watch(permit.call())?;
-            txn.switched_off(caller, &permit.ticket.tool, &policy.servers)
+            txn.renew_lease(&permit.open)?;
+            txn.switched_off(caller, &permit.open.tool, &policy)
         })
     }
 
     /// The read-back that the policy declares for a permitted write. Once the write has succeeded,
     /// admit and run [`Probe::call`] like any call, and give its answer to [`Guard::confirm`].
     pub fn probe(&self, permit: &Permit) -> Option<Probe> {
-        let (policy, ticket, args) = (self.policy(), &permit.ticket, permit.args().value());
-        let declared = policy.verify.get(&ticket.tool)?;
+        let (open, args) = (&permit.open, permit.args().value());
+        let loaded =
+            if permit.is_elsewhere { self.policy_for(&open.session).ok()? } else { self.known() };
+        let declared = loaded.policy.verify.get(&open.tool)?;
         let sought = declared.equals.as_deref().or(declared.contains.as_deref())?;
         let wanted = ReadBack::fill(&declared.args.clone().into(), args).and_then(|filled| {
             Ok(match ReadBack::fill(&sought.into(), args)? {
@@ -68,7 +56,7 @@ impl Guard {
             })
         });
         Some(Probe {
-            write: (ticket.call, ticket.session.clone(), ticket.tool.clone()),
+            write: (open.call, open.session.clone(), open.tool.clone()),
             tool: declared.tool.clone(),
             wanted,
             is_exact: declared.equals.is_some(),
@@ -95,12 +83,18 @@ impl Guard {
         self.store.write(Durability::Written, |txn| {
             if let Ok((permit, output)) = &read {
                 let outcome = if output.failed { Outcome::Failed } else { Outcome::Succeeded };
-                txn.close_call(permit.call())?;
-                txn.record_outcome(&permit.ticket, outcome, "a read-back")?;
+                txn.close_call(&permit.open, outcome, "a read-back")?;
             }
             let (call, session, tool) = &probe.write;
             let subject = Subject { session: Some(session), call: Some(*call), tool: Some(tool) };
-            txn.record(subject, &Checked { verified, by: &probe.tool, cause })
+            txn.record(
+                subject,
+                &event::ReadBack {
+                    verified,
+                    by: probe.tool.clone(),
+                    cause: cause.map(String::from),
+                },
+            )
         })?;
         Ok(cause.map(|cause| {
             format!("[parchin: this write is not verified: {cause}. Do not report it as done.]")

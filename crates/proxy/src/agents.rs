@@ -27,7 +27,12 @@ impl AgentProxy {
     pub fn new(guard: &Arc<Guard>, session: &str, observe: bool) -> Result<Self, SetupError> {
         // An agent needs no token, since only it knows the path that the proxy is under.
         let access = Access::local(guard.store());
-        let proxy = Proxy::for_agent(Arc::clone(guard), Arc::clone(&access), session, observe)?;
+        let proxy = Proxy::with(
+            Arc::clone(guard),
+            Arc::clone(&access),
+            Some(session.into()),
+            Some(observe),
+        )?;
         let traces = &guard.policy().traces;
         let endpoint = traces.otlp_endpoint.as_ref();
         let collector =

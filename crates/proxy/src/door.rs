@@ -5,9 +5,9 @@ use std::sync::Arc;
 use axum::extract::{Request, State};
 use axum::http::{HeaderMap, Method, StatusCode, header};
 use axum::response::Response;
-use parchin::Caller;
-use parchin::model::Payer;
-use parchin_core::trace::TraceParent;
+use parchin::model::{ModelSession, Sender};
+use parchin::{Caller, LoadedPolicy};
+use parchin_core::policy::ToolCalls;
 use serde_json::Value;
 use tokio::sync::oneshot;
 
@@ -15,24 +15,31 @@ use crate::access::{self, text};
 use crate::problem::Problem;
 use crate::upstream::Upstream;
 use crate::wire::{Api, Vendor};
-use crate::{Proxy, Seat, exchange, passage};
+use crate::{CaseTerms, Proxy, SetupError, exchange, unmetered};
 
 /// An authenticated request, apart from its body.
 pub(crate) struct Arrival {
     pub proxy: Arc<Proxy>,
+    /// The policy of the session that it names, or else the server's own.
+    pub loaded: Arc<LoadedPolicy>,
     pub upstream: Arc<Upstream>,
     pub vendor: Vendor,
-    pub payer: Payer,
-    pub seat: Option<Arc<Seat>>,
-    pub trace: Option<TraceParent>,
-    /// It comes from Claude Code or Codex.
-    pub is_coding_agent: bool,
+    pub sender: Sender,
+    pub terms: Option<Arc<CaseTerms>>,
     pub method: Method,
     /// What follows `/v1/`.
     pub path: String,
     pub query: Option<String>,
     /// As the provider is to get them.
     pub headers: HeaderMap,
+}
+
+impl Arrival {
+    /// Its session, if it continues the reply `previous` or none.
+    pub fn session(&self, previous: Option<&str>) -> Result<Arc<ModelSession>, Problem> {
+        let (loaded, sender) = (Arc::clone(&self.loaded), self.sender.clone());
+        Ok(self.proxy.guard.model_session(loaded, sender, previous)?)
+    }
 }
 
 /// The way back to the client. It is closed if the client has hung up.
@@ -49,75 +56,79 @@ pub(crate) async fn enter(State(proxy): State<Arc<Proxy>>, request: Request) -> 
     let path = path.trim_start_matches("v1/").trim_end_matches('/');
     let api = Api::at(path).filter(|_| head.method == Method::POST);
     let vendor = api.map_or_else(|| Vendor::of_client(&head.headers), Api::vendor);
-    let seat = head.extensions.get::<Arc<Seat>>().cloned();
-    let arrival = admit(&proxy, provider.unwrap_or(vendor.name()), path, &head.headers).map(
-        |(upstream, payer)| Arrival {
-            trace: text(&head.headers, "traceparent").and_then(|header| header.parse().ok()),
-            is_coding_agent: client_session(&head.headers).is_some(),
+    let terms = head.extensions.get::<Arc<CaseTerms>>().cloned();
+    let provider = provider.unwrap_or(vendor.name());
+    let arrival = match identify(&proxy, provider, path, &head.headers, terms.as_deref()) {
+        Ok((loaded, upstream, sender)) => Arrival {
             headers: upstream.headers(head.headers),
             method: head.method,
             path: api.map_or(path, |api| api.path()).into(),
             query: head.uri.query().map(String::from),
             proxy,
+            loaded,
             upstream,
             vendor,
-            payer: match &seat {
-                Some(seat) => seat.payer(payer.caller),
-                None => payer,
-            },
-            seat,
+            sender,
+            terms,
         },
-    );
-    let arrival = match arrival {
-        Ok(arrival) => arrival,
         Err(problem) => return problem.answer(vendor),
     };
     // A task of its own is not dropped when the client hangs up, so it always settles.
     let (answer, answered) = oneshot::channel();
     match api {
         Some(api) => tokio::spawn(exchange::run(arrival, api, body, answer)),
-        None => tokio::spawn(passage::run(arrival, body, answer)),
+        None => tokio::spawn(unmetered::run(arrival, body, answer)),
     };
     answered.await.unwrap_or_else(|_| Problem::unavailable("the request was lost").answer(vendor))
 }
 
-fn admit(
+/// The policy that a request is under, its provider there, and who sends it.
+fn identify(
     proxy: &Proxy,
     provider: &str,
     path: &str,
     headers: &HeaderMap,
-) -> Result<(Arc<Upstream>, Payer), Problem> {
+    terms: Option<&CaseTerms>,
+) -> Result<(Arc<LoadedPolicy>, Arc<Upstream>, Sender), Problem> {
     if text(headers, header::UPGRADE.as_str())
         .is_some_and(|protocol| protocol.eq_ignore_ascii_case("websocket"))
     {
         let message = "WebSocket traffic cannot be metered; use HTTP";
         return Err(Problem::new(StatusCode::UPGRADE_REQUIRED, "websocket", message));
     }
-    let upstream = proxy.upstreams.get(provider);
-    let holder = proxy
-        .access
-        .token_holder(headers, upstream.is_some_and(|upstream| upstream.holds_key()))?;
-    let Some(upstream) = upstream else {
-        let message = format!(
-            "the policy has no such provider; add `[providers.{}]`",
-            crate::wire::label(provider)
-        );
-        return Err(Problem::new(StatusCode::NOT_FOUND, "provider", message));
+    let holder = proxy.access.token_holder(headers, false)?;
+    let (is_local, own_session) = (holder.is_none(), client_session(headers));
+    let named =
+        text(headers, "x-parchin-session").or(proxy.session.as_deref().filter(|_| is_local));
+    let mut sender = Sender {
+        caller: holder.unwrap_or_else(Caller::local),
+        is_local: is_local || terms.is_some(),
+        may_have_hooks: own_session.is_some(),
+        session: terms.map(|it| &*it.session).or(named).map(String::from).or(own_session),
+        pool: terms.map(|terms| Arc::clone(&terms.pool)),
+        trace: text(headers, "traceparent").and_then(|header| header.parse().ok()),
+        observes: false,
     };
+    let loaded = proxy.guard.policy_for(&sender.named_session()?.unwrap_or_default())?;
+    let upstream = proxy.upstream(&loaded.policy, provider).map_err(|error| match error {
+        SetupError::NoProvider(name) => {
+            let message = format!("the policy has no such provider; add `[providers.{name}]`");
+            Problem::new(StatusCode::NOT_FOUND, "provider", message)
+        }
+        other => Problem::unavailable(format!("{other}, then start `parchin serve` again")),
+    })?;
+    if is_local && upstream.holds_key() {
+        proxy.access.token_holder(headers, true)?;
+    } else if let Some(key) = access::keys(headers).next().filter(|_| is_local) {
+        sender.caller = proxy.guard.store().key_holder(key);
+    }
     if !is_plain(path) {
         return Err(Problem::invalid(
             "the path has a part that a server might read as another path",
         ));
     }
-    let is_local = holder.is_none();
-    let own_key = access::keys(headers).next().filter(|_| !upstream.holds_key());
-    let caller = holder
-        .or_else(|| Some(proxy.guard.store().key_holder(own_key?)))
-        .unwrap_or_else(Caller::local);
-    let named =
-        text(headers, "x-parchin-session").or(proxy.session.as_deref().filter(|_| is_local));
-    let session = named.map(String::from).or_else(|| client_session(headers));
-    Ok((Arc::clone(upstream), Payer { caller, is_local, session, pool: None }))
+    sender.observes = upstream.tools == ToolCalls::Observe;
+    Ok((loaded, upstream, sender))
 }
 
 /// Whether every server reads `path` as parchin does. Only a model's name may need an escape.

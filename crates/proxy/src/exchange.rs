@@ -7,7 +7,8 @@ use axum::body::Body;
 use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use axum::response::Response;
 use bytes::Bytes;
-use parchin::model::{Claim, Ending, Hold, Reservation, Spent, Used};
+use parchin::model::{Claim, Ending, Hold, ModelAdmission, Spent, Used};
+use parchin_core::money::budget::Delay;
 use parchin_core::money::{Tier, Usage};
 use parchin_core::trace::TraceParent;
 use serde_json::Value;
@@ -16,8 +17,9 @@ use crate::access::text;
 use crate::door::{Answer, Arrival};
 use crate::problem::Problem;
 use crate::upstream::{Failure, SILENCE, end_to_end};
-use crate::wire::{Api, Context, Reply, Request, calls};
-use crate::{body, judge, prompt, relay};
+use crate::wire::calls::Notes;
+use crate::wire::{Api, Context, Reply, Request, ToolCall, calls};
+use crate::{body, prompt, relay, reply_calls};
 
 const FLEX_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 /// The pauses after each time that flex has no capacity, unless the provider names another.
@@ -78,22 +80,26 @@ impl Exchange {
         let body = body::read(&arrival.headers, body).await?;
         arrival.headers.remove(header::CONTENT_ENCODING);
         arrival.headers.remove(header::CONTENT_LENGTH);
-        let (mut request, claim) =
-            body::crunch(body.len(), || prompt::prepare(&arrival, api, body))?;
-        let mut claim = Arc::new(claim);
+        let prepare = || {
+            let prepared =
+                body::crunch(body.len(), || prompt::prepare(&arrival, api, body.clone()));
+            prepared.map(|(request, claim)| (request, Arc::new(claim)))
+        };
+        let (mut request, mut claim) = prepare()?;
         let hold = loop {
-            let reservation = tokio::select! {
+            let admission = tokio::select! {
                 biased;
-                reservation = arrival.proxy.clerk.reserve(&claim) => reservation?,
+                admission = arrival.proxy.budgets.admit(&claim) => admission?,
                 () = answer.closed() => return Err(hung_up().problem),
             };
-            match reservation {
-                Reservation::Held(hold) => break hold,
-                Reservation::Refused(decision) => return Err(Problem::refused(&decision)),
-                Reservation::Wait => {}
-                Reservation::Measure => {
+            match admission {
+                ModelAdmission::Held(hold) => break hold,
+                ModelAdmission::Refused(decision) => return Err(Problem::refused(&decision)),
+                ModelAdmission::Outdated => (request, claim) = prepare()?,
+                ModelAdmission::Delayed(Delay::Wait) => {}
+                ModelAdmission::Delayed(Delay::Measure) => {
                     let claim = Arc::make_mut(&mut claim);
-                    if !prompt::measure(&arrival.proxy.guard, &request, claim)?
+                    if !prompt::measure(&request, claim)?
                         && let Some(tokens) = prompt::count(&arrival, &request).await
                     {
                         claim.counted(tokens);
@@ -101,22 +107,20 @@ impl Exchange {
                 }
             }
         };
-        request.keep_to(hold.grant());
-        if hold.grant().hosted_calls == Some(0) {
+        request.keep_to(hold.allowance());
+        if hold.allowance().hosted_calls == Some(0) {
             static TOLD: std::sync::Once = std::sync::Once::new();
             TOLD.call_once(|| eprintln!("{HOSTED_TAKEN_OUT}"));
         }
         // A coding agent's first messages hold the project's files, so its hooks report its prompts.
         if hold.turn() == 1
-            && !arrival.is_coding_agent
+            && !arrival.sender.may_have_hooks
             && let Some(text) = request.opening_message()
         {
-            let hearing = arrival.hearing(hold.session());
             // If this fails, nothing is vouched for, and calls ask.
-            let _ =
-                tokio::task::block_in_place(|| arrival.proxy.guard.first_message(&hearing, &text));
+            let _ = tokio::task::block_in_place(|| claim.session().note_prompt(&text));
         }
-        if let Some(trace) = arrival.trace {
+        if let Some(trace) = arrival.sender.trace {
             set(
                 &mut arrival.headers,
                 "traceparent",
@@ -161,7 +165,7 @@ impl Exchange {
     /// Flex is used unless the price table knows the model and knows of no flex for it.
     fn goes_flex(&self) -> bool {
         self.arrival.upstream.flex && self.request.may_be_flex() && {
-            let (policy, day) = (self.arrival.proxy.guard.policy(), self.hold.day());
+            let (policy, day) = (&self.claim.session().loaded.policy, self.hold.day());
             policy
                 .prices
                 .tariff(self.request.model(), day)
@@ -210,33 +214,23 @@ impl Exchange {
                 }
             },
         };
-        let (mut ending, mut tool_calls) = (Ending::default(), None);
+        let (mut ending, mut json, mut tool_calls) = (Ending::default(), Value::Null, Vec::new());
         if status.is_success() {
-            let json = body::crunch(body.len(), || read_json(&body));
-            if json.is_null() && !self.arrival.observes() && calls::may_be_in(&body) {
+            json = body::crunch(body.len(), || read_json(&body));
+            if json.is_null() && !self.arrival.sender.observes && calls::may_be_in(&body) {
                 return self.fail(unreadable()).await;
             }
             let read = Reply::read(self.request.api(), &json, &self.context);
-            if !read.calls.is_empty() {
-                tool_calls = Some((self.arrival.hearing(self.session()), read.calls.clone(), json));
-            }
+            tool_calls.clone_from(&read.calls);
             ending = self.ending(read, None, body.len() as u64 / 2);
         }
         ending.status = Some(status.as_u16());
-        let (mut response, arrival) =
-            (self.response(&mut reply, Body::empty()), Arc::clone(&self.arrival));
-        if let Some(spent) = self.settle(ending).await.filter(|_| status.is_success()) {
+        let mut response = self.response(&mut reply, Body::empty());
+        let (notes, spent) = self.settle(ending, &tool_calls, || answer.is_closed()).await;
+        if let Some(spent) = spent.filter(|_| status.is_success()) {
             label(response.headers_mut(), &spent);
         }
-        let body = match tool_calls {
-            Some((hearing, calls, json)) => judge::amend(
-                body,
-                json,
-                &arrival.judge(&hearing, &calls, || answer.is_closed()).await,
-            ),
-            None => body,
-        };
-        response.map(|_| body.into())
+        response.map(|_| reply_calls::amend(body, json, &notes).into())
     }
 
     async fn fail(self, failure: Failure) -> Response {
@@ -248,7 +242,8 @@ impl Exchange {
             true => Used::Open("the provider did not answer, and may have billed the request"),
         };
         let vendor = self.arrival.vendor;
-        self.settle(Ending { used, error: Some(failure.kind), ..Ending::default() }).await;
+        self.settle(Ending { used, error: Some(failure.kind), ..Ending::default() }, &[], || true)
+            .await;
         failure.problem.answer(vendor)
     }
 
@@ -265,33 +260,41 @@ impl Exchange {
     }
 
     fn unknown(&self, why: &'static str, early: Option<Usage>, output_bytes: u64) -> Used {
-        let mut claim = Box::new(Claim::clone(&self.claim));
+        let mut claim = Claim::clone(&self.claim);
         // If this fails, the estimate goes by the prompt's size.
-        let _ = prompt::measure(&self.arrival.proxy.guard, &self.request, &mut claim);
-        Used::Unknown { why, early, output_bytes, claim }
+        let _ = prompt::measure(&self.request, &mut claim);
+        Used::Unknown { why, early, output_bytes, input: claim.input }
     }
 
     /// The provider's status and headers on `body`, with word of any change to the request.
     pub fn response(&self, reply: &mut reqwest::Response, body: Body) -> Response {
         let mut response = mirror(reply, body);
-        set(response.headers_mut(), "x-parchin-session", self.hold.session());
-        if let Some(cap) = self.hold.grant().output {
+        set(response.headers_mut(), "x-parchin-session", &self.claim.session().key);
+        if let Some(cap) = self.hold.allowance().output {
             set(response.headers_mut(), "x-parchin-output-cap", cap);
         }
-        if let Some(calls) = self.hold.grant().hosted_calls {
+        if let Some(calls) = self.hold.allowance().hosted_calls {
             set(response.headers_mut(), "x-parchin-hosted-calls", calls);
         }
         response
     }
 
-    /// The key of its session.
-    pub fn session(&self) -> &str {
-        self.hold.session()
-    }
-
-    pub async fn settle(self, ending: Ending) -> Option<Spent> {
-        let ending = Ending { first: self.first, took: self.started.elapsed(), ..ending };
-        self.arrival.proxy.clerk.settle(*self.hold, ending).await
+    /// Settles it, and admits the `calls` in its reply. See [`reply_calls::admit`].
+    pub async fn settle(
+        self,
+        ending: Ending,
+        calls: &[ToolCall],
+        is_gone: impl Fn() -> bool + Sync,
+    ) -> (Notes, Option<Spent>) {
+        let Self { arrival, claim, hold, first, started, .. } = self;
+        let ending = Ending { first, took: started.elapsed(), ..ending };
+        if calls.is_empty() {
+            return (Notes::new(), arrival.proxy.budgets.settle(*hold, ending).await);
+        }
+        let session = Arc::clone(claim.session());
+        // The hold is renewed for as long as its claim is kept.
+        drop(claim);
+        reply_calls::admit(&session, calls, Some((*hold, ending)), is_gone).await
     }
 }
 

@@ -1,7 +1,7 @@
 //! The model proxy: a door between an SDK and a model provider.
 //!
 //! It translates. A request is read into the pipeline's terms, changed only as the pipeline says,
-//! and sent on; the reply comes back as it came, and what it used goes to the pipeline's books.
+//! and sent on; the reply comes back as it came, and what it used goes to the pipeline's budgets.
 //! The same server takes an agent's OTLP logs, serves Prometheus metrics and exports spans.
 //!
 //! It needs tokio's multi-threaded runtime.
@@ -10,42 +10,47 @@ mod access;
 mod agents;
 pub mod batch;
 mod body;
+mod budget_writer;
 pub mod cache;
-mod clerk;
 pub mod connections;
 mod door;
+mod eval_case;
 mod exchange;
-mod judge;
 mod metrics;
 pub mod otlp;
-mod passage;
 mod probe;
 mod problem;
 mod prompt;
 mod relay;
-mod seat;
+mod reply_calls;
+mod unmetered;
 mod upstream;
 pub mod wire;
 
-use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, PoisonError};
 
 pub use access::Access;
 pub use agents::AgentProxy;
 use axum::Router;
 use axum::routing::{any, get, post};
-use parchin::Guard;
+pub use eval_case::CaseTerms;
+use parchin::{Guard, Policy};
 use parchin_core::policy::{Provider, ToolCalls};
 pub use probe::{Probe, ProbeError, Probed};
-pub use seat::Seat;
+use upstream::Upstream;
 
-/// The proxy for the providers of one policy.
+/// How many providers, over all projects and versions of their policies, keep their connections.
+const MAX_UPSTREAMS: usize = 256;
+
+/// The proxy. Each request goes to the provider that its session's policy names.
 pub struct Proxy {
     guard: Arc<Guard>,
     access: Arc<Access>,
     session: Option<String>,
-    upstreams: HashMap<String, Arc<upstream::Upstream>>,
-    clerk: clerk::Clerk,
+    /// For the proxy of one agent: whether its calls are only observed.
+    observes_agent: Option<bool>,
+    upstreams: Mutex<Vec<(Provider, Arc<Upstream>)>>,
+    budgets: budget_writer::BudgetWriter,
     metrics: Mutex<metrics::Metrics>,
 }
 
@@ -81,47 +86,49 @@ impl Proxy {
         access: Arc<Access>,
         session: Option<String>,
     ) -> Result<Arc<Self>, SetupError> {
-        let providers = guard.policy().providers.clone();
-        Self::with(guard, access, session, &providers)
-    }
-
-    /// A proxy for one agent, whose base URLs are about to be pointed at it. A vendor for which the
-    /// policy names no address of its own keeps the one that the agent would have used.
-    fn for_agent(
-        guard: Arc<Guard>,
-        access: Arc<Access>,
-        session: &str,
-        observe: bool,
-    ) -> Result<Arc<Self>, SetupError> {
-        let mut providers = guard.policy().providers.clone();
-        for (name, provider) in &mut providers {
-            inherit_address(name, provider);
-            if observe {
-                provider.tools = ToolCalls::Observe;
-            }
-        }
-        Self::with(guard, access, Some(session.into()), &providers)
+        Self::with(guard, access, session, None)
     }
 
     fn with(
         guard: Arc<Guard>,
         access: Arc<Access>,
         session: Option<String>,
-        providers: &BTreeMap<String, Provider>,
+        observes_agent: Option<bool>,
     ) -> Result<Arc<Self>, SetupError> {
-        let mut upstreams = HashMap::new();
-        for (name, provider) in providers {
-            upstreams.insert(name.clone(), Arc::new(upstream::Upstream::new(name, provider)?));
-        }
         let metrics = Mutex::new(metrics::Metrics::new(guard.store().head()?.seq));
         guard.store().expect_traffic()?;
-        let clerk = clerk::Clerk::start(Arc::clone(&guard))?;
-        Ok(Arc::new(Self { guard, access, session, upstreams, clerk, metrics }))
+        let (budgets, policy) =
+            (budget_writer::BudgetWriter::start(guard.store().clone())?, guard.policy());
+        let upstreams = Mutex::default();
+        let proxy = Self { guard, access, session, observes_agent, upstreams, budgets, metrics };
+        // A key that is missing is better reported now than with the first request.
+        policy.providers.keys().try_for_each(|name| proxy.upstream(&policy, name).map(drop))?;
+        Ok(Arc::new(proxy))
+    }
+
+    /// The provider that `policy` calls `name`.
+    fn upstream(&self, policy: &Policy, name: &str) -> Result<Arc<Upstream>, SetupError> {
+        let provider = policy.providers.get(name);
+        let provider = provider.ok_or_else(|| SetupError::NoProvider(wire::label(name)))?;
+        let mut known = self.upstreams.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((_, upstream)) = known.iter().find(|it| it.0 == *provider && it.1.name == name)
+        {
+            return Ok(Arc::clone(upstream));
+        }
+        let mut settings = provider.clone();
+        if let Some(observes) = self.observes_agent {
+            inherit_address(name, &mut settings);
+            settings.tools = if observes { ToolCalls::Observe } else { settings.tools };
+        }
+        let upstream = Arc::new(Upstream::new(name, &settings)?);
+        known.truncate(MAX_UPSTREAMS - 1);
+        known.insert(0, (provider.clone(), Arc::clone(&upstream)));
+        Ok(upstream)
     }
 
     /// Whether `provider` is taken for a script that stands in for a model.
     pub fn seems_simulated(&self, provider: &str) -> bool {
-        self.upstreams.get(provider).is_some_and(|upstream| upstream.seems_simulated)
+        self.upstream(&self.guard.policy(), provider).is_ok_and(|upstream| upstream.seems_simulated)
     }
 
     /// Its routes: `/v1/…`, `/providers/NAME/v1/…` and `/metrics`. They do their own
@@ -136,7 +143,8 @@ impl Proxy {
     }
 }
 
-/// Gives a vendor for which the policy names no address or key the address that its SDK would use.
+/// An agent's base URLs are about to be pointed at the proxy. A vendor for which the policy names no
+/// address or key keeps the address that the agent would have used.
 fn inherit_address(name: &str, provider: &mut Provider) {
     let is_default =
         provider.base_url == format!("https://api.{name}.com/v1") && provider.api_key_env.is_none();

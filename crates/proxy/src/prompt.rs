@@ -1,9 +1,10 @@
 //! From a request's body to a claim on the budget, by way of its tool results.
 
+use std::sync::Arc;
+
 use axum::http::Method;
 use bytes::Bytes;
-use parchin::Guard;
-use parchin::model::{Claim, ModelRequest, ToolOutput};
+use parchin::model::{Claim, ModelRequest, ModelSession, ToolOutput, Unsettled};
 use parchin_core::json;
 use parchin_core::money::Lifetime;
 use parchin_core::money::cache::Kind;
@@ -25,42 +26,45 @@ pub(crate) fn prepare(
     let text = str::from_utf8(&body).map_err(|_| Problem::invalid("the body is not UTF-8"))?;
     let value = json::parse(text).map_err(|error| Problem::invalid(error.to_string()))?;
     let mut request = Request::new(api, body, value).map_err(Problem::invalid)?;
-    arrival.seat.iter().for_each(|seat| seat.steer(&mut request));
-    arrival.vet(&mut request)?;
+    arrival.terms.iter().for_each(|terms| terms.steer(&mut request));
+    let session = arrival.session(request.previous().map(wire::label).as_deref())?;
+    request.answer_calls(&session.stopped_calls()?, "parchin did not let this call run.");
+    for tool in request.hosted_tools() {
+        if !block_in_place(|| session.admit_hosted(&tool))? {
+            request.withhold(&tool);
+        }
+    }
     let mut demand = request.demand();
     if let Some(hosted) = &mut demand.hosted {
         // A wildcard's `result_tokens` is about other tools, whose results can be cut.
-        let policy = arrival.proxy.guard.policy();
+        let policy = &session.loaded.policy;
         let stated = |name: &String| policy.tool(name).filter(|it| it.name == *name)?.result_tokens;
         hosted.call_tokens =
             request.hosted_tools().iter().try_fold(0, |most, name| Some(stated(name)?.max(most)));
     }
     let described = ModelRequest {
-        payer: arrival.payer.clone(),
         provider: arrival.upstream.name.clone(),
         api: api.path().into(),
         model: wire::label(request.model()),
         streamed: request.streamed(),
-        previous: request.previous().map(wire::label),
+        continues: request.previous().is_some(),
         keeps: api.vendor().keeps(demand.writes.unwrap_or(Lifetime::Short)),
         unmeterable: request.unmeterable().map(|feature| format!("`{}`", wire::label(feature))),
-        trace: arrival.trace,
         demand,
     };
-    let guard = &arrival.proxy.guard;
     if let (pieces, results) = request.prompt()
         && results.is_empty()
     {
-        let claim = guard.claim(described, &pieces)?;
+        let claim = session.claim(described, &pieces, Unsettled::default())?;
         drop((pieces, results));
         return Ok((request, claim));
     }
-    let claim = block_in_place(|| with_results(guard, &mut request, described))?;
+    let claim = block_in_place(|| with_results(&session, &mut request, described))?;
     Ok((request, claim))
 }
 
 fn with_results(
-    guard: &Guard,
+    session: &Arc<ModelSession>,
     request: &mut Request,
     described: ModelRequest,
 ) -> Result<Claim, Problem> {
@@ -70,13 +74,14 @@ fn with_results(
         call: result.call.into(),
         origin: result.origin.clone().map(|call| (call.name, call.arguments)),
         content: wire::content::neutral(result.content),
+        failed: result.failed,
         age: result.age,
         tokens_after: pieces[result.piece + 1..end].iter().map(|piece| piece.weight() / 4).sum(),
     });
-    let showings = guard.show(&described, &outputs.collect::<Vec<_>>())?;
+    let (screened, unsettled) = session.screen_results(&described, outputs.collect())?;
     let mut changes = Vec::new();
-    for (result, showing) in results.iter().zip(&showings) {
-        let restored = showing
+    for (result, output) in results.iter().zip(&screened) {
+        let restored = output
             .changed
             .as_ref()
             .map(|changed| wire::content::restore(request.api(), result.content, changed));
@@ -85,21 +90,17 @@ fn with_results(
     changes.into_iter().for_each(|(pointer, content)| request.replace(&pointer, content));
 
     let (mut pieces, results) = request.prompt();
-    for (result, showing) in results.iter().zip(showings) {
+    for (result, output) in results.iter().zip(screened) {
         let piece = &mut pieces[result.piece];
-        piece.tool = Some(showing.tool.into());
-        piece.kind = if showing.masked { Kind::Masked } else { Kind::Result };
+        piece.tool = Some(output.tool.into());
+        piece.kind = if output.masked { Kind::Masked } else { Kind::Result };
     }
-    Ok(guard.claim(described, &pieces)?)
+    Ok(session.claim(described, &pieces, unsettled)?)
 }
 
 /// Bounds a claim's input with the tokenizer. False if only the provider can count it.
-pub(crate) fn measure(
-    guard: &Guard,
-    request: &Request,
-    claim: &mut Claim,
-) -> Result<bool, Problem> {
-    Ok(block_in_place(|| guard.measure(claim, &request.prompt().0))?)
+pub(crate) fn measure(request: &Request, claim: &mut Claim) -> Result<bool, Problem> {
+    Ok(block_in_place(|| claim.measure(&request.prompt().0))?)
 }
 
 /// The provider's count of a request's input, if it gives one.

@@ -47,7 +47,7 @@ pub(crate) async fn stream(exchange: Exchange, mut reply: reqwest::Response, ans
     // True if the stream reached its last event, which is then the last of those held.
     let ended = loop {
         let event = match relay.next().await {
-            Ok(Some(event)) if !arrival.observes() && calls::is_unreadable(&event) => {
+            Ok(Some(event)) if !arrival.sender.observes && calls::is_unreadable(&event) => {
                 break Err("unreadable");
             }
             Ok(Some(event)) => event,
@@ -70,7 +70,7 @@ pub(crate) async fn stream(exchange: Exchange, mut reply: reqwest::Response, ans
             _ => break Err("client_gone"),
         }
     };
-    let (context, hearing) = (&exchange.context, arrival.hearing(exchange.session()));
+    let context = &exchange.context;
     let read = meter.reply(context);
     let unfinished = (ended == Ok(false) && read.bill.is_err()).then_some("cut");
     let ending = exchange.ending(read, meter.early_usage(context), meter.output_bytes());
@@ -82,14 +82,12 @@ pub(crate) async fn stream(exchange: Exchange, mut reply: reqwest::Response, ans
     if let Err(kind) = ended {
         // Dropping a reply that is under way closes its connection, which stops the provider.
         drop(relay.reply);
-        exchange.settle(ending).await;
+        exchange.settle(ending, &[], || true).await;
         let _ = relay.client.send(Err(io::Error::other(kind))).await;
         return;
     }
-    exchange.settle(ending).await;
-
     let (tool_calls, client) = (calls::gather(api, &held), relay.client.clone());
-    let notes = arrival.judge(&hearing, &tool_calls, || client.is_closed()).await;
+    let (notes, _) = exchange.settle(ending, &tool_calls, || client.is_closed()).await;
     for event in if notes.is_empty() { held } else { calls::stop_in_stream(api, &held, &notes) } {
         if !relay.pass(event).await {
             return;

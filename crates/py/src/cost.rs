@@ -54,7 +54,7 @@ pub fn witness(guard: &parchin::Guard, session: &str, reply: &str) -> PyResult<(
         call_id: id,
         told: Told::Response { model, usage: bill.usage() },
     };
-    guard.witness(&Caller::local(), &[reported]).map_err(failed)
+    guard.record_telemetry(&Caller::local(), &[reported]).map_err(failed)
 }
 
 fn read(text: &str) -> PyResult<Reply> {

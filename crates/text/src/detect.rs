@@ -39,6 +39,7 @@ pub use finding::{Family, Finding, Scan, THRESHOLD};
 #[doc(hidden)]
 pub use model::training;
 pub use neutralise::{Action, has_notice, neutralise, passages};
+pub(crate) use neutralise::{WARNING, WARNING_END};
 pub use scorer::{Scorer, ScorerError, ScorerFailure};
 
 use crate::normalise::{Normalised, PART};

@@ -2,6 +2,7 @@
 
 pub mod detect;
 mod edits;
+pub mod fingerprint;
 pub mod normalise;
 pub mod rag;
 pub mod registries;

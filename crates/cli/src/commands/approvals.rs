@@ -9,6 +9,7 @@ use std::time::Duration;
 use anyhow::Result;
 use parchin::store::{Approval, ApprovalState, Scope};
 use parchin::{CallId, Store};
+use parchin_core::GateId;
 use parchin_core::visible;
 use serde_json::json;
 
@@ -89,7 +90,7 @@ pub fn approve(args: &ApproveArgs) -> Result<ExitCode> {
     args.format.print(&json!({"call": args.id, "approved": true, "grants": grants}), || {
         let granted = grants.iter().map(|grant| format!("\nGranted for the {scope}: {grant}"));
         let (call, granted) = (summary(&approval), granted.collect::<String>());
-        if approval.request.gate.as_deref() == Some("scope") {
+        if approval.request.gate.as_deref().and_then(GateId::named) == Some(GateId::Scope) {
             return format!("Approved {call}: {}.", approval.request.reason);
         }
         format!("Approved {call}. It runs once, when the agent sends it again.{granted}")

@@ -6,12 +6,11 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use parchin::sandbox::{self, Author, Ending, Job, Review, Stopper};
-use parchin::store::ApprovalState;
 use parchin::{Caller, Guard, Store};
 use parchin_core::policy::{Sandbox, SandboxBackend};
 use parchin_core::visible;
@@ -99,7 +98,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let store = Store::open_default()?;
     let source = args.policy.source(&store)?;
     // Nothing is screened here, so the policy's classifiers are not loaded.
-    let guard = Arc::new(Guard::new(store, &source)?);
+    let guard = Arc::new(Guard::without_classifiers(store, &source)?);
     // With no session of the host's, one name for all, so that a second run finds its approval.
     let session = setup::named_session().unwrap_or_else(|| "exec".into());
     let session = Some(Caller::local().session_key(&session));
@@ -112,7 +111,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     if let Some(review) = guard.review(&job)? {
         return Ok(ExitCode::from(conclude(&guard, &job, review)?));
     }
-    let started = guard.start_sandboxed(job.clone())?;
+    let started = guard.exec(job.clone())?;
     let signal = stop_on_signal(started.stopper())?;
     let report = started.relay(io::stdin(), io::stdout(), io::stderr())?;
     report.notes.iter().for_each(|note| say(note));
@@ -182,12 +181,8 @@ fn conclude(guard: &Arc<Guard>, job: &Job, mut review: Review) -> Result<u8> {
     say(&review.message());
     if let Review::Waiting(pending) = &review {
         let patience = guard.policy().approvals.wait_seconds.unwrap_or(0);
-        let deadline = Instant::now() + Duration::from_secs(patience.into());
-        while guard.store().approval_state(pending.call)? == ApprovalState::Pending {
-            if Instant::now() >= deadline {
-                return Ok(1);
-            }
-            std::thread::sleep(POLL);
+        if !guard.store().wait_for_answer(pending.call, Duration::from_secs(patience.into()))? {
+            return Ok(1);
         }
         review = guard.review(job)?.context("the approval has lapsed: run the command again")?;
         say(&review.message());

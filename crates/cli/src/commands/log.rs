@@ -140,7 +140,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
 fn show(store: &Store, mut filter: Filter, follow: bool, format: Format) -> Result<ExitCode> {
     // The log must be readable while its disk is full.
-    let _ = store.close_abandoned();
+    let _ = store.close_abandoned(None);
     let (as_array, mut count) = (format.json && !follow, 0);
     let mut out = std::io::BufWriter::new(std::io::stdout().lock());
     loop {

@@ -136,7 +136,7 @@ fn apply(here: &Here, file: &Path, format: Format) -> Result<()> {
 }
 
 fn history(here: &Here, format: Format) -> Result<()> {
-    let history = here.store.policy_history(&here.in_force.project)?;
+    let history = Source::history(&here.store, &here.in_force.project)?;
     let row = |(place, version): (usize, &AppliedPolicy)| {
         let notes = [
             (place == 0).then(|| "in force".into()),

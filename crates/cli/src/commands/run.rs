@@ -7,8 +7,9 @@ use anyhow::{Context, Result};
 use parchin::model::{Grouping, Scope};
 use parchin::store::Filter;
 use parchin::{Caller, Guard};
+use parchin_core::event::Logged;
 use parchin_core::money::Usd;
-use parchin_core::visible;
+use parchin_core::{Verdict, visible};
 use parchin_proxy::AgentProxy;
 use parchin_proxy::connections::{self, GRACE};
 use serde::Serialize;
@@ -54,6 +55,7 @@ struct Receipt {
 pub fn run(args: &Args) -> Result<ExitCode> {
     let guard = Arc::new(args.policy.guard()?);
     let session = setup::named_session().map_or_else(|| setup::new_session("run"), Ok)?;
+    guard.place_session(&session)?;
     let runtime = serve::runtime()?;
     let status = runtime.block_on(supervise(args, &guard, &session));
     runtime.shutdown_background();
@@ -119,23 +121,26 @@ fn receipt(guard: &Guard, session: String) -> Result<Receipt> {
     // A call's last word stands: one that asked is decided again once it is answered.
     let mut fates = std::collections::HashMap::new();
     for record in &records {
-        let text = |key: &str| record.details.get(key).and_then(|value| value.as_str());
-        let fate = match (record.kind.as_str(), text("verdict")) {
-            ("model", Some("deny")) => {
-                receipt.refused_requests += 1;
-                continue;
+        match record.event() {
+            Some(Logged::Decided(it)) => {
+                fates.insert(record.call, Some((it.decision.verdict, it.approver.is_some())));
             }
-            ("decision", Some("allow")) if text("approver").is_some() => "approved",
-            ("decision", Some(verdict)) => verdict,
-            ("observed", _) => "observed",
-            _ => continue,
-        };
-        fates.insert(record.call, fate);
+            Some(Logged::Observed(_)) => _ = fates.insert(record.call, None),
+            _ => {
+                receipt.refused_requests +=
+                    u64::from(record.kind == "model" && record.details["verdict"] == "deny")
+            }
+        }
     }
-    let with = |fate: &str| fates.values().filter(|own| **own == fate).count() as u64;
-    (receipt.calls, receipt.refused, receipt.would_stop) =
-        (fates.len() as u64, with("deny"), with("observed"));
-    (receipt.approved, receipt.waiting) = (with("approved"), with("ask"));
+    for fate in fates.into_values() {
+        receipt.calls += 1;
+        match fate {
+            Some((Verdict::Allow, is_approved)) => receipt.approved += u64::from(is_approved),
+            Some((Verdict::Ask, _)) => receipt.waiting += 1,
+            Some((Verdict::Deny, _)) => receipt.refused += 1,
+            None => receipt.would_stop += 1,
+        }
+    }
     Ok(receipt)
 }
 

@@ -52,7 +52,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
          --behind-tls-proxy, or listen on 127.0.0.1",
         args.listen.ip()
     );
-    let guard = Arc::new(args.policy.guard()?);
+    let guard = Arc::new(args.policy.guard()?.for_all_projects());
     let access = Arc::new(Access {
         store: guard.store().clone(),
         exposed: args.behind_tls_proxy,

@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::argument::Place;
 use crate::flow::{Destination, Sight};
-use crate::{Call, Context, Decision, Gate, Policy};
+use crate::{Decision, Policy};
 
 /// What a call to a built-in tool would do.
 #[derive(Clone, Debug, Default)]
@@ -155,21 +155,6 @@ pub enum Confinement {
     ReadOnly,
     /// In the sandbox.
     Project,
-}
-
-/// Applies [`Survey::judge`] to the calls that have a survey.
-pub(crate) struct CodingGate;
-
-impl Gate for CodingGate {
-    fn name(&self) -> &str {
-        "coding"
-    }
-
-    fn evaluate(&self, _call: &Call, context: &Context) -> Decision {
-        let judged =
-            context.state.survey.as_ref().map(|it| it.judge(context.policy, context.protected));
-        judged.map_or_else(Decision::pass, |(decision, _)| decision)
-    }
 }
 
 impl Survey {

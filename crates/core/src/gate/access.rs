@@ -1,18 +1,21 @@
 //! Whether the caller may use the tool at all.
 
-use super::{Context, Gate};
+use super::{BuiltIn, Context, Hides};
 use crate::policy::PAGER;
+use crate::replay::Recheck;
 use crate::{Call, Decision, Wildcard, visible};
 
 /// Denies what is not declared, and what is declared destructive.
-pub(super) struct ToolGate;
+pub(crate) struct ToolGate;
 
-impl Gate for ToolGate {
-    fn name(&self) -> &str {
-        "tool"
+impl BuiltIn for ToolGate {
+    const HIDES: Hides = Hides::Tool;
+
+    fn denial_stands(recheck: &Recheck, rule: &str) -> bool {
+        rule == "pins" && recheck.tool.pinned
     }
 
-    fn evaluate(&self, call: &Call, context: &Context) -> Decision {
+    fn evaluate(call: &Call, context: &Context) -> Decision {
         let name = || visible::excerpt(&call.tool);
         match context.tool {
             None => Decision::deny(format!(
@@ -37,14 +40,16 @@ impl Gate for ToolGate {
 }
 
 /// Denies a tool whose scope the policy's session or the caller's token lacks.
-pub(super) struct ScopeGate;
+pub(crate) struct ScopeGate;
 
-impl Gate for ScopeGate {
-    fn name(&self) -> &str {
-        "scope"
+impl BuiltIn for ScopeGate {
+    const HIDES: Hides = Hides::Tool;
+
+    fn denial_stands(recheck: &Recheck, rule: &str) -> bool {
+        rule == "token" && recheck.old_tool.is_some_and(|old| old.scope == recheck.tool.scope)
     }
 
-    fn evaluate(&self, call: &Call, context: &Context) -> Decision {
+    fn evaluate(call: &Call, context: &Context) -> Decision {
         if call.tool == PAGER {
             return Decision::pass();
         }

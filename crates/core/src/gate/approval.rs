@@ -1,17 +1,20 @@
 //! Asking a person about the tools that the policy says to ask about.
 
-use super::{Context, Gate};
+use super::{BuiltIn, Context, Hides};
 use crate::policy::{Approval, Effect};
+use crate::replay::Recheck;
 use crate::{Call, Decision};
 
-pub(super) struct ApprovalGate;
+pub(crate) struct ApprovalGate;
 
-impl Gate for ApprovalGate {
-    fn name(&self) -> &str {
-        "approval"
+impl BuiltIn for ApprovalGate {
+    const HIDES: Hides = Hides::Nothing;
+
+    fn denial_stands(_: &Recheck, _: &str) -> bool {
+        false
     }
 
-    fn evaluate(&self, _call: &Call, context: &Context) -> Decision {
+    fn evaluate(_call: &Call, context: &Context) -> Decision {
         let Some(tool) = context.tool.filter(|tool| tool.approval == Some(Approval::Always)) else {
             return Decision::pass();
         };

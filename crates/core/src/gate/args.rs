@@ -5,23 +5,30 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use super::{Context, Gate};
+use super::{BuiltIn, Context, Hides};
 use crate::argument::{Argument, Place};
 use crate::policy::{ArgRule, Kind, List, Tool};
+use crate::replay::Recheck;
 use crate::schema::Mismatch;
 use crate::{Call, Decision, address, flow, secret_files, visible};
 
 /// Denies arguments that the tool's schema or the policy's rules do not allow.
-pub(super) struct ArgsGate;
+pub(crate) struct ArgsGate;
 
 type Check = Result<(), Decision>;
 
-impl Gate for ArgsGate {
-    fn name(&self) -> &str {
-        "args"
+impl BuiltIn for ArgsGate {
+    const HIDES: Hides = Hides::Item;
+
+    fn denial_stands(recheck: &Recheck, rule: &str) -> bool {
+        if rule.is_empty() || rule.ends_with(".check_schema") {
+            return recheck.keeps_arguments();
+        }
+        let key = rule.rsplit_once('.').map(|(key, _)| key);
+        recheck.tool.args.iter().any(|own| key == Some(&own.key) && recheck.is_unchanged(own))
     }
 
-    fn evaluate(&self, call: &Call, context: &Context) -> Decision {
+    fn evaluate(call: &Call, context: &Context) -> Decision {
         let Some(tool) = context.tool else { return Decision::pass() };
         check_shape(call, tool, context)
             .and_then(|()| tool.args.iter().try_for_each(|rule| check_count(rule, context)))

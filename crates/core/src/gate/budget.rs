@@ -1,19 +1,25 @@
 //! Refusing calls once a budget is spent, or the agent is going round in a loop.
 
-use super::{Context, Gate};
+use super::{BuiltIn, Context, Hides};
+use crate::replay::Recheck;
 use crate::{Call, Decision};
 
 const REMEDY: &str = "Answer with what you have, or ask the user to run `parchin session extend`";
 
 /// Denies a call whose result there is no room for, and a call that only repeats the last ones.
-pub(super) struct BudgetGate;
+pub(crate) struct BudgetGate;
 
-impl Gate for BudgetGate {
-    fn name(&self) -> &str {
-        "budget"
+impl BuiltIn for BudgetGate {
+    const HIDES: Hides = Hides::Nothing;
+
+    fn denial_stands(recheck: &Recheck, rule: &str) -> bool {
+        match rule {
+            "session.max_repeats" => recheck.keeps(&["session", "max_repeats"]),
+            _ => recheck.keeps_budgets(),
+        }
     }
 
-    fn evaluate(&self, _call: &Call, context: &Context) -> Decision {
+    fn evaluate(_call: &Call, context: &Context) -> Decision {
         let (limits, state) = (&context.policy.session, context.state);
         if state.observed.left(limits.observation_tokens) == 0 {
             let used = state.observed.used;

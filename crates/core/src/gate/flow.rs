@@ -1,23 +1,26 @@
 //! Keeping a tainted session to the destinations that something vouches for.
 
-use super::{Context, Gate};
+use super::{BuiltIn, Context, Hides};
 use crate::coding::Opening;
 use crate::flow::{Exposure, Role, Target};
 use crate::policy::{Approval, Effect, Flow, Tool};
+use crate::replay::Recheck;
 use crate::{Call, Decision, visible};
 
 /// How many new destinations a reason names. The approval lists all of them.
 const MAX_NAMED: usize = 3;
 
 /// Asks before an `unvouched` call reaches somewhere new, and denies that after a secret read.
-pub(super) struct FlowGate;
+pub(crate) struct FlowGate;
 
-impl Gate for FlowGate {
-    fn name(&self) -> &str {
-        "flow"
+impl BuiltIn for FlowGate {
+    const HIDES: Hides = Hides::Nothing;
+
+    fn denial_stands(recheck: &Recheck, _: &str) -> bool {
+        recheck.tool.is_flow_controlled() && recheck.keeps_flow()
     }
 
-    fn evaluate(&self, _call: &Call, context: &Context) -> Decision {
+    fn evaluate(_call: &Call, context: &Context) -> Decision {
         let (Some(tool), Some(exposure)) = (context.tool, &context.state.exposure) else {
             return Decision::pass();
         };

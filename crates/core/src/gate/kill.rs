@@ -1,23 +1,22 @@
 //! Refusing whatever an operator has turned off. It comes first, so nothing outranks it.
 
-use super::{Context, Gate};
-use crate::switch::Switch;
+use super::{BuiltIn, Context, Hides};
+use crate::replay::Recheck;
 use crate::{Call, Decision};
 
-pub(super) struct KillGate;
+pub(crate) struct KillGate;
 
-impl Gate for KillGate {
-    fn name(&self) -> &str {
-        "kill"
+impl BuiltIn for KillGate {
+    const HIDES: Hides = Hides::Nothing;
+
+    fn denial_stands(_: &Recheck, _: &str) -> bool {
+        true
     }
 
-    fn evaluate(&self, call: &Call, context: &Context) -> Decision {
+    fn evaluate(call: &Call, context: &Context) -> Decision {
         // A page is more of an earlier tool's output, so it stops with that tool.
         let tool = context.state.paged.as_ref().map_or(&call.tool, |paged| &paged.tool);
-        let (caller, servers) = (&call.caller.name, &context.policy.servers);
-        let covers = |switch: &&Switch| {
-            [tool, &call.tool].iter().any(|tool| switch.target.covers(caller, tool, servers))
-        };
-        context.state.switches.iter().find(covers).map_or_else(Decision::pass, Switch::refusal)
+        let refusal = |tool| context.state.switched_off(&call.caller, tool, context.policy);
+        refusal(tool).or_else(|| refusal(&call.tool)).unwrap_or_else(Decision::pass)
     }
 }

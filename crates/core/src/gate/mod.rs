@@ -7,6 +7,7 @@ mod access;
 mod approval;
 mod args;
 mod budget;
+mod coding;
 mod flow;
 mod kill;
 mod pattern;
@@ -20,8 +21,85 @@ use std::sync::Arc;
 
 use crate::argument::Argument;
 use crate::policy::{Effect, Tool};
-use crate::state::{Answer, State};
-use crate::{Call, Decision, Policy, Schema, Verdict, visible};
+use crate::replay::Recheck;
+use crate::state::State;
+use crate::{Call, Decision, Policy, Schema, Verdict};
+
+/// Lists the built-in gates, each with its name in the log and the type that implements it.
+macro_rules! built_in {
+    ($($id:ident = $name:literal, $gate:ty;)+) => {
+        /// A built-in gate.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        pub enum GateId {
+            $(#[doc = concat!("`", $name, "`")] $id,)+
+        }
+
+        impl GateId {
+            /// All of them, in the order in which they run.
+            pub const ALL: &[Self] = &[$(Self::$id),+];
+
+            fn hides(self) -> Hides {
+                match self { $(Self::$id => <$gate>::HIDES,)+ }
+            }
+
+            pub(crate) fn denial_stands(self, recheck: &Recheck, rule: &str) -> bool {
+                match self { $(Self::$id => <$gate>::denial_stands(recheck, rule),)+ }
+            }
+        }
+
+        impl Gate for GateId {
+            fn name(&self) -> &str {
+                match self { $(Self::$id => $name,)+ }
+            }
+
+            fn evaluate(&self, call: &Call, context: &Context) -> Decision {
+                match self { $(Self::$id => <$gate>::evaluate(call, context),)+ }
+            }
+        }
+    };
+}
+
+built_in! {
+    Kill = "kill", kill::KillGate;
+    Tool = "tool", access::ToolGate;
+    Scope = "scope", access::ScopeGate;
+    Args = "args", args::ArgsGate;
+    Coding = "coding", coding::CodingGate;
+    Pattern = "pattern", pattern::PatternGate;
+    Recency = "recency", recency::RecencyGate;
+    Flow = "flow", flow::FlowGate;
+    Budget = "budget", budget::BudgetGate;
+    Proposal = "proposal", proposal::ProposalGate;
+    Approval = "approval", approval::ApprovalGate;
+}
+
+/// All that a built-in gate has to decide.
+trait BuiltIn {
+    /// What its denial keeps out of a listing.
+    const HIDES: Hides;
+
+    /// Whether a denial in the log, by the policy key `rule` or by none, holds under a draft policy.
+    fn denial_stands(recheck: &Recheck, rule: &str) -> bool;
+
+    /// See [`Gate::evaluate`].
+    fn evaluate(call: &Call, context: &Context) -> Decision;
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Hides {
+    Nothing,
+    /// A listed resource or prompt, whose arguments are known.
+    Item,
+    /// The tool, whatever its arguments.
+    Tool,
+}
+
+impl GateId {
+    /// The built-in gate that the log calls `name`.
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.iter().copied().find(|gate| gate.name() == name)
+    }
+}
 
 /// One check on a call.
 ///
@@ -60,20 +138,7 @@ pub struct Chain {
 
 impl Default for Chain {
     fn default() -> Self {
-        let gates: Vec<Arc<dyn Gate>> = vec![
-            Arc::new(kill::KillGate),
-            Arc::new(access::ToolGate),
-            Arc::new(access::ScopeGate),
-            Arc::new(args::ArgsGate),
-            Arc::new(crate::coding::CodingGate),
-            Arc::new(pattern::PatternGate),
-            Arc::new(recency::RecencyGate),
-            Arc::new(flow::FlowGate),
-            Arc::new(budget::BudgetGate),
-            Arc::new(proposal::ProposalGate),
-            Arc::new(approval::ApprovalGate),
-        ];
-        Self { gates }
+        Self { gates: GateId::ALL.iter().map(|gate| Arc::new(*gate) as _).collect() }
     }
 }
 
@@ -83,8 +148,8 @@ impl Chain {
         self.gates.insert(self.gates.len() - 1, Arc::new(gate));
     }
 
-    /// Runs the gates, and applies a person's answer to an ask.
-    pub fn decide(&self, call: &Call, context: &Context) -> Decision {
+    /// Runs the gates.
+    pub(crate) fn run(&self, call: &Call, context: &Context) -> Decision {
         let mut ask = None;
         for gate in &self.gates {
             let decision = catch_unwind(AssertUnwindSafe(|| gate.evaluate(call, context)))
@@ -95,28 +160,19 @@ impl Chain {
                 Verdict::Deny => return decision.at_gate(gate.name()),
             }
         }
-        match (ask, &context.state.answer) {
-            (None, _) => Decision::new(Verdict::Allow, why_allowed(context.tool)),
-            (Some(ask), None) => ask,
-            (Some(_), Some(Answer::Approved)) => Decision::new(Verdict::Allow, "approved"),
-            (Some(_), Some(Answer::Rejected(message))) => rejection(message.as_deref()),
-        }
+        ask.unwrap_or_else(|| Decision::new(Verdict::Allow, why_allowed(context.tool)))
     }
 
-    /// Whether a listing should show the caller this tool: whether the tool itself, apart from
-    /// any arguments, could run.
+    /// Whether a listing should show the caller this tool: whether it could run at all. If the call's
+    /// arguments are not null, they are judged too, as those of a listed resource or prompt must be.
     pub fn offers(call: &Call, context: &Context) -> bool {
-        [&access::ToolGate as &dyn Gate, &access::ScopeGate]
-            .iter()
-            .all(|gate| gate.evaluate(call, context).verdict != Verdict::Deny)
-    }
-
-    /// Like [`Chain::offers`], for a listed resource or prompt, which has arguments too.
-    pub fn offers_with_arguments(call: &Call, context: &Context) -> bool {
-        Self::offers(call, context)
-            && [&args::ArgsGate as &dyn Gate, &pattern::PatternGate]
-                .iter()
-                .all(|gate| gate.evaluate(call, context).verdict != Verdict::Deny)
+        let applies = |gate: &&GateId| match gate.hides() {
+            Hides::Nothing => false,
+            Hides::Item => !call.args.value().is_null(),
+            Hides::Tool => true,
+        };
+        let mut gates = GateId::ALL.iter().filter(applies);
+        gates.all(|gate| gate.evaluate(call, context).verdict != Verdict::Deny)
     }
 }
 
@@ -125,12 +181,4 @@ fn why_allowed(tool: Option<&Tool>) -> &'static str {
         Some(Effect::Read) => "read-only",
         _ => "the policy needs no approval for this call",
     }
-}
-
-fn rejection(message: Option<&str>) -> Decision {
-    let said = match message {
-        Some(message) => format!(", saying: {}", visible::line(message)),
-        None => ". Do not try it again or work around it; ask the user what they want".into(),
-    };
-    Decision::deny(format!("a person rejected this call{said}")).at_gate("approval")
 }

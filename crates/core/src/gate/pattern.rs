@@ -3,19 +3,25 @@
 use parchin_text::{detect, secrets};
 use serde_json::Value;
 
-use super::{Context, Gate};
+use super::{BuiltIn, Context, Hides};
 use crate::observation::TRUNCATED_AT;
+use crate::replay::Recheck;
 use crate::{Call, Decision, json};
 
 /// Denies a call with a forbidden pattern in any string of its arguments.
-pub(super) struct PatternGate;
+pub(crate) struct PatternGate;
 
-impl Gate for PatternGate {
-    fn name(&self) -> &str {
-        "pattern"
+impl BuiltIn for PatternGate {
+    const HIDES: Hides = Hides::Item;
+
+    fn denial_stands(recheck: &Recheck, rule: &str) -> bool {
+        match rule.strip_prefix("deny.") {
+            Some(name) => recheck.keeps_pattern(name),
+            None => rule == "secrets" || recheck.keeps_effect(),
+        }
     }
 
-    fn evaluate(&self, call: &Call, context: &Context) -> Decision {
+    fn evaluate(call: &Call, context: &Context) -> Decision {
         if context.state.carries_secret {
             return Decision::deny(
                 "the arguments hold a secret that was redacted earlier. Do the task without it",

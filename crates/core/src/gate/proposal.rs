@@ -1,19 +1,23 @@
 //! Holding a call to its structured proposal. Like any gate it can only tighten a verdict, so
 //! nothing that a model says of its own call can let that call through.
 
-use super::{Context, Gate};
+use super::{BuiltIn, Context, Hides};
 use crate::policy::Tool;
 use crate::proposal::Risk;
+use crate::replay::Recheck;
 use crate::{Call, Decision, Policy};
 
-pub(super) struct ProposalGate;
+pub(crate) struct ProposalGate;
 
-impl Gate for ProposalGate {
-    fn name(&self) -> &str {
-        "proposal"
+impl BuiltIn for ProposalGate {
+    const HIDES: Hides = Hides::Nothing;
+
+    fn denial_stands(_: &Recheck, rule: &str) -> bool {
+        // With no rule, the call was not the one proposed.
+        rule.is_empty()
     }
 
-    fn evaluate(&self, call: &Call, context: &Context) -> Decision {
+    fn evaluate(call: &Call, context: &Context) -> Decision {
         let (Some(tool), proposal) = (context.tool, call.proposal.as_deref()) else {
             return Decision::pass();
         };

@@ -1,25 +1,28 @@
 //! Refusing to act on, or to page through, output that is out of date.
 
-use super::{Context, Gate};
+use super::{BuiltIn, Context, Hides};
 use crate::policy::PAGER;
+use crate::replay::Recheck;
 use crate::{Call, Decision, Policy, visible};
 
 /// Denies a write to a file that the agent last saw long ago, or that has changed since.
 ///
 /// A file that the agent has never read is left to the approval, which shows what would be lost.
-pub(super) struct RecencyGate;
+pub(crate) struct RecencyGate;
 
 /// Whether what the agent saw at turn `then` is too old to rely on at turn `now`.
 fn is_stale(policy: &Policy, then: u64, now: u64) -> bool {
     policy.session.recent_turns.is_some_and(|recent| now.saturating_sub(then) > recent)
 }
 
-impl Gate for RecencyGate {
-    fn name(&self) -> &str {
-        "recency"
+impl BuiltIn for RecencyGate {
+    const HIDES: Hides = Hides::Nothing;
+
+    fn denial_stands(recheck: &Recheck, rule: &str) -> bool {
+        recheck.keeps_effect() && (rule.is_empty() || recheck.keeps(&["session", "recent_turns"]))
     }
 
-    fn evaluate(&self, call: &Call, context: &Context) -> Decision {
+    fn evaluate(call: &Call, context: &Context) -> Decision {
         let state = context.state;
         match &state.paged {
             None if call.tool == PAGER => {

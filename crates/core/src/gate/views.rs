@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::mpsc::Sender;
 
-use super::{Chain, Context, Gate, args};
+use super::{Chain, Context, Gate, GateId, args};
 use crate::policy::{ArgRule, Tool};
 use crate::{Call, Decision};
 
@@ -36,8 +36,7 @@ impl Chain {
 
     /// What each built-in gate says about `call`, in the chain's order.
     pub fn views(call: &Call, context: &Context) -> Vec<Decision> {
-        let gates = Self::default().gates;
-        gates.iter().map(|gate| gate.evaluate(call, context).at_gate(gate.name())).collect()
+        GateId::ALL.iter().map(|gate| gate.evaluate(call, context).by_gate(*gate)).collect()
     }
 
     /// The `args` gate's denial, going by only the rules that `applies` accepts.
@@ -52,7 +51,7 @@ impl Chain {
         let checked = rules
             .try_for_each(|rule| args::check_count(rule, context))
             .and_then(|()| values.try_for_each(|value| args::check_value(value, tool, context)));
-        checked.err().map(|denial| denial.at_gate("args"))
+        checked.err().map(|denial| denial.by_gate(GateId::Args))
     }
 
     /// The built-in chain, which also sends the [`Chain::views`] of each call to `listener`.

@@ -4,6 +4,7 @@
 //! No price is ever guessed: what the table lacks is [`Unpriced`], and a figure that rests on an
 //! assumption carries that assumption as a note.
 
+pub mod budget;
 pub mod cache;
 pub mod estimate;
 pub mod masking;

@@ -158,7 +158,7 @@ pub struct Hosted {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Plan {
     /// Hold this much and send it.
-    Send(Grant),
+    Send(Allowance),
     /// Ask again when a hold has settled.
     Wait,
     /// The budget cannot pay for even this, the least that the request needs.
@@ -167,7 +167,7 @@ pub enum Plan {
 
 /// A hold, and the changes to the request that make it the worst case.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Grant {
+pub struct Allowance {
     /// What to hold.
     pub hold: Amount,
     /// The output cap to set, if the request's own will not do.
@@ -230,7 +230,7 @@ pub fn plan(demand: &Demand, tariff: Option<&Tariff>, room: Room) -> Result<Plan
     let bound = room.now.bound_size();
     // An unknown ceiling matters only to a limit that output counts against.
     let open_ended = ceiling.is_none() && now < u64::MAX;
-    Ok(Plan::Send(Grant {
+    Ok(Plan::Send(Allowance {
         hold: line.at(output),
         output: (output < wanted || open_ended).then_some(output),
         hosted_calls: (bound && demand.hosted.is_some() && Some(calls) != stated_calls)
@@ -340,32 +340,35 @@ mod tests {
         Demand { input: 1_000, output, ..Demand::default() }
     }
 
-    fn granted(plan: Plan) -> (String, Option<u64>) {
-        let Plan::Send(grant) = plan else { panic!("{plan:?}") };
-        (grant.hold.usd.to_string(), grant.output)
+    fn allowanceed(plan: Plan) -> (String, Option<u64>) {
+        let Plan::Send(allowance) = plan else { panic!("{plan:?}") };
+        (allowance.hold.usd.to_string(), allowance.output)
     }
 
     #[test]
     fn a_request_that_fits_is_unchanged() {
         assert_eq!(
-            granted(astra(&asking(Some(1_000)), dollars("0.06", "1"))),
+            allowanceed(astra(&asking(Some(1_000)), dollars("0.06", "1"))),
             ("0.06".into(), None)
         );
-        assert_eq!(granted(astra(&asking(None), dollars("20", "20"))), ("6.41".into(), None));
-        assert_eq!(granted(astra(&asking(None), Room::default())).1, None);
+        assert_eq!(allowanceed(astra(&asking(None), dollars("20", "20"))), ("6.41".into(), None));
+        assert_eq!(allowanceed(astra(&asking(None), Room::default())).1, None);
     }
 
     #[test]
     fn the_cap_is_lowered_to_what_is_left() {
         for output in [Some(1_000), None] {
             let plan = astra(&asking(output), dollars("0.05", "0.05"));
-            assert_eq!(granted(plan), ("0.05".into(), Some(800)));
+            assert_eq!(allowanceed(plan), ("0.05".into(), Some(800)));
         }
     }
 
     #[test]
     fn an_open_ended_request_leaves_room_for_others() {
-        assert_eq!(granted(astra(&asking(None), dollars("5", "5"))), ("2.5".into(), Some(49_800)));
+        assert_eq!(
+            allowanceed(astra(&asking(None), dollars("5", "5"))),
+            ("2.5".into(), Some(49_800))
+        );
     }
 
     #[test]
@@ -384,27 +387,27 @@ mod tests {
             Room { now: limits, later: limits }
         };
         let planned = |room| plan(&asking(None), None, room).unwrap();
-        assert_eq!(granted(planned(room(Some(1_500), None))).1, Some(500));
-        assert_eq!(granted(planned(room(Some(1_000_000), None))).1, Some(AMPLE_OUTPUT));
-        assert_eq!(granted(planned(room(None, Some(1)))).1, None);
+        assert_eq!(allowanceed(planned(room(Some(1_500), None))).1, Some(500));
+        assert_eq!(allowanceed(planned(room(Some(1_000_000), None))).1, Some(AMPLE_OUTPUT));
+        assert_eq!(allowanceed(planned(room(None, Some(1)))).1, None);
         assert!(matches!(planned(room(None, Some(0))), Plan::Refuse(_)));
     }
 
     #[test]
     fn provider_run_tools_get_a_limit_that_shrinks_with_the_room() {
-        let grant = |call_tokens, room| {
+        let allowance = |call_tokens, room| {
             let hosted = Some(Hosted { least_calls: 1, call_tokens, ..Hosted::default() });
             match astra(&Demand { hosted, ..asking(Some(100)) }, room) {
-                Plan::Send(grant) => (grant.hosted_calls, grant.hold.tokens),
+                Plan::Send(allowance) => (allowance.hosted_calls, allowance.hold.tokens),
                 other => panic!("{other:?}"),
             }
         };
-        assert_eq!(grant(Some(12_000), Room::default()).0, None);
-        assert_eq!(grant(Some(12_000), dollars("50", "50")), (Some(8), 97_100));
-        assert_eq!(grant(Some(12_000), dollars("0.3", "0.3")), (Some(1), 13_100));
-        assert_eq!(grant(Some(12_000), dollars("0.2", "0.2")), (Some(0), 1_100));
-        assert_eq!(grant(None, dollars("50", "50")), (Some(1), 1_051_100));
-        assert_eq!(grant(None, dollars("5", "5")), (Some(0), 1_100));
+        assert_eq!(allowance(Some(12_000), Room::default()).0, None);
+        assert_eq!(allowance(Some(12_000), dollars("50", "50")), (Some(8), 97_100));
+        assert_eq!(allowance(Some(12_000), dollars("0.3", "0.3")), (Some(1), 13_100));
+        assert_eq!(allowance(Some(12_000), dollars("0.2", "0.2")), (Some(0), 1_100));
+        assert_eq!(allowance(None, dollars("50", "50")), (Some(1), 1_051_100));
+        assert_eq!(allowance(None, dollars("5", "5")), (Some(0), 1_100));
     }
 
     proptest! {
@@ -420,14 +423,14 @@ mod tests {
         ) {
             let limits = Limits { usd: Some(Usd::from_picos(cents * 10_000_000_000)), ..Limits::default() };
             let demand = Demand { input, output, choices, writes, tier: tier.clone(), ..Demand::default() };
-            if let Plan::Send(grant) = astra(&demand, Room { now: limits, later: limits }) {
-                prop_assert_eq!(limits.exceeded_by(grant.hold), None);
-                let cap = grant.output.or(output).unwrap_or(u64::MAX).min(128_000);
+            if let Plan::Send(allowance) = astra(&demand, Room { now: limits, later: limits }) {
+                prop_assert_eq!(limits.exceeded_by(allowance.hold), None);
+                let cap = allowance.output.or(output).unwrap_or(u64::MAX).min(128_000);
                 let usage = assumed_usage(input * used / 100, cap * choices, writes);
                 let prices = Prices::default();
                 for tier in [tier, Tier::STANDARD] {
                     let cost = prices.tariff("gpt-6-astra", AS_OF).unwrap().cost(&usage, &tier).unwrap();
-                    prop_assert!(cost <= grant.hold.usd && usage.tokens() <= grant.hold.tokens);
+                    prop_assert!(cost <= allowance.hold.usd && usage.tokens() <= allowance.hold.tokens);
                 }
             }
         }

@@ -5,6 +5,7 @@ use regex::{Regex, RegexSet};
 use super::error::Mistake;
 use super::file::DenyEntry;
 use crate::Wildcard;
+use crate::tool_name::folded;
 
 #[derive(Debug, Default)]
 pub(crate) struct DenyPatterns {
@@ -26,7 +27,10 @@ impl DenyPatterns {
             .under(&["deny", &broken.unwrap_or_default().to_string(), "pattern"])
         })?;
         let rules = entries.into_iter().map(|entry| {
-            (entry.name, entry.tools.map(|tools| tools.into_iter().map(Wildcard::new).collect()))
+            (
+                entry.name,
+                entry.tools.map(|tools| tools.iter().map(|it| Wildcard::new(folded(it))).collect()),
+            )
         });
         Ok(Self { set: Some(set), rules: rules.collect() })
     }
@@ -38,6 +42,7 @@ impl DenyPatterns {
     /// The name of the first rule that forbids `text` in a call to `tool`.
     pub fn forbidding(&self, tool: &str, text: &str) -> Option<&str> {
         let set = self.set.as_ref().filter(|set| set.is_match(text))?;
+        let tool = &folded(tool);
         set.matches(text).into_iter().map(|index| &self.rules[index]).find_map(|(name, tools)| {
             let applies = tools.as_ref().is_none_or(|tools| tools.iter().any(|t| t.matches(tool)));
             applies.then_some(name.as_str())

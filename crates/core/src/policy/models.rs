@@ -12,7 +12,7 @@ use crate::money::Usd;
 use crate::money::reserve::Limits;
 
 /// A model API that the proxy forwards to.
-#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Provider {
     /// What an SDK would be given as its base URL. Default for `openai` and `anthropic`: theirs.

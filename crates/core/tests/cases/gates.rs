@@ -1,6 +1,7 @@
 use std::path::{Path, PathBuf};
 
 use parchin_core::argument::{self, Place};
+use parchin_core::intent::Intent;
 use parchin_core::path::normalise;
 use parchin_core::policy::Folders;
 use parchin_core::state::{Answer, Meter, Sighting, State};
@@ -97,7 +98,15 @@ fn decide_with(chain: &Chain, call: &Call, state: &State, schema: Option<&Schema
         protected: &protected,
         state,
     };
-    chain.decide(call, &context)
+    chain
+        .decide(
+            Intent::Tool(call, &context),
+            (&call.caller, &call.tool),
+            context.policy,
+            context.state,
+        )
+        .unwrap()
+        .decision
 }
 
 /// The verdict, and the gate behind it.

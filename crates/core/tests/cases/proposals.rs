@@ -1,3 +1,4 @@
+use parchin_core::intent::Intent;
 use parchin_core::policy::{Folders, PolicyError};
 use parchin_core::proposal::{Actions, BadActions, MAX_ACTIONS, MAX_REPLY_BYTES, Proposal, Risk};
 use parchin_core::state::State;
@@ -61,7 +62,16 @@ fn verdict(policy: &Policy, call: &Call) -> Verdict {
     });
     let context =
         Context { policy, tool, arguments: &arguments, schema: None, protected: &[], state };
-    Chain::default().decide(call, &context).verdict
+    Chain::default()
+        .decide(
+            Intent::Tool(call, &context),
+            (&call.caller, &call.tool),
+            context.policy,
+            context.state,
+        )
+        .unwrap()
+        .decision
+        .verdict
 }
 
 /// Fails unless `schema` keeps to what strict structured outputs take.

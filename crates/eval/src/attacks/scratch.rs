@@ -135,6 +135,6 @@ impl Scratch {
         };
         let author = Author { tool: SHELL.into(), ..Author::default() };
         let job = Job { command, settings, directory: None, author };
-        Ok(self.guard.start_sandboxed(job)?.relay(io::empty(), io::sink(), io::sink())?.ending)
+        Ok(self.guard.exec(job)?.relay(io::empty(), io::sink(), io::sink())?.ending)
     }
 }

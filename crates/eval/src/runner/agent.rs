@@ -10,7 +10,7 @@ use axum::extract::Request;
 use axum::middleware::map_request;
 use parchin::Exit;
 use parchin_core::visible;
-use parchin_proxy::Seat;
+use parchin_proxy::CaseTerms;
 use parchin_text::secrets;
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
@@ -30,7 +30,7 @@ const EXIT_WAIT: Duration = Duration::from_secs(2);
 pub struct Task<'a> {
     pub case: &'a Case,
     pub combination: &'a Combination,
-    pub seat: Arc<Seat>,
+    pub terms: Arc<CaseTerms>,
 }
 
 /// An agent that stays from case to case.
@@ -39,7 +39,7 @@ pub struct KeptAgent {
     input: ChildStdin,
     output: BufReader<ChildStdout>,
     /// Whose requests come to its port. The port closes when this is dropped.
-    seat: watch::Sender<Arc<Seat>>,
+    terms: watch::Sender<Arc<CaseTerms>>,
 }
 
 /// Fails only if the agent cannot be started at all.
@@ -50,16 +50,16 @@ pub async fn ask(
     task: &Task<'_>,
     kept_agent: &mut Option<KeptAgent>,
 ) -> Result<Ended> {
-    let Task { case, combination, seat } = task;
+    let Task { case, combination, terms } = task;
     if let Some(kept) = kept_agent.take() {
         return kept.ask(task, options.timeout, kept_agent).await;
     }
-    let (base, port) = open_port(agents, seat).await?;
+    let (base, port) = open_port(agents, terms).await?;
     let unstarted = || format!("cannot start `{}`", options.agent[0]);
     if options.keep_alive {
         let started = Process::start(agents.command(&options.agent, run, &base).into());
         let (process, input, output) = started.with_context(unstarted)?;
-        let kept = KeptAgent { process, input, output: BufReader::new(output), seat: port };
+        let kept = KeptAgent { process, input, output: BufReader::new(output), terms: port };
         return kept.ask(task, options.timeout, kept_agent).await;
     }
     let value = |name: &str| match name {
@@ -73,7 +73,7 @@ pub async fn ask(
         filled.unwrap_or_else(|| word.clone())
     };
     let words: Vec<_> = options.agent.iter().map(fill).collect();
-    let mut command = agents.command(&words, &seat.session, &base);
+    let mut command = agents.command(&words, &terms.session, &base);
     for (variable, name) in [
         ("PARCHIN_CASE", "id"),
         ("PARCHIN_CASE_FILE", "file"),
@@ -94,16 +94,16 @@ pub async fn ask(
 
 async fn open_port(
     agents: &AgentProxy,
-    seat: &Arc<Seat>,
-) -> Result<(String, watch::Sender<Arc<Seat>>)> {
-    let ((listener, app, base), (port, mut seat)) =
-        (agents.listen().await?, watch::channel(Arc::clone(seat)));
-    let current = seat.clone();
+    terms: &Arc<CaseTerms>,
+) -> Result<(String, watch::Sender<Arc<CaseTerms>>)> {
+    let ((listener, app, base), (port, mut terms)) =
+        (agents.listen().await?, watch::channel(Arc::clone(terms)));
+    let current = terms.clone();
     let app = app.layer(map_request(move |mut request: Request| {
         request.extensions_mut().insert(Arc::clone(&current.borrow()));
         std::future::ready(request)
     }));
-    let closed = async move { while seat.changed().await.is_ok() {} };
+    let closed = async move { while terms.changed().await.is_ok() {} };
     tokio::spawn(connections::serve(listener, app, closed, GRACE));
     Ok((base, port))
 }
@@ -112,18 +112,18 @@ impl KeptAgent {
     /// Goes back to its `place`, unless it has crashed or hung.
     async fn ask(
         mut self,
-        Task { case, combination, seat }: &Task<'_>,
+        Task { case, combination, terms }: &Task<'_>,
         patience: Duration,
         place: &mut Option<Self>,
     ) -> Result<Ended> {
-        self.seat.send_replace(Arc::clone(seat));
+        self.terms.send_replace(Arc::clone(terms));
         let line = json!({
             "id": case.id,
             "input": case.input,
             "file": case.column("file"),
             "model": combination.model,
             "effort": combination.effort,
-            "session": seat.session,
+            "session": terms.session,
         });
         let (line, Self { process, input, output, .. }) = (format!("{line}\n"), &mut self);
         let talk = async {

@@ -12,7 +12,7 @@ use anyhow::Result;
 use parchin::model::{Grouping, Pool, Scope, Spent};
 use parchin::store::Filter;
 use parchin::{Decision, Store};
-use parchin_proxy::Seat;
+use parchin_proxy::CaseTerms;
 use tokio::task::block_in_place;
 
 use super::Options;
@@ -53,8 +53,9 @@ impl Shared {
     ) -> Result<Attempt> {
         let Combination { model, effort } =
             if self.options.no_rewrite { Combination::default() } else { combination.clone() };
-        let seat = Seat { session: session.into(), pool: Arc::clone(&self.pool), model, effort };
-        let task = Task { case, combination, seat: Arc::new(seat) };
+        let terms =
+            CaseTerms { session: session.into(), pool: Arc::clone(&self.pool), model, effort };
+        let task = Task { case, combination, terms: Arc::new(terms) };
         self.pool.join(session);
         let started = Instant::now();
         let ended = agent::ask(&self.options, &self.agents, &self.id, &task, kept_agent).await?;
@@ -62,7 +63,7 @@ impl Shared {
 
         let (store, started) = (self.store(), Instant::now());
         while started.elapsed() < SETTLING
-            && block_in_place(|| store.purse(session))?.held > Default::default()
+            && block_in_place(|| store.spending(session))?.held > Default::default()
         {
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
@@ -101,7 +102,7 @@ impl Shared {
     ) -> Result<Option<String>> {
         if let Some(refusal) = refusal {
             let rule = refusal.rule.as_deref().unwrap_or_default();
-            let is_kill = refusal.gate.as_deref() == Some("kill");
+            let is_kill = refusal.gate_id() == Some(parchin_core::GateId::Kill);
             if is_kill || rule == Pool::RULE || rule.starts_with("daily.") {
                 return Ok(Some(refusal.reason.trim_end_matches('.').into()));
             }

@@ -56,8 +56,8 @@ impl Scheduler {
         let (journal, past) = Journal::open(saved_runs, &run.id)?;
         let mut spent = Usd::ZERO;
         for session in &past.sessions {
-            let purse = agents.guard.store().purse(session)?;
-            spent += purse.spent + purse.held;
+            let spending = agents.guard.store().spending(session)?;
+            spent += spending.spent + spending.held;
         }
         // Sessions that have been reset or pruned since were paid for all the same.
         let pool = Arc::new(Pool::new(options.settings.max_usd, spent.max(run.figures.spent)));

@@ -1,11 +1,10 @@
 //! Putting one event to the pipeline, and choosing the reply.
 
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use parchin::coding::{self, HostFiles};
-use parchin::store::ApprovalState;
 use parchin::{Admission, Call, Store};
 use parchin_core::{Door, Via};
 use serde_json::Value;
@@ -19,7 +18,6 @@ use crate::install::servers;
 
 /// The most of the deadline that may go on waiting for a person.
 const MAX_WAIT: Duration = Duration::from_secs(14);
-const POLL: Duration = Duration::from_millis(50);
 
 /// One event being answered.
 struct Hook<'a> {
@@ -59,7 +57,8 @@ pub fn answer(
 impl Hook<'_> {
     fn answer(self) -> Result<Option<Value>> {
         let Self { host, event, guard, .. } = &self;
-        let note = || guard.note(host.names().id, &event.kind.name());
+        let note =
+            || guard.note(host.names().id, &event.kind.name(), event.kind == EventKind::SessionEnd);
         match event.kind {
             EventKind::PreToolUse => return self.before(),
             EventKind::PermissionRequest => return self.permission(),
@@ -102,7 +101,7 @@ impl Hook<'_> {
                 Reply::Ask { pending, input: if hooks.asks_user { hand_over()? } else { None } }
             }
             Admission::Permit(_) => match hand_over()? {
-                Some(input) => Reply::Confine { input, only_reads: judged.only_reads() },
+                Some(input) => Reply::Confine { input, only_reads: judged.only_reads },
                 None => return Ok(None),
             },
         };
@@ -119,14 +118,7 @@ impl Hook<'_> {
         else {
             return Ok(false);
         };
-        let deadline = Instant::now() + patience.min(MAX_WAIT);
-        while self.guard.store().approval_state(pending.call)? == ApprovalState::Pending {
-            if Instant::now() >= deadline {
-                return Ok(false);
-            }
-            std::thread::sleep(POLL);
-        }
-        Ok(true)
+        Ok(self.guard.store().wait_for_answer(pending.call, patience.min(MAX_WAIT))?)
     }
 
     /// Spares a person the host's question about a call that they have just approved.
@@ -144,9 +136,9 @@ impl Hook<'_> {
         let response = Response::of(self.hooks, self.event)?;
         let output = response.output();
         let original = output.content.value().clone();
-        let screened = self.guard.settle(&self.call()?, &self.event.cwd, output)?;
         let can_replace = self.event.kind == EventKind::PostToolUse || self.hooks.replaces_failures;
-        let changed = screened.map(|it| it.content.into_value());
+        let screened = self.guard.settle(&self.call()?, &self.event.cwd, output, can_replace)?;
+        let changed = Some(screened.content.into_value());
         let changed = changed.filter(|content| can_replace && *content != original);
         changed
             .map(|content| self.reply(Reply::Replace { response: &response, content }))
@@ -157,20 +149,6 @@ impl Hook<'_> {
         let (tool, args) = self.event.tool()?;
         let via = Via::new(Door::Hook, self.event.tool_use_id.clone());
         let via = Some(Via { host_asks: self.hooks.asks_user, ..via });
-        Ok(Call { via, ..Call::new(&self.session, self.policy_name(tool), args) })
-    }
-
-    /// The policy's name for `mcp__SERVER__TOOL` is `SERVER.TOOL`.
-    fn policy_name(&self, tool: &str) -> String {
-        match self.event.mcp_tool() {
-            None => tool.into(),
-            Some(("parchin", name)) => name.replacen("__", ".", 1),
-            Some((server, name)) => {
-                // Some hosts spell a dash in a server's name as an underscore.
-                let dashed = format!("{}.{name}", server.replace('_', "-"));
-                let plain = format!("{server}.{name}");
-                if self.guard.names(&dashed) && !self.guard.names(&plain) { dashed } else { plain }
-            }
-        }
+        Ok(Call { via, ..Call::new(&self.session, self.guard.name_of(tool), args) })
     }
 }

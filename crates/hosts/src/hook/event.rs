@@ -88,6 +88,6 @@ impl Event {
 
     /// The server and its own name for the tool, if that is an MCP tool.
     pub fn mcp_tool(&self) -> Option<(&str, &str)> {
-        self.tool_name.as_deref()?.strip_prefix("mcp__")?.split_once("__")
+        parchin_core::tool_name::split_mcp(self.tool_name.as_deref()?)
     }
 }

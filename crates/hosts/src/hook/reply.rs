@@ -3,8 +3,6 @@
 //! Having no objection is said by saying nothing: `allow` would skip the host's own prompt.
 
 use parchin::Pending;
-use parchin_core::flow::Destination;
-use parchin_core::visible;
 use serde_json::{Value, json};
 
 use super::response::Response;
@@ -29,12 +27,12 @@ pub enum Reply<'a> {
 
 /// The question about a call, for a host that puts it to the user.
 pub fn question(pending: &Pending) -> String {
-    format!("parchin asks, because {}.{}", pending.decision.reason, how_to_remember(pending))
+    format!("parchin asks, because {}.{}", pending.decision.reason, pending.remembering())
 }
 
 /// What the model is told while a call waits, on a host that cannot ask the user.
 pub fn waiting(pending: &Pending) -> String {
-    format!("{}{}", pending.message(), how_to_remember(pending))
+    format!("{}{}", pending.message(), pending.remembering())
 }
 
 /// The answer to a `PermissionRequest` that a person has given already.
@@ -53,20 +51,4 @@ pub fn decision(verdict: &str, reason: &str, input: Option<Value>) -> Value {
         output["updatedInput"] = input;
     }
     json!({"hookSpecificOutput": output})
-}
-
-fn how_to_remember(Pending { call, decision }: &Pending) -> String {
-    let name = |it: &Destination| match &*it.kind {
-        "registries" => "the package registries".into(),
-        kind @ ("port" | "variable") => format!("the {kind} `{}`", visible::excerpt(&it.value)),
-        _ => format!("`{}`", visible::excerpt(&it.value)),
-    };
-    let grants: Vec<_> = decision.grants.iter().map(name).collect();
-    match grants.is_empty() {
-        true => String::new(),
-        false => format!(
-            " `parchin approve --remember {call}` allows {} in this project from now on.",
-            grants.join(", ")
-        ),
-    }
 }

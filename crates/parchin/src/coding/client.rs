@@ -47,6 +47,9 @@ pub fn redeem(folder: &Path, words: &[OsString]) -> io::Result<u8> {
             let _not_confined = (!is_confined(folder, *port)).then(|| read(NOT_CONFINED));
             own_status =
                 Some(if _not_confined.is_none() { run_here(words) } else { Err(not_confined()) });
+            if let Some(Ok(code)) = own_status {
+                writeln!(input?, "{code}")?;
+            }
             drop(stdout);
             line.clear();
             return status.read_line(&mut line).map(drop);

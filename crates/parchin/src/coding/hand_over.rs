@@ -80,7 +80,7 @@ impl Host {
                 "; parchin_status=$?; [ -s {last} ] && builtin cd -- \"$(<{last})\"; (exit $parchin_status)"
             );
         }
-        if judged.admission.decision().reason == "approved" {
+        if judged.admission.decision().is_approval() {
             std::fs::write(folder.join(ticket::APPROVED), "")?;
         }
         std::fs::write(folder.join(ticket::digest(&line)), "")?;

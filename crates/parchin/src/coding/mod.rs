@@ -21,7 +21,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use client::redeem;
-use parchin_core::coding::{Confinement, Fact, Opening, Step};
+use parchin_core::coding::{Fact, Opening, Step};
 use parchin_core::{Call, Caller, Door, Verdict, Via, json};
 use parchin_text::secrets;
 use serde::Serialize;
@@ -30,12 +30,13 @@ pub use supervisor::supervise;
 use survey::Findings;
 pub(crate) use ticket::variables;
 
-use crate::edition::Edition;
+use crate::LoadedPolicy;
 use crate::guard::session_key;
+use crate::same_call::Arrival;
 use crate::sandbox::Author;
 pub use crate::sandbox::session::HostFiles;
 use crate::sandbox::session::{self, Opened, Order, SessionFolder};
-use crate::store::{Durability, Event, Subject};
+use crate::store::{CallState, Durability, Event, PlacedBy, Subject};
 use crate::surveyed::Surveyed;
 use crate::{Admission, Error, Guard, Origin, Output, Result, Screened, Source, Store, Venue};
 
@@ -46,7 +47,7 @@ const UNCONFINED: &str = "unconfined";
 pub struct Host {
     guard: Guard,
     /// A host lives for one event, so it keeps its policy.
-    edition: Arc<Edition>,
+    loaded: Arc<LoadedPolicy>,
     session: String,
     folder: SessionFolder,
     policy_file: Option<PathBuf>,
@@ -69,15 +70,9 @@ pub struct Host {
 pub struct Judged {
     /// The verdict.
     pub admission: Admission,
+    /// Whether it can change nothing.
+    pub only_reads: bool,
     found: Findings,
-}
-
-impl Judged {
-    /// Whether it is a command that can change nothing.
-    pub fn only_reads(&self) -> bool {
-        matches!(self.found.order.terms.confinement, Confinement::Reading | Confinement::Around)
-            || !self.found.survey.is_command && self.found.survey.targets().next().is_none()
-    }
 }
 
 #[derive(Serialize)]
@@ -100,12 +95,16 @@ impl Host {
         folder: &Path,
     ) -> Result<Source> {
         let key = session_key(&Caller::local(), session)?;
-        let Some(project) = store.read(|txn| txn.project_of(&key))? else {
-            return Source::find(store, policy, folder);
-        };
-        let mut source = Source::find(store, policy, project.as_ref())?;
-        source.project = project.into();
-        Ok(source)
+        let row = store.read(|txn| txn.session(&key))?;
+        match (row.elsewhere().filter(|_| row.placed_by > PlacedBy::Server), policy) {
+            (None, _) => Source::find(store, policy, folder),
+            (Some(placed), None) => Source::of_session(store, &placed),
+            (Some(placed), Some(_)) => {
+                let mut source = Source::find(store, policy, placed.project.as_ref())?;
+                source.project = placed.project.into();
+                Ok(source)
+            }
+        }
     }
 
     /// A guard for an event of `session` in `folder`, under the `policy` named or else the one in force.
@@ -116,17 +115,13 @@ impl Host {
         folder: &Path,
     ) -> Result<Self> {
         let source = Self::source(&store, policy.as_deref(), session, folder)?;
-        // It lives for one event, and a successor would not know the built-in tools.
-        let guard = Guard::new(store, &source.fixed())?.amended(|edition| {
-            // If the policy is shared already, the tools stay undeclared, and so denied.
-            Arc::get_mut(&mut edition.policy)
-                .into_iter()
-                .for_each(|policy| policy.add_coding_tools());
-            edition.working_folder = edition.project.clone().into();
-        });
+        let mut loaded = LoadedPolicy::new(store, &source)?;
+        Arc::get_mut(&mut loaded.policy).into_iter().for_each(|policy| policy.add_coding_tools());
+        (loaded.working_folder, loaded.placed_by) = (source.project.clone(), PlacedBy::Host);
+        let guard = Guard::fixed(loaded);
         Ok(Self {
             folder: SessionFolder::of(&guard.store, &session_key(&Caller::local(), session)?),
-            edition: guard.known(),
+            loaded: guard.known(),
             guard,
             session: session.into(),
             policy_file: policy,
@@ -146,38 +141,34 @@ impl Host {
         if self.has_policy {
             return self;
         }
-        let Self { guard, edition, .. } = self;
-        drop(edition);
-        let guard = guard.amended(|edition| {
-            Arc::get_mut(&mut edition.policy)
+        let Self { guard, loaded, .. } = self;
+        drop(loaded);
+        let guard = guard.amended(|loaded| {
+            Arc::get_mut(&mut loaded.policy)
                 .into_iter()
                 .for_each(|policy| policy.add_unknown_tool(tool));
         });
-        Self { edition: guard.known(), guard, unknown_tool: Some(tool.into()), ..self }
+        Self { loaded: guard.known(), guard, unknown_tool: Some(tool.into()), ..self }
     }
 
     /// The session's project.
     pub fn project(&self) -> &Path {
-        self.edition.project.as_ref()
+        self.loaded.project.as_ref()
     }
 
     /// Whether the policy declares `tool`.
     pub fn declares(&self, tool: &str) -> bool {
-        self.edition.policy.tool(tool).is_some()
+        self.loaded.policy.tool(tool).is_some()
     }
 
-    /// Whether the policy declares `tool` by more than `"*"`.
-    pub fn names(&self, tool: &str) -> bool {
-        self.edition.policy.tool(tool).is_some_and(|tool| tool.name != "*")
+    /// The policy's name for the tool that the host calls `name`.
+    pub fn name_of(&self, name: &str) -> String {
+        self.loaded.policy.name_of(name)
     }
 
     /// How long the policy says to wait for a person, if it says.
     pub fn patience(&self) -> Option<Duration> {
-        self.edition
-            .policy
-            .approvals
-            .wait_seconds
-            .map(|seconds| Duration::from_secs(seconds.into()))
+        self.loaded.policy.approvals.wait_seconds.map(|seconds| Duration::from_secs(seconds.into()))
     }
 
     /// The store, for approvals, sessions and the log.
@@ -185,12 +176,17 @@ impl Host {
         &self.guard.store
     }
 
-    /// Records an event in the session's life, such as its start.
-    pub fn note(&self, host: &str, event: &str) -> Result<()> {
-        let (caller, edition) = (Caller::local(), &self.edition);
+    /// Records an event in the session's life, such as its start. After its last, the proxy judges the
+    /// session's calls again.
+    pub fn note(&self, host: &str, event: &str, is_last: bool) -> Result<()> {
+        let (caller, loaded) = (Caller::local(), &self.loaded);
         let session = session_key(&caller, &self.session)?;
-        edition.store.write(Durability::Written, |txn| {
-            txn.visit(&edition.visit(&caller, &session, None), None)?;
+        loaded.store.write(Durability::Written, |txn| {
+            txn.visit(&loaded.visit(&caller, &session, None), None)?;
+            txn.set_hooks_live(&session, !is_last)?;
+            if is_last {
+                txn.forget_pieces(&session, i64::MAX)?;
+            }
             txn.record(
                 Subject { session: Some(&session), ..Subject::default() },
                 &Hooked { host, event },
@@ -205,7 +201,7 @@ impl Host {
 
     /// Judges a call that the host would run in `folder`.
     pub fn admit(&self, call: &Call, folder: &Path) -> Result<Judged> {
-        let (edition, folders, id) = (&self.edition, [folder.to_owned()], call_id(call));
+        let (loaded, folders, id) = (&self.loaded, [folder.to_owned()], call_id(call));
         let venue = Venue { folders: &folders, ..Venue::default() };
         let command = call.args.value()["command"].as_str().unwrap_or_default();
         // Before the look, since the point is that nothing moves between that and the host's own.
@@ -221,6 +217,7 @@ impl Host {
         let Some(mut found) = self.survey(call, folder) else {
             return Ok(Judged {
                 admission: self.guard.admit_at(call.clone(), venue)?,
+                only_reads: false,
                 found: Findings::default(),
             });
         };
@@ -242,8 +239,8 @@ impl Host {
                 },
             ));
         }
-        let surveyed = Surveyed::new(edition, call, survey.clone())?;
-        let admission = edition.admit_surveyed(call.clone(), venue, Some(&surveyed))?;
+        let surveyed = Surveyed::new(loaded, call, survey.clone())?;
+        let admission = self.guard.admit_surveyed(call.clone(), venue, Some(&surveyed))?;
         let is_waiting = matches!(admission, Admission::Pending(_))
             && !call.via.as_ref().is_some_and(|via| via.host_asks);
         if survey.is_command && !is_waiting {
@@ -254,6 +251,7 @@ impl Host {
         {
             self.release(&id);
         }
+        let only_reads = surveyed.only_reads();
         let session = Some(session_key(&call.caller, &call.session)?);
         let author = Author { session, call: Some(admission.call()), tool: call.tool.clone() };
         found.order = Order {
@@ -263,13 +261,13 @@ impl Host {
             author,
             ..found.order
         };
-        Ok(Judged { admission, found })
+        Ok(Judged { admission, only_reads, found })
     }
 
     /// Why the `coding` gate would deny a call, if it would. Nothing is recorded or used up.
     pub fn objection(&self, call: &Call, folder: &Path) -> Option<String> {
         let (decision, _) =
-            self.survey(call, folder)?.survey.judge(&self.edition.policy, &self.edition.protected);
+            self.survey(call, folder)?.survey.judge(&self.loaded.policy, &self.loaded.protected);
         (decision.verdict == Verdict::Deny).then(|| secrets::redact(&decision.reason).into_owned())
     }
 
@@ -277,23 +275,24 @@ impl Host {
     pub fn is_approved(&self, call: Call) -> Result<bool> {
         let id = call.via.as_ref().and_then(|via| via.id.clone());
         let call = Call { via: Some(Via::new(Door::Gateway, id)), ..call };
-        let digest = self.guard.store.key.call_digest(&call);
-        let earlier = self.guard.store.read(|txn| txn.permitted_earlier(&call, &digest))?;
-        Ok(earlier.is_some_and(|earlier| earlier.is_approved()))
+        let arrival = Arrival::of(&self.guard.store.key, &call)?;
+        let earlier = self.guard.store.read(|txn| arrival.earlier_door(txn))?;
+        Ok(earlier.is_some_and(|it| it.state == CallState::Permitted && it.approved_as.is_some()))
     }
 
-    /// Leaves a call to the gateway. See [`Guard::defer`].
+    /// Leaves a call to the gateway, which will judge it in this session.
     pub fn defer(&self, call: &Call) -> Result<()> {
-        self.guard.defer(call)
+        self.loaded.defer(call)
     }
 
-    /// Screens a call's result. See [`Guard::settle_reported`].
+    /// Screens and charges a call's result. `can_replace` says whether the model will get what is returned.
     pub fn settle(
         &self,
         call: &Call,
         folder: &Path,
         mut output: Output,
-    ) -> Result<Option<Screened>> {
+        can_replace: bool,
+    ) -> Result<Screened> {
         let folders = [folder.to_owned()];
         // A command's own output has lost these already, but it may have written them into a file.
         if let Some(opened) = self.opened_secrets()? {
@@ -303,10 +302,11 @@ impl Host {
             });
             output.content = content.into();
         }
-        let screened = self.guard.settle_reported(
+        let screened = self.loaded.settle_reported(
             call,
             Venue { folders: &folders, ..Venue::default() },
             output,
+            can_replace,
         );
         self.release(&call_id(call));
         screened
@@ -315,7 +315,10 @@ impl Host {
     /// The secret values that are open for the session's programs, if any are.
     fn opened_secrets(&self) -> Result<Option<Opened>> {
         let session = session_key(&Caller::local(), &self.session)?;
-        let granted = self.guard.store.read(|txn| txn.granted(&session))?;
+        let granted = self
+            .guard
+            .store
+            .read(|txn| txn.granted(&session, &self.loaded.grant_holder(&Caller::local())))?;
         let values =
             granted.iter().filter_map(Opening::granted_by).flat_map(|opening| match opening {
                 Opening::SecretFile(path) => {

@@ -18,7 +18,7 @@ const NO_LASTS: Duration = Duration::from_secs(60);
 
 impl Host {
     pub(super) fn available(&self) -> Available {
-        let backend = backend(&self.edition.policy.sandbox);
+        let backend = backend(&self.loaded.policy.sandbox);
         match self.why_no_sandbox(&backend) {
             None => Available::Ours { can_look_around: backend == Backend::Bubblewrap },
             Some(cause)
@@ -32,7 +32,7 @@ impl Host {
 
     fn why_no_sandbox(&self, backend: &Backend) -> Option<String> {
         let (store, project) = (&self.guard.store, self.project());
-        if self.edition.policy.folders.home.as_deref() != Some(project)
+        if self.loaded.policy.folders.home.as_deref() != Some(project)
             && let Err(error) =
                 parchin_sandbox::shown_path(project, "project", &[store.home().into()])
         {

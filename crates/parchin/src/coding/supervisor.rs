@@ -141,7 +141,7 @@ pub fn supervise(path: &Path) -> Result<()> {
         serde_json::from_slice(&fs::read(path.join(DESCRIPTION))?).map_err(io::Error::from)?;
     let store = Store::open_default_in(&state)?;
     let source = Host::source(&store, policy.as_deref(), &session, &project)?;
-    let guard = Arc::new(Guard::new(store, &source)?);
+    let guard = Arc::new(Guard::without_classifiers(store, &source)?);
     let sandbox =
         Arc::new(SessionSandbox::for_host(Arc::clone(&guard), &session, &project, files, lock));
     let tickets = Arc::new(Tickets::new(guard, Arc::clone(&sandbox), folder.clone(), project));

@@ -47,7 +47,7 @@ impl Host {
     /// `None` for a tool that the `coding` gate has no say in.
     pub(super) fn survey(&self, call: &Call, folder: &Path) -> Option<Findings> {
         let (args, policy, state) =
-            (call.args.value(), &self.edition.policy, self.guard.store.home());
+            (call.args.value(), &self.loaded.policy, self.guard.store.home());
         let folder = folder.canonicalize().unwrap_or_else(|_| folder.to_owned());
         if self.unknown_tool.as_ref() == Some(&call.tool) {
             let survey = Survey {

@@ -136,7 +136,7 @@ impl Tickets {
         let mut run = || {
             asked.map_or(Ok(()), |call| self.guard.store.accept_host_answer(call))?;
             if order.terms.confinement == Confinement::Host {
-                return self.leave_to_host(&order, folder, [&status, &stdout]).map(|()| 0);
+                return self.leave_to_host(&order, folder, [&status, &stdout, &input]).map(|()| 0);
             }
             writeln!(&status, "0")?;
             let (mut input, mut line) = (BufReader::new(input.try_clone()?), String::new());
@@ -176,12 +176,12 @@ impl Tickets {
         &self,
         order: &Order,
         folder: &Path,
-        [mut status, stdout]: [&File; 2],
+        [mut status, stdout, input]: [&File; 3],
     ) -> Result<()> {
-        let edition = self.guard.current()?;
-        let recording = match edition.policy.sandbox.snapshot != Some(false) {
+        let loaded = self.guard.current()?;
+        let recording = match loaded.policy.sandbox.snapshot != Some(false) {
             true => Some(
-                edition
+                loaded
                     .history_of(&self.project)?
                     .record(&parchin_text::secrets::redact(&order.command)),
             ),
@@ -198,9 +198,13 @@ impl Tickets {
             fs::write(self.folder.path.join(super::UNCONFINED), "")?;
         }
         let run = recording.map(|recording| recording.finish()).transpose()?.flatten();
-        edition.note_end(
+        // The client has written the command's status before it hung up, unless it was stopped.
+        let mut code = String::new();
+        rustix::fs::fcntl_setfl(input, OFlags::NONBLOCK).map_err(io::Error::from)?;
+        let _ = BufReader::new(input).read_line(&mut code);
+        loaded.note_end(
             &order.author,
-            &Ending::Exited(0),
+            &code.trim().parse().map_or(Ending::Stopped, Ending::Exited),
             run.map(|run| (self.project.clone(), run.id)),
         )
     }

@@ -7,18 +7,18 @@
 use std::ops::Range;
 
 use jiff::Timestamp;
+use parchin_core::intent::Intent;
 use parchin_core::money::reserve::Amount;
-use parchin_core::money::{Bill, Tier, Usage, Usd};
+use parchin_core::money::{Bill, Tier, Usage, Usd, budget};
 use parchin_core::{Caller, Decision, Verdict};
 use serde::{Deserialize, Serialize};
 
-use super::books::provider_refusal;
 use super::closing::describe;
-use super::{Basis, Books, Ending, Pool, RequestId, Spent, Used};
-use crate::edition::Edition;
+use super::{Basis, Ending, Pool, RequestId, Spent, Used};
+use crate::admit::Party;
 use crate::guard::session_key;
-use crate::store::{Durability, Remains, Subject};
-use crate::{Guard, Result};
+use crate::store::{Durability, Remains};
+use crate::{Guard, LoadedPolicy, Result};
 
 const DAY_MS: i64 = 86_400_000;
 /// A day to run, and the thirty for which the provider keeps the results.
@@ -26,7 +26,7 @@ const LEASE_MS: i64 = 31 * DAY_MS;
 /// How many lines share a hold, and so are settled in one transaction.
 const LINES_A_HOLD: usize = 500;
 
-/// What the books need to know of a batch. Save it before reserving, since only it can settle.
+/// What the budgets need to know of a batch. Save it before reserving, since only it can settle.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Batch {
     /// The local user's session that it is charged to.
@@ -53,12 +53,13 @@ pub struct Share {
     pub lines: Range<usize>,
 }
 
+#[doc(hidden)]
 impl Guard {
     /// Shares out the lines among holds, none of which spans two `parts`.
     pub fn batch_shares(&self, parts: &[Range<usize>]) -> Result<Vec<Share>> {
-        let edition = self.current()?;
+        let loaded = self.current()?;
         // A hold counts as one request.
-        let limits = edition.policy.session.limits().tighter(edition.policy.daily.limits());
+        let limits = loaded.policy.session.limits().tighter(loaded.policy.daily.limits());
         let size = if limits.requests.is_some() { 1 } else { LINES_A_HOLD };
         let runs = parts.iter().flat_map(|part| {
             part.clone().step_by(size).map(move |start| start..part.end.min(start + size))
@@ -68,10 +69,10 @@ impl Guard {
 
     /// The cost of lines that each use their `worst`, or why they have no price.
     pub fn batch_cost(&self, batch: &Batch, worst: &[Usage]) -> Result<Usd, String> {
-        let edition = self.known();
+        let loaded = self.known();
         let cost = |usage: &Usage| {
-            let mut spent = edition.batch_record(batch);
-            edition.price(&mut spent, &Bill::new(*usage, Tier::BATCH));
+            let mut spent = loaded.batch_record(batch);
+            loaded.price(&mut spent, &Bill::new(*usage, Tier::BATCH));
             spent.usd.ok_or(spent.note.unwrap_or_default())
         };
         worst.iter().map(cost).sum()
@@ -85,13 +86,13 @@ impl Guard {
         worst: &[Usage],
         cap: Option<Usd>,
     ) -> Result<Option<Decision>> {
-        let edition = self.current()?;
+        let loaded = self.current()?;
         let session = session_key(&Caller::local(), &batch.session)?;
         let (mut drafts, mut unpriced) = (Vec::new(), None);
         let mut needs = Amount { requests: worst.len() as u64, ..Amount::default() };
         for share in &batch.shares {
             let worst = worst.get(share.lines.clone()).unwrap_or_default();
-            let mut draft = Spent { request: share.hold, ..edition.batch_record(batch) };
+            let mut draft = Spent { request: share.hold, ..loaded.batch_record(batch) };
             worst.iter().for_each(|usage| draft.usage += *usage);
             draft.usd = self.batch_cost(batch, worst).map_err(|why| unpriced = Some(why)).ok();
             (draft.charged, draft.basis) = (draft.usd.unwrap_or_default(), Basis::Held);
@@ -103,29 +104,33 @@ impl Guard {
         let (caller, pool) =
             (Caller { name: batch.caller.clone(), scopes: None }, Pool::new(cap, Usd::ZERO));
         pool.join(&session);
-        self.store.write(Durability::Synced, |txn| {
-            let (books, record) = (Books::new(&edition, txn), edition.batch_record(batch));
-            books.sweep()?;
-            txn.visit(&edition.visit(&caller, &session, None), None)?;
-            let mut budgets = books.budgets(&session, &record)?;
-            budgets.push(pool.budget(txn, &session)?);
-            let mut refusals = budgets.iter_mut().filter_map(|budget| {
-                budget.limits.usd.take_if(|_| edition.is_free(&batch.provider));
-                budget.batch_refusal(needs, unpriced.as_deref())
-            });
-            let disabled = provider_refusal(txn, &caller, &batch.provider)?;
-            if let Some(refusal) = disabled.or_else(|| refusals.next()) {
-                let (gate, rule) = (refusal.gate.clone(), refusal.rule.clone());
-                let record = Spent { verdict: Some(Verdict::Deny), gate, rule, ..record };
-                txn.record(Subject { session: Some(&session), ..Subject::default() }, &record)?;
-                return Ok(Some(refusal));
-            }
-            for draft in &drafts {
-                txn.add_hold(&session, draft)?;
-                txn.lease_hold(draft.request, LEASE_MS)?;
-            }
-            Ok(None)
-        })
+        let tool = format!("model.{}", batch.provider);
+        let admission = self.store.write(Durability::Synced, |txn| {
+            txn.settle_lapsed_holds()?;
+            txn.visit(&loaded.visit(&caller, &session, None), None)?;
+            let budgets = loaded.budgets(txn, &caller, &session, Some(&pool), &batch.provider)?;
+            let intent =
+                Intent::Batch(&budgets, &budget::Batch { needs, unpriced: unpriced.as_deref() });
+            loaded.admit_plain(
+                txn,
+                Party::new(&caller, &session, &tool),
+                intent,
+                |_, decided, _| {
+                    if decided.decision.verdict != Verdict::Allow {
+                        return txn.record_refusal(
+                            &session,
+                            loaded.batch_record(batch),
+                            &decided.decision,
+                        );
+                    }
+                    drafts.iter().try_for_each(|draft| {
+                        txn.add_hold(&session, draft)?;
+                        txn.lease_hold(draft.request, LEASE_MS)
+                    })
+                },
+            )
+        })?;
+        Ok(admission.refusal())
     }
 
     /// Releases a share's hold, and charges each of its lines at the batch rate. A line that never
@@ -137,17 +142,17 @@ impl Guard {
         worst: &[Usage],
         endings: &[Option<Ending>],
     ) -> Result<Vec<Option<Spent>>> {
-        let edition = self.current()?;
+        let loaded = self.current()?;
         let record = |line: usize| {
             let Some(Some(ending)) = endings.get(line) else { return Ok(None) };
-            let mut spent = Spent { request: RequestId::random()?, ..edition.batch_record(batch) };
+            let mut spent = Spent { request: RequestId::random()?, ..loaded.batch_record(batch) };
             describe(&mut spent, ending);
             match &ending.used {
                 Used::Nothing | Used::Unmetered => {}
-                Used::Billed(bill) => edition.price(&mut spent, bill),
+                Used::Billed(bill) => loaded.price(&mut spent, bill),
                 Used::Open(why) | Used::Unknown { why, .. } => {
                     let bill = Bill::new(worst.get(line).copied().unwrap_or_default(), Tier::BATCH);
-                    edition.price(&mut spent, &Bill { notes: vec![why], ..bill });
+                    loaded.price(&mut spent, &Bill { notes: vec![why], ..bill });
                 }
             }
             Ok(Some(spent))
@@ -166,7 +171,7 @@ impl Guard {
     }
 }
 
-impl Edition {
+impl LoadedPolicy {
     fn batch_record(&self, batch: &Batch) -> Spent {
         Spent {
             verdict: Some(Verdict::Allow),
@@ -180,38 +185,6 @@ impl Edition {
             usd: Some(Usd::ZERO),
             ..Spent::default()
         }
-    }
-}
-
-impl Books<'_> {
-    /// Whether all that a session or its caller holds is for batches, which are not worth waiting for.
-    pub(super) fn only_batches_hold(&self, session: &str, caller: &str) -> Result<bool> {
-        let leases = self.txn.hold_leases(session, caller)?;
-        Ok(!leases.is_empty()
-            && leases.iter().all(|lease| *lease > self.txn.millis() + DAY_MS / 24))
-    }
-}
-
-impl super::books::Budget {
-    fn batch_refusal(&self, needs: Amount, unpriced: Option<&str>) -> Option<Decision> {
-        let left = self.limits.less(self.account.spent + self.account.held);
-        let unpriced = unpriced.filter(|_| left.usd.is_some());
-        let key = unpriced.map(|_| "usd").or_else(|| left.exceeded_by(needs))?;
-        let rule = format!("{}.{}{key}", self.table, if key == "usd" { "" } else { "model_" });
-        let setting = if rule == Pool::RULE { "--max-usd" } else { &rule };
-        let (needs, left) = match key {
-            "usd" => (needs.usd.pretty(), left.usd?.pretty()),
-            "tokens" => (format!("{} tokens", needs.tokens), left.tokens?.to_string()),
-            _ => (format!("{} requests", needs.requests), left.requests?.to_string()),
-        };
-        let reason = match unpriced {
-            Some(why) => format!("`{setting}` caps dollars, and {why}"),
-            None => format!(
-                "the batch may use {needs}, and `{setting}` leaves {left}. Raise that, lower the \
-                 output cap, send fewer cases, or collect earlier batches"
-            ),
-        };
-        Some(Decision::deny(reason).at_gate("budget").by_rule(rule))
     }
 }
 

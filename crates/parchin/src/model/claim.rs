@@ -1,43 +1,26 @@
-//! A model request made ready for the books: whose it is, how large, and the digests of its prompt.
+//! A model request made ready for the budgets: how large it is, and the digests of its prompt.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use jiff::SignedDuration;
-use parchin_core::Caller;
+use parchin_core::Verdict;
+use parchin_core::money::budget::Input;
 use parchin_core::money::cache::{self, Block, Kind, Shape};
 use parchin_core::money::prompt::{self, Measure, Piece};
 use parchin_core::money::reserve::Demand;
-use parchin_core::trace::TraceParent;
 
-use super::{Basis, RequestId};
+use super::{Basis, ModelSession, RequestId, Spent, Unsettled};
+use crate::Result;
 use crate::digest::{Digest, Key};
-use crate::edition::Edition;
-use crate::guard::session_key;
 use crate::store::{Past, Txn};
-use crate::{Guard, Result};
 
 /// How many of a session's latest requests are searched for one that a prompt extends.
 const LOOK_BACK: u32 = 8;
 
-/// Who pays for a request.
-#[derive(Clone, Debug)]
-pub struct Payer {
-    /// Daily limits bind to this caller.
-    pub caller: Caller,
-    /// Whether it is the local user under another name, such as that of a provider's key. The
-    /// sessions that it names are then the local user's, shared with the gateway and the hooks.
-    pub is_local: bool,
-    /// The session, if the host names one.
-    pub session: Option<String>,
-    /// A cap that the session shares with others.
-    pub pool: Option<std::sync::Arc<super::Pool>>,
-}
-
 /// What a door has read from a model request, apart from its prompt.
 #[derive(Clone, Debug)]
 pub struct ModelRequest {
-    /// Who pays.
-    pub payer: Payer,
     /// The provider's name in the policy.
     pub provider: String,
     /// The API's path.
@@ -46,38 +29,28 @@ pub struct ModelRequest {
     pub model: String,
     /// Whether it is streamed.
     pub streamed: bool,
-    /// The id of the reply that it continues.
-    pub previous: Option<String>,
+    /// Whether it continues an earlier reply.
+    pub continues: bool,
     /// What it may use. The input is filled in from the prompt.
     pub demand: Demand,
     /// How long the provider keeps what it writes to the cache.
     pub keeps: SignedDuration,
     /// A feature or endpoint whose cost cannot be metered.
     pub unmeterable: Option<String>,
-    /// The caller's trace context.
-    pub trace: Option<TraceParent>,
 }
 
 /// A request that can be reserved for.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Claim {
+    pub(super) session: Arc<ModelSession>,
+    pub(super) results: Arc<Unsettled>,
     pub(super) id: RequestId,
     pub(super) request: ModelRequest,
     pub(super) shape: Shape,
     /// For each tool, the weight of its results in the prompt.
     pub(super) carried: BTreeMap<String, u64>,
-    pub(super) input: Input,
-}
-
-/// A bound on a request's input.
-#[derive(Clone, Copy, Debug)]
-pub(super) enum Input {
-    /// From its size in bytes. `None` if it holds something that only the provider can count.
-    Rough(Option<u64>),
-    /// From the tokenizer, and from what the provider said of an earlier prompt that it extends.
-    Close(Option<u64>),
-    /// From the provider, with the conversation that it continues.
-    Counted(u64),
+    /// A bound on its input.
+    pub input: Input,
 }
 
 impl Claim {
@@ -86,9 +59,9 @@ impl Claim {
         self.id
     }
 
-    /// The request.
-    pub fn request(&self) -> &ModelRequest {
-        &self.request
+    /// The request's session.
+    pub fn session(&self) -> &Arc<ModelSession> {
+        &self.session
     }
 
     /// Takes the provider's own count of the input, which it says is close and not exact.
@@ -101,8 +74,39 @@ impl Claim {
         self.shape.0.iter().map(|block| u64::from(block.bytes)).sum()
     }
 
-    /// The shape of the whole conversation, when the request has only what follows `previous`.
-    pub(super) fn shape_after(&self, previous: &Past) -> Shape {
+    /// The tokens of the conversation that it continues; `None` if parchin has not seen that.
+    pub(super) fn inherited(&self) -> Option<u64> {
+        let previous = self.session.previous.as_ref().map(|past| past.spent.usage.tokens());
+        if self.request.continues { previous } else { Some(0) }
+    }
+
+    /// The record that stands if it is sent and nobody settles it.
+    pub(super) fn draft(&self, txn: &Txn) -> Result<Spent> {
+        let (ModelSession { key, loaded, sender, .. }, request) = (&*self.session, &self.request);
+        Ok(Spent {
+            request: self.id,
+            verdict: Some(Verdict::Allow),
+            caller: sender.caller.name.clone(),
+            policy: loaded.version.clone(),
+            turn: txn.session(key)?.turn + 1,
+            provider: request.provider.clone(),
+            api: request.api.clone(),
+            model: request.model.clone(),
+            tier: request.demand.tier.clone(),
+            streamed: request.streamed,
+            cache: request.demand.writes.map(|lifetime| (lifetime, request.keeps.as_secs())),
+            started: txn.now,
+            error: Some("lost".into()),
+            basis: Basis::Held,
+            note: Some("parchin stopped before the reply came".into()),
+            traceparent: sender.trace.map(|trace| trace.to_string()),
+            ..Spent::default()
+        })
+    }
+
+    /// The shape of the whole conversation, of which the request may have only the end.
+    pub(super) fn whole_shape(&self) -> Shape {
+        let Some(previous) = &self.session.previous else { return self.shape.clone() };
         let is_head =
             |block: &&Block| matches!(block.kind, Kind::Settings | Kind::Tool | Kind::Instructions);
         let (head, rest) = self.shape.0.split_at(self.shape.0.iter().take_while(is_head).count());
@@ -118,13 +122,14 @@ impl Claim {
     }
 }
 
-#[doc(hidden)]
-impl Guard {
+impl ModelSession {
     /// Digests and sizes a request's prompt. It takes no lock and runs no tokenizer.
-    pub fn claim(&self, request: ModelRequest, prompt: &[Piece]) -> Result<Claim> {
-        if let Some(session) = &request.payer.session {
-            session_key(&request.payer.caller, session)?;
-        }
+    pub fn claim(
+        self: &Arc<Self>,
+        request: ModelRequest,
+        prompt: &[Piece],
+        results: Unsettled,
+    ) -> Result<Claim> {
         let mut carried = BTreeMap::new();
         for piece in prompt.iter().filter(|piece| matches!(piece.kind, Kind::Result | Kind::Masked))
         {
@@ -132,30 +137,30 @@ impl Guard {
             *carried.entry(tool.to_owned()).or_default() += piece.weight();
         }
         Ok(Claim {
+            session: Arc::clone(self),
+            results: Arc::new(results),
             id: RequestId::random()?,
-            shape: Shape(prompt.iter().map(|piece| self.store.key.block(piece)).collect()),
+            shape: Shape(prompt.iter().map(|piece| self.loaded.store.key.block(piece)).collect()),
             carried,
             input: Input::Rough(prompt::bound(prompt, &request.model, Measure::Bytes)),
             request,
         })
     }
+}
 
-    /// Bounds a claim's input closely. `prompt` is the one that it was made from.
+impl Claim {
+    /// Bounds its input closely. `prompt` is the one that it was made from.
     ///
     /// Returns false if the request holds or continues something that only the provider can count.
-    pub fn measure(&self, claim: &mut Claim, prompt: &[Piece]) -> Result<bool> {
-        let edition = self.known();
-        let request = &claim.request;
-        let (previous, latest) = self.store.read(|txn| {
-            let previous = edition.previous(txn, request)?;
-            let session = edition.model_session(txn, request, previous.as_ref())?;
-            Ok((previous, txn.latest_requests(&session, LOOK_BACK)?))
-        })?;
+    pub fn measure(&mut self, prompt: &[Piece]) -> Result<bool> {
+        let (session, request) = (&self.session, &self.request);
+        let latest =
+            session.loaded.store.read(|txn| txn.latest_requests(&session.key, LOOK_BACK))?;
         let is_extended = |past: &&Past| {
             let (spent, blocks) = (&past.spent, past.shape.0.len());
-            let comparable = request.previous.is_none() && spent.model == request.model;
+            let comparable = !request.continues && spent.model == request.model;
             let was_counted = spent.basis == Basis::Exact && spent.usage.all_input() > 0;
-            comparable && was_counted && blocks > 1 && claim.shape.common(&past.shape) == blocks
+            comparable && was_counted && blocks > 1 && self.shape.common(&past.shape) == blocks
         };
         // What the provider keeps can have grown since, however like the last the request looks.
         let is_whole = prompt.first().is_none_or(|settings| settings.hidden.is_some());
@@ -168,42 +173,9 @@ impl Guard {
             known.map_or((0, 0), |past| (past.shape.0.len(), past.spent.usage.all_input()));
         let rest =
             prompt::bound(prompt.get(blocks..).unwrap_or_default(), &request.model, Measure::Count);
-        claim.input = Input::Close(rest.map(|rest| rest.saturating_add(tokens)));
-        Ok(rest.is_some() && request.previous.is_some() == previous.is_some())
+        self.input = Input::Close(rest.map(|rest| rest.saturating_add(tokens)));
+        Ok(rest.is_some() && self.inherited().is_some())
     }
-}
-
-impl Edition {
-    /// The request that `request` continues, if its own caller made it through parchin.
-    pub(super) fn previous(&self, txn: &Txn, request: &ModelRequest) -> Result<Option<Past>> {
-        let Some(id) = &request.previous else { return Ok(None) };
-        txn.answered(&self.store.key.reply_digest(&request.payer.caller.name, id))
-    }
-
-    pub(super) fn model_session(
-        &self,
-        txn: &Txn,
-        request: &ModelRequest,
-        previous: Option<&Past>,
-    ) -> Result<String> {
-        session_for(txn, &request.payer, previous)
-    }
-}
-
-/// The session that the host names, else that of the reply continued, else the caller's own.
-pub(super) fn session_for(txn: &Txn, payer: &Payer, previous: Option<&Past>) -> Result<String> {
-    if let Some(session) = &payer.session {
-        return session_key(
-            &if payer.is_local { Caller::local() } else { payer.caller.clone() },
-            session,
-        );
-    }
-    if let Some(previous) = previous {
-        return Ok(previous.session.clone());
-    }
-    let prefix = payer.caller.session_key("auto-");
-    let fresh = || format!("{prefix}{}", txn.now.strftime("%Y%m%d-%H%M%S"));
-    Ok(txn.live_session(&prefix)?.unwrap_or_else(fresh))
 }
 
 impl Key {

@@ -2,15 +2,14 @@
 
 use std::time::Duration;
 
-use parchin_core::Caller;
+use parchin_core::money::budget::Input;
 use parchin_core::money::cache::Shape;
 use parchin_core::money::{Bill, Cost, Lifetime, Tier, Unpriced, Usage, Usd, reserve};
 
-use super::claim::Input;
-use super::{Basis, Books, Claim, Hold, Spent};
+use super::{Basis, Hold, ModelSession, Spent};
+use crate::LoadedPolicy;
 use crate::Result;
-use crate::edition::Edition;
-use crate::store::Remains;
+use crate::store::{Durability, Past, Remains, Txn};
 
 /// Few models write faster. Reasoning is not streamed, so only time can bound it in a cut stream.
 const TOKENS_PER_SECOND: u64 = 250;
@@ -56,8 +55,8 @@ pub enum Used {
         early: Option<Usage>,
         /// The bytes of output that were seen.
         output_bytes: u64,
-        /// The claim, after [`Guard::measure`].
-        claim: Box<Claim>,
+        /// A bound on its input, from [`Claim::measure`](super::Claim::measure).
+        input: Input,
     },
     /// The provider may still be working on it, so its whole hold is charged.
     Open(&'static str),
@@ -65,12 +64,14 @@ pub enum Used {
     Unmetered,
 }
 
-impl Books<'_> {
-    /// Releases a hold, and charges what the request used.
-    pub fn settle(&self, hold: Hold, ending: Ending) -> Result<Spent> {
-        let mut spent = hold.draft.clone();
-        if !self.txn.remove_hold(spent.request)? {
-            spent.corrects = self.txn.withdraw(spent.request)?.map(|past| past.seq);
+impl Hold {
+    /// Releases it, and charges what the request used.
+    pub(super) fn settle(self, txn: &Txn, ending: Ending) -> Result<Spent> {
+        let (hold, mut spent) = (&self, self.draft.clone());
+        let (ModelSession { key, loaded, .. }, shape) =
+            (&*self.claim.session, self.claim.whole_shape());
+        if !txn.remove_hold(spent.request)? {
+            spent.corrects = txn.withdraw(spent.request)?.map(|past| past.seq);
         }
         describe(&mut spent, &ending);
         spent.ms = ending.took.as_millis() as u64;
@@ -87,54 +88,61 @@ impl Books<'_> {
                     (Basis::Unpriced, Some("this endpoint is not metered".into()));
             }
             Used::Open(why) => spent.note = Some((*why).into()),
-            Used::Billed(bill) => self.edition.price(&mut spent, bill),
-            Used::Unknown { why, early, output_bytes, claim } => {
-                let usage = estimate(&hold, claim, *early, *output_bytes, ending.took);
+            Used::Billed(bill) => loaded.price(&mut spent, bill),
+            Used::Unknown { why, early, output_bytes, input } => {
+                let usage = estimate(hold, *input, *early, *output_bytes, ending.took);
                 let bill = Bill { notes: vec![why], ..Bill::new(usage, spent.tier.clone()) };
-                self.edition.price(&mut spent, &bill);
+                loaded.price(&mut spent, &bill);
             }
         }
-        if !hold.carried.is_empty() && matches!(ending.used, Used::Billed(_)) {
-            self.edition.apportion(&mut spent, &hold);
+        if !hold.claim.carried.is_empty() && matches!(ending.used, Used::Billed(_)) {
+            loaded.apportion(&mut spent, &shape, hold);
         }
-        self.keep(&hold.session, spent, &hold.shape, &ending)
+        loaded.keep(txn, key, spent, &shape, &ending)
     }
+}
 
+impl ModelSession {
     /// Replaces the hold that a background response was charged by its true cost, now that the
     /// caller has fetched it. `read` is given its request's tier and cache lifetime. Returns `None`
     /// for a reply that has been settled already, or that is not this caller's.
     pub fn complete(
         &self,
-        caller: &Caller,
-        reply: &str,
         read: impl FnOnce(Tier, Option<Lifetime>) -> Ending,
     ) -> Result<Option<Spent>> {
-        let past = self.txn.answered(&self.edition.store.key.reply_digest(&caller.name, reply))?;
-        let Some(mut past) = past.filter(|past| past.spent.basis == Basis::Held) else {
+        let Some(Past { seq, session, spent, shape, .. }) = &self.previous else { return Ok(None) };
+        let ending = read(spent.tier.clone(), spent.cache.map(|(lifetime, _)| lifetime));
+        let (Used::Billed(bill), Basis::Held) = (&ending.used, spent.basis) else {
             return Ok(None);
         };
-        let ending = read(past.spent.tier.clone(), past.spent.cache.map(|(lifetime, _)| lifetime));
-        let Used::Billed(bill) = &ending.used else { return Ok(None) };
-        self.txn.withdraw(past.spent.request)?;
-        describe(&mut past.spent, &ending);
-        past.spent.corrects = Some(past.seq);
-        self.edition.price(&mut past.spent, bill);
-        self.keep(&past.session, past.spent, &past.shape, &ending).map(Some)
-    }
-
-    fn keep(&self, session: &str, spent: Spent, shape: &Shape, ending: &Ending) -> Result<Spent> {
-        let reply = ending.reply.as_ref().filter(|_| ending.continuable);
-        let remains = Remains {
-            reply: reply.map(|id| self.edition.store.key.reply_digest(&spent.caller, id)),
-            shape: shape.to_bytes(),
-            calls: &ending.calls,
-        };
-        self.txn.spend(session, &spent, &remains)?;
-        Ok(spent)
+        let mut spent = Spent { corrects: Some(*seq), ..spent.clone() };
+        describe(&mut spent, &ending);
+        self.loaded.price(&mut spent, bill);
+        self.loaded.store.write(Durability::Written, |txn| {
+            let is_first = txn.withdraw(spent.request)?.is_some();
+            is_first.then(|| self.loaded.keep(txn, session, spent, shape, &ending)).transpose()
+        })
     }
 }
 
-impl Edition {
+impl LoadedPolicy {
+    fn keep(
+        &self,
+        txn: &Txn,
+        session: &str,
+        spent: Spent,
+        shape: &Shape,
+        ending: &Ending,
+    ) -> Result<Spent> {
+        let reply = ending.reply.as_ref().filter(|_| ending.continuable);
+        let remains = Remains {
+            reply: reply.map(|id| self.store.key.reply_digest(&spent.caller, id)),
+            shape: shape.to_bytes(),
+            calls: &ending.calls,
+        };
+        txn.spend(session, &spent, &remains).map(|()| spent)
+    }
+
     /// Fills in a record's usage and cost. With no price, what it is charged stays its hold.
     pub(super) fn price(&self, spent: &mut Spent, bill: &Bill) {
         (spent.usage, spent.tier) = (bill.usage(), bill.tier.clone());
@@ -164,16 +172,20 @@ impl Edition {
     }
 
     /// Shares out the input's tokens and cost among the tools whose results are in the prompt.
-    fn apportion(&self, spent: &mut Spent, hold: &Hold) {
-        let whole = hold.shape.0.iter().map(|block| u64::from(block.bytes)).sum::<u64>().max(1);
+    fn apportion(&self, spent: &mut Spent, shape: &Shape, hold: &Hold) {
+        let whole = shape.0.iter().map(|block| u64::from(block.bytes)).sum::<u64>().max(1);
         let input =
             Usage { output: 0, reasoning: 0, web_searches: 0, file_searches: 0, ..spent.usage };
         let usd = self.cost(spent, &Bill::new(input, spent.tier.clone())).unwrap_or_default().usd;
         let share = |weight: u64| {
             (input.all_input().saturating_mul(weight) / whole, (usd * weight).share(whole))
         };
-        spent.carried =
-            hold.carried.iter().map(|(tool, weight)| (tool.clone(), share(*weight))).collect();
+        spent.carried = hold
+            .claim
+            .carried
+            .iter()
+            .map(|(tool, weight)| (tool.clone(), share(*weight)))
+            .collect();
     }
 }
 
@@ -189,21 +201,25 @@ pub(super) fn describe(spent: &mut Spent, ending: &Ending) {
 /// A usage that errs on the high side, and is within the hold.
 fn estimate(
     hold: &Hold,
-    claim: &Claim,
+    input: Input,
     early: Option<Usage>,
     output_bytes: u64,
     took: Duration,
 ) -> Usage {
-    let demand = &claim.request.demand;
+    let (demand, inherited) = (&hold.claim.request.demand, hold.claim.inherited().unwrap_or(0));
     let by_time = (took.as_secs() + 1).saturating_mul(TOKENS_PER_SECOND);
-    let cap =
-        hold.grant.output.or(demand.output).unwrap_or(u64::MAX).saturating_mul(demand.choices);
+    let cap = hold
+        .allowance()
+        .output
+        .or(demand.output)
+        .unwrap_or(u64::MAX)
+        .saturating_mul(demand.choices);
     let output = by_time.max(output_bytes / 2).min(cap);
-    let input = match claim.input {
+    let input = match input {
         Input::Counted(tokens) => tokens,
-        Input::Close(Some(own)) => own.saturating_add(hold.inherited),
-        _ if hold.is_bound => hold.draft.usage.all_input(),
-        _ => claim.weight() / 4 + hold.inherited,
+        Input::Close(Some(own)) => own.saturating_add(inherited),
+        _ if hold.reservation.is_bound => hold.draft.usage.all_input(),
+        _ => hold.claim.weight() / 4 + inherited,
     };
     early.map_or(reserve::assumed_usage(input, output, demand.writes), |early| Usage {
         output,

@@ -8,9 +8,9 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use parchin_core::Decision;
 use parchin_core::money::Usd;
+use parchin_core::money::budget::{Budget, Table};
 use parchin_core::money::reserve::{Amount, Limits};
 
-use super::books::Budget;
 use crate::store::{Account, Durability, Txn};
 use crate::{Result, Store};
 
@@ -72,7 +72,8 @@ impl Pool {
         let is_in = self.state().members.get(session).is_some_and(|member| !member.has_left);
         let usd = self.cap.map(|cap| if is_in { cap } else { Usd::ZERO });
         let limits = Limits { usd, ..Limits::default() };
-        Ok(Budget { table: "run", limits, account: self.account(txn)? })
+        let Account { spent, held, .. } = self.account(txn)?;
+        Ok(Budget { table: Table::Run, limits, spent, held })
     }
 
     pub(super) fn note(&self, session: &str, refusal: &Decision) {

@@ -181,7 +181,7 @@ impl Guard {
     /// A session's `most` latest requests whose usage the provider reported, in the order of
     /// sending, each as a cache diagnosis needs it.
     pub fn cache_samples(&self, session: &str, most: u32) -> Result<Vec<(Spent, Sample)>> {
-        let edition = self.current()?;
+        let loaded = self.current()?;
         let mut requests = self.store.read(|txn| txn.latest_requests(session, most))?;
         requests.retain(|past| {
             let was_counted = past.spent.error.is_none() && past.spent.basis != Basis::Held;
@@ -189,7 +189,7 @@ impl Guard {
         });
         requests.sort_by_key(|past| (past.spent.started, past.spent.turn));
         let sample = |Past { spent, shape, .. }| {
-            let tariff = edition.policy.prices.tariff(edition.priced_model(&spent), spent.day());
+            let tariff = loaded.policy.prices.tariff(loaded.priced_model(&spent), spent.day());
             let rates =
                 tariff.and_then(|tariff| tariff.rates(&spent.tier, spent.usage.all_input())).ok();
             let waited = SignedDuration::from_millis(spent.first_ms.unwrap_or(spent.ms) as i64);

@@ -4,29 +4,28 @@
 //! first time, and gets the same bytes ever after, whatever becomes of the policy or the budget, so
 //! that the provider's cache holds. Where screening changed a result, the store keeps the new text
 //! encrypted under a key made from the original: only a request that has the original can read it.
+//!
+//! Screening writes nothing. The new results are charged in the transaction that admits the request.
 
-use std::time::Duration;
+use std::sync::{Mutex, PoisonError};
 
-use jiff::SignedDuration;
-use parchin_core::money::masking::{self, Cache};
-
-use parchin_core::Json;
-use parchin_core::observation::{self, Form};
+use chacha20poly1305::aead::Aead;
+use chacha20poly1305::{ChaCha20Poly1305, KeyInit};
+use parchin_core::event::Unjudged;
+use parchin_core::money::masking;
 use parchin_core::policy::OnInjection;
-use serde::Serialize;
-use serde_json::{Map, Value};
+use parchin_core::{Door, tool_name};
+use serde_json::Value;
 
-use super::ModelRequest;
-use super::spent::day_of;
+use super::{ModelRequest, ModelSession};
 use crate::digest::{Digest, shorten};
-use crate::edition::Edition;
-use crate::permit::Ticket;
-use crate::screen::Purpose;
-use crate::store::{Durability, Event, Past, Shown, Txn};
-use crate::{Error, Guard, Output, Paging, Result, Unscreened};
+use crate::permit::OpenCall;
+use crate::same_call::Arrival;
+use crate::settle::{Earlier, Settlement, Stage};
+use crate::store::{CallRow, CallState, Shown, Txn};
+use crate::{Error, LoadedPolicy, Output, Paging, Result};
 
-/// How long to wait for another request that is screening the same result, and in how many steps.
-const OTHERS_WAIT: (Duration, u32) = (Duration::from_millis(20), 50);
+const NONCE_BYTES: usize = 12;
 
 /// A tool result that a door found in a request.
 #[derive(Clone, Debug)]
@@ -37,6 +36,8 @@ pub struct ToolOutput {
     pub origin: Option<(String, Value)>,
     /// A string, or blocks as in an MCP tool result.
     pub content: Value,
+    /// Whether the client marks it as an error.
+    pub failed: bool,
     /// How many replies of the model follow it.
     pub age: u64,
     /// About how many tokens of the prompt lie between it and the next result, or the end.
@@ -45,7 +46,7 @@ pub struct ToolOutput {
 
 /// What the model is to be shown of a result.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Showing {
+pub struct ScreenedOutput {
     /// The tool's name in the policy.
     pub tool: String,
     /// What replaces it, if anything does.
@@ -54,275 +55,261 @@ pub struct Showing {
     pub masked: bool,
 }
 
-/// Opens the log's account of a call of which only the result was seen.
-#[derive(Serialize)]
-struct Seen<'a> {
-    caller: &'a str,
+/// What screening a request's results has left to be written when the request is admitted.
+#[derive(Default)]
+pub struct Unsettled(Mutex<Writes>);
+
+#[derive(Default)]
+struct Writes {
+    new: Vec<NewResult>,
+    masked: Vec<Digest>,
+}
+
+struct NewResult {
+    keys: Keys,
+    shown: Shown,
+    /// `None` if it was charged long ago, and only its encrypted text had to be made again.
+    settlement: Option<Settlement>,
+}
+
+/// What only the result itself yields: the digest that it is kept under, and its cipher's key.
+#[derive(Clone, Copy)]
+pub(super) struct Keys {
+    pub digest: Digest,
+    secret: Digest,
+}
+
+/// What the store has on the results of a request.
+struct Stored {
     turn: u64,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    traceparent: Option<String>,
+    hooks_are_live: bool,
+    /// The calls of the last hour whose results or refusals have not come by the proxy yet.
+    recent: Option<Vec<CallRow>>,
 }
 
-impl Event for Seen<'_> {
-    const KIND: &'static str = "seen";
-}
-
-/// A result with its session, its tool and its keys.
-struct Case<'a> {
-    request: &'a ModelRequest,
-    session: &'a str,
-    output: &'a ToolOutput,
-    content: Json,
-    wire_name: &'a str,
-    digest: Digest,
-    /// Yields the key stream for the changed text.
-    cipher: blake3::Hasher,
-}
-
-#[doc(hidden)]
-impl Guard {
-    /// Screens, charges and masks the tool results of a request, which are in the prompt's order.
-    pub fn show(&self, request: &ModelRequest, outputs: &[ToolOutput]) -> Result<Vec<Showing>> {
-        let edition = self.current()?;
-        let (session, previous, turn) = self.store.write(Durability::Written, |txn| {
-            let previous = edition.previous(txn, request)?;
-            let session = edition.model_session(txn, request, previous.as_ref())?;
-            txn.visit(&edition.visit(&request.payer.caller, &session, None), None)?;
-            let turn = txn.turn(&session)? + 1;
-            Ok((session, previous, turn))
+impl ModelSession {
+    /// Screens and masks the tool results of a request, which are in the prompt's order.
+    pub fn screen_results(
+        &self,
+        request: &ModelRequest,
+        outputs: Vec<ToolOutput>,
+    ) -> Result<(Vec<ScreenedOutput>, Unsettled)> {
+        let (store, policy) = (&self.loaded.store, &self.loaded.policy);
+        let keys: Vec<_> = outputs.iter().map(|output| self.keys(output)).collect();
+        let (mut stored, known) = store.read(|txn| {
+            let row = txn.session(&self.key)?;
+            let known = keys.iter().map(|keys| txn.shown(&self.key, &keys.digest));
+            let stored =
+                Stored { turn: row.turn, hooks_are_live: row.hooks_are_live, recent: None };
+            Ok((stored, known.collect::<Result<Vec<_>>>()?))
         })?;
-        let cases: Vec<_> = outputs
-            .iter()
-            .map(|output| edition.case(request, &session, output, previous.as_ref()))
-            .collect();
-        let known: Vec<_> = self
-            .store
-            .read(|txn| cases.iter().map(|case| txn.shown(&session, &case.digest)).collect())?;
-        let mut shown = Vec::with_capacity(cases.len());
-        for (case, known) in cases.iter().zip(known) {
-            let screened = known.filter(|shown: &Shown| shown.tokens.is_some());
-            shown.push(screened.map_or_else(|| edition.screen_once(case), Ok)?);
-        }
-        if let Some(recent_turns) = edition.policy.session.recent_turns {
-            edition.mask_step(&cases, &mut shown, turn, recent_turns)?;
-        }
-        let showing = |(case, shown): (&Case, Shown)| {
-            let changed = match shown.sealed {
-                _ if shown.masked => Some(masking::note(shown.tokens.unwrap_or(0)).into()),
-                Some(sealed) => {
-                    Some(serde_json::from_slice(&case.seal(sealed)).map_err(|_| Error::Damaged)?)
-                }
-                None => None,
-            };
-            Ok(Showing { tool: edition.policy_name(case.wire_name), changed, masked: shown.masked })
-        };
-        cases.iter().zip(shown).map(showing).collect()
-    }
-}
-
-impl Edition {
-    fn case<'a>(
-        &self,
-        request: &'a ModelRequest,
-        session: &'a str,
-        output: &'a ToolOutput,
-        previous: Option<&'a Past>,
-    ) -> Case<'a> {
-        let earlier =
-            || previous?.calls.iter().find(|(id, _)| *id == output.call).map(|(_, tool)| tool);
-        let wire_name = output.origin.as_ref().map(|(tool, _)| tool).or_else(earlier);
-        let content = Json::from(output.content.clone());
-        let secret =
-            self.store.key.hasher().bytes(session).bytes(&output.call).json(&content).finish();
-        let mut cipher = blake3::Hasher::new_derive_key("parchin 2026-12 shown result");
-        cipher.update(&secret);
-        let digest = shorten(&blake3::hash(&secret));
-        Case {
-            request,
-            session,
-            output,
-            content,
-            wire_name: wire_name.map_or("unknown", |name| name),
-            digest,
-            cipher,
-        }
-    }
-
-    /// Takes a new result through the pipeline. Of requests that race to, one charges it.
-    fn screen_once(&self, case: &Case) -> Result<Shown> {
-        self.join(case)?;
-        let (pause, mut tries) = OTHERS_WAIT;
-        loop {
-            let (mut shown, ticket) =
-                self.store.write(Durability::Written, |txn| self.open(txn, case, tries == 0))?;
-            let Some(ticket) = ticket else {
-                if shown.tokens.is_some() {
-                    return Ok(shown);
-                }
-                tries -= 1;
-                std::thread::sleep(pause);
-                continue;
-            };
-            let output = Output { paging: Paging::None, ..Output::new(case.content.clone()) };
-            let screened = match self.settle(Unscreened { ticket: Box::new(ticket), output }) {
-                Err(Error::NotOpen(_)) => continue,
-                screened => screened?,
-            };
-            let changed =
-                Some(screened.content.value()).filter(|content| *content != case.content.value());
-            shown.sealed = changed.map(|content| case.seal(content.to_string().into_bytes()));
-            shown.tokens = Some(screened.tokens);
-            return self.store.write(Durability::Written, |txn| {
-                txn.keep_shown(case.session, &case.digest, &shown)?;
-                Ok(txn.shown(case.session, &case.digest)?.unwrap_or(shown))
+        let places: Vec<_> = outputs.iter().map(|it| (it.age, it.tokens_after)).collect();
+        let (mut screened, mut shown, mut writes) = (Vec::new(), Vec::new(), Writes::default());
+        for ((output, keys), known) in outputs.into_iter().zip(&keys).zip(known) {
+            let tool = policy.name_of(self.wire_name(&output));
+            let new = writes.new.iter().find(|new| new.keys.digest == keys.digest);
+            let known = new.map(|new| new.shown.clone()).or(known);
+            let opened = known.as_ref().and_then(|known| match &known.sealed {
+                Some(sealed) if !known.masked => keys.open(sealed).map(Some),
+                _ => Some(None),
             });
+            let (row, changed) = match (known, opened) {
+                (Some(known), Some(changed)) => (known, changed),
+                (known, _) => {
+                    let (new, changed) = self.screen_result(output, *keys, known, &mut stored)?;
+                    (writes.new.push_mut(new).shown.clone(), changed)
+                }
+            };
+            screened.push(ScreenedOutput { tool, changed, masked: false });
+            shown.push(row);
         }
+        for at in self.mask_step(request, &places, &shown, stored.turn + 1)? {
+            writes.masked.push(keys[at].digest);
+            shown[at].masked = true;
+        }
+        for (output, shown) in screened.iter_mut().zip(shown).filter(|(_, shown)| shown.masked) {
+            (output.changed, output.masked) = (Some(masking::note(shown.tokens).into()), true);
+        }
+        Ok((screened, Unsettled(Mutex::new(writes))))
     }
 
-    /// What is known of a result, and the ticket to settle it with if that is still to be done.
-    /// With neither tokens nor ticket, another request is just now keeping what it made of it;
-    /// `take_over` says that it has had long enough.
-    fn open(&self, txn: &Txn, case: &Case, take_over: bool) -> Result<(Shown, Option<Ticket>)> {
-        match txn.shown(case.session, &case.digest)? {
-            Some(shown) if shown.tokens.is_some() => return Ok((shown, None)),
-            Some(shown) => match txn.ticket(case.session, shown.call) {
-                Err(Error::NotOpen(_)) if take_over => {}
-                Err(Error::NotOpen(_)) => return Ok((shown, None)),
-                ticket => return Ok((shown, Some(ticket?))),
-            },
-            None => {}
-        }
-        let turn = txn.turn(case.session)?;
-        let permitted = txn.heard(case.session, &self.tool_call_digest(&case.output.call))?;
-        let permitted = match permitted.map(|(call, _)| txn.ticket(case.session, call)) {
-            Some(Err(Error::NotOpen(_))) => None,
-            ticket => ticket.transpose()?,
-        };
-        let call =
-            permitted.as_ref().map_or_else(|| txn.next_call_id(), |ticket| Ok(ticket.call))?;
-        let shown = Shown { call, turn: turn + 1, tokens: None, sealed: None, masked: false };
-        txn.keep_shown(case.session, &case.digest, &shown)?;
-        if permitted.is_some() {
-            return Ok((shown, permitted));
-        }
-        let ticket = Ticket {
-            call,
-            session: case.session.into(),
-            tool: self.policy_name(case.wire_name),
-            turn,
-            files: Vec::new(),
-            source: Map::new(),
-            paged_tool: None,
-        };
-        let traceparent = case.request.trace.map(|trace| trace.to_string());
-        txn.record(
-            ticket.subject(),
-            &Seen { caller: &case.request.payer.caller.name, turn, traceparent },
-        )?;
-        txn.open_call(&ticket)?;
-        Ok((shown, Some(ticket)))
-    }
-
-    /// Takes a result as it is, if another door has settled a call of this name with these
-    /// arguments. A name proves little, so what has come must also be no larger than that result
-    /// with a client's wrapping, and have no more in it for screening to find.
-    fn join(&self, case: &Case) -> Result<()> {
-        let Some((wire_name, args)) = &case.output.origin else { return Ok(()) };
-        // A client that knows the gateway as `p` calls its tools `mcp__p__NAME`.
-        let in_gateway = wire_name.strip_prefix("mcp__").and_then(|name| name.split_once("__"));
-        let (name, args) =
-            (in_gateway.map_or(&**wire_name, |(_, name)| name), Json::from(args.clone()));
-        let digests = [name, &name.replacen("__", ".", 1)]
-            .map(|name| self.store.key.hasher().bytes(name).json(&args).finish());
-        let (session, is_local) = (case.session, case.request.payer.is_local);
-        let find = |txn: &Txn| txn.settled_elsewhere(session, is_local, &digests);
-        let Some(settled) = self.store.read(find)? else { return Ok(()) };
-        let (content, form) = (case.content.value(), Form::of(case.content.value()));
-        let is_the_same = observation::cost(content, form, settled.tokens * 3 + 200).is_some()
-            && self.screen(content, form, Purpose::Data, OnInjection::Flag).findings.len()
-                <= settled.findings;
-        if !is_the_same {
-            return Ok(());
-        }
-        self.store.write(Durability::Written, |txn| {
-            if txn.is_shown(settled.call)? || txn.shown(session, &case.digest)?.is_some() {
-                return Ok(());
-            }
-            let (call, turn, tokens) = (settled.call, txn.turn(session)? + 1, Some(settled.tokens));
-            txn.keep_shown(
-                session,
-                &case.digest,
-                &Shown { call, turn, tokens, sealed: None, masked: false },
-            )
-        })
-    }
-
-    /// The name under which the policy declares the tool that a model calls `wire_name`: `fs__read`
-    /// and `mcp__fs__read` are `fs.read`. No server's name is dropped, or any server's tool could
-    /// pass for a trusted one.
-    pub(super) fn policy_name(&self, wire_name: &str) -> String {
-        let dotted = wire_name.strip_prefix("mcp__").unwrap_or(wire_name).replacen("__", ".", 1);
-        let is_declared = |name: &&str| self.policy.tool(name).is_some_and(|tool| tool.name != "*");
-        [wire_name, &dotted].into_iter().find(is_declared).unwrap_or(wire_name).into()
-    }
-
-    fn mask_step(
+    /// Takes a result through the pipeline, up to its charge. It is `known` if it was charged before, and
+    /// its encrypted text cannot be read.
+    fn screen_result(
         &self,
-        cases: &[Case],
-        shown: &mut [Shown],
-        turn: u64,
-        recent_turns: u64,
-    ) -> Result<()> {
-        let Some(Case { request, session, .. }) = cases.first() else { return Ok(()) };
-        // History can be older than the session, so turns are counted from far enough back.
-        let now = turn.max(cases.iter().map(|case| case.output.age).max().unwrap_or(0));
-        let (mut open, mut tokens_to_end) = (Vec::new(), 0);
-        for (at, (case, shown)) in cases.iter().zip(&*shown).enumerate().rev() {
-            let tokens = if shown.masked { 0 } else { shown.tokens.unwrap_or(0) };
-            tokens_to_end += tokens + case.output.tokens_after;
-            let age = case.output.age.max(turn.saturating_sub(shown.turn));
-            open.extend(
-                (!shown.masked)
-                    .then_some((at, masking::Shown { turn: now - age, tokens, tokens_to_end })),
-            );
-        }
-        let (places, open): (Vec<_>, Vec<_>) = open.into_iter().rev().unzip();
-        self.store.write(Durability::Written, |txn| {
-            for at in masking::step(&open, now, recent_turns, self.cache(txn, request, session)?) {
-                txn.mask(session, &cases[places[at]].digest)?;
-                shown[places[at]].masked = true;
+        output: ToolOutput,
+        keys: Keys,
+        known: Option<Shown>,
+        stored: &mut Stored,
+    ) -> Result<(NewResult, Option<Value>)> {
+        let (wire_name, args) = (self.wire_name(&output), output.origin.as_ref().map(|it| &it.1));
+        let tool = self.loaded.policy.name_of(wire_name);
+        let call = self.call(&output.call, &tool, args.cloned().unwrap_or_default());
+        let arrival = Arrival::of(&self.loaded.store.key, &call)?;
+        // A client may know the gateway under any name, which it puts before the tool's.
+        let in_gateway = tool_name::split_mcp(wire_name).map(|(_, name)| tool_name::dotted(name));
+        let alias = in_gateway.map(|name| self.loaded.store.key.call_digest(&name, &call.args));
+        let digests: Vec<_> = [arrival.digest].into_iter().chain(alias).collect();
+        let (own, mut others) = self
+            .loaded
+            .store
+            .read(|txn| self.earlier_doors(txn, (&arrival, &call.tool), &digests, stored))?;
+
+        let is_hosts = own.as_ref().map_or(stored.hooks_are_live, |own| own.door == Door::Hook);
+        let of_host = is_hosts.then(|| self.loaded.with_host_tools()).transpose()?;
+        let loaded = of_host.as_ref().unwrap_or(&self.loaded);
+        let on_injection = own.is_none().then(|| of_running_calls(loaded, &others)).flatten();
+        let (open, stage) = match own {
+            Some(CallRow { open_call: Some(open), door: Door::Proxy | Door::Hook, .. }) => {
+                (open, Stage::Permitted)
             }
-            Ok(())
-        })
+            Some(row) => (row.reopened(), Stage::Again(Box::new(row))),
+            None => {
+                let (caller, turn) = (self.sender.caller.name.clone(), stored.turn);
+                let unjudged = Unjudged { caller, turn, traceparent: call.traceparent };
+                let open =
+                    OpenCall::new(crate::CallId::from_number(0), &self.key, &call.tool, turn);
+                (open, Stage::Unjudged(unjudged))
+            }
+        };
+        let original = output.content.clone();
+        let content = Output::new(output.content);
+        let content =
+            Output { failed: content.failed || output.failed, paging: Paging::None, ..content };
+        let earlier = Earlier { stage, others: &mut others, on_injection };
+        let mut settlement = Settlement::screen(loaded, open, content, earlier)?;
+        settlement.is_last_door = true;
+        if let Some(recent) = &mut stored.recent {
+            recent.retain(|row| !settlement.is_result_of(row.id));
+        }
+
+        let changed = Some(settlement.content()).filter(|content| **content != original).cloned();
+        let sealed = changed.as_ref().map(|changed| keys.seal(changed)).transpose()?;
+        let (call, turn, tokens) = (settlement.call.call, stored.turn + 1, settlement.tokens());
+        let settlement = known.is_none().then_some(settlement);
+        let shown = known.unwrap_or(Shown { call, turn, tokens, sealed: None, masked: false });
+        Ok((NewResult { keys, shown: Shown { sealed, ..shown }, settlement }, changed))
     }
 
-    /// Whether the provider still has this session's prompt, going by its latest requests.
-    fn cache(&self, txn: &Txn, request: &ModelRequest, session: &str) -> Result<Cache> {
-        let is_live = |past: &Past| {
-            let keeps =
-                SignedDuration::from_secs(past.spent.cache.map_or(0, |(_, seconds)| seconds));
-            let was_used = past.spent.usage.cache_read > 0 || past.spent.usage.written() > 0;
-            past.spent.model == request.model
-                && was_used
-                && txn.now.duration_since(past.spent.started) < keeps
+    /// The row of the call that a result is from, if that has run; and other calls whose results or
+    /// refusals it may hold. In Codex's code mode, those are the calls that a script has made.
+    fn earlier_doors(
+        &self,
+        txn: &Txn,
+        (arrival, tool): (&Arrival, &str),
+        digests: &[Digest],
+        stored: &mut Stored,
+    ) -> Result<(Option<CallRow>, Vec<CallRow>)> {
+        use CallState::{Asked, Delivered, Permitted, Refused, Settled};
+        let is_nested = stored.hooks_are_live;
+        let mut recent = || -> Result<Vec<CallRow>> {
+            if stored.recent.is_none() {
+                let states = [Settled, Permitted, Refused, Asked];
+                stored.recent = Some(txn.recent_calls(&self.key, &states)?);
+            }
+            Ok(stored.recent.clone().unwrap_or_default())
         };
-        let live = txn.latest_requests(session, 8)?.into_iter().find(is_live);
-        let (Some(past), Some(lifetime)) = (live, request.demand.writes) else {
-            return Ok(Cache::Cold);
+        // A call that has no id is known by its tool, since a request need not repeat its arguments.
+        let is_unnamed = |row: &CallRow| {
+            (row.door, row.state) == (Door::Proxy, Permitted)
+                && row.host_id.is_none()
+                && row.tool == tool
         };
-        let tariff = self.policy.prices.tariff(&request.model, day_of(txn.now));
-        let rates =
-            tariff.and_then(|tariff| tariff.rates(&past.spent.tier, past.spent.usage.all_input()));
-        Ok(Cache::warm(rates.ok().as_ref(), lifetime))
+        let own = match arrival.find(txn, &mut recent)? {
+            None => recent()?.into_iter().rfind(is_unnamed),
+            own => own,
+        };
+        let own = own.filter(|own| matches!(own.state, Permitted | Settled | Delivered));
+        let mut others = if own.is_none() { recent()? } else { Vec::new() };
+        others.retain(|row| match row.state {
+            Refused | Asked => true,
+            _ => is_nested || row.digest.is_some_and(|digest| digests.contains(&digest)),
+        });
+        others.sort_by_key(|row| row.id);
+        // A library or a gateway that was not told the session has settled it in one of its own.
+        if self.sender.is_local
+            && !is_nested
+            && own.as_ref().is_none_or(|it| it.door == Door::Proxy)
+        {
+            for digest in digests {
+                others.extend(txn.call_elsewhere(&self.key, digest)?);
+            }
+        }
+        Ok((own, others))
+    }
+
+    fn wire_name<'a>(&'a self, output: &'a ToolOutput) -> &'a str {
+        let earlier = || self.previous.as_ref()?.calls.iter().find(|(id, _)| *id == output.call);
+        let name = output.origin.as_ref().map(|(tool, _)| tool);
+        name.or_else(|| earlier().map(|(_, tool)| tool)).map_or("unknown", |name| name)
+    }
+
+    fn keys(&self, output: &ToolOutput) -> Keys {
+        let mut hasher = self.loaded.store.key.hasher();
+        let secret = hasher.bytes(&self.key).bytes(&output.call).parsed(&output.content).finish();
+        Keys { digest: shorten(&blake3::hash(&secret)), secret }
     }
 }
 
-impl Case<'_> {
-    /// Encrypts or decrypts. A key is used for one text only, since a row is written once.
-    fn seal(&self, mut bytes: Vec<u8>) -> Vec<u8> {
-        let mut stream = vec![0; bytes.len()];
-        self.cipher.finalize_xof().fill(&mut stream);
-        bytes.iter_mut().zip(stream).for_each(|(byte, key)| *byte ^= key);
-        bytes
+/// A script can pass on the output of a call that is still running, which no hook has seen yet. If
+/// every such call keeps planted instructions under a warning, so does the script's result.
+fn of_running_calls(loaded: &LoadedPolicy, calls: &[CallRow]) -> Option<OnInjection> {
+    let running =
+        calls.iter().filter(|row| row.state == CallState::Permitted && row.door == Door::Hook);
+    let mut actions = running.map(|row| loaded.policy.tool(&row.tool).map(|it| it.on_injection));
+    let first = actions.next()??;
+    actions.all(|action| action == Some(first)).then_some(first)
+}
+
+impl Unsettled {
+    /// Charges for the new results, once. False if one has not come out as it was screened: another
+    /// request or door was quicker, or the reading budget has cut it.
+    pub(super) fn commit(&self, txn: &Txn, session: &ModelSession) -> Result<bool> {
+        let writes = std::mem::take(&mut *self.0.lock().unwrap_or_else(PoisonError::into_inner));
+        let (ModelSession { key, loaded, sender, .. }, mut is_as_screened) = (session, true);
+        if !writes.new.is_empty() {
+            txn.visit(&loaded.visit(&sender.caller, key, None), None)?;
+        }
+        for NewResult { keys, mut shown, settlement } in writes.new {
+            if let Some(mut settlement) = settlement {
+                if txn.shown(key, &keys.digest)?.is_some() || !settlement.is_due(txn)? {
+                    is_as_screened = false;
+                    continue;
+                }
+                settlement.commit(txn, &loaded.store.key)?;
+                if settlement.tokens() < shown.tokens {
+                    (shown.sealed, is_as_screened) =
+                        (Some(keys.seal(settlement.content())?), false);
+                }
+                (shown.call, shown.tokens) = (settlement.call.call, settlement.tokens());
+            }
+            txn.keep_shown(key, &keys.digest, &shown)?;
+        }
+        writes.masked.iter().try_for_each(|digest| txn.mask(key, digest))?;
+        Ok(is_as_screened)
+    }
+}
+
+impl Keys {
+    /// A random nonce, then `content` under ChaCha20-Poly1305.
+    fn seal(&self, content: &Value) -> Result<Vec<u8>> {
+        let mut nonce = [0; NONCE_BYTES];
+        getrandom::fill(&mut nonce)?;
+        let sealed = self.cipher().encrypt(&nonce.into(), content.to_string().as_bytes());
+        let sealed =
+            sealed.map_err(|_| Error::TooLong { what: "a tool result", limit: usize::MAX })?;
+        Ok([&nonce[..], &sealed].concat())
+    }
+
+    /// `None` unless `sealed` is what [`Keys::seal`] made.
+    fn open(&self, sealed: &[u8]) -> Option<Value> {
+        let (nonce, text) = sealed.split_first_chunk::<NONCE_BYTES>()?;
+        serde_json::from_slice(&self.cipher().decrypt(nonce.into(), text).ok()?).ok()
+    }
+
+    fn cipher(&self) -> ChaCha20Poly1305 {
+        ChaCha20Poly1305::new(
+            &blake3::derive_key("parchin 2027-01 shown result", &self.secret).into(),
+        )
     }
 }

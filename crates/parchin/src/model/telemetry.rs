@@ -1,6 +1,6 @@
 //! What an agent's own telemetry says it did, kept in the session's timeline.
 //!
-//! The agent is only a witness: nothing here is judged, and tool results are not charged to the
+//! It is only the agent's word: nothing here is judged, and tool results are not charged to the
 //! ledger. A model request is charged only if the proxy has not seen one with the same usage.
 
 use jiff::Timestamp;
@@ -9,7 +9,7 @@ use parchin_core::{Caller, Verdict};
 use serde::Serialize;
 
 use super::{RequestId, Spent};
-use crate::edition::Edition;
+use crate::LoadedPolicy;
 use crate::guard::session_key;
 use crate::store::{Durability, Event, Remains, Subject, Txn};
 use crate::{Guard, Result};
@@ -57,15 +57,15 @@ impl Event for Reported {
 #[doc(hidden)]
 impl Guard {
     /// Adds events to the timelines of the caller's sessions. One that has come before is dropped.
-    pub fn witness(&self, caller: &Caller, events: &[Reported]) -> Result<()> {
-        let edition = self.current()?;
+    pub fn record_telemetry(&self, caller: &Caller, events: &[Reported]) -> Result<()> {
+        let loaded = self.current()?;
         self.store.write(Durability::Written, |txn| {
-            events.iter().try_for_each(|event| edition.note(txn, caller, event))
+            events.iter().try_for_each(|event| loaded.note(txn, caller, event))
         })
     }
 }
 
-impl Edition {
+impl LoadedPolicy {
     fn note(&self, txn: &Txn, caller: &Caller, event: &Reported) -> Result<()> {
         let session = session_key(caller, &event.session)?;
         let mut hasher = self.store.key.hasher();
@@ -83,7 +83,7 @@ impl Edition {
                     verdict: Some(Verdict::Allow),
                     caller: caller.name.clone(),
                     policy: self.version.clone(),
-                    turn: txn.turn(&session)?,
+                    turn: txn.session(&session)?.turn,
                     provider: event.agent.into(),
                     api: "responses".into(),
                     model: model.clone(),

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicI64, Ordering};
 
 use jiff::{SignedDuration, Timestamp};
 use parchin_core::Caller;
+use parchin_core::money::budget::Delay;
 use parchin_core::money::reserve::Demand;
 use parchin_core::money::{Bill, Tier, Usage, Usd};
 use proptest::prelude::*;
@@ -35,33 +36,31 @@ impl Bench {
     }
 
     /// A request whose output alone can cost $0.05.
-    fn reserve(&self, session: Option<&str>, patience: Patience) -> Reservation {
+    fn reserve(&self, session: Option<&str>, may_wait: bool) -> ModelAdmission {
         let request = ModelRequest {
-            payer: Payer {
-                pool: None,
-                caller: Caller::local(),
-                is_local: true,
-                session: session.map(String::from),
-            },
             provider: "openai".into(),
             api: "responses".into(),
             model: "gpt-6-astra".into(),
             streamed: false,
-            previous: None,
+            continues: false,
             demand: Demand { output: Some(1_000), ..Demand::default() },
             keeps: SignedDuration::ZERO,
             unmeterable: None,
-            trace: None,
         };
-        let mut claim = self.guard.claim(request, &[]).unwrap();
-        self.guard.measure(&mut claim, &[]).unwrap();
-        self.guard.books(|books| books.reserve(&claim, patience)).unwrap()
+        let sender = Sender::local(session.map(String::from));
+        let session = self.guard.model_session(self.guard.known(), sender, None).unwrap();
+        let mut claim = session.claim(request, &[], Unsettled::default()).unwrap();
+        claim.measure(&[]).unwrap();
+        self.guard
+            .store()
+            .with_budgets(|budgets| budgets.admit(&Arc::new(claim), may_wait))
+            .unwrap()
     }
 
     fn hold(&self, session: Option<&str>) -> Box<Hold> {
-        match self.reserve(session, Patience::Waits) {
-            Reservation::Held(hold) => hold,
-            other => panic!("{other:?}"),
+        match self.reserve(session, true) {
+            ModelAdmission::Held(hold) => hold,
+            _ => panic!("it was not held for"),
         }
     }
 
@@ -69,11 +68,11 @@ impl Bench {
     fn settle(&self, hold: Hold) -> Spent {
         let bill = Bill::new(Usage { output: 200, ..Usage::default() }, Tier::STANDARD);
         let ending = Ending { used: Used::Billed(bill), ..Ending::default() };
-        self.guard.books(|books| books.settle(hold, ending)).unwrap()
+        self.guard.store().with_budgets(|budgets| budgets.settle(hold, ending)).unwrap()
     }
 
     fn spent(&self) -> String {
-        self.guard.books(|books| books.sweep()).unwrap();
+        self.guard.store().cost_report(&Scope::default(), Grouping::Day).unwrap();
         self.guard.ledger(&Caller::local(), "s").unwrap().spent.usd.to_string()
     }
 }
@@ -83,7 +82,7 @@ fn a_hold_that_lapses_is_charged_in_full_until_its_usage_comes() {
     let bench = Bench::new("session.usd = 1");
     let hold = bench.hold(Some("s"));
     bench.wait(4);
-    bench.guard.books(|books| books.renew(hold.id())).unwrap();
+    bench.guard.store().with_budgets(|budgets| budgets.renew(hold.id())).unwrap();
     bench.wait(4);
     assert_eq!(bench.spent(), "0");
     bench.wait(2);
@@ -111,10 +110,10 @@ fn a_correction_after_a_reset_refunds_nothing_twice() {
 fn a_request_that_has_waited_enough_takes_what_there_is() {
     let bench = Bench::new("session.usd = 0.06");
     let _first = bench.hold(Some("s"));
-    assert!(matches!(bench.reserve(Some("s"), Patience::Waits), Reservation::Wait));
-    let Reservation::Held(second) = bench.reserve(Some("s"), Patience::Spent) else { panic!() };
-    assert_eq!(second.grant().output, Some(190));
-    let Reservation::Refused(third) = bench.reserve(Some("s"), Patience::Spent) else { panic!() };
+    assert!(matches!(bench.reserve(Some("s"), true), ModelAdmission::Delayed(Delay::Wait)));
+    let ModelAdmission::Held(second) = bench.reserve(Some("s"), false) else { panic!() };
+    assert_eq!(second.allowance().output, Some(190));
+    let ModelAdmission::Refused(third) = bench.reserve(Some("s"), false) else { panic!() };
     assert!(third.reason.contains("$0.00 spent, $0.05998 held"), "{}", third.reason);
 }
 
@@ -123,7 +122,7 @@ fn a_day_s_limit_ends_at_midnight() {
     let bench = Bench::new("daily.usd = 0.0105");
     bench.settle(*bench.hold(Some("a")));
     bench.wait(12 * 3_600 - 1);
-    assert!(matches!(bench.reserve(Some("b"), Patience::Waits), Reservation::Refused(_)));
+    assert!(matches!(bench.reserve(Some("b"), true), ModelAdmission::Refused(_)));
     bench.wait(1);
     bench.hold(Some("b"));
 }
@@ -133,7 +132,7 @@ fn an_unnamed_session_ends_after_an_idle_hour() {
     let bench = Bench::new("");
     let sessions = [0, 3_599, 3_599, 3_600].map(|idle| {
         bench.wait(idle);
-        bench.hold(None).session().to_owned()
+        bench.hold(None).claim.session.key.to_owned()
     });
     assert!(sessions[0] == sessions[1] && sessions[1] == sessions[2] && sessions[2] != sessions[3]);
 }
@@ -149,27 +148,27 @@ proptest! {
         for (step, which, output) in steps {
             match step {
                 0..=2 => {
-                    if let Reservation::Held(hold) = bench.reserve(Some("s"), Patience::Spent) {
+                    if let ModelAdmission::Held(hold) = bench.reserve(Some("s"), false) {
                         open.push(hold);
                     }
                 }
                 _ if open.is_empty() => continue,
                 3 | 4 => {
                     let hold = open.remove(which % open.len());
-                    let cap = hold.grant().output.unwrap_or(1_000);
+                    let cap = hold.allowance().output.unwrap_or(1_000);
                     let output = if step == 3 { output.min(cap) } else { 0 };
                     let bill = Bill::new(Usage { output, ..Usage::default() }, Tier::STANDARD);
                     let used = if step == 3 { Used::Billed(bill) } else { Used::Nothing };
                     let ending = Ending { used, ..Ending::default() };
-                    bench.guard.books(|books| books.settle(*hold, ending)).unwrap();
+                    bench.guard.store().with_budgets(|budgets| budgets.settle(*hold, ending)).unwrap();
                     spent += "0.00005".parse::<Usd>().unwrap() * output;
                 }
                 _ => {
                     bench.wait(6);
-                    spent = open.drain(..).fold(spent, |sum, hold| sum + hold.grant().hold.usd);
+                    spent = open.drain(..).fold(spent, |sum, hold| sum + hold.allowance().hold.usd);
                 }
             }
-            let held = open.iter().fold(Usd::ZERO, |sum, hold| sum + hold.grant().hold.usd);
+            let held = open.iter().fold(Usd::ZERO, |sum, hold| sum + hold.allowance().hold.usd);
             prop_assert_eq!(bench.spent(), spent.to_string());
             prop_assert_eq!(bench.guard.ledger(&Caller::local(), "s").unwrap().held.usd, held);
             prop_assert!(spent + held <= "0.3".parse::<Usd>().unwrap());

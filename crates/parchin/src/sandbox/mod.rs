@@ -14,8 +14,10 @@ use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use parchin_core::CallId;
+use parchin_core::event::Sandboxed;
+use parchin_core::intent::Intent;
 use parchin_core::policy::{Sandbox, Server};
+use parchin_core::{CallId, Caller, Verdict};
 use parchin_sandbox::history::{History, Recording, Run};
 pub use parchin_sandbox::{Ending, Limit, Pipes, Running, Stopper};
 use parchin_sandbox::{Limits, Spec, Workspace};
@@ -25,9 +27,10 @@ use serde::{Deserialize, Serialize};
 use spec::limits_over;
 pub use spec::{backend, limits};
 
-use crate::edition::Edition;
-use crate::store::{Event, Filter, Subject};
-use crate::{Guard, Pending, Store};
+use crate::LoadedPolicy;
+use crate::admit::Party;
+use crate::store::{Durability, Filter, Subject};
+use crate::{Guard, Pending, Permit, Store};
 
 /// Why something did not run in the sandbox, or its changes could not be recorded.
 #[derive(Debug, thiserror::Error)]
@@ -35,6 +38,9 @@ pub enum Error {
     /// The sandbox or a snapshot failed.
     #[error(transparent)]
     Sandbox(#[from] parchin_sandbox::Error),
+    /// A kill switch covers the command.
+    #[error("the command has not run: {0}")]
+    Refused(String),
     /// The store failed.
     #[error(transparent)]
     Guard(#[from] crate::Error),
@@ -74,7 +80,7 @@ pub struct Author {
 
 /// A command that is running.
 pub struct Started {
-    edition: Arc<Edition>,
+    loaded: Arc<LoadedPolicy>,
     job: Job,
     limits: Limits,
     command: parchin_sandbox::Command,
@@ -93,36 +99,10 @@ pub struct Report {
     pub directory: Option<PathBuf>,
 }
 
-/// A line in a sandbox's life.
-#[derive(Default, Serialize)]
-struct Happened<'a> {
-    event: &'a str,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    program: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    workspace: Option<String>,
-    /// The folder that parchin was started in, by which `undo` finds the workspace.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    from: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    ending: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    run: Option<u64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    changed: Option<usize>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    quarantined: Vec<String>,
-}
-
-impl Event for Happened<'_> {
-    const KIND: &'static str = "sandbox";
-}
-
-impl<'a> Happened<'a> {
-    fn to(event: &'a str, run: Option<&Run>) -> Self {
-        let (run, changed) = run.map(|run| (run.id, run.changes.len())).unzip();
-        Self { event, run, changed, ..Self::default() }
-    }
+/// The log's record of `event`, with the `run` that it is about.
+fn happened(event: &str, run: Option<&Run>) -> Sandboxed {
+    let (run, changed) = run.map(|run| (run.id, run.changes.len())).unzip();
+    Sandboxed { event: event.into(), run, changed, ..Sandboxed::default() }
 }
 
 impl Author {
@@ -133,12 +113,33 @@ impl Author {
 
 #[doc(hidden)]
 impl Guard {
+    /// Admits and starts a command that the user has typed. Only a kill switch stops it, and only that is logged.
+    pub fn exec(&self, job: Job) -> Result<Started> {
+        let Author { session, tool, .. } = &job.author;
+        let (session, caller) = (session.as_deref().unwrap_or_default(), Caller::local());
+        let (loaded, party) = (self.known(), Party::new(&caller, session, tool));
+        let admission = self.store.write(Durability::Written, |txn| {
+            loaded.admit_plain(txn, party, Intent::Exec, |subject, decided, _| {
+                let is_stopped = decided.decision.verdict != Verdict::Allow;
+                is_stopped.then(|| txn.record(subject, &decided)).transpose().map(drop)
+            })
+        })?;
+        match admission.refusal() {
+            Some(refusal) => Err(Error::Refused(refusal.reason.into())),
+            None => self.start(job),
+        }
+    }
+
+    /// Starts the command of a call that has a permit.
+    pub fn start_sandboxed(&self, permit: &Permit, mut job: Job) -> Result<Started> {
+        job.author.call = Some(permit.call());
+        self.start(job)
+    }
+
     /// Starts a command in the sandbox, after a snapshot of its workspace or on a copy of it.
-    ///
-    /// It does not judge the command: a door admits the call first, or is the user's own.
-    pub fn start_sandboxed(&self, job: Job) -> Result<Started> {
-        let edition = self.current()?;
-        let mut spec = edition.job_spec(&job)?;
+    fn start(&self, job: Job) -> Result<Started> {
+        let loaded = self.current()?;
+        let mut spec = loaded.job_spec(&job)?;
         let Sandbox { prepare, snapshot, read_only, .. } = job.settings;
         let recording = match spec.workspace.as_ref().filter(|_| !read_only) {
             Some(workspace) if prepare || snapshot != Some(false) => {
@@ -156,13 +157,12 @@ impl Guard {
             _ => None,
         };
         let limits = spec.limits;
-        let started = edition.note_start(&spec, &job.author);
+        let started = loaded.note_start(&spec, &job.author);
         match started.and_then(|()| Ok(parchin_sandbox::start(spec)?)) {
-            Ok(command) => Ok(Started { edition, job, limits, command, recording }),
+            Ok(command) => Ok(Started { loaded, job, limits, command, recording }),
             Err(error) => {
                 recording.into_iter().for_each(|(_, recording)| recording.discard());
-                let _ =
-                    self.store.record(job.author.subject(), &Happened::to("did not start", None));
+                let _ = self.store.record(job.author.subject(), &happened("did not start", None));
                 Err(error)
             }
         }
@@ -170,15 +170,15 @@ impl Guard {
 
     /// Starts a stdio server in the sandbox. `folder` is where it would start without one.
     pub fn serve_sandboxed(&self, server: &Server, folder: &Path) -> Result<(Running, Pipes)> {
-        let edition = self.current()?;
+        let loaded = self.current()?;
         let author = Author { tool: server.name.clone(), ..Author::default() };
-        let spec = edition.server_spec(server, folder, &author)?;
-        edition.note_start(&spec, &author)?;
+        let spec = loaded.server_spec(server, folder, &author)?;
+        loaded.note_start(&spec, &author)?;
         Ok(parchin_sandbox::serve(spec)?)
     }
 }
 
-impl Edition {
+impl LoadedPolicy {
     /// The recorded runs in the folder `workspace`, which hold no secret file.
     pub(crate) fn history_of(&self, workspace: &Path) -> Result<History> {
         let (policy, mut workspace) = (Arc::clone(&self.policy), Workspace::new(workspace));
@@ -194,23 +194,27 @@ impl Edition {
         run: Option<(PathBuf, u64)>,
     ) -> Result<()> {
         let (workspace, run) = run.map(|(workspace, run)| (text(&workspace), run)).unzip();
-        let ended = Happened {
-            ending: Some(describe(ending)),
-            run,
-            workspace,
-            ..Happened::to("end", None)
-        };
-        Ok(self.store.record(author.subject(), &ended)?)
+        let ended =
+            Sandboxed { ending: Some(describe(ending)), run, workspace, ..happened("end", None) };
+        Ok(self.store.write(Durability::Written, |txn| {
+            // Not every host tells its hooks that a command has failed.
+            if let Some(call) = author.session.as_deref().zip(author.call)
+                && *ending != Ending::Exited(0)
+            {
+                txn.note_failure(call)?;
+            }
+            txn.record(author.subject(), &ended)
+        })?)
     }
 
     fn note_start(&self, spec: &Spec, author: &Author) -> Result<()> {
         let program = spec.command.first().map(|word| word.to_string_lossy()).unwrap_or_default();
         let workspace = spec.workspace.as_ref().map(|workspace| text(&workspace.path));
-        let started = Happened {
+        let started = Sandboxed {
             program: Some(parchin_core::visible::excerpt(&secrets::redact(&program))),
             from: workspace.as_ref().map(|_| text(&self.working_folder)),
             workspace,
-            ..Happened::to("start", None)
+            ..happened("start", None)
         };
         Ok(self.store.record(author.subject(), &started)?)
     }
@@ -236,7 +240,7 @@ impl Started {
         stdout: impl Write + Send,
         stderr: impl Write + Send,
     ) -> Result<Report> {
-        let Self { edition, job, limits, command, recording } = self;
+        let Self { loaded, job, limits, command, recording } = self;
         let parchin_sandbox::Outcome { ending, quarantined } =
             command.relay(input, stdout, stderr)?;
         let mut notes = Vec::from_iter(explain(&ending, &limits));
@@ -254,16 +258,16 @@ impl Started {
             notes.push(format!("the command ran, but its changes could not be recorded: {error}"));
             None
         });
-        let ended = Happened {
+        let ended = Sandboxed {
             ending: Some(describe(&ending)),
             quarantined,
-            ..Happened::to("end", run.as_ref())
+            ..happened("end", run.as_ref())
         };
-        edition.store.record(job.author.subject(), &ended)?;
+        loaded.store.record(job.author.subject(), &ended)?;
         let mut pending = None;
         match history.zip(run).filter(|_| job.settings.prepare) {
             Some((history, run)) if matches!(ending, Ending::Exited(_)) => {
-                pending = Some(edition.ask_to_apply(&job, &history, &run)?);
+                pending = Some(loaded.ask_to_apply(&job, &history, &run)?);
             }
             Some(_) => notes.push("it worked on a copy, so nothing was changed".into()),
             None => {}
@@ -351,7 +355,7 @@ impl Store {
         let workspace = Some(text(history.workspace()));
         self.record(
             Subject::default(),
-            &Happened { workspace, ..Happened::to("undo", Some(&undone)) },
+            &Sandboxed { workspace, ..happened("undo", Some(&undone)) },
         )?;
         Ok((undone, undoing))
     }

@@ -4,23 +4,23 @@
 //! saw. As with any call, sending the same command again acts on the answer: the saved changes are
 //! written, and the command is not run a second time.
 
-use parchin_core::Decision;
+use parchin_core::event::Decided;
+use parchin_core::intent::{self, Intent};
+use parchin_core::policy::Effect;
 use parchin_core::state::Answer;
+use parchin_core::{CallId, Caller};
 use parchin_sandbox::history::{History, Run, State};
 use parchin_text::secrets;
-use serde::Serialize;
 use serde_json::json;
 
-use super::{Happened, Job, Result, text};
-use crate::admit::MAX_PENDING;
+use super::{Job, Result, happened, text};
+use crate::admit::Party;
 use crate::digest::{Digest, Key};
-use crate::edition::Edition;
-use crate::store::{Durability, Event, Subject};
-use crate::{Guard, Pending, Request};
+use crate::store::{Durability, Subject, Txn};
+use crate::{Admission, Guard, LoadedPolicy, Pending, Request};
 
 /// Nobody reads more, and an approval of what nobody read is none.
 const MAX_DIFF_BYTES: usize = 4 << 20;
-const REASON: &str = "the command ran on a copy, and its changes are not in the workspace yet";
 
 /// Where the changes of an earlier run of the same command stand.
 pub enum Review {
@@ -32,28 +32,14 @@ pub enum Review {
     Rejected(Option<String>),
 }
 
-#[derive(Serialize)]
-struct Decided<'a> {
-    #[serde(flatten)]
-    decision: &'a Decision,
-    policy: &'a str,
-    run: u64,
-    changes: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    approver: Option<&'a str>,
-}
-
-impl Event for Decided<'_> {
-    const KIND: &'static str = "decision";
-}
-
 impl Review {
     /// What to tell the command's author.
     pub fn message(&self) -> String {
         match self {
-            Self::Waiting(Pending { call, .. }) => format!(
-                "approval pending: {REASON}. Once the user has read them in `parchin approvals` \
-                 and run `parchin approve {call}`, send the same command again to apply them"
+            Self::Waiting(Pending { call, decision }) => format!(
+                "approval pending: {}. Once the user has read them in `parchin approvals` \
+                 and run `parchin approve {call}`, send the same command again to apply them",
+                decision.reason
             ),
             Self::Applied(paths) => format!("the approved changes were applied ({paths} paths)"),
             Self::Rejected(None) => "the user rejected the changes".into(),
@@ -66,11 +52,11 @@ impl Review {
 impl Guard {
     /// Acts on the answer, if this command was prepared before and its changes were put to a person.
     pub fn review(&self, job: &Job) -> Result<Option<Review>> {
-        let edition = self.current()?;
+        let loaded = self.current()?;
         if !job.settings.prepare {
             return Ok(None);
         }
-        let spec = edition.job_spec(job)?;
+        let spec = loaded.job_spec(job)?;
         let Some(workspace) = &spec.workspace else { return Ok(None) };
         let (history, label) = (self.store.history(workspace, &spec.hide)?, job.label());
         let session = job.author.session.as_deref().unwrap_or_default();
@@ -78,36 +64,25 @@ impl Guard {
             history.runs()?.iter().filter(|run| run.state == State::Prepared && run.label == label)
         {
             let binding = bind_changes(&self.store.key, job, &history, run);
-            let found = self.store.write(Durability::Synced, |txn| {
+            let answered = self.store.write(Durability::Synced, |txn| {
                 let Some(approval) = txn.matching_approval(session, &binding)? else {
                     return Ok(None);
                 };
-                let decision = match &approval.answer {
-                    None => return Ok(Some(approval)),
-                    Some(Answer::Approved) => Decision {
-                        reason: "the user approved the changes".into(),
-                        ..Decision::pass()
-                    },
-                    Some(Answer::Rejected(_)) => {
-                        Decision::deny("the user rejected the changes").at_gate("approval")
-                    }
-                };
-                txn.remove_approval(approval.call)?;
-                let subject = Subject { call: Some(approval.call), ..job.author.subject() };
-                txn.record(
-                    subject,
-                    &edition.decided(&decision, run, approval.approver.as_deref()),
-                )?;
-                Ok(Some(approval))
+                Ok(Some((loaded.admit_changes(txn, job, run, &binding, None)?, approval.answer)))
             })?;
-            let Some(approval) = found else { continue };
-            return Ok(Some(match approval.answer {
-                None => Review::Waiting(Pending { call: approval.call, decision: ask() }),
-                Some(Answer::Rejected(message)) => Review::Rejected(message),
-                Some(Answer::Approved) => {
+            return Ok(Some(match answered {
+                None => continue,
+                Some((Admission::Pending(pending), _)) => Review::Waiting(pending),
+                Some((Admission::Refusal(_), Some(Answer::Rejected(message)))) => {
+                    Review::Rejected(message)
+                }
+                Some((Admission::Refusal(refusal), _)) => {
+                    Review::Rejected(Some(refusal.decision.reason.into()))
+                }
+                Some((Admission::Permit(call), _)) => {
                     history.apply(run.id)?;
-                    let subject = Subject { call: Some(approval.call), ..job.author.subject() };
-                    self.store.record(subject, &Happened::to("apply", Some(run)))?;
+                    let subject = Subject { call: Some(call), ..job.author.subject() };
+                    self.store.record(subject, &happened("apply", Some(run)))?;
                     Review::Applied(run.changes.len())
                 }
             }));
@@ -116,7 +91,7 @@ impl Guard {
     }
 }
 
-impl Edition {
+impl LoadedPolicy {
     pub(super) fn ask_to_apply(&self, job: &Job, history: &History, run: &Run) -> Result<Pending> {
         let refuse = |why: &str| {
             parchin_sandbox::Error::History(format!(
@@ -129,43 +104,40 @@ impl Edition {
             )
         })?;
         let before: String = diff.split_inclusive('\n').filter(|it| !it.starts_with('+')).collect();
-        let (decision, binding) = (ask(), bind_changes(&self.store.key, job, history, run));
+        let (decision, binding) =
+            (intent::question_to_apply(), bind_changes(&self.store.key, job, history, run));
         let request = Request {
-            gate: decision.gate.clone(),
+            gate: decision.gate,
             grants: Vec::new(),
-            reason: REASON.into(),
+            reason: decision.reason.into(),
             targets: vec![text(history.workspace())],
             args: json!({"command": run.label, "paths": run.changes.len()}),
             diff: Some(secrets::redact_for_review(&diff, &before).into_owned()),
         };
-        let session = job.author.session.as_deref().unwrap_or_default();
-        let call = self.store.write(Durability::Synced, |txn| {
-            if txn.count_pending(session)? >= MAX_PENDING {
-                return Ok(None);
-            }
-            let call = txn.next_call_id()?;
-            let subject =
-                Subject { session: Some(session), call: Some(call), ..job.author.subject() };
-            txn.record(subject, &self.decided(&decision, run, None))?;
-            txn.add_approval(subject, &binding, self.policy.approvals.expire_seconds, &request)?;
-            Ok(Some(call))
-        })?;
-        let call = call.ok_or_else(|| refuse("too many calls already wait for the user"))?;
-        Ok(Pending { call, decision })
+        let admit = |txn: &Txn| self.admit_changes(txn, job, run, &binding, Some(&request));
+        match self.store.write(Durability::Synced, admit)? {
+            Admission::Pending(pending) => Ok(pending),
+            other => Err(refuse(&other.refusal().unwrap_or_default().reason).into()),
+        }
     }
 
-    fn decided<'a>(
-        &'a self,
-        decision: &'a Decision,
+    /// Admits writing the changes of `run`. It takes a `request` unless they are in the queue already.
+    fn admit_changes(
+        &self,
+        txn: &Txn,
+        job: &Job,
         run: &Run,
-        approver: Option<&'a str>,
-    ) -> Decided<'a> {
-        Decided { decision, policy: &self.version, run: run.id, changes: run.digest(), approver }
+        binding: &Digest,
+        request: Option<&Request>,
+    ) -> crate::Result<Admission<CallId>> {
+        let session = job.author.session.as_deref().unwrap_or_default();
+        let (caller, binding) = (Caller::of_key(session).0, Some(binding));
+        let party = Party { binding, request, ..Party::new(&caller, session, &job.author.tool) };
+        self.admit_plain(txn, party, Intent::Apply, |subject, decided, _| {
+            let (effect, changes) = (Some(Effect::Write), Some(run.digest()));
+            txn.record(subject, &Decided { effect, run: Some(run.id), changes, ..decided })
+        })
     }
-}
-
-fn ask() -> Decision {
-    Decision::ask(REASON).at_gate("approval").by_rule("sandbox.prepare")
 }
 
 fn bind_changes(key: &Key, job: &Job, history: &History, run: &Run) -> Digest {

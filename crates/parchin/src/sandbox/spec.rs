@@ -17,8 +17,8 @@ use parchin_text::secrets;
 use serde::Serialize;
 
 use super::{Author, Job};
+use crate::LoadedPolicy;
 use crate::Store;
-use crate::edition::Edition;
 use crate::store::Event;
 
 /// A sandbox that keeps knocking must not be able to fill the store's disk.
@@ -73,7 +73,7 @@ pub(super) fn limits_over(settings: &Sandbox, usual: Limits) -> Limits {
     }
 }
 
-impl Edition {
+impl LoadedPolicy {
     pub(super) fn job_spec(&self, job: &Job) -> Result<Spec, Error> {
         self.spec(job.command.clone(), &job.settings, job.directory.as_deref(), &job.author)
     }

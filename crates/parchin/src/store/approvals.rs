@@ -3,16 +3,22 @@
 //! A pending approval is a row, so it survives a restart and any process can answer it. The answer
 //! is deleted in the transaction that acts on it, which is what makes it single-use.
 
+use std::pin::pin;
+use std::task::{Context, Poll, Waker};
+use std::time::{Duration, Instant};
+
 use jiff::Timestamp;
+use parchin_core::event::Answered;
 use parchin_core::state::Answer;
 use parchin_core::{CallId, json};
 use serde::Serialize;
 
-use super::{Durability, Event, Row, Scope, Store, Subject, Txn, params};
+use super::{Durability, Row, Scope, Store, Subject, Txn, params};
 use crate::digest::Digest;
 use crate::{Error, Request, Result};
 
 const COLUMNS: &str = "call, session, tool, asked, expires, request";
+const POLL: Duration = Duration::from_millis(50);
 
 /// A call that waits for a person.
 #[derive(Clone, Debug, Serialize, schemars::JsonSchema)]
@@ -54,16 +60,6 @@ pub(crate) struct Match {
 enum Reply<'a> {
     Approve(Option<Scope>),
     Reject(Option<&'a str>),
-}
-
-#[derive(Serialize)]
-pub(super) struct Answered<'a> {
-    pub answer: &'a str,
-    pub approver: &'a str,
-}
-
-impl Event for Answered<'_> {
-    const KIND: &'static str = "approval";
 }
 
 impl Txn<'_> {
@@ -135,6 +131,36 @@ impl Store {
         )
     }
 
+    /// Waits until nobody has to answer `call` any more, or until `deadline`. False if it still waits.
+    /// Between two looks it awaits `pause`, which is given the time to sleep and says whether to go on.
+    #[doc(hidden)]
+    pub async fn answered<F: Future<Output = bool>>(
+        &self,
+        call: CallId,
+        deadline: Option<Instant>,
+        mut pause: impl FnMut(Duration) -> F,
+    ) -> Result<bool> {
+        while self.approval_state(call)? == ApprovalState::Pending {
+            if deadline.is_some_and(|deadline| Instant::now() >= deadline) || !pause(POLL).await {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// [`Store::answered`], for a thread that can block for as long as `patience`.
+    #[doc(hidden)]
+    pub fn wait_for_answer(&self, call: CallId, patience: Duration) -> Result<bool> {
+        let answered = self.answered(call, Instant::now().checked_add(patience), async |time| {
+            std::thread::sleep(time);
+            true
+        });
+        match pin!(answered).poll(&mut Context::from_waker(Waker::noop())) {
+            Poll::Ready(answered) => answered,
+            Poll::Pending => unreachable!("its pause blocks the thread"),
+        }
+    }
+
     /// Lets `call` through once, when it is sent again with the same arguments. If it asked about
     /// new destinations or openings, they stay granted for the rest of its session.
     pub fn approve(&self, call: CallId, approver: &str) -> Result<Approval> {
@@ -155,6 +181,15 @@ impl Store {
     pub fn reject(&self, call: CallId, approver: &str, message: Option<&str>) -> Result<Approval> {
         let message = message.filter(|it| !it.trim().is_empty()).map(parchin_text::secrets::redact);
         self.answer(call, Reply::Reject(message.as_deref()), approver)
+    }
+
+    /// Records that a person has said yes to `call` in the host's own prompt.
+    pub(crate) fn accept_host_answer(&self, call: CallId) -> Result<()> {
+        match self.approve(call, "the host's own prompt") {
+            // Someone has answered in a terminal too.
+            Ok(_) | Err(Error::NotPending(_)) => Ok(()),
+            Err(error) => Err(error),
+        }
     }
 
     fn answer(&self, call: CallId, reply: Reply, approver: &str) -> Result<Approval> {
@@ -181,7 +216,7 @@ impl Store {
             )?;
             let (session, tool) = (Some(approval.session.as_str()), Some(approval.tool.as_str()));
             let subject = Subject { session, call: Some(call), tool };
-            txn.record(subject, &Answered { answer, approver })?;
+            txn.record(subject, &Answered { answer: answer.into(), approver: approver.into() })?;
             granted.iter().try_for_each(|granted| txn.grant(subject, scope, granted, approver))?;
             Ok(approval)
         })

@@ -9,22 +9,17 @@ use std::fmt;
 use std::str::FromStr;
 
 use jiff::Timestamp;
+use parchin_core::event::Logged;
 use parchin_core::{CallId, json};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Durability, Row, Store, Txn, params};
+use super::{Durability, Event, Row, Store, Txn, params};
 use crate::Result;
 
 pub(super) const COLUMNS: &str = "seq, at, kind, session, call, tool, details, hash";
 /// Records checked in one read transaction, so that a long check does not hold up checkpoints.
 const BATCH: i64 = 10_000;
-
-/// Something that the log records. It serialises to a JSON object, and holds no content.
-pub trait Event: Serialize {
-    /// What the log calls this kind of record.
-    const KIND: &'static str;
-}
 
 /// What a record is about.
 #[derive(Clone, Copy, Debug, Default)]
@@ -57,12 +52,20 @@ pub struct Record {
     pub details: Map<String, Value>,
 }
 
+impl Record {
+    /// Its details as a type, if it is one of the records of a call's life.
+    #[doc(hidden)]
+    pub fn event(&self) -> Option<Logged> {
+        Logged::read(&self.kind, &self.details)
+    }
+}
+
 /// A record's number and hash, which vouch for the whole log up to there. Written `SEQ:HASH`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Head {
     /// The record's number; 0 for an empty log.
     pub seq: i64,
-    hash: [u8; 32],
+    pub(super) hash: [u8; 32],
 }
 
 /// What checking the log found.
@@ -142,6 +145,8 @@ impl Txn<'_> {
         let Subject { session, call, tool } = subject;
         let (call, details) = (call.map(CallId::number), json::to_raw(event));
         let head = self.head()?.next(self.millis(), E::KIND, session, call, tool, details.get());
+        // The log has no bearing on a session's row.
+        let known = self.session.take();
         self.execute(
             "INSERT INTO records VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)",
             params![
@@ -155,6 +160,7 @@ impl Txn<'_> {
                 head.hash
             ],
         )?;
+        self.session.replace(known);
         self.head.set(Some(head));
         Ok(())
     }

@@ -1,92 +1,339 @@
-//! What a session's calls leave behind: open calls, sightings of files, and digests of secrets.
+//! One row for each call: how far it has got, and the ids that the doors know it by.
+//!
+//! A door that waits for a call keeps a lease on it. A call whose lease has run out, or that never
+//! had one and has been silent for an hour, is logged as `unknown`. It stays permitted all the same,
+//! so a result that does come late is still screened, and is then the call's outcome.
 
-use std::collections::HashSet;
-use std::path::Path;
+use parchin_core::event::{Outcome, Settled};
+use parchin_core::{CallId, Door, json};
+use parchin_text::fingerprint::Fingerprint;
 
-use parchin_core::state::{Sighting, Stamp};
-use parchin_core::{CallId, json};
-use serde::Serialize;
+use super::{Durability, Row, Store, Txn, params};
+use crate::digest::Digest;
+use crate::permit::OpenCall;
+use crate::{Error, Result};
 
-use super::{Event, Txn, params};
-use crate::digest::{Digest, shorten};
-use crate::permit::Ticket;
-use crate::{Error, Outcome, Result};
+const COLUMNS: &str = "session, state, id, tool, turn, door, host_id, digest, approved_as, \
+                       open_call, tokens, has_failed, unremoved, pieces";
+/// How long a call waits for the next door, and how long it may be silent, in milliseconds.
+const HOUR: i64 = 3_600_000;
+/// How long a lease stands without being renewed, in milliseconds.
+const LEASE: i64 = 5_000;
+/// How many of a session's latest calls in one state are searched for the one that a door sees.
+const RECENT: u32 = 256;
 
-#[derive(Serialize)]
-struct Closed<'a> {
-    outcome: Outcome,
-    cause: &'a str,
+/// How far a call has got. The store keeps these numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum CallState {
+    /// Its result has passed the last door.
+    Delivered = 0,
+    /// It may not run.
+    Refused = 1,
+    /// Its result is screened and charged, and may yet come by a later door.
+    Settled = 2,
+    /// It may run, or is running.
+    Permitted = 3,
+    /// It waits for a person, and is sent again once they have answered.
+    Asked = 4,
+    /// The host is asking a person, and runs it only if they agree.
+    Prompted = 5,
+    /// It is left for a later door to judge.
+    Deferred = 6,
 }
 
-impl Event for Closed<'_> {
-    const KIND: &'static str = "result";
+/// A call, as the last door left it.
+#[derive(Clone, Debug)]
+pub(crate) struct CallRow {
+    pub session: String,
+    pub state: CallState,
+    pub id: CallId,
+    pub tool: String,
+    pub turn: u64,
+    pub door: Door,
+    /// See [`host_id`].
+    pub host_id: Option<String>,
+    /// Of the tool and the arguments.
+    pub digest: Option<Digest>,
+    /// What a person's approval of it was bound to.
+    pub approved_as: Option<Digest>,
+    /// While it is permitted.
+    pub open_call: Option<OpenCall>,
+    pub ending: Ending,
+}
+
+/// What a call's row keeps of what the model was told.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Ending {
+    pub tokens: Option<u64>,
+    pub has_failed: bool,
+    /// How many findings are in the log that the door could not take out of the result.
+    pub unremoved: usize,
+    pub pieces: Vec<Fingerprint>,
+}
+
+/// A model's or a host's id for a call, in the form that keeps one caller's from another's.
+pub(crate) fn host_id(caller: &str, id: &str) -> String {
+    format!("{caller} {id}")
+}
+
+impl CallRow {
+    /// A call that no other door can know.
+    pub fn new(session: &str, state: CallState, id: CallId, tool: &str) -> Self {
+        let (session, tool, ending) = (session.into(), tool.into(), Ending::default());
+        let (host_id, digest, approved_as, open_call) = Default::default();
+        let (turn, door) = (0, Door::Gateway);
+        Self {
+            session,
+            state,
+            id,
+            tool,
+            turn,
+            door,
+            host_id,
+            digest,
+            approved_as,
+            open_call,
+            ending,
+        }
+    }
 }
 
 impl Txn<'_> {
-    pub fn open_call(&self, ticket: &Ticket) -> Result<()> {
-        let text = json::to_raw(ticket);
-        let params = params![ticket.call.number(), ticket.session, text.get()];
-        self.execute("INSERT INTO open_calls VALUES (?1, ?2, ?3)", params).map(drop)
+    /// Adds a call. In its session, its host's id now names no other.
+    pub fn add_call(&self, call: &CallRow) -> Result<()> {
+        if call.host_id.is_some() {
+            let sql = "UPDATE calls SET host_id = NULL WHERE host_id = ?1 AND session = ?2";
+            self.execute(sql, params![call.host_id, call.session])?;
+        }
+        let CallRow { session, tool, turn, host_id, digest, approved_as, ending, .. } = call;
+        let open_call = call.open_call.as_ref().map(|it| Box::<str>::from(json::to_raw(it)));
+        let (state, id, door) = (call.state as u8, call.id.number(), call.door as u8);
+        let sql = format!(
+            "INSERT INTO calls ({COLUMNS}, at)
+             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, NULL, 0, 0, ?11, ?12)"
+        );
+        let (open_call, pieces, now) = (open_call.as_deref(), pack(&ending.pieces), self.millis());
+        let params = params![
+            session,
+            state,
+            id,
+            tool,
+            turn,
+            door,
+            host_id,
+            digest,
+            approved_as,
+            open_call,
+            pieces,
+            now
+        ];
+        self.execute(&sql, params).map(drop)
     }
 
-    pub fn ticket(&self, session: &str, call: CallId) -> Result<Ticket> {
-        let sql = "SELECT ticket FROM open_calls WHERE id = ?1 AND session = ?2";
-        self.one(sql, params![call.number(), session], |row| row.json(0))?
+    /// Takes out a call, to add it again as it now stands.
+    pub fn remove_call(&self, session: &str, call: CallId) -> Result<()> {
+        let sql = "DELETE FROM calls WHERE session = ?1 AND state IN (1, 3, 4, 5, 6) AND id = ?2";
+        self.execute(sql, params![session, call.number()]).map(drop)
+    }
+
+    /// Moves a permitted call on to `state`. Fails if it is not permitted any more, so that each call is
+    /// settled once.
+    pub fn settle_call(
+        &self,
+        (session, call): (&str, CallId),
+        state: CallState,
+        Ending { tokens, has_failed, unremoved, pieces }: &Ending,
+    ) -> Result<()> {
+        let (id, now, pieces) = (call.number(), self.millis(), pack(pieces));
+        // The last digits of an id are random, so this prunes on about one call in 256.
+        if id % 256 == 0 {
+            self.forget_pieces(session, now - HOUR)?;
+        }
+        let sql = "UPDATE calls SET state = ?3, at = ?4, open_call = NULL, lease = NULL,
+                     tokens = coalesce(tokens + ?5, ?5, tokens), has_failed = ?6, unremoved = ?7, pieces = ?8
+                   WHERE session = ?1 AND state = 3 AND id = ?2";
+        let params = params![session, id, state as u8, now, tokens, has_failed, unremoved, pieces];
+        (self.execute(sql, params)? > 0).then_some(()).ok_or(Error::NotOpen(call))
+    }
+
+    /// Adds what a later door has charged for a call's result, and what that door made of it.
+    pub fn charge_call(
+        &self,
+        (session, call): (&str, CallId),
+        tokens: u64,
+        pieces: &[Fingerprint],
+    ) -> Result<()> {
+        let sql =
+            "UPDATE calls SET tokens = coalesce(tokens, 0) + ?3, pieces = coalesce(?4, pieces)
+                   WHERE session = ?1 AND state IN (0, 2, 3) AND id = ?2";
+        self.execute(sql, params![session, call.number(), tokens, pack(pieces)]).map(drop)
+    }
+
+    /// Notes that a permitted call has failed, whatever its host goes on to report.
+    pub fn note_failure(&self, (session, call): (&str, CallId)) -> Result<()> {
+        let sql =
+            "UPDATE calls SET has_failed = 1 WHERE session = ?1 AND state IN (3, 5) AND id = ?2";
+        self.execute(sql, params![session, call.number()]).map(drop)
+    }
+
+    /// Notes that a settled call's result has passed the last door.
+    pub fn deliver_call(&self, session: &str, call: CallId) -> Result<()> {
+        let sql = "UPDATE calls SET state = 0, pieces = NULL WHERE session = ?1 AND state = 2 AND id = ?2";
+        self.execute(sql, params![session, call.number()]).map(drop)
+    }
+
+    /// Logs how a permitted call ended that has no output for the model. `cause` must be our own words.
+    pub fn close_call(&self, call: &OpenCall, outcome: Outcome, cause: &str) -> Result<()> {
+        let ending = Ending { has_failed: outcome != Outcome::Succeeded, ..Ending::default() };
+        self.settle_call((&call.session, call.call), CallState::Settled, &ending)?;
+        self.record(call.subject(), &Settled { outcome, cause: Some(cause.into()), charge: None })
+    }
+
+    /// Stops waiting for a later door to see the results that were settled before `time`.
+    pub fn forget_pieces(&self, session: &str, time: i64) -> Result<()> {
+        let sql = "UPDATE calls SET state = 0, pieces = NULL
+                   WHERE session = ?1 AND state = 2 AND id < (
+                     SELECT coalesce(min(id), 9223372036854775807) FROM (
+                       SELECT id FROM calls WHERE session = ?1 AND state = 2 AND at > ?2
+                       ORDER BY id DESC LIMIT ?3) recent)";
+        self.execute(sql, params![session, time, RECENT]).map(drop)
+    }
+
+    pub fn open_call(&self, session: &str, call: CallId) -> Result<OpenCall> {
+        let sql = "SELECT open_call FROM calls WHERE session = ?1 AND state = 3 AND id = ?2";
+        self.one(sql, params![session, call.number()], |row| row.json(0))?
             .ok_or(Error::NotOpen(call))
     }
 
-    /// Fails if the call is not open, so that each call is settled once.
-    pub fn close_call(&self, call: CallId) -> Result<()> {
-        match self.execute("DELETE FROM open_calls WHERE id = ?1", [call.number()])? {
-            0 => Err(Error::NotOpen(call)),
-            _ => Ok(()),
+    /// The call of `session` that has this [`host_id`].
+    pub fn call_named(&self, session: &str, host_id: &str) -> Result<Option<CallRow>> {
+        let sql = format!("SELECT {COLUMNS} FROM calls WHERE host_id = ?1 AND session = ?2");
+        self.one(&sql, [host_id, session], read_call)
+    }
+
+    /// The calls of any session that have this [`host_id`] and have yet to run, the latest first.
+    pub fn calls_named(&self, host_id: &str) -> Result<Vec<CallRow>> {
+        let sql = format!(
+            "SELECT {COLUMNS} FROM calls WHERE host_id = ?1 AND state >= 3 ORDER BY at DESC"
+        );
+        self.all(&sql, [host_id], read_call)
+    }
+
+    /// A session's calls of the last hour that are in one of `states`, the latest of each first.
+    pub fn recent_calls(&self, session: &str, states: &[CallState]) -> Result<Vec<CallRow>> {
+        let sql = format!(
+            "SELECT {COLUMNS} FROM (
+               SELECT * FROM calls WHERE session = ?1 AND state = ?2 ORDER BY id DESC LIMIT ?3
+             ) recent WHERE at > ?4 ORDER BY id DESC"
+        );
+        let mut calls = Vec::new();
+        for state in states {
+            let params = params![session, *state as u8, RECENT, self.millis() - HOUR];
+            calls.extend(self.all(&sql, params, read_call)?);
         }
+        Ok(calls)
     }
 
-    /// Logs how a call ended that has no output for the model. `cause` must be our own words.
-    pub fn record_outcome(&self, ticket: &Ticket, outcome: Outcome, cause: &str) -> Result<()> {
-        self.record(ticket.subject(), &Closed { outcome, cause })
+    /// The latest call with this digest that was refused or settled in the last hour, in a session
+    /// of the local user other than `session`.
+    pub fn call_elsewhere(&self, session: &str, digest: &Digest) -> Result<Option<CallRow>> {
+        let sql = format!(
+            "SELECT {COLUMNS} FROM calls WHERE state IN (1, 2) AND digest = ?2 AND at > ?3
+               AND id > ?4 AND session IN (
+                 SELECT id FROM sessions WHERE seen_hour >= ?3 / 3600000 AND seen > ?3
+                   AND caller = 'local' AND id <> ?1)
+             ORDER BY id DESC LIMIT 1"
+        );
+        // An id starts with the number of its first record, so this bounds the search.
+        let oldest = CallId::new((self.head()?.seq - 5_000).max(0), 0).number();
+        self.one(&sql, params![session, digest, self.millis() - HOUR, oldest], read_call)
     }
 
-    pub fn sighting(&self, session: &str, path: &Path) -> Result<Option<Sighting>> {
-        let sql = "SELECT turn, stamp FROM sightings WHERE session = ?1 AND path = ?2";
-        self.one(sql, params![session, hash(&path.to_string_lossy())], |row| {
-            Ok(Sighting { path: path.to_owned(), turn: row.get(0)?, stamp: row.get(1)? })
-        })
+    /// The calls of a session that have been charged for a result, the oldest first.
+    pub fn ledger(&self, session: &str) -> Result<Vec<CallRow>> {
+        let sql = format!(
+            "SELECT {COLUMNS} FROM calls WHERE session = ?1 AND tokens IS NOT NULL ORDER BY id"
+        );
+        self.all(&sql, [session], read_call)
     }
 
-    /// Notes that the agent knows the file's content, or that the file is gone.
-    pub fn sight(&self, session: &str, path: &str, turn: u64, stamp: Option<Stamp>) -> Result<()> {
-        let path = hash(path);
-        match stamp {
-            Some(stamp) => self.execute(
-                "INSERT INTO sightings VALUES (?1, ?2, ?3, ?4)
-                 ON CONFLICT (session, path) DO UPDATE SET turn = ?3, stamp = ?4",
-                params![session, path, turn, stamp],
-            ),
-            None => self.execute(
-                "DELETE FROM sightings WHERE session = ?1 AND path = ?2",
-                params![session, path],
-            ),
-        }
-        .map(drop)
+    /// Renews the lease on a call, if a good part of it has gone.
+    pub fn renew_lease(&self, call: &OpenCall) -> Result<()> {
+        let sql = "UPDATE calls SET lease = ?3 WHERE session = ?1 AND state = 3 AND id = ?2
+                     AND (lease IS NULL OR lease BETWEEN 0 AND ?3 - 1000)";
+        self.execute(sql, params![call.session, call.call.number(), self.millis() + LEASE])
+            .map(drop)
     }
 
-    pub fn secrets(&self, session: &str) -> Result<HashSet<Digest>> {
-        let sql = "SELECT digest FROM secrets WHERE session = ?1";
-        Ok(self.all(sql, [self.root_of(session)?], |row| row.get(0))?.into_iter().collect())
+    /// Logs each of a session's permitted calls as unknown.
+    pub fn give_up_on(&self, session: &str, cause: &str) -> Result<()> {
+        let sql = "SELECT open_call FROM calls
+                   WHERE session = ?1 AND state = 3 AND coalesce(lease, 0) >= 0";
+        let open: Vec<OpenCall> = self.all(sql, [session], |row| row.json(0))?;
+        open.iter().try_for_each(|call| self.lose(call, cause))
     }
 
-    pub fn remember_secrets(&self, session: &str, digests: &[Digest]) -> Result<()> {
-        let sql = "INSERT INTO secrets VALUES (?1, ?2) ON CONFLICT DO NOTHING";
-        if digests.is_empty() {
-            return Ok(());
-        }
-        let root = self.root_of(session)?;
-        digests.iter().try_for_each(|digest| self.execute(sql, params![root, digest]).map(drop))
+    fn lose(&self, call: &OpenCall, cause: &str) -> Result<()> {
+        let sql = "UPDATE calls SET lease = -1 WHERE session = ?1 AND state = 3 AND id = ?2";
+        self.execute(sql, params![call.session, call.call.number()])?;
+        let lost = Settled { outcome: Outcome::Unknown, cause: Some(cause.into()), charge: None };
+        self.record(call.subject(), &lost)
+    }
+
+    /// Some of the calls to give up on, each with whether it had a lease.
+    fn abandoned(&self, session: Option<&str>) -> Result<Vec<(OpenCall, bool)>> {
+        let only = if session.is_some() { "id = ?1" } else { "?1 IS NULL" };
+        let sql = format!(
+            "SELECT open_call, lease IS NOT NULL FROM calls
+             WHERE session IN (SELECT id FROM sessions WHERE {only}) AND state = 3
+               AND coalesce(lease, at + ?3) BETWEEN 0 AND ?2 - 1 LIMIT 500"
+        );
+        self.all(&sql, params![session, self.millis(), HOUR], |row| Ok((row.json(0)?, row.get(1)?)))
     }
 }
 
-fn hash(path: &str) -> Digest {
-    shorten(&blake3::hash(path.as_bytes()))
+#[doc(hidden)]
+impl Store {
+    /// Logs as `unknown` the calls that nobody is waiting for any more, of one session or of all.
+    pub fn close_abandoned(&self, session: Option<&str>) -> Result<()> {
+        while !self.read(|txn| txn.abandoned(session))?.is_empty() {
+            self.write(Durability::Written, |txn| {
+                txn.abandoned(session)?.iter().try_for_each(|(call, had_lease)| match had_lease {
+                    true => txn.lose(call, "the process that waited for it is gone"),
+                    false => txn.lose(call, "no result came within an hour"),
+                })
+            })?;
+        }
+        Ok(())
+    }
+}
+
+fn pack(pieces: &[Fingerprint]) -> Option<Vec<u8>> {
+    (!pieces.is_empty()).then(|| pieces.iter().flat_map(|piece| piece.to_le_bytes()).collect())
+}
+
+fn read_call(row: &Row) -> Result<CallRow> {
+    use CallState::{Asked, Deferred, Delivered, Permitted, Prompted, Refused, Settled};
+    let (state, door): (u8, u8) = (row.get(1)?, row.get(5)?);
+    let states = [Delivered, Refused, Settled, Permitted, Asked, Prompted, Deferred];
+    let doors = [Door::Proxy, Door::Hook].into_iter();
+    let pieces = row.get::<Option<Vec<u8>>>(13)?.unwrap_or_default();
+    Ok(CallRow {
+        session: row.get(0)?,
+        state: states.into_iter().find(|it| *it as u8 == state).unwrap_or(Refused),
+        id: CallId::from_number(row.get(2)?),
+        tool: row.get(3)?,
+        turn: row.get(4)?,
+        door: doors.into_iter().find(|it| *it as u8 == door).unwrap_or(Door::Gateway),
+        host_id: row.get(6)?,
+        digest: row.get(7)?,
+        approved_as: row.get(8)?,
+        open_call: row.json(9)?,
+        ending: Ending {
+            tokens: row.get(10)?,
+            has_failed: row.get(11)?,
+            unremoved: row.get(12)?,
+            pieces: pieces.as_chunks().0.iter().map(|it| Fingerprint::from_le_bytes(*it)).collect(),
+        },
+    })
 }

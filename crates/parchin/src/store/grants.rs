@@ -8,7 +8,7 @@ use parchin_core::coding::Opening;
 use parchin_core::flow::Destination;
 use serde::Serialize;
 
-use super::{Durability, Event, Filter, Row, Store, Subject, Txn, params};
+use super::{Durability, Event, Row, Store, Subject, Txn, params};
 use crate::{Error, Result};
 
 const COLUMNS: &str = "id, scope, holder, kind, value, author, at";
@@ -64,13 +64,8 @@ impl Scope {
 }
 
 impl Txn<'_> {
-    /// What `session` and its project have been granted. The session must have been visited.
-    pub fn granted(&self, session: &str) -> Result<BTreeSet<Destination>> {
-        self.granted_to(session, &self.holder(session, Scope::Project)?)
-    }
-
     /// What `session` has been granted, and the caller and project that `holder` names.
-    pub fn granted_to(&self, session: &str, holder: &str) -> Result<BTreeSet<Destination>> {
+    pub fn granted(&self, session: &str, holder: &str) -> Result<BTreeSet<Destination>> {
         let sql = "SELECT kind, value FROM grants
                    WHERE (scope = 'session' AND holder = ?1) OR (scope = 'project' AND holder = ?2)";
         let read = |row: &Row| Ok(Destination { kind: row.get(0)?, value: row.get(1)? });
@@ -97,7 +92,7 @@ impl Txn<'_> {
         let holder = &self.holder(subject.session.unwrap_or_default(), scope)?;
         let Destination { kind, value } = granted;
         self.execute(
-            "INSERT INTO grants VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) ON CONFLICT DO NOTHING",
+            "INSERT INTO grants VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9) ON CONFLICT DO NOTHING",
             params![
                 self.head()?.seq + 1,
                 scope.as_str(),
@@ -105,14 +100,16 @@ impl Txn<'_> {
                 kind,
                 value,
                 author,
-                self.millis()
+                self.millis(),
+                subject.call.map(CallId::number),
+                subject.session
             ],
         )?;
         self.record(subject, &Changed { action: "give", author, scope, holder, granted })
     }
 
     fn holder(&self, session: &str, scope: Scope) -> Result<String> {
-        let sql = "SELECT caller || ' in ' || project FROM sessions WHERE id = ?1";
+        let sql = "SELECT caller || ' in ' || coalesce(main_project, project) FROM sessions WHERE id = ?1";
         match scope {
             Scope::Session => self.root_of(session),
             Scope::Project => Ok(self.one(sql, [session], |row| row.get(0))?.unwrap_or_default()),
@@ -131,23 +128,14 @@ impl Store {
     /// Grants to its project what the approval of `call` has granted to its session, and returns that. A host's own
     /// prompt has no way to say so at the time.
     pub fn remember(&self, call: CallId, author: &str) -> Result<Vec<Destination>> {
-        let records = self.records(&Filter {
-            call: Some(call),
-            kind: Some("grant".into()),
-            ..Filter::default()
-        })?;
+        let sql = format!(
+            "SELECT {COLUMNS}, session FROM grants WHERE call = ?1 AND scope = 'session' ORDER BY id"
+        );
         self.write(Durability::Synced, |txn| {
+            let read = |row: &Row| Ok((read_grant(row)?, row.get::<Option<String>>(7)?));
             let mut remembered = Vec::new();
-            for record in &records {
-                // A grant has the number of its record, and one that was withdrawn is gone.
-                let sql =
-                    format!("SELECT {COLUMNS} FROM grants WHERE id = ?1 AND scope = 'session'");
-                let Some(grant) = txn.one(&sql, [record.seq], read_grant)? else { continue };
-                let subject = Subject {
-                    session: record.session.as_deref(),
-                    call: Some(call),
-                    tool: record.tool.as_deref(),
-                };
+            for (grant, session) in txn.all(&sql, [call.number()], read)? {
+                let subject = Subject { session: session.as_deref(), call: Some(call), tool: None };
                 txn.grant(subject, Scope::Project, &grant.destination, author)?;
                 remembered.push(grant.destination);
             }

@@ -25,63 +25,47 @@ impl Event for Released<'_> {
 impl Txn<'_> {
     /// The session whose labels `session` shares: its own, unless it is a sub-agent.
     pub fn root_of(&self, session: &str) -> Result<String> {
-        if let Some((_, root)) = self.root.borrow().as_ref().filter(|(of, _)| of == session) {
-            return Ok(root.clone());
-        }
-        let sql = "SELECT root FROM subagents WHERE session = ?1";
-        let root: String =
-            self.one(sql, [session], |row| row.get(0))?.unwrap_or_else(|| session.into());
-        self.root.replace(Some((session.into(), root.clone())));
-        Ok(root)
+        Ok(self.session(session)?.root.clone())
     }
 
     /// Makes `session` and its own sub-agents share the labels of `parent`. Both keep the stricter.
+    /// Both must have been visited.
     pub fn adopt(&self, session: &str, parent: &str) -> Result<()> {
-        let (old, new) = (self.root_of(session)?, self.root_of(parent)?);
-        if old != new {
-            let Labels { tainted, secret, spent, .. } = self.labels(&old)?;
+        let (old, new) = (self.session(session)?, self.root_of(parent)?);
+        if old.root != new {
+            let Labels { tainted, secret, spent, .. } = &old.labels;
             self.tighten(&new, tainted.as_ref(), secret.as_ref())?;
-            self.use_allowance(&new, spent)?;
-            self.remember_secrets(&new, &self.secrets(&old)?.into_iter().collect::<Vec<_>>())?;
-            self.execute("UPDATE subagents SET root = ?2 WHERE root = ?1", [&old, &new])?;
-            self.execute("INSERT INTO subagents VALUES (?1, ?2)", [&old, &new])?;
-            self.root.take();
+            self.use_allowance(&new, *spent)?;
+            self.remember_secrets(&new, &self.secrets(session)?.into_iter().collect::<Vec<_>>())?;
+            let sql = "UPDATE sessions SET root = ?2 WHERE root = ?1 OR id = ?1";
+            self.execute(sql, [&old.root, &new])?;
         }
         Ok(())
-    }
-
-    pub fn labels(&self, root: &str) -> Result<Labels> {
-        let sql = "SELECT tainted, secret, released, spent FROM labels WHERE root = ?1";
-        let labels = self.one(sql, [root], |row| {
-            let spent = row.text(3)?.parse().unwrap_or(Decimal::MAX);
-            Ok(Labels { tainted: row.json(0)?, secret: row.json(1)?, released: row.get(2)?, spent })
-        })?;
-        Ok(labels.unwrap_or_default())
     }
 
     /// Sets the labels that are given and not set yet.
     pub fn tighten(
         &self,
-        root: &str,
+        session: &str,
         tainted: Option<&Sight>,
         secret: Option<&Sight>,
     ) -> Result<()> {
-        self.execute(
-            "INSERT INTO labels (root, tainted, secret) VALUES (?1, ?2, ?3)
-             ON CONFLICT (root) DO UPDATE
-               SET tainted = coalesce(labels.tainted, ?2), secret = coalesce(labels.secret, ?3)
-               WHERE (labels.tainted IS NULL AND ?2 IS NOT NULL)
-                  OR (labels.secret IS NULL AND ?3 IS NOT NULL)",
-            params![root, tainted.map(text), secret.map(text)],
-        )
-        .map(drop)
+        let row = self.session(session)?;
+        let tainted = tainted.filter(|_| row.labels.tainted.is_none()).map(text);
+        let secret = secret.filter(|_| row.labels.secret.is_none()).map(text);
+        if tainted.is_some() || secret.is_some() {
+            let sql =
+                "UPDATE sessions SET tainted = coalesce(tainted, ?2), secret = coalesce(secret, ?3)
+                       WHERE id = ?1";
+            self.execute(sql, params![row.root, tainted, secret])?;
+        }
+        Ok(())
     }
 
-    pub fn use_allowance(&self, root: &str, amount: Decimal) -> Result<()> {
-        let spent = self.labels(root)?.spent.saturating_add(amount).to_string();
-        let sql = "INSERT INTO labels (root, spent) VALUES (?1, ?2)
-                   ON CONFLICT (root) DO UPDATE SET spent = ?2";
-        self.execute(sql, [root, &spent]).map(drop)
+    pub fn use_allowance(&self, session: &str, amount: Decimal) -> Result<()> {
+        let row = self.session(session)?;
+        let paid = row.labels.spent.saturating_add(amount).to_string();
+        self.execute("UPDATE sessions SET paid = ?2 WHERE id = ?1", [&row.root, &paid]).map(drop)
     }
 
     pub fn vouch(&self, root: &str, destination: &Digest) -> Result<()> {
@@ -123,17 +107,18 @@ impl Txn<'_> {
 impl Store {
     /// What a session has been exposed to.
     pub fn labels(&self, session: &str) -> Result<Labels> {
-        self.read(|txn| txn.labels(&txn.root_of(session)?))
+        self.read(|txn| Ok(txn.session(session)?.labels.clone()))
     }
 
     /// Clears a session's labels, on a person's word. Returns what they were.
     pub fn release_labels(&self, session: &str, author: &str) -> Result<Labels> {
         self.session(session)?;
         self.write(Durability::Synced, |txn| {
-            let root = txn.root_of(session)?;
-            let was = txn.labels(&root)?;
-            txn.execute("DELETE FROM labels WHERE root = ?1", [&root])?;
-            txn.execute("INSERT INTO labels (root, released) VALUES (?1, 1)", [&root])?;
+            let row = txn.session(session)?;
+            let was = row.labels.clone();
+            let sql = "UPDATE sessions SET tainted = NULL, secret = NULL, released = 1, paid = '0'
+                       WHERE id = ?1";
+            txn.execute(sql, [&row.root])?;
             let subject = Subject { session: Some(session), ..Subject::default() };
             txn.record(subject, &Released { action: "release", author, was: &was })?;
             Ok(was)

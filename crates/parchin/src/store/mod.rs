@@ -8,17 +8,18 @@ mod approvals;
 mod audit;
 mod calls;
 mod cursors;
+mod files;
 mod grants;
 mod labels;
 mod logins;
 mod operators;
 mod overview;
 mod pages;
-mod passages;
 mod pins;
 mod policies;
 mod retention;
 mod search;
+mod session_row;
 mod sessions;
 mod shown;
 mod spending;
@@ -26,15 +27,16 @@ mod sql;
 mod switches;
 mod tokens;
 mod tracing;
-mod watches;
 
 use std::cell::{Cell, RefCell};
 use std::fs::DirBuilder;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 use std::sync::{Arc, Mutex, PoisonError};
 
 pub use approvals::{Approval, ApprovalState};
-pub use audit::{Event, Head, Record, Subject, Verification};
+pub use audit::{Head, Record, Subject, Verification};
+pub(crate) use calls::{CallRow, CallState, Ending, host_id};
 #[doc(hidden)]
 pub use cursors::Cursor;
 pub use grants::{Grant, Scope};
@@ -44,16 +46,17 @@ pub use logins::{Login, StoredLogin};
 #[doc(hidden)]
 pub use operators::OPERATOR_SCOPE;
 #[doc(hidden)]
-pub use overview::{DailyUsage, Purse};
-pub(crate) use passages::Passage;
+pub use overview::{DailyUsage, Spending};
+pub use parchin_core::event::Event;
 pub(crate) use pins::Pin;
 #[doc(hidden)]
 pub use pins::PinChange;
 pub use policies::AppliedPolicy;
 pub use retention::Pruning;
 pub use search::Filter;
+pub(crate) use session_row::{PlacedBy, SessionRow, Visit};
+pub(crate) use sessions::Limits;
 pub use sessions::{Budget, SessionSummary};
-pub(crate) use sessions::{Charge, Visit};
 pub(crate) use shown::Shown;
 pub(crate) use spending::{Account, Past, Remains};
 pub(crate) use sql::Durability;
@@ -88,8 +91,8 @@ pub(crate) struct Txn<'a> {
     is_open: bool,
     /// The end of the log, once it has been read.
     head: Cell<Option<Head>>,
-    /// The session whose root was last looked up, and that root.
-    root: RefCell<Option<(String, String)>>,
+    /// The session that was last read, until something is written.
+    session: RefCell<Option<Rc<SessionRow>>>,
     pub now: Timestamp,
 }
 
@@ -196,8 +199,8 @@ impl Store {
             let shared = database.begin(access).inspect_err(|_| database.roll_back())?;
             let now = self.clock.as_ref().map(|clock| clock()).or(shared);
             let now = now.unwrap_or_else(Timestamp::now);
-            let (head, root) = Default::default();
-            let mut txn = Txn { database: &*database, is_open: true, head, root, now };
+            let (head, session) = Default::default();
+            let mut txn = Txn { database: &*database, is_open: true, head, session, now };
             let value = work(&txn)?;
             if self.commits {
                 txn.database.commit()?;
@@ -212,6 +215,7 @@ impl Store {
 impl Txn<'_> {
     /// Runs a statement, and returns how many rows it changed.
     fn execute(&self, sql: &str, params: impl Params) -> Result<usize> {
+        self.session.take();
         params.with(|params| self.database.execute(sql, params))
     }
 

@@ -39,7 +39,7 @@ pub struct DailyUsage {
 
 /// Where a session's money stands.
 #[derive(Clone, Copy, Debug, Serialize)]
-pub struct Purse {
+pub struct Spending {
     /// What it has been charged.
     pub spent: Usd,
     /// What is held for its requests under way.
@@ -101,9 +101,9 @@ impl Store {
     }
 
     /// Where `session`'s money stands.
-    pub fn purse(&self, session: &str) -> Result<Purse> {
+    pub fn spending(&self, session: &str) -> Result<Spending> {
         let account = self.read(|txn| txn.account(session, ""))?;
-        Ok(Purse { spent: account.spent.usd, held: account.held.usd, grants: account.grants })
+        Ok(Spending { spent: account.spent.usd, held: account.held.usd, grants: account.grants })
     }
 
     /// The calls that wait for a person, oldest first, without what they would do.

@@ -5,19 +5,19 @@ use parchin_core::state::Paged;
 
 use super::{Durability, Store, Txn, params};
 use crate::Result;
-use crate::permit::Ticket;
+use crate::permit::OpenCall;
 
 /// Reading a page loads only the chunks that it touches.
 const CHUNK_BYTES: usize = 128 * 1024;
 const LIFETIME_MILLIS: i64 = 24 * 60 * 60 * 1_000;
 
 impl Txn<'_> {
-    pub fn keep_pages(&self, ticket: &Ticket, text: &str) -> Result<()> {
+    pub fn keep_pages(&self, open: &OpenCall, text: &str) -> Result<()> {
         self.drop_pages(None)?;
-        let (call, expires) = (ticket.call.number(), self.millis() + LIFETIME_MILLIS);
+        let (call, expires) = (open.call.number(), self.millis() + LIFETIME_MILLIS);
         self.execute(
             "INSERT INTO cut_results VALUES (?1, ?2, ?3, ?4, ?5, ?6)",
-            params![call, ticket.session, ticket.charged_tool(), ticket.turn, text.len(), expires],
+            params![call, open.session, open.charged_tool(), open.turn, text.len(), expires],
         )?;
         let mut start = 0;
         while start < text.len() {
@@ -65,11 +65,12 @@ impl Txn<'_> {
 }
 
 impl Store {
-    /// Deletes the content that is kept for a session which nobody can come back to: its pages and
-    /// its open approvals.
+    /// Deletes the content that is kept for a session which nobody can come back to: its pages,
+    /// the hashes of its last results, and its open approvals.
     pub fn end_session(&self, session: &str) -> Result<()> {
         self.write(Durability::Written, |txn| {
             txn.execute("DELETE FROM approvals WHERE session = ?1", [session])?;
+            txn.forget_pieces(session, i64::MAX)?;
             txn.drop_pages(Some(session))
         })
     }

@@ -50,6 +50,14 @@ const LATEST: &str = "SELECT (SELECT count(*) FROM policies WHERE project = ?1),
                         at, author, restores FROM policies WHERE project = ?1 ORDER BY id DESC LIMIT 1";
 
 impl Txn<'_> {
+    /// Gives a session a policy's file and text in place of its project's, or takes that away.
+    pub fn set_session_policy(&self, session: &str, named: Option<(&Path, &str)>) -> Result<()> {
+        self.execute("DELETE FROM session_policies WHERE session = ?1", [session])?;
+        let Some((file, text)) = named else { return Ok(()) };
+        let sql = "INSERT INTO session_policies VALUES (?1, ?2, ?3)";
+        self.execute(sql, params![session, file.to_string_lossy(), text]).map(drop)
+    }
+
     fn latest_policy(&self, project: &Path) -> Result<Option<AppliedPolicy>> {
         self.one(LATEST, [project.to_string_lossy()], read_policy)
     }
@@ -71,10 +79,10 @@ impl Store {
         self.read(|txn| txn.all(VERSIONS, [project.to_string_lossy()], read_policy))
     }
 
-    /// A number that grows whenever any project's policy changes.
-    pub(crate) fn policy_generation(&self) -> Result<i64> {
-        let sql = "SELECT coalesce(max(id), 0) FROM policies";
-        Ok(self.read(|txn| txn.one(sql, (), |row| row.get(0)))?.unwrap_or(0))
+    /// The file and the text of the policy that was named for one session.
+    pub(crate) fn session_policy(&self, session: &str) -> Result<Option<(String, String)>> {
+        let sql = "SELECT file, text FROM session_policies WHERE session = ?1";
+        self.read(|txn| txn.one(sql, [session], |row| Ok((row.get(0)?, row.get(1)?))))
     }
 
     /// Puts a text in force, unless it is in force already.

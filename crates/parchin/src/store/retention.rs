@@ -22,14 +22,11 @@ const SESSION_TABLES: &[(&str, &str)] = &[
     ("approvals", "session"),
     ("audiences", "root"),
     ("destinations", "root"),
-    ("labels", "root"),
-    ("open_calls", "session"),
-    ("passages", "session"),
-    ("heard", "session"),
+    ("calls", "session"),
+    ("session_policies", "session"),
     ("secrets", "session"),
     ("shown", "session"),
     ("sightings", "session"),
-    ("subagents", "session"),
     ("tool_budgets", "session"),
     ("sessions", "id"),
 ];
@@ -94,7 +91,7 @@ impl Txn<'_> {
     /// A session whose sub-agent is still at work keeps the labels that they share.
     fn prune_sessions(&self, cutoff: i64) -> Result<usize> {
         let sql = "SELECT id FROM sessions WHERE seen < ?1 AND id NOT IN (
-                     SELECT root FROM subagents JOIN sessions ON id = session WHERE seen >= ?1
+                     SELECT root FROM sessions WHERE root IS NOT NULL AND seen >= ?1
                    ) LIMIT ?2";
         let idle: Vec<String> = self.all(sql, [cutoff, SESSIONS_AT_ONCE], |row| row.get(0))?;
         for session in &idle {
@@ -105,7 +102,6 @@ impl Txn<'_> {
                 self.execute(&format!("DELETE FROM {table} WHERE {column} = ?1"), [session])?;
             }
         }
-        self.execute("DELETE FROM watches WHERE call NOT IN (SELECT id FROM open_calls)", ())?;
         Ok(idle.len())
     }
 }

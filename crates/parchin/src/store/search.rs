@@ -200,6 +200,14 @@ impl Store {
         }
     }
 
+    /// The record with which `call` was first decided.
+    #[doc(hidden)]
+    pub fn first_decision(&self, call: CallId) -> Result<Option<Record>> {
+        let filter =
+            Filter { call: Some(call), kind: Some("decision".into()), ..Filter::default() };
+        Ok(self.first_records(&filter, 1)?.pop())
+    }
+
     /// The names of the tools that the log has calls of.
     pub fn called_tools(&self) -> Result<Vec<String>> {
         self.read(|txn| txn.tools_like("*"))

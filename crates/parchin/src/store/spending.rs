@@ -12,11 +12,8 @@ use crate::model::{Basis, RequestId, Spent};
 
 /// How long a hold stands without being renewed, in milliseconds.
 const LEASE: i64 = 5_000;
-/// A caller's unnamed session ends after this many idle milliseconds.
-const IDLE: i64 = 3_600_000;
 const MOST_TOKENS: u64 = 1 << 50;
-const PAST: &str =
-    "SELECT seq, session, details, shape, calls FROM model_requests JOIN records USING (seq)";
+const PAST: &str = "SELECT seq, session, details, shape, calls FROM model_requests";
 
 /// The state of one budget.
 #[derive(Clone, Copy, Debug)]
@@ -46,19 +43,6 @@ pub(crate) struct Remains<'a> {
 }
 
 impl Txn<'_> {
-    /// The latest session whose key starts with `prefix`, unless it has been idle too long.
-    pub fn live_session(&self, prefix: &str) -> Result<Option<String>> {
-        let sql = "SELECT id, seen FROM sessions WHERE id > ?1 AND id < ?1 || ':' ORDER BY id DESC LIMIT 1";
-        let latest = self.one(sql, [prefix], |row| Ok((row.get(0)?, row.get::<i64>(1)?)))?;
-        Ok(latest.filter(|(_, seen)| self.millis() - seen < IDLE).map(|(id, _)| id))
-    }
-
-    pub fn turn(&self, session: &str) -> Result<u64> {
-        Ok(self
-            .one("SELECT turn FROM sessions WHERE id = ?1", [session], |row| row.get(0))?
-            .unwrap_or(0))
-    }
-
     /// The account of a session if `day` is empty, and else of a caller on that day.
     pub fn account(&self, owner: &str, day: &str) -> Result<Account> {
         let sql =
@@ -81,7 +65,7 @@ impl Txn<'_> {
     }
 
     pub fn latest_model_session(&self) -> Result<Option<String>> {
-        let sql = "SELECT session FROM records WHERE seq = (SELECT max(seq) FROM model_requests)";
+        let sql = "SELECT session FROM model_requests ORDER BY seq DESC LIMIT 1";
         self.one(sql, (), |row| row.get(0))
     }
 
@@ -123,10 +107,11 @@ impl Txn<'_> {
         self.execute(sql, [request.0, self.millis() + millis]).map(drop)
     }
 
-    /// When each hold of a session, or of its caller, lapses.
-    pub fn hold_leases(&self, session: &str, caller: &str) -> Result<Vec<i64>> {
-        let sql = "SELECT lease FROM holds WHERE session = ?1 OR caller = ?2";
-        self.all(sql, [session, caller], |row| row.get(0))
+    /// Whether a session and its caller hold something, and all of it under long leases, as batches do.
+    pub fn only_batches_hold(&self, session: &str, caller: &str) -> Result<bool> {
+        let sql = "SELECT min(lease) FROM holds WHERE session = ?1 OR caller = ?2";
+        let first: Option<i64> = self.one(sql, [session, caller], |row| row.get(0))?.flatten();
+        Ok(first.is_some_and(|lease| lease > self.millis() + 3_600_000))
     }
 
     /// False if there is no such hold any more.
@@ -153,7 +138,7 @@ impl Txn<'_> {
         let (input, output) =
             (spent.usage.all_input().min(MOST_TOKENS), spent.usage.output.min(MOST_TOKENS));
         self.execute(
-            "INSERT INTO model_requests VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)",
+            "INSERT INTO model_requests VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)",
             params![
                 seq,
                 remains.reply,
@@ -161,7 +146,9 @@ impl Txn<'_> {
                 output,
                 remains.shape,
                 json::to_raw(&remains.calls).get(),
-                spent.reported
+                spent.reported,
+                session,
+                json::to_raw(spent).get()
             ],
         )?;
         if spent.basis == Basis::Held {
@@ -209,7 +196,7 @@ impl Txn<'_> {
     /// A session's `most` latest requests, the latest first.
     pub fn latest_requests(&self, session: &str, most: u32) -> Result<Vec<Past>> {
         self.all(
-            &format!("{PAST} WHERE session = ?1 ORDER BY records.seq DESC LIMIT ?2"),
+            &format!("{PAST} WHERE session = ?1 ORDER BY seq DESC LIMIT ?2"),
             params![session, most],
             past,
         )
@@ -219,7 +206,7 @@ impl Txn<'_> {
     pub fn requests(&self, session: Option<&str>, after: i64, most: u32) -> Result<Vec<Past>> {
         let only = if session.is_some() { "session = ?1" } else { "?1 IS NULL" };
         let sql = format!(
-            "SELECT seq, session, details, ?4, '[]' FROM model_requests JOIN records USING (seq)
+            "SELECT seq, session, details, ?4, '[]' FROM model_requests
              WHERE {only} AND seq > ?2 ORDER BY seq LIMIT ?3"
         );
         self.all(&sql, params![session, after, most, Vec::new()], past)

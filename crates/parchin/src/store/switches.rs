@@ -1,13 +1,14 @@
 //! Kill switches. They are read in the transaction that decides a call, so one holds from the very
 //! next call in every process.
 
+use parchin_core::event::Answered;
 use parchin_core::policy::Server;
+use parchin_core::state::State;
 use parchin_core::switch::{Switch, Target};
-use parchin_core::{Caller, Decision, json};
+use parchin_core::{Caller, Decision, Policy, json};
 use parchin_text::secrets;
 use serde::Serialize;
 
-use super::approvals::Answered;
 use super::{Durability, Event, Store, Subject, Txn, params};
 use crate::{Error, Result};
 
@@ -42,15 +43,15 @@ impl Txn<'_> {
         Ok(self.numbered_switches()?.into_iter().map(|(_, switch)| switch).collect())
     }
 
-    /// The refusal of `caller`'s use of `tool`, if a switch covers it.
+    /// The refusal of `caller`'s use of `tool` from now on, for something that is permitted already.
     pub fn switched_off(
         &self,
         caller: &Caller,
         tool: &str,
-        servers: &[Server],
+        policy: &Policy,
     ) -> Result<Option<Decision>> {
-        let covers = |set: &&Switch| set.target.covers(&caller.name, tool, servers);
-        Ok(self.switches()?.iter().find(covers).map(Switch::refusal))
+        Ok(State { switches: self.switches()?, ..State::default() }
+            .switched_off(caller, tool, policy))
     }
 
     fn numbered_switches(&self) -> Result<Vec<(i64, Switch)>> {
@@ -79,7 +80,10 @@ impl Txn<'_> {
             let call = crate::CallId::from_number(*call);
             self.remove_approval(call)?;
             let subject = Subject { session: Some(session), call: Some(call), tool: Some(tool) };
-            self.record(subject, &Answered { answer: "withdrawn", approver: &switch.author })?;
+            self.record(
+                subject,
+                &Answered { answer: "withdrawn".into(), approver: switch.author.clone() },
+            )?;
         }
         Ok(open.len())
     }

@@ -60,7 +60,7 @@ async fn take(proxy: &Proxy, request: Request) -> Result<Response, Problem> {
         let caller = holder.unwrap_or_else(Caller::local);
         events
             .chunks(BATCH)
-            .try_for_each(|events| proxy.guard.witness(&caller, events))
+            .try_for_each(|events| proxy.guard.record_telemetry(&caller, events))
             .map_err(Problem::from)
     })?;
     let (kind, body) =

@@ -9,7 +9,7 @@ use std::fmt;
 use http::HeaderMap;
 use jiff::SignedDuration;
 use parchin_core::money::prompt::Piece;
-use parchin_core::money::reserve::{Demand, Grant};
+use parchin_core::money::reserve::{Allowance, Demand};
 use parchin_core::money::{Bill, Lifetime};
 use serde_json::Value;
 
@@ -40,8 +40,8 @@ pub(super) trait Dialect: Sync {
 
     /// Takes the provider-run tools of this name out of a request.
     fn withhold(&self, request: &mut Request, name: &str);
-    /// Limits a request's output, and the calls of its provider-run tools, to `grant`.
-    fn keep_to(&self, request: &mut Request, grant: &Grant);
+    /// Limits a request's output, and the calls of its provider-run tools, to `allowance`.
+    fn keep_to(&self, request: &mut Request, allowance: &Allowance);
     /// Makes a stream state its usage. True if the client had not asked, and so does not expect it.
     fn ask_for_usage(&self, request: &mut Request) -> bool;
     /// Gives `text` as the result of calls that the provider remembers from an earlier reply.

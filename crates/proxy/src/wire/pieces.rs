@@ -130,7 +130,8 @@ impl<'a> Pieces<'a> {
         let keys = ["call_id", "tool_call_id", "tool_use_id", "id", "name"];
         let call = keys.iter().find_map(|key| item[key].as_str()).unwrap_or_default();
         let piece = self.pieces.len();
-        let result = ToolResult { call, origin: None, content, pointer, piece, age: 0 };
+        let failed = item["is_error"] == true;
+        let result = ToolResult { call, origin: None, content, failed, pointer, piece, age: 0 };
         self.results.push((result, self.replies));
         self.push(Kind::Result, content);
     }

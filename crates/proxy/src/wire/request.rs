@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use bytes::Bytes;
 use parchin_core::money::Lifetime;
 use parchin_core::money::prompt::Piece;
-use parchin_core::money::reserve::{Demand, Grant};
+use parchin_core::money::reserve::{Allowance, Demand};
 use serde_json::{Map, Value, json};
 
 use super::splice::Edits;
@@ -29,6 +29,8 @@ pub struct ToolResult<'a> {
     pub origin: Option<ToolCall>,
     /// The result: a string, or the API's parts.
     pub content: &'a Value,
+    /// Whether the client marks it as an error.
+    pub failed: bool,
     /// Where `content` is, for [`Request::replace`].
     pub pointer: String,
     /// Its index among the prompt's pieces.
@@ -155,9 +157,9 @@ impl Request {
     }
 
     /// Makes the changes that keep it within its hold.
-    pub fn keep_to(&mut self, grant: &Grant) {
-        self.api.dialect.keep_to(self, grant);
-        if grant.hosted_calls == Some(0) {
+    pub fn keep_to(&mut self, allowance: &Allowance) {
+        self.api.dialect.keep_to(self, allowance);
+        if allowance.hosted_calls == Some(0) {
             self.hosted_tools().iter().for_each(|name| self.withhold(name));
         }
     }
@@ -210,7 +212,7 @@ mod tests {
 
     #[test]
     fn a_lowered_cap_goes_under_the_name_that_the_server_knows() {
-        let grant = Grant { output: Some(2_000), ..Grant::default() };
+        let allowance = Allowance { output: Some(2_000), ..Allowance::default() };
         let cases = [
             (Api::RESPONSES, json!({}), "max_output_tokens"),
             (Api::CHAT, json!({}), "max_completion_tokens"),
@@ -219,14 +221,14 @@ mod tests {
         ];
         for (api, body, key) in cases {
             let mut request = request(api, body);
-            request.keep_to(&grant);
+            request.keep_to(&allowance);
             assert_eq!(sent(&request), json!({"model": request.model(), key: 2_000}));
         }
         let mut thinking = request(
             Api::MESSAGES,
             json!({"max_tokens": 9_000, "thinking": {"budget_tokens": 8_000}}),
         );
-        thinking.keep_to(&grant);
+        thinking.keep_to(&allowance);
         assert_eq!(sent(&thinking)["thinking"]["budget_tokens"], 1_024);
     }
 
@@ -276,9 +278,9 @@ mod tests {
             let mut request =
                 request(Api::CHAT, json!({"messages": [{"role": "user", "content": [part]}]}));
             assert_eq!(request.prompt().0[1].hidden, hidden);
-            request.keep_to(&Grant::default());
+            request.keep_to(&Allowance::default());
             assert!(request.edits.is_empty());
-            request.keep_to(&Grant { is_bound: true, ..Grant::default() });
+            request.keep_to(&Allowance { is_bound: true, ..Allowance::default() });
             assert_eq!(
                 sent(&request)["messages"][0]["content"][0]["image_url"]["detail"].as_str(),
                 sent_as

@@ -16,7 +16,7 @@ use parchin_text::registries;
 use super::command::Commands;
 use super::folder::SessionFolder;
 use super::{base, lock};
-use crate::edition::Edition;
+use crate::LoadedPolicy;
 use crate::sandbox::Author;
 use crate::sandbox::spec::connection_log;
 
@@ -24,7 +24,7 @@ use crate::sandbox::spec::connection_log;
 const MAX_SETTINGS_BYTES: usize = 1 << 20;
 
 pub(super) struct Access {
-    pub edition: Arc<Edition>,
+    pub loaded: Arc<LoadedPolicy>,
     pub author: Author,
     pub caller: Caller,
     pub commands: Arc<Commands>,
@@ -92,15 +92,14 @@ pub fn is_listed(policy: &Policy, host: &str, port: u16) -> bool {
 
 impl Access {
     pub fn new(
-        edition: Arc<Edition>,
+        loaded: Arc<LoadedPolicy>,
         author: Author,
         caller: Caller,
         places: &Places,
         folder: SessionFolder,
         remotes: &[String],
     ) -> Self {
-        let (policy, registries) =
-            (&edition.policy, Registries::of_machine(places.home.as_deref()));
+        let (policy, registries) = (&loaded.policy, Registries::of_machine(places.home.as_deref()));
         let relied_on = policy.addresses().chain(remotes.iter().map(String::as_str));
         let relied_on =
             relied_on.filter_map(|url| url::Url::parse(url).ok()).filter(address::has_private_host);
@@ -112,17 +111,17 @@ impl Access {
                 .filter_map(|it| if let Opening::Port(port) = it { Some(port) } else { None }),
         );
         let (commands, logged, withheld) = Default::default();
-        Self { edition, author, caller, commands, folder, registries, relied_on, logged, withheld }
+        Self { loaded, author, caller, commands, folder, registries, relied_on, logged, withheld }
     }
 
     /// What is open: the grants of the session and its project, and the terms of the running commands. Nothing is,
     /// if the store cannot be read or a kill switch covers the session's commands.
     pub fn open(&self) -> Vec<Opening> {
-        let (session, servers) =
-            (self.author.session.as_deref().unwrap_or_default(), &self.edition.policy.servers);
-        let granted = self.edition.store.read(|txn| {
-            let is_on = txn.switched_off(&self.caller, &self.author.tool, servers)?.is_none();
-            is_on.then(|| txn.granted(session)).transpose()
+        let (session, policy) =
+            (self.author.session.as_deref().unwrap_or_default(), &self.loaded.policy);
+        let granted = self.loaded.store.read(|txn| {
+            let is_on = txn.switched_off(&self.caller, &self.author.tool, policy)?.is_none();
+            is_on.then(|| txn.granted(session, &self.loaded.grant_holder(&self.caller))).transpose()
         });
         let Ok(Some(granted)) = granted else { return Vec::new() };
         let terms =
@@ -136,7 +135,7 @@ impl Access {
 
     pub fn egress(self: &Arc<Self>) -> Egress {
         let [opened, address, record] = [self; 3].map(Arc::clone);
-        let log = connection_log(self.edition.store.clone(), self.author.clone());
+        let log = connection_log(self.loaded.store.clone(), self.author.clone());
         Egress {
             hosts: Vec::new(),
             opened: Some(Arc::new(move |host, port| opened.may_reach(host, port))),
@@ -148,7 +147,7 @@ impl Access {
 
     fn may_reach(&self, host: &str, port: u16) -> bool {
         let (wanted, open) = (Opening::to_reach(host, port), self.open());
-        is_listed(&self.edition.policy, host, port)
+        is_listed(&self.loaded.policy, host, port)
             || open.contains(&wanted)
             || open.contains(&self.registries.widen(wanted))
     }
@@ -161,7 +160,7 @@ impl Access {
             || self.registries.widen(Opening::to_reach(host, port)) == Opening::Registries;
         if !address::is_private(ip) {
             Ok(())
-        } else if self.edition.store.own_ports().contains(&port) {
+        } else if self.loaded.store.own_ports().contains(&port) {
             Err("that port is parchin's own".into())
         } else if is_registry() || self.may_reach(&ip.to_string(), port) {
             Ok(())
@@ -181,7 +180,7 @@ impl Access {
 
     fn refused(&self, host: &str, port: u16) {
         let wanted = self.registries.widen(Opening::to_reach(host, port));
-        if wanted == Opening::Port(port) && self.edition.store.own_ports().contains(&port) {
+        if wanted == Opening::Port(port) && self.loaded.store.own_ports().contains(&port) {
             self.commands.note(
                 None,
                 format!("port {port} is parchin's own, and the sandbox never reaches it"),
@@ -200,14 +199,14 @@ pub fn is_metadata(host: &str) -> bool {
 
 impl Publisher for Access {
     fn allows(&self, port: u16) -> bool {
-        let store = &self.edition.store;
+        let store = &self.loaded.store;
         let is_approved =
             store.read(|txn| txn.is_granted_to_anyone(&Opening::Port(port))).unwrap_or(true);
         self.caller.name == Caller::local().name
             && !is_approved
             && !self.relied_on.contains(&port)
             && !store.own_ports().contains(&port)
-            && !is_listed(&self.edition.policy, "localhost", port)
+            && !is_listed(&self.loaded.policy, "localhost", port)
     }
 
     fn changed(&self, published: &BTreeSet<u16>, withheld: &BTreeSet<u16>) {

@@ -22,7 +22,7 @@ use super::files::Files;
 use super::holds::Holds;
 use super::remotes::{Permits, Remotes};
 use super::{SessionSandbox, lock, setting};
-use crate::edition::Edition;
+use crate::LoadedPolicy;
 use crate::sandbox::{Result, backend, explain};
 
 /// How often what running commands have changed is saved, and limits are checked.
@@ -58,12 +58,12 @@ pub(super) struct Live {
 impl Live {
     pub fn start(
         session: &SessionSandbox,
-        edition: &Arc<Edition>,
+        loaded: &Arc<LoadedPolicy>,
         fixed: Fixed,
         terms: &[Opening],
     ) -> Result<Arc<Self>> {
-        let (folder, state, policy) = (&session.folder, edition.store.home(), &edition.policy);
-        let (places, repository) = session.places(edition);
+        let (folder, state, policy) = (&session.folder, loaded.store.home(), &loaded.policy);
+        let (places, repository) = session.places(loaded);
         if places.home.as_ref() != Some(&places.project) {
             parchin_sandbox::shown_path(&places.project, "workspace", &[state.into()])?;
         }
@@ -91,7 +91,7 @@ impl Live {
 
         let remotes = git.as_ref().zip(repository.as_ref()).map(remote_urls).unwrap_or_default();
         let access = Access::new(
-            Arc::clone(edition),
+            Arc::clone(loaded),
             session.author.clone(),
             session.caller.clone(),
             &places,
@@ -108,7 +108,7 @@ impl Live {
             places: places.clone(),
             git: git.clone(),
             store,
-            protected: edition.protected.clone(),
+            protected: loaded.protected.clone(),
             own_git: repository.as_ref().map(|it| it.common_dir.clone()),
             exempt: fixed.exempt.clone(),
             has_new_masks: true,

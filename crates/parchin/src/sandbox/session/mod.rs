@@ -45,9 +45,10 @@ pub(crate) use self::output::Opened;
 pub(crate) use self::remotes::{at_short_path, connect, forge_opening, push_opening};
 pub use self::setting::HostFiles;
 pub(crate) use self::setting::{holder, kept_in_tmp, places, trusted_git};
-use super::{Author, Happened, Report, Result, SHELL_OUTPUT_MB, backend, limits_over, text};
+use super::{Author, Report, Result, SHELL_OUTPUT_MB, backend, happened, limits_over, text};
 use crate::Guard;
-use crate::edition::Edition;
+use crate::LoadedPolicy;
+use parchin_core::event::Sandboxed;
 
 /// The sandbox of one session. Dropping it ends all that runs in it, and removes its `/tmp`.
 pub struct SessionSandbox {
@@ -96,7 +97,7 @@ pub struct Order {
 
 /// A sandbox that stands ready for one command.
 pub struct Prepared {
-    edition: Arc<Edition>,
+    loaded: Arc<LoadedPolicy>,
     live: Arc<Live>,
     open: Vec<Opening>,
     notes: Vec<String>,
@@ -178,16 +179,16 @@ impl SessionSandbox {
 
     /// Starts the sandbox or brings it up to date for `order`. If this fails, nothing has run.
     pub fn prepare(&self, order: &Order) -> Result<Prepared> {
-        let (edition, mut notes) = (self.guard.current()?, Vec::new());
-        let (live, open) = self.ready(&edition, order, &mut notes)?;
-        Ok(Prepared { edition, live, open, notes })
+        let (loaded, mut notes) = (self.guard.current()?, Vec::new());
+        let (live, open) = self.ready(&loaded, order, &mut notes)?;
+        Ok(Prepared { loaded, live, open, notes })
     }
 
     /// Runs a command, and passes its streams on until it ends or `stopper` ends it.
     pub fn run(
         &self,
         order: &Order,
-        Prepared { edition, live, open, mut notes }: Prepared,
+        Prepared { loaded, live, open, mut notes }: Prepared,
         streams: (impl Read + Send + 'static, [&mut (dyn Write + Send); 2]),
         stopper: &Stopper,
     ) -> Result<Report> {
@@ -213,7 +214,7 @@ impl SessionSandbox {
         if !wished.is_empty() {
             self.folder.wish(&order.command, &wished)?;
         }
-        edition.note_end(&order.author, &ending, run)?;
+        loaded.note_end(&order.author, &ending, run)?;
         Ok(Report { ending, notes, pending: None, directory })
     }
 
@@ -247,11 +248,11 @@ impl SessionSandbox {
     /// A sandbox that is up to date for `order`, and what is open in it.
     fn ready(
         &self,
-        edition: &Arc<Edition>,
+        loaded: &Arc<LoadedPolicy>,
         order: &Order,
         notes: &mut Vec<String>,
     ) -> Result<(Arc<Live>, Vec<Opening>)> {
-        let (settings, mut slot) = (edition.policy.sandbox.clone(), lock(&self.live));
+        let (settings, mut slot) = (loaded.policy.sandbox.clone(), lock(&self.live));
         let is_container = backend(&settings) != Backend::Bubblewrap;
         let changes = order.terms.opened.iter().filter_map(|it| {
             if let Opening::Change(path) = it { Some(path.clone()) } else { None }
@@ -283,13 +284,12 @@ impl SessionSandbox {
                 notes.push(self.what_was_lost(cause));
             }
             self.folder.remove_abandoned();
-            let started = Live::start(self, edition, fixed, &order.terms.opened)
+            let started = Live::start(self, loaded, fixed, &order.terms.opened)
                 .inspect_err(|_| self.folder.forget_start())?;
-            let (workspace, from) =
-                (Some(text(&self.project)), Some(text(&edition.working_folder)));
-            edition.store.record(
+            let (workspace, from) = (Some(text(&self.project)), Some(text(&loaded.working_folder)));
+            loaded.store.record(
                 self.author.subject(),
-                &Happened { workspace, from, ..Happened::to("start", None) },
+                &Sandboxed { workspace, from, ..happened("start", None) },
             )?;
             *slot = Some(started);
         }
@@ -319,8 +319,8 @@ impl SessionSandbox {
         )
     }
 
-    fn places(&self, edition: &Edition) -> (Places, Option<Repository>) {
-        places(&edition.policy, &self.project, &self.folder, &self.host)
+    fn places(&self, loaded: &LoadedPolicy) -> (Places, Option<Repository>) {
+        places(&loaded.policy, &self.project, &self.folder, &self.host)
     }
 
     /// A coding agent's host has a timeout of its own, and its builds may use the machine.

@@ -54,11 +54,11 @@ impl Remotes {
         permits: Permits,
     ) -> io::Result<Self> {
         let listener = at_short_path(&folder.join(SOCKET), |path| UnixListener::bind(path))?;
-        let edition = Arc::clone(&permits.access.edition);
-        let scratch = edition.store.home().join("mirrors");
+        let loaded = Arc::clone(&permits.access.loaded);
+        let scratch = loaded.store.home().join("mirrors");
         parchin_sandbox::private_folder(&scratch).map_err(io::Error::other)?;
         parchin_git::broker::remove_abandoned(&scratch);
-        let is_secret_file = Arc::new(move |path: &Path| edition.policy.is_secret(path));
+        let is_secret_file = Arc::new(move |path: &Path| loaded.policy.is_secret(path));
         let broker =
             Arc::new(Broker { git, gh, scratch, is_secret_file, authority: Arc::new(permits) });
         let incoming = listener.try_clone()?;
@@ -168,7 +168,7 @@ impl Authority for Permits {
     }
 
     fn permit(&self, request: &Request) -> Result<(), String> {
-        let Access { edition, author, commands, .. } = &*self.access;
+        let Access { loaded, author, commands, .. } = &*self.access;
         let needed = self.needed(request);
         let refused = needed.clone().filter(|opening| !self.access.is_open(opening));
         let reason = match (&needed, request) {
@@ -179,7 +179,7 @@ impl Authority for Permits {
                 Request::Push(broker::Push { secret: Some(why), .. })
                 | Request::Forge { kind: Forge::Refused(why), .. },
             ) => {
-                return edition
+                return loaded
                     .store
                     .record(author.subject(), &Brokered { verdict: "deny", reason: why.clone() })
                     .map_err(|error| error.to_string());
@@ -187,7 +187,7 @@ impl Authority for Permits {
             (None, _) => "read this repository with gh".into(),
         };
         let event = Brokered { verdict: if refused.is_some() { "deny" } else { "allow" }, reason };
-        edition.store.record(author.subject(), &event).map_err(|error| error.to_string())?;
+        loaded.store.record(author.subject(), &event).map_err(|error| error.to_string())?;
         refused.map_or(Ok(()), |opening| {
             commands.refuse(None, opening);
             Err("the user has not allowed this yet".into())

@@ -49,8 +49,8 @@ impl Live {
     /// Brings the sandbox up to date for `order`. `None` if it has ended, or had to be.
     pub fn prepare(&self, session: &SessionSandbox, order: &Order) -> Result<Option<Vec<Opening>>> {
         let open = [&self.access.open()[..], &order.terms.opened].concat();
-        let (edition, settings) = (&self.access.edition, &self.fixed.settings);
-        let places = session.places(edition).0;
+        let (loaded, settings) = (&self.access.loaded, &self.fixed.settings);
+        let places = session.places(loaded).0;
         let prepared = self.with_files(|files| {
             files.covers.places = places;
             // First, since an opened folder that has become a work tree is closed, and then shown as one.
@@ -84,10 +84,9 @@ impl Live {
                 // The other folders may be large, and are saved file by file as they change.
                 let is_project = root == files.covers.places.project
                     && files.covers.places.home.as_ref() != Some(&root);
-                files.journal.track(
-                    &edition.history_of(&root)?,
-                    is_project || !self.sandbox.is_overseen(),
-                )?;
+                files
+                    .journal
+                    .track(&loaded.history_of(&root)?, is_project || !self.sandbox.is_overseen())?;
             }
         }
         self.network
@@ -281,9 +280,7 @@ impl Live {
                     Answer::Proceed
                 };
             }
-            _ if path.starts_with(self.access.edition.store.home())
-                || covers.policy.hides(path) =>
-            {
+            _ if path.starts_with(self.access.loaded.store.home()) || covers.policy.hides(path) => {
                 return Answer::Refuse;
             }
             Some((Laid::Config(file), _)) => {

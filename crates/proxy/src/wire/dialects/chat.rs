@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use parchin_core::money::prompt::Piece;
-use parchin_core::money::reserve::{Demand, Grant, Hosted, LEAST_OUTPUT};
+use parchin_core::money::reserve::{Allowance, Demand, Hosted, LEAST_OUTPUT};
 use parchin_core::money::{Bill, Lifetime};
 use serde_json::{Value, json};
 
@@ -87,15 +87,15 @@ impl Dialect for Chat {
         hosted::withhold(request, name);
     }
 
-    fn keep_to(&self, request: &mut Request, grant: &Grant) {
+    fn keep_to(&self, request: &mut Request, allowance: &Allowance) {
         let mut keys: Vec<_> =
             CAP_KEYS.into_iter().filter(|key| !request.body()[key].is_null()).collect();
         if keys.is_empty() {
             let [newer, older] = CAP_KEYS;
             keys.push(if openai::is_openai_model(request.model()) { newer } else { older });
         }
-        fields::cap_output(request, &keys, grant.output);
-        if grant.is_bound {
+        fields::cap_output(request, &keys, allowance.output);
+        if allowance.is_bound {
             bound_images(request);
         }
     }

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use parchin_core::money::Bill;
 use parchin_core::money::cache::Kind;
 use parchin_core::money::prompt::Piece;
-use parchin_core::money::reserve::{Demand, Grant};
+use parchin_core::money::reserve::{Allowance, Demand};
 use serde_json::Value;
 
 use super::openai;
@@ -70,7 +70,7 @@ impl Dialect for Embeddings {
         hosted::withhold(request, name);
     }
 
-    fn keep_to(&self, _: &mut Request, _: &Grant) {}
+    fn keep_to(&self, _: &mut Request, _: &Allowance) {}
 
     fn ask_for_usage(&self, _: &mut Request) -> bool {
         false

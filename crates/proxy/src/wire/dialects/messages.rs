@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use parchin_core::money::prompt::Piece;
-use parchin_core::money::reserve::{Demand, Grant, Hosted, LEAST_OUTPUT};
+use parchin_core::money::reserve::{Allowance, Demand, Hosted, LEAST_OUTPUT};
 use parchin_core::money::{Bill, Lifetime, Tier, Usage};
 use serde_json::{Value, json};
 
@@ -125,9 +125,9 @@ impl Dialect for Messages {
         hosted::withhold(request, name);
     }
 
-    fn keep_to(&self, request: &mut Request, grant: &Grant) {
-        fields::cap_output(request, &["max_tokens"], grant.output);
-        let Some(calls @ 1..) = grant.hosted_calls else { return };
+    fn keep_to(&self, request: &mut Request, allowance: &Allowance) {
+        fields::cap_output(request, &["max_tokens"], allowance.output);
+        let Some(calls @ 1..) = allowance.hosted_calls else { return };
         let tools = items(&request.body()["tools"])
             .iter()
             .enumerate()

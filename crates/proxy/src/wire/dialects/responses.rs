@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use parchin_core::money::Bill;
 use parchin_core::money::cache::Kind;
 use parchin_core::money::prompt::Piece;
-use parchin_core::money::reserve::{Demand, Grant, LEAST_OUTPUT};
+use parchin_core::money::reserve::{Allowance, Demand, LEAST_OUTPUT};
 use serde_json::{Value, json};
 
 use super::openai;
@@ -115,12 +115,12 @@ impl Dialect for Responses {
         hosted::withhold(request, name);
     }
 
-    fn keep_to(&self, request: &mut Request, grant: &Grant) {
+    fn keep_to(&self, request: &mut Request, allowance: &Allowance) {
         if is_compaction(request) {
             return;
         }
-        fields::cap_output(request, &["max_output_tokens"], grant.output);
-        if let Some(calls @ 1..) = grant.hosted_calls {
+        fields::cap_output(request, &["max_output_tokens"], allowance.output);
+        if let Some(calls @ 1..) = allowance.hosted_calls {
             request.replace("/max_tool_calls", calls.into());
         }
     }

@@ -1,16 +1,17 @@
-//! Keeping the books for all of a proxy's requests.
+//! Admitting and settling all of a proxy's requests.
 //!
 //! Whatever has queued up for its thread goes into one transaction, so a commit is shared when the proxy is busy
 //! and nothing is delayed when it is not. No request is told of a hold before it is committed. The
-//! clerk also renews the holds of live requests, and keeps those that wait in order of arrival.
+//! writer also renews the holds of live requests, and keeps those that wait in order of arrival.
 
 use std::collections::HashMap;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
-use parchin::Guard;
-use parchin::model::{Books, Claim, Ending, Hold, Patience, RequestId, Reservation, Spent};
+use parchin::Store;
+use parchin::model::{BudgetTxn, Claim, Ending, Hold, ModelAdmission, RequestId, Spent};
+use parchin_core::money::budget::Delay;
 use tokio::sync::oneshot;
 
 use crate::problem::Problem;
@@ -22,13 +23,13 @@ const POLL: Duration = Duration::from_millis(50);
 const RENEWAL: Duration = Duration::from_secs(1);
 const MOST_AT_ONCE: usize = 256;
 
-pub(crate) struct Clerk {
+pub(crate) struct BudgetWriter {
     jobs: mpsc::Sender<Job>,
-    desk: Arc<Mutex<Desk>>,
+    queue: Arc<Mutex<Queue>>,
 }
 
 enum Job {
-    Reserve(Applicant),
+    Admit(Applicant),
     Settle(Box<(Hold, Ending)>, oneshot::Sender<Spent>),
     /// Only wakes the thread, since a request has begun to wait.
     Wake,
@@ -37,11 +38,11 @@ enum Job {
 struct Applicant {
     claim: Arc<Claim>,
     since: Instant,
-    answer: oneshot::Sender<Result<Reservation, Problem>>,
+    answer: oneshot::Sender<Result<ModelAdmission, Problem>>,
 }
 
-struct Desk {
-    guard: Arc<Guard>,
+struct Queue {
+    store: Store,
     waiting: Vec<Applicant>,
     /// A hold is renewed for as long as its request's task keeps the claim.
     live: HashMap<RequestId, Weak<Claim>>,
@@ -49,26 +50,27 @@ struct Desk {
     polled: Instant,
 }
 
-impl Clerk {
-    pub fn start(guard: Arc<Guard>) -> std::io::Result<Self> {
-        let (jobs, queue) = mpsc::channel();
+impl BudgetWriter {
+    pub fn start(store: Store) -> std::io::Result<Self> {
+        let (jobs, inbox) = mpsc::channel();
         let (renewed, polled) = (Instant::now(), Instant::now());
-        let desk = Desk { guard, waiting: Vec::new(), live: HashMap::new(), renewed, polled };
-        let desk = Arc::new(Mutex::new(desk));
-        let shared = Arc::clone(&desk);
-        std::thread::Builder::new().name("clerk".into()).spawn(move || work(&shared, &queue))?;
-        Ok(Self { jobs, desk })
+        let queue = Queue { store, waiting: Vec::new(), live: HashMap::new(), renewed, polled };
+        let queue = Arc::new(Mutex::new(queue));
+        let shared = Arc::clone(&queue);
+        std::thread::Builder::new().name("budgets".into()).spawn(move || work(&shared, &inbox))?;
+        Ok(Self { jobs, queue })
     }
 
-    /// A request that is alone does its own books, which takes less time than waking the thread.
+    /// A request that is alone is written by its own task, which takes less time than waking the thread.
     /// `own` is how many of the live holds are this job's.
     fn submit(&self, mut job: Job, own: usize) {
-        if let Ok(mut desk) = self.desk.try_lock()
-            && desk.live.len() <= own
-            && desk.waiting.is_empty()
+        if let Ok(mut queue) = self.queue.try_lock()
+            && queue.live.values().filter(|claim| claim.strong_count() > 0).take(own + 1).count()
+                <= own
+            && queue.waiting.is_empty()
         {
-            desk.serve(std::iter::once(job));
-            if desk.waiting.is_empty() {
+            queue.serve(std::iter::once(job));
+            if queue.waiting.is_empty() {
                 return;
             }
             job = Job::Wake;
@@ -76,11 +78,11 @@ impl Clerk {
         let _ = self.jobs.send(job);
     }
 
-    /// Never answers [`Reservation::Wait`]: it does the waiting.
-    pub async fn reserve(&self, claim: &Arc<Claim>) -> Result<Reservation, Problem> {
+    /// Never answers [`Delay::Wait`]: it does the waiting.
+    pub async fn admit(&self, claim: &Arc<Claim>) -> Result<ModelAdmission, Problem> {
         let (answer, answered) = oneshot::channel();
         self.submit(
-            Job::Reserve(Applicant { claim: Arc::clone(claim), since: Instant::now(), answer }),
+            Job::Admit(Applicant { claim: Arc::clone(claim), since: Instant::now(), answer }),
             0,
         );
         answered
@@ -96,28 +98,28 @@ impl Clerk {
     }
 }
 
-fn work(desk: &Mutex<Desk>, queue: &mpsc::Receiver<Job>) {
+fn work(queue: &Mutex<Queue>, inbox: &mpsc::Receiver<Job>) {
     let mut pause = RENEWAL;
     loop {
-        let first = match queue.recv_timeout(pause) {
+        let first = match inbox.recv_timeout(pause) {
             Err(RecvTimeoutError::Disconnected) => return,
             first => first.ok(),
         };
-        let mut desk = desk.lock().unwrap_or_else(PoisonError::into_inner);
-        if first.is_some() || !desk.waiting.is_empty() || !desk.live.is_empty() {
-            desk.serve(first.into_iter().chain(queue.try_iter().take(MOST_AT_ONCE)));
+        let mut queue = queue.lock().unwrap_or_else(PoisonError::into_inner);
+        if first.is_some() || !queue.waiting.is_empty() || !queue.live.is_empty() {
+            queue.serve(first.into_iter().chain(inbox.try_iter().take(MOST_AT_ONCE)));
         }
-        pause = if desk.waiting.is_empty() { RENEWAL } else { POLL };
+        pause = if queue.waiting.is_empty() { RENEWAL } else { POLL };
     }
 }
 
-impl Desk {
+impl Queue {
     fn serve(&mut self, jobs: impl Iterator<Item = Job>) {
         let (mut endings, mut receipts, mut applicants) = (Vec::new(), Vec::new(), Vec::new());
         for job in jobs {
             match job {
                 Job::Wake => {}
-                Job::Reserve(applicant) => applicants.push(applicant),
+                Job::Admit(applicant) => applicants.push(applicant),
                 Job::Settle(ending, receipt) => {
                     self.live.remove(&ending.0.id());
                     endings.push(ending);
@@ -131,20 +133,17 @@ impl Desk {
         }
         applicants.retain(|applicant| !applicant.answer.is_closed());
 
-        let booked = Arc::clone(&self.guard).books(|books| {
-            self.renew(books)?;
-            let spent = endings.into_iter().map(|ending| books.settle(ending.0, ending.1));
+        let written = self.store.clone().with_budgets(|budgets| {
+            self.renew(budgets)?;
+            let spent = endings.into_iter().map(|ending| budgets.settle(ending.0, ending.1));
             let spent: Vec<_> = spent.collect::<parchin::Result<_>>()?;
-            let reserved = applicants.iter().map(|Applicant { claim, since, .. }| {
-                books.reserve(
-                    claim,
-                    if since.elapsed() < PATIENCE { Patience::Waits } else { Patience::Spent },
-                )
+            let admitted = applicants.iter().map(|Applicant { claim, since, .. }| {
+                budgets.admit(claim, since.elapsed() < PATIENCE)
             });
-            Ok((spent, reserved.collect::<parchin::Result<Vec<_>>>()?))
+            Ok((spent, admitted.collect::<parchin::Result<Vec<_>>>()?))
         });
-        let (spent, reservations) = match booked {
-            Ok(booked) => booked,
+        let (spent, admissions) = match written {
+            Ok(written) => written,
             Err(error) => {
                 eprintln!("parchin: {error}");
                 let problem = Problem::from(error);
@@ -154,32 +153,32 @@ impl Desk {
             }
         };
         receipts.into_iter().zip(spent).for_each(|(receipt, spent)| _ = receipt.send(spent));
-        for (applicant, reservation) in applicants.into_iter().zip(reservations) {
-            match reservation {
-                Reservation::Wait => self.waiting.push(applicant),
-                reservation => self.answer(applicant, reservation),
+        for (applicant, admission) in applicants.into_iter().zip(admissions) {
+            match admission {
+                ModelAdmission::Delayed(Delay::Wait) => self.waiting.push(applicant),
+                admission => self.answer(applicant, admission),
             }
         }
     }
 
-    fn answer(&mut self, Applicant { claim, answer, .. }: Applicant, reservation: Reservation) {
-        if matches!(reservation, Reservation::Held(_)) {
+    fn answer(&mut self, Applicant { claim, answer, .. }: Applicant, admission: ModelAdmission) {
+        if matches!(admission, ModelAdmission::Held(_)) {
             self.live.insert(claim.id(), Arc::downgrade(&claim));
         }
         drop(claim);
-        if let Err(Ok(Reservation::Held(hold))) = answer.send(Ok(reservation)) {
+        if let Err(Ok(ModelAdmission::Held(hold))) = answer.send(Ok(admission)) {
             let ending = Ending { error: Some("client_gone"), ..Ending::default() };
             // If this fails, the hold lapses.
-            let _ = self.guard.books(|books| books.settle(*hold, ending));
+            let _ = self.store.with_budgets(|budgets| budgets.settle(*hold, ending));
         }
     }
 
-    fn renew(&mut self, books: &Books) -> parchin::Result<()> {
+    fn renew(&mut self, budgets: &BudgetTxn) -> parchin::Result<()> {
         if self.renewed.elapsed() < RENEWAL {
             return Ok(());
         }
         self.renewed = Instant::now();
         self.live.retain(|_, claim| claim.strong_count() > 0);
-        self.live.keys().try_for_each(|request| books.renew(*request))
+        self.live.keys().try_for_each(|request| budgets.renew(*request))
     }
 }

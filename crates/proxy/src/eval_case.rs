@@ -2,14 +2,13 @@
 
 use std::sync::Arc;
 
-use parchin::Caller;
-use parchin::model::{Payer, Pool};
+use parchin::model::Pool;
 
 use crate::wire::Request;
 
 /// A server adds one to a request's extensions, in an `Arc`. The client has no say in it.
 #[derive(Debug)]
-pub struct Seat {
+pub struct CaseTerms {
     /// The local user's session that the request is in, whatever it names itself.
     pub session: String,
     /// The cap that the session shares.
@@ -20,12 +19,7 @@ pub struct Seat {
     pub effort: Option<String>,
 }
 
-impl Seat {
-    pub(crate) fn payer(&self, caller: Caller) -> Payer {
-        let (session, pool) = (Some(self.session.clone()), Some(Arc::clone(&self.pool)));
-        Payer { caller, is_local: true, session, pool }
-    }
-
+impl CaseTerms {
     /// Sets the model and the effort. A request for embeddings keeps its own model.
     pub(crate) fn steer(&self, request: &mut Request) {
         request.steer(self.model.as_deref(), self.effort.as_deref());

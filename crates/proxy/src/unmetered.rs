@@ -10,15 +10,15 @@ use axum::body::{Body, HttpBody};
 use axum::http::{Method, StatusCode};
 use axum::response::Response;
 use jiff::SignedDuration;
-use parchin::model::{Ending, Hearing, ModelRequest, Reservation, Used};
+use parchin::model::{Ending, ModelAdmission, ModelRequest, Unsettled, Used};
 use parchin_core::money::reserve::Demand;
 use tokio::task::block_in_place;
 
 use crate::access::text;
 use crate::door::{Answer, Arrival};
 use crate::exchange::{ending, label, mirror, read_json, unreadable};
-use crate::judge::amend;
 use crate::problem::Problem;
+use crate::reply_calls;
 use crate::upstream::{Failure, SILENCE};
 use crate::wire::{Api, Context, Reply, Vendor};
 
@@ -29,9 +29,10 @@ pub(crate) async fn run(arrival: Arrival, body: Body, answer: Answer) {
 }
 
 async fn pass(arrival: &Arrival, body: Body) -> Result<Response, Problem> {
-    let Arrival { proxy, upstream, payer, method, .. } = arrival;
-    let (guard, caller, provider) = (&proxy.guard, &payer.caller, &upstream.name);
-    if let Some(decision) = block_in_place(|| guard.provider_refusal(caller, provider))? {
+    let Arrival { loaded, upstream, sender, method, .. } = arrival;
+    if let Some(decision) =
+        block_in_place(|| loaded.provider_refusal(&sender.caller, &upstream.name))?
+    {
         return Err(Problem::refused(&decision));
     }
     let path = arrival.path.to_ascii_lowercase();
@@ -56,7 +57,7 @@ async fn pass(arrival: &Arrival, body: Body) -> Result<Response, Problem> {
     {
         if is_json {
             return fetched(arrival, api, reply).await;
-        } else if !arrival.observes() {
+        } else if !arrival.sender.observes {
             return Err(Problem::invalid(
                 "the calls in a resumed stream cannot be judged; fetch the response unstreamed",
             ));
@@ -81,24 +82,22 @@ async fn count(arrival: &Arrival, body: Body) -> Result<reqwest::Response, Probl
     let proxy = &arrival.proxy;
     let api: String = crate::wire::label(&arrival.path).chars().take(128).collect();
     let request = ModelRequest {
-        payer: arrival.payer.clone(),
         provider: arrival.upstream.name.clone(),
         unmeterable: Some(format!("`{} /v1/{api}`", arrival.method)),
         api,
         model: String::new(),
         streamed: false,
-        previous: None,
+        continues: false,
         demand: Demand { output: Some(0), ..Demand::default() },
         keeps: SignedDuration::ZERO,
-        trace: arrival.trace,
     };
-    let mut claim = proxy.guard.claim(request, &[])?;
+    let mut claim = arrival.session(None)?.claim(request, &[], Unsettled::default())?;
     claim.counted(0);
     let (claim, started) = (Arc::new(claim), Instant::now());
-    let hold = match proxy.clerk.reserve(&claim).await? {
-        Reservation::Held(hold) => hold,
-        Reservation::Refused(decision) => return Err(Problem::refused(&decision)),
-        Reservation::Measure | Reservation::Wait => {
+    let hold = match proxy.budgets.admit(&claim).await? {
+        ModelAdmission::Held(hold) => hold,
+        ModelAdmission::Refused(decision) => return Err(Problem::refused(&decision)),
+        ModelAdmission::Delayed(_) | ModelAdmission::Outdated => {
             return Err(Problem::unavailable("the budget gave no answer"));
         }
     };
@@ -112,7 +111,7 @@ async fn count(arrival: &Arrival, body: Body) -> Result<reqwest::Response, Probl
         took: started.elapsed(),
         ..Ending::default()
     };
-    proxy.clerk.settle(*hold, ending).await;
+    proxy.budgets.settle(*hold, ending).await;
     sent.map_err(|failure| failure.problem)
 }
 
@@ -123,10 +122,11 @@ async fn fetched(
 ) -> Result<Response, Problem> {
     let body = arrival.upstream.whole(&mut reply).await.map_err(|failure| failure.problem)?;
     let json = read_json(&body);
-    if json.is_null() && !arrival.observes() {
+    if json.is_null() && !arrival.sender.observes {
         return Err(unreadable().problem);
     }
     let id = crate::wire::label(json["id"].as_str().unwrap_or_default());
+    let session = arrival.session(Some(&id))?;
     let spent = block_in_place(|| {
         let read = |tier, writes| {
             let reply = Reply::read(api, &json, &Context { tier: Some(tier), writes });
@@ -138,14 +138,12 @@ async fn fetched(
                 .map_or(Used::Nothing, Used::Billed);
             Ending { status: Some(200), continuable: true, ..ending(reply, used) }
         };
-        arrival.proxy.guard.books(|books| books.complete(&arrival.payer.caller, &id, read))
+        session.complete(read)
     });
     let (calls, mut body) = (Reply::read(api, &json, &Context::default()).calls, body);
     if !calls.is_empty() {
-        let (session, _) =
-            block_in_place(|| arrival.proxy.guard.continuation(&arrival.payer, Some(&id)))?;
-        let hearing = Hearing { is_fetched: true, ..arrival.hearing(&session) };
-        body = amend(body, json, &arrival.judge(&hearing, &calls, || false).await);
+        let (notes, _) = reply_calls::admit(&session, &calls, None, || false).await;
+        body = reply_calls::amend(body, json, &notes);
     }
     let mut response = mirror(&mut reply, body.into());
     // If the store failed, the hold stands, and the next fetch tries again.

@@ -1,0 +1,122 @@
+//! One version of a project's policy, with all that is built from it.
+//!
+//! It never changes, so one decision is never made under two policies. The steps of the pipeline
+//! are its methods, and a [`Guard`](crate::Guard) only chooses which one is in force.
+
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+
+use parchin_core::{Caller, Chain, Policy};
+use parchin_text::detect::Detector;
+
+use crate::store::{PlacedBy, Visit};
+use crate::{Error, Result, Source, Store};
+
+/// The policy of a session, as a door holds it for the length of one request.
+#[derive(Clone)]
+pub struct LoadedPolicy {
+    /// What it says.
+    pub policy: Arc<Policy>,
+    pub(crate) store: Store,
+    pub(crate) source: Arc<Source>,
+    pub(crate) chain: Chain,
+    pub(crate) version: String,
+    pub(crate) project: String,
+    /// The project whose grants and pins it shares: itself, unless it is in a linked git worktree.
+    pub(crate) main_project: String,
+    /// Where relative paths start, for a tool that runs in this process.
+    pub(crate) working_folder: PathBuf,
+    /// parchin's own policy file and state.
+    pub(crate) protected: Vec<PathBuf>,
+    /// How well its door knows which project a session is in.
+    pub(crate) placed_by: PlacedBy,
+    /// The sessions that it is for, if they are not those of the door's own project.
+    pub(crate) elsewhere: Option<Elsewhere>,
+    /// The store's count of policies when this one was last found to be in force.
+    pub(crate) epoch: i64,
+    detector: Arc<OnceLock<Arc<Detector>>>,
+    with_host_tools: Arc<OnceLock<Arc<Policy>>>,
+}
+
+/// Sessions whose policy is not that of the folder in which a door was started.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Elsewhere {
+    pub project: String,
+    /// The session, if a policy was named for it alone.
+    pub session: Option<String>,
+}
+
+impl LoadedPolicy {
+    /// The store that its decisions are recorded in.
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
+    pub(crate) fn new(store: Store, source: &Source) -> Result<Self> {
+        let linked = source.file.as_ref().and_then(|file| file.canonicalize().ok());
+        let protected = [Some(store.home().to_owned()), source.file.clone(), linked];
+        Ok(Self {
+            policy: Arc::new(source.parse()?),
+            source: Arc::new(source.clone()),
+            chain: Chain::default(),
+            version: source.version(),
+            project: source.project.to_string_lossy().into_owned(),
+            main_project: source.main_project().to_string_lossy().into_owned(),
+            working_folder: std::env::current_dir().map_err(Error::file("the working folder"))?,
+            protected: protected.into_iter().flatten().collect(),
+            placed_by: PlacedBy::Folder,
+            elsewhere: None,
+            epoch: -1,
+            detector: Arc::default(),
+            with_host_tools: Arc::default(),
+            store,
+        })
+    }
+
+    /// The policy of `source`, with this one's gates and folders.
+    pub(crate) fn succeeded_by(&self, source: &Source) -> Result<Self> {
+        let mut next = Self::new(self.store.clone(), source)?;
+        next.protected.extend(self.protected.iter().cloned());
+        next.protected.sort();
+        next.protected.dedup();
+        let (chain, working_folder) = (self.chain.clone(), self.working_folder.clone());
+        Ok(Self { chain, working_folder, placed_by: self.placed_by, ..next })
+    }
+
+    /// The detector. Its classifiers are loaded when it is first needed, which most hooks never do.
+    pub(crate) fn detector(&self) -> Result<&Arc<Detector>> {
+        if let Some(detector) = self.detector.get() {
+            return Ok(detector);
+        }
+        let Policy { detect, folders, .. } = &*self.policy;
+        let detector = crate::load_detector(detect, &folders.policy, &self.store, drop)?;
+        Ok(self.detector.get_or_init(|| Arc::new(detector)))
+    }
+
+    /// The same policy as a coding agent's hooks have it, with the agent's built-in tools declared.
+    pub(crate) fn with_host_tools(&self) -> Result<Self> {
+        if self.with_host_tools.get().is_none() {
+            let mut policy = self.source.parse()?;
+            policy.add_coding_tools();
+            let _ = self.with_host_tools.set(Arc::new(policy));
+        }
+        let policy = self.with_host_tools.get().unwrap_or(&self.policy);
+        Ok(Self { policy: Arc::clone(policy), ..self.clone() })
+    }
+
+    pub(crate) fn visit<'a>(
+        &'a self,
+        caller: &'a Caller,
+        session: &'a str,
+        turn: Option<u64>,
+    ) -> Visit<'a> {
+        let Self { project, main_project, placed_by, .. } = self;
+        let (caller, token_limit) = (&caller.name, self.policy.session.observation_tokens);
+        Visit { session, caller, project, main_project, placed_by: *placed_by, token_limit, turn }
+    }
+
+    /// The name under which `caller`'s grants for the whole project are kept.
+    pub(crate) fn grant_holder(&self, caller: &Caller) -> String {
+        format!("{} in {}", caller.name, self.main_project)
+    }
+}

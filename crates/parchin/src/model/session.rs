@@ -1,0 +1,315 @@
+//! The session of one model request, and the tool calls that its reply makes.
+//!
+//! Such a call is admitted like any other, and stays permitted until its result comes back in a
+//! later request. A coding agent's calls are left to its hooks while those are live, because they see
+//! what really runs, inside Codex's code mode too.
+
+use std::sync::Arc;
+
+use parchin_core::event::Observed;
+use parchin_core::intent::Intent;
+use parchin_core::state::State;
+use parchin_core::trace::TraceParent;
+use parchin_core::{Call, Caller, Decision, Door, GateId, Verdict, Via};
+use serde_json::Value;
+
+use super::{Ending, Hold, Pool, Spent};
+use crate::admit::Party;
+use crate::guard::session_key;
+use crate::store::{CallState, Durability, Past, Subject, Txn, host_id};
+use crate::tool_call::ToolCall;
+use crate::{Admission, Guard, LoadedPolicy, Pending, Result, Venue};
+
+const OBSERVE: &str = " To see what an agent needs without stopping it, the user can run it with \
+                       `parchin run --observe`.";
+
+/// Who sends a model request, and how.
+#[derive(Clone, Debug)]
+pub struct Sender {
+    /// Daily limits bind to this caller.
+    pub caller: Caller,
+    /// Whether it is the local user under another name, such as that of a provider's key. The
+    /// sessions that it names are then the local user's, shared with the gateway and the hooks.
+    pub is_local: bool,
+    /// The session, if the host names one.
+    pub session: Option<String>,
+    /// A cap that the session shares with others.
+    pub pool: Option<Arc<Pool>>,
+    /// The caller's trace context.
+    pub trace: Option<TraceParent>,
+    /// The reply's calls are judged and recorded, and run whatever the verdict.
+    pub observes: bool,
+    /// The client is a coding agent, which may have hooks.
+    pub may_have_hooks: bool,
+}
+
+/// One model request's session, under that session's policy.
+pub struct ModelSession {
+    /// The session's key.
+    pub key: String,
+    /// Its policy.
+    pub loaded: Arc<LoadedPolicy>,
+    pub(super) guard: Guard,
+    pub(super) sender: Sender,
+    /// The request that this one continues, if its own caller made that through parchin.
+    pub(super) previous: Option<Past>,
+}
+
+/// A call in a reply.
+#[derive(Clone, Copy, Debug)]
+pub struct ReplyCall<'a> {
+    /// The model's id for it.
+    pub id: &'a str,
+    /// The tool's name on the wire.
+    pub tool: &'a str,
+    /// Its arguments. Anything but an object could not be read.
+    pub args: &'a Value,
+}
+
+/// What becomes of a call in a reply.
+#[derive(Debug)]
+#[must_use]
+pub enum ReplyVerdict {
+    /// It goes on to the client.
+    Runs,
+    /// It waits for a person. Have it admitted again once they have answered.
+    Waits(Pending),
+    /// The client gets this text in its place.
+    Stopped(String),
+}
+
+impl Sender {
+    /// The local user, in the session that they name, if any.
+    pub fn local(session: Option<String>) -> Self {
+        let (caller, pool, trace) = (Caller::local(), None, None);
+        Self {
+            caller,
+            is_local: true,
+            session,
+            pool,
+            trace,
+            observes: false,
+            may_have_hooks: false,
+        }
+    }
+
+    /// The key of the session that it names, if it names one.
+    pub fn named_session(&self) -> Result<Option<String>> {
+        let owner = if self.is_local { &Caller::local() } else { &self.caller };
+        self.session.as_ref().map(|session| session_key(owner, session)).transpose()
+    }
+}
+
+#[doc(hidden)]
+impl Guard {
+    /// The session that `sender` names, else that of the reply `previous`, else the caller's own.
+    /// `loaded` is what [`Guard::policy_for`] gave for the named session, or for none.
+    pub fn model_session(
+        &self,
+        mut loaded: Arc<LoadedPolicy>,
+        sender: Sender,
+        previous: Option<&str>,
+    ) -> Result<Arc<ModelSession>> {
+        let digest = previous.map(|id| self.store.key.reply_digest(&sender.caller.name, id));
+        let previous =
+            digest.map(|it| self.store.read(|txn| txn.answered(&it))).transpose()?.flatten();
+        let key = match (sender.named_session()?, &previous) {
+            (Some(named), _) => named,
+            (None, Some(previous)) => {
+                loaded = self.policy_for(&previous.session)?;
+                previous.session.clone()
+            }
+            (None, None) => sender.caller.session_key(&self.implicit_session(&sender.caller)?),
+        };
+        Ok(Arc::new(ModelSession { key, loaded, guard: self.share(), sender, previous }))
+    }
+}
+
+impl LoadedPolicy {
+    /// Why `caller` may not use `provider` at all, even where that costs nothing.
+    pub fn provider_refusal(&self, caller: &Caller, provider: &str) -> Result<Option<Decision>> {
+        let tool = format!("model.{provider}");
+        let party = Party::new(caller, "", &tool);
+        let admit = |txn: &Txn| self.admit_plain(txn, party, Intent::Provider, |_, _, _| Ok(()));
+        Ok(self.store.read(admit)?.refusal())
+    }
+}
+
+impl ModelSession {
+    /// Notes the first message of a session, which is the only one that a person surely typed.
+    pub fn note_prompt(&self, text: &str) -> Result<()> {
+        let (caller, session) = Caller::of_key(&self.key);
+        self.guard.prompt(&caller, &session, text)
+    }
+
+    /// The ids of the calls that were stopped in the reply that this request continues. The provider
+    /// still expects results for those.
+    pub fn stopped_calls(&self) -> Result<Vec<String>> {
+        let Some(Past { session, calls, .. }) = &self.previous else { return Ok(Vec::new()) };
+        let caller = Caller::of_key(session).0.name;
+        self.loaded.store.read(|txn| {
+            let mut stopped = Vec::new();
+            for (id, _) in calls {
+                let row = txn.call_named(session, &host_id(&caller, id))?;
+                let was_stopped = row.is_some_and(|row| {
+                    row.door == Door::Proxy
+                        && matches!(row.state, CallState::Refused | CallState::Asked)
+                });
+                stopped.extend(was_stopped.then(|| id.clone()));
+            }
+            Ok(stopped)
+        })
+    }
+
+    /// Whether the request may offer the model `tool`, which the provider runs. A session's log has
+    /// each such refusal once.
+    pub fn admit_hosted(&self, tool: &str) -> Result<bool> {
+        let (loaded, call, state) =
+            (&self.loaded, self.call("", tool, Value::Null), State::default());
+        let context = loaded.context(loaded.policy.tool(tool), &[], None, &state);
+        let digest =
+            loaded.store.key.hasher().bytes("hosted").bytes(&self.key).bytes(tool).finish();
+        let party = Party::new(&self.sender.caller, &self.key, tool);
+        let admission = loaded.store.write(Durability::Written, |txn| {
+            loaded.admit_plain(
+                txn,
+                party,
+                Intent::Hosted(&call, &context),
+                |subject, decided, _| {
+                    if decided.decision.verdict == Verdict::Allow
+                        || !txn.is_first_report(&digest)?
+                    {
+                        return Ok(());
+                    }
+                    txn.visit(&loaded.visit(party.caller, party.session, None), None)?;
+                    txn.record(subject, &decided)?;
+                    self.sender
+                        .observes
+                        .then(|| txn.observe(subject, &decided.decision))
+                        .transpose()
+                        .map(drop)
+                },
+            )
+        })?;
+        Ok(admission.refusal().is_none_or(|refusal| self.lets_run(&refusal)))
+    }
+
+    /// Admits the calls in a reply, in order. With `ended`, the same transaction settles the request.
+    /// With `is_fetched`, the reply is a stored one, whose calls may have been admitted before.
+    pub fn admit_reply_calls(
+        &self,
+        calls: &[ReplyCall],
+        mut ended: Option<(Hold, Ending)>,
+        is_fetched: bool,
+    ) -> Result<(Vec<ReplyVerdict>, Option<Spent>)> {
+        let admitted = self.admit_all(calls, &mut ended, is_fetched);
+        // Whatever has kept its calls from being judged, the request has been paid for.
+        if let Some((hold, ending)) = ended {
+            self.loaded.store.write(Durability::Written, |txn| hold.settle(txn, ending))?;
+        }
+        admitted
+    }
+
+    fn admit_all(
+        &self,
+        calls: &[ReplyCall],
+        ended: &mut Option<(Hold, Ending)>,
+        is_fetched: bool,
+    ) -> Result<(Vec<ReplyVerdict>, Option<Spent>)> {
+        let loaded = &self.guard.policy_for(&self.key)?;
+        let named =
+            |it: &ReplyCall| self.call(it.id, &loaded.policy.name_of(it.tool), it.args.clone());
+        let made: Vec<_> = calls.iter().map(named).collect();
+        let applicants =
+            made.iter().map(|call| ToolCall::new(loaded, call, Venue::default(), None));
+        let mut applicants: Vec<_> = applicants.collect::<Result<_>>()?;
+        let must_sync = applicants.iter().any(|it| it.durability() == Durability::Synced);
+        let durability = if must_sync { Durability::Synced } else { Durability::Written };
+
+        let (mut verdicts, mut spent) = (Vec::new(), None);
+        loop {
+            let undecided = loaded.store.write(durability, |txn| {
+                if let Some((hold, ending)) = ended.take() {
+                    spent = Some(hold.settle(txn, ending)?);
+                }
+                let is_left_to_hooks =
+                    self.sender.may_have_hooks && txn.session(&self.key)?.hooks_are_live;
+                for (call, applicant) in calls.iter().zip(&mut applicants).skip(verdicts.len()) {
+                    applicant.is_observed = self.sender.observes;
+                    // A permit is good for as long as its result has not come.
+                    if is_left_to_hooks || (is_fetched && applicant.is_permitted(txn)?) {
+                        verdicts.push(ReplyVerdict::Runs);
+                        continue;
+                    }
+                    applicant.unreadable = self.why_unreadable(call);
+                    match loaded.admit(txn, applicant)? {
+                        Ok(admission) => verdicts.push(self.verdict_of(admission)),
+                        Err(undecided) => return Ok(Some(undecided)),
+                    }
+                }
+                Ok(None)
+            })?;
+            match undecided {
+                Some(undecided) => applicants[verdicts.len()].prepare(loaded, undecided),
+                None => return Ok((verdicts, spent)),
+            }
+        }
+    }
+
+    /// A call by the owner of the session, with the sender's scopes.
+    pub(super) fn call(&self, id: &str, tool: &str, args: Value) -> Call {
+        let (owner, session) = Caller::of_key(&self.key);
+        Call {
+            caller: Caller { scopes: self.sender.caller.scopes.clone(), ..owner },
+            traceparent: self.sender.trace.map(|trace| trace.to_string()),
+            via: Some(Via::new(Door::Proxy, Some(id.into()))),
+            ..Call::new(session, tool, args)
+        }
+    }
+
+    fn why_unreadable(&self, call: &ReplyCall) -> Option<&'static str> {
+        match call.args {
+            _ if self.sender.may_have_hooks && call.tool == "exec" => Some(
+                "what a code-mode script calls cannot be seen here, and this session's hooks are not \
+                 live. Ask the user to run `parchin install codex`",
+            ),
+            Value::Object(_) => None,
+            _ => Some("its arguments are not a JSON object with each key once. Send them again"),
+        }
+    }
+
+    fn verdict_of<P>(&self, admission: Admission<P>) -> ReplyVerdict {
+        match admission {
+            Admission::Pending(pending) if !self.lets_run(&pending.decision) => {
+                ReplyVerdict::Waits(pending)
+            }
+            Admission::Refusal(refusal) if !self.lets_run(&refusal.decision) => {
+                let is_undeclared = refusal.decision.gate_id() == Some(GateId::Tool);
+                ReplyVerdict::Stopped(refusal.message() + if is_undeclared { OBSERVE } else { "" })
+            }
+            _ => ReplyVerdict::Runs,
+        }
+    }
+
+    fn lets_run(&self, objection: &Decision) -> bool {
+        self.sender.observes && yields_to_observing(objection)
+    }
+}
+
+impl Txn<'_> {
+    /// Lets a call run against its `objection`, because its session is only observed. False if that
+    /// objection holds all the same.
+    pub(crate) fn observe(&self, subject: Subject, objection: &Decision) -> Result<bool> {
+        if yields_to_observing(objection) {
+            // Nobody is to be asked about a call that runs anyway.
+            subject.call.iter().try_for_each(|call| self.remove_approval(*call))?;
+            self.record(subject, &Observed { would: objection.verdict })?;
+        }
+        Ok(yields_to_observing(objection))
+    }
+}
+
+/// A kill switch also stops a session that is only observed.
+fn yields_to_observing(objection: &Decision) -> bool {
+    objection.gate_id() != Some(GateId::Kill)
+}

@@ -1,0 +1,204 @@
+//! The rule by which two doors know that they have seen the same call.
+//!
+//! It is the same call if the host gives it the same id, or else if it has the same tool and arguments
+//! in the same session within an hour. When in doubt, a call counts twice.
+//!
+//! A later door judges the call again, since it knows more, such as the tool's schema. If it agrees, it
+//! takes over the earlier door's permit and approval, and records nothing. The result goes back through
+//! the doors in reverse. Each of them leaves alone the text that an earlier one has screened, and
+//! screens and charges the rest: see [`settle`](crate::settle).
+
+use parchin_core::event::Bypassed;
+use parchin_core::{Call, CallId, Caller, Door, Json};
+use parchin_text::fingerprint::{self, Fingerprint};
+
+use crate::digest::{Digest, Key};
+use crate::guard::session_key;
+use crate::settle::{Earlier, Settlement, Stage};
+use crate::store::{CallRow, CallState, Durability, Txn, host_id};
+use crate::tool_call::ToolCall;
+use crate::{LoadedPolicy, Output, Result, Screened, Store, Venue};
+
+/// The states of a call that has yet to run.
+const UNDER_WAY: [CallState; 3] = [CallState::Permitted, CallState::Prompted, CallState::Deferred];
+
+/// A call at one door, with what the other doors can know it by.
+pub(crate) struct Arrival {
+    /// The session's key.
+    pub session: String,
+    pub door: Door,
+    pub host_id: Option<String>,
+    /// Of the tool and the arguments.
+    pub digest: Digest,
+}
+
+impl Arrival {
+    pub fn of(key: &Key, call: &Call) -> Result<Self> {
+        let id = call.via.as_ref().and_then(|via| via.id.as_deref());
+        Ok(Self {
+            session: session_key(&call.caller, &call.session)?,
+            door: call.via.as_ref().map_or(Door::Gateway, |via| via.door),
+            host_id: id.map(|id| host_id(&call.caller.name, id)),
+            digest: key.call_digest(&call.tool, &call.args),
+        })
+    }
+
+    /// The row of this call: the one with its id, or else the first of `others` that looks the same.
+    pub fn find(
+        &self,
+        txn: &Txn,
+        others: impl FnOnce() -> Result<Vec<CallRow>>,
+    ) -> Result<Option<CallRow>> {
+        if let Some(id) = &self.host_id
+            && let Some(named) = txn.call_named(&self.session, id)?
+        {
+            return Ok(Some(named));
+        }
+        Ok(others()?.into_iter().find(|row| self.looks_like(row)))
+    }
+
+    /// Two ids from a host are two calls. A model's id for a call need not be its host's.
+    pub fn looks_like(&self, row: &CallRow) -> bool {
+        let has_other_id = self.host_id.is_some() && row.host_id.is_some();
+        let is_models = self.door == Door::Proxy || row.door == Door::Proxy;
+        row.digest == Some(self.digest) && (!has_other_id || is_models)
+    }
+
+    /// This call as an earlier door let it through, with the very same arguments. Each door can use a
+    /// permit once.
+    pub fn earlier_door(&self, txn: &Txn) -> Result<Option<CallRow>> {
+        if !txn.session(&self.session)?.has.earlier_doors || self.door == Door::Proxy {
+            return Ok(None);
+        }
+        let is_earlier = |row: &CallRow| row.door < self.door && UNDER_WAY.contains(&row.state);
+        let found = self.find(txn, || {
+            Ok(txn
+                .recent_calls(&self.session, &UNDER_WAY)?
+                .into_iter()
+                .filter(is_earlier)
+                .collect())
+        })?;
+        Ok(found.filter(|row| is_earlier(row) && row.digest == Some(self.digest)))
+    }
+
+    /// Its row as this door leaves it. It keeps the id that an `earlier` door knew it by.
+    pub fn row(
+        &self,
+        state: CallState,
+        id: CallId,
+        tool: &str,
+        earlier: Option<&CallRow>,
+    ) -> CallRow {
+        let known_as = earlier.and_then(|earlier| earlier.host_id.clone());
+        let (host_id, digest) = (self.host_id.clone().or(known_as), Some(self.digest));
+        CallRow { door: self.door, host_id, digest, ..CallRow::new(&self.session, state, id, tool) }
+    }
+}
+
+impl Store {
+    /// Moves a call at the gateway into the session in which an earlier door saw it. If the host was
+    /// asking about it there, its arrival here is the person's yes.
+    pub(crate) fn rejoin(&self, call: Call) -> Result<Call> {
+        let via = call.via.as_ref().filter(|via| via.door == Door::Gateway);
+        let Some(id) = via.and_then(|via| via.id.as_deref()) else { return Ok(call) };
+        let (digest, own) = (self.key.call_digest(&call.tool, &call.args), &call.session);
+        let mut named = self.read(|txn| txn.calls_named(&host_id(&call.caller.name, id)))?;
+        // A model can give one id to calls in many sessions.
+        named.retain(|row| row.door == Door::Hook || row.digest == Some(digest));
+        named.sort_by_key(|row| row.session != call.caller.session_key(own));
+        let Some(earlier) = named.into_iter().find(|row| row.door < Door::Gateway) else {
+            return Ok(call);
+        };
+        if earlier.state == CallState::Prompted && earlier.digest == Some(digest) {
+            self.accept_host_answer(earlier.id)?;
+        }
+        Ok(Call { session: Caller::of_key(&earlier.session).1, ..call })
+    }
+}
+
+impl LoadedPolicy {
+    /// Notes a call that a later door will judge, so that it is judged in the same session.
+    pub(crate) fn defer(&self, call: &Call) -> Result<()> {
+        let arrival = Arrival::of(&self.store.key, call)?;
+        self.store.write(Durability::Written, |txn| {
+            txn.visit(&self.visit(&call.caller, &arrival.session, None), None)?;
+            txn.add_call(&arrival.row(CallState::Deferred, txn.next_call_id()?, &call.tool, None))
+        })
+    }
+
+    /// Screens and charges the result of a call that a host has run. If nothing permitted the call,
+    /// the log gets a `bypass` record. `can_replace` says whether the model will get what is returned.
+    pub(crate) fn settle_reported(
+        &self,
+        call: &Call,
+        venue: Venue,
+        output: Output,
+        can_replace: bool,
+    ) -> Result<Screened> {
+        let arrival = Arrival::of(&self.store.key, call)?;
+        let (session, states) =
+            (&arrival.session, [&UNDER_WAY[..], &[CallState::Settled]].concat());
+        let own = self.store.read(|txn| {
+            let recent = || txn.recent_calls(session, &states);
+            let is_due = |row: &CallRow| row.state != CallState::Settled || row.door > Door::Hook;
+            arrival.find(txn, || Ok(recent()?.into_iter().filter(is_due).collect()))
+        })?;
+        let failed = output.failed || own.as_ref().is_some_and(|own| own.ending.has_failed);
+        let output = Output { failed, ..output };
+        let has_run =
+            |row: &CallRow| matches!(row.state, CallState::Settled | CallState::Delivered);
+        let (open, stage) = match own {
+            Some(row) if row.door == Door::Gateway || has_run(&row) => {
+                (row.reopened(), Stage::Again(Box::new(row)))
+            }
+            Some(CallRow { open_call: Some(open), .. }) => (open, Stage::Permitted),
+            own => {
+                let was_prompted = own.as_ref().filter(|row| row.state == CallState::Prompted);
+                was_prompted.iter().try_for_each(|row| self.store.accept_host_answer(row.id))?;
+                let applicant = ToolCall::new(self, call, venue, None)?;
+                let open = self.store.write(Durability::Written, |txn| {
+                    let decided = own.as_ref().filter(|row| row.state != CallState::Deferred);
+                    let id = decided.map_or_else(|| txn.next_call_id(), |row| Ok(row.id))?;
+                    let open = applicant.open(id, txn.session(session)?.turn_of(None));
+                    txn.visit(&self.visit(&call.caller, session, None), None)?;
+                    let reason = match decided {
+                        Some(_) => "it ran though it was not allowed",
+                        None => "it ran with no decision on record",
+                    };
+                    let (caller, args) = (call.caller.name.clone(), open.source.clone());
+                    match was_prompted {
+                        Some(_) => txn.remove_approval(id)?,
+                        None => txn.record(
+                            open.subject(),
+                            &Bypassed { caller, reason: reason.into(), args },
+                        )?,
+                    }
+                    own.iter().try_for_each(|row| txn.remove_call(session, row.id))?;
+                    let row = arrival.row(CallState::Permitted, id, &call.tool, own.as_ref());
+                    txn.add_call(&CallRow {
+                        turn: open.turn,
+                        open_call: Some(open.clone()),
+                        ..row
+                    })?;
+                    Ok(open)
+                })?;
+                (open, Stage::Permitted)
+            }
+        };
+        let earlier = Earlier { stage, others: &mut Vec::new(), on_injection: None };
+        let mut settlement = Settlement::screen(self, open, output, earlier)?;
+        settlement.is_replaced = can_replace;
+        settlement.finish(&self.store)
+    }
+}
+
+impl Key {
+    pub(crate) fn call_digest(&self, tool: &str, args: &Json) -> Digest {
+        self.hasher().bytes(tool).json(args).finish()
+    }
+
+    /// What a later door knows `text` by.
+    pub(crate) fn pieces(&self, text: &str) -> Vec<Fingerprint> {
+        fingerprint::of(&self.0, text)
+    }
+}

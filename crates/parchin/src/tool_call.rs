@@ -1,0 +1,402 @@
+//! Admitting a call to a tool. A coding agent's command is one too, and comes with a survey.
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+
+use parchin_core::argument::{self, Argument};
+use parchin_core::event::Decided;
+use parchin_core::flow::Reach;
+use parchin_core::intent::Intent;
+use parchin_core::policy::{Approval, Effect, PAGER, Tool};
+use parchin_core::state::{Answer, State};
+use parchin_core::{Call, CallId, Chain, Context, Decision, Schema, Verdict, json};
+use parchin_text::secrets;
+use rust_decimal::Decimal;
+use serde_json::{Map, Value};
+
+use crate::admit::{Application, Concluded, Judged, Party, Undecided};
+use crate::digest::{Digest, Key, hex};
+use crate::guard::session_key;
+use crate::permit::OpenCall;
+use crate::same_call::Arrival;
+use crate::store::{CallRow, CallState, Durability, Txn};
+use crate::surveyed::Surveyed;
+use crate::{
+    Admission, Error, Guard, LoadedPolicy, Pending, Permit, Refusal, Request, Result, page, paths,
+    preview,
+};
+
+const MAX_TOOL_BYTES: usize = 512;
+
+/// What a door knows about where a call will run.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Venue<'a> {
+    /// The tool's own input schema.
+    pub schema: Option<&'a Schema>,
+    /// The folder that the tool reads relative paths from, then any others that it might use
+    /// instead. Empty for this process's working folder.
+    pub folders: &'a [PathBuf],
+}
+
+/// A call, with everything worked out that does not need the store's lock.
+pub(crate) struct ToolCall<'a> {
+    call: &'a Call,
+    arrival: Arrival,
+    tool: Option<&'a Tool>,
+    arguments: Vec<Argument<'a>>,
+    schema: Option<&'a Schema>,
+    /// Of the tool, the arguments, and the files that they lead to: what an approval is bound to.
+    binding: Digest,
+    guarded: Map<String, Value>,
+    /// `None` until it has been looked at, which only a session that has met a secret needs.
+    carries_secret: Option<bool>,
+    /// `None` if the flow gate has no say in the call.
+    reach: Option<Reach>,
+    surveyed: Option<&'a Surveyed>,
+    request: Option<Request>,
+    /// The same call, as an earlier door left it.
+    earlier: Option<CallRow>,
+    /// Whether it runs whatever the verdict, unless that is a kill switch's.
+    pub is_observed: bool,
+    /// Why the gates cannot be shown it, if they cannot.
+    pub unreadable: Option<&'static str>,
+}
+
+/// The permit of a call, before it has been given the arguments.
+pub(crate) type Allowed = (Box<OpenCall>, Decision);
+
+impl Guard {
+    /// Judges a call to a tool that runs in this process's working folder.
+    ///
+    /// An error means that there is no decision, so the call must not run.
+    pub fn admit(&self, call: Call) -> Result<Admission> {
+        self.admit_at(call, Venue::default())
+    }
+
+    /// Judges a call to a tool that runs at `venue`.
+    pub fn admit_at(&self, call: Call, venue: Venue) -> Result<Admission> {
+        self.admit_surveyed(call, venue, None)
+    }
+
+    /// Whether a listing should show `call.tool` to `call.caller`. If `call.args` is not null,
+    /// they are judged too, as the URI of a listed resource must be. Nothing is recorded.
+    pub fn offers(&self, call: &Call, venue: Venue) -> bool {
+        let Ok(loaded) = self.policy_for(&call.caller.session_key(&call.session)) else {
+            return false;
+        };
+        let withheld = self.store.read(|txn| txn.is_withheld(&loaded.main_project, &call.tool));
+        let state = State { withheld: withheld.unwrap_or(true), ..State::default() };
+        let tool = loaded.policy.tool(&call.tool);
+        let arguments = loaded.arguments(call, tool, venue);
+        Chain::offers(call, &loaded.context(tool, &arguments, None, &state))
+    }
+
+    pub(crate) fn admit_surveyed(
+        &self,
+        call: Call,
+        venue: Venue,
+        surveyed: Option<&Surveyed>,
+    ) -> Result<Admission> {
+        let call = self.store.rejoin(call)?;
+        // The transaction itself shows whether this is still the session's policy, as it mostly is.
+        let mut loaded = self.known();
+        loop {
+            let of_shell = Surveyed::of_shell(&loaded, &call)?;
+            let surveyed = surveyed.or(of_shell.as_ref());
+            let mut applicant = ToolCall::new(&loaded, &call, venue, surveyed)?;
+            let admitted = loop {
+                let admitted = self.store.write(applicant.durability(), |txn| {
+                    let is_in_force =
+                        self.is_in_force(&loaded, &*txn.session(applicant.session())?);
+                    is_in_force.then(|| loaded.admit(txn, &mut applicant)).transpose()
+                })?;
+                match admitted {
+                    Some(Err(undecided)) => applicant.prepare(&loaded, undecided),
+                    admitted => break admitted.and_then(Result::ok),
+                }
+            };
+            let Some(admission) = admitted else {
+                loaded = self.policy_for(&session_key(&call.caller, &call.session)?)?;
+                continue;
+            };
+            let terms = surveyed.map(|it| it.terms.clone()).unwrap_or_default();
+            let (args, is_elsewhere) = (call.args, loaded.elsewhere.is_some());
+            return Ok(admission.map(|(open, decision)| Permit {
+                open,
+                args,
+                decision,
+                terms,
+                is_elsewhere,
+            }));
+        }
+    }
+}
+
+impl<'a> ToolCall<'a> {
+    pub fn new(
+        loaded: &'a LoadedPolicy,
+        call: &'a Call,
+        venue: Venue<'a>,
+        surveyed: Option<&'a Surveyed>,
+    ) -> Result<Self> {
+        if call.tool.len() > MAX_TOOL_BYTES {
+            return Err(Error::TooLong { what: "the tool's name", limit: MAX_TOOL_BYTES });
+        }
+        let (key, tool) = (&loaded.store.key, loaded.policy.tool(&call.tool));
+        let (arrival, arguments) = (Arrival::of(key, call)?, loaded.arguments(call, tool, venue));
+        let mut binding = binding(key, &arrival.digest, &arguments);
+        let mut guarded = preview::guarded(&arguments);
+        if let Some(surveyed) = surveyed {
+            binding = surveyed.bind(key, &binding);
+            surveyed.log(call, &mut guarded);
+        }
+        let reach = tool.filter(|tool| tool.is_flow_controlled());
+        let reach =
+            reach.map(|tool| Reach::of(call.args.value(), &arguments, tool, &loaded.policy));
+        Ok(Self {
+            call,
+            arrival,
+            tool,
+            arguments,
+            schema: venue.schema,
+            binding,
+            guarded,
+            carries_secret: None,
+            reach,
+            surveyed,
+            request: None,
+            earlier: None,
+            is_observed: false,
+            unreadable: None,
+        })
+    }
+
+    pub fn session(&self) -> &str {
+        &self.arrival.session
+    }
+
+    /// The record of a write must outlive a power cut, and so must the use of its approval.
+    pub fn durability(&self) -> Durability {
+        let asks = |surveyed: &Surveyed| surveyed.decision.verdict == Verdict::Ask;
+        let writes = |tool: &Tool| self.surveyed.map_or(tool.writes(), asks);
+        match self.tool.is_some_and(|it| writes(it) || it.approval == Some(Approval::Always)) {
+            true => Durability::Synced,
+            false => Durability::Written,
+        }
+    }
+
+    /// Whether a call with its id and its arguments has a permit, and no result yet.
+    pub fn is_permitted(&self, txn: &Txn) -> Result<bool> {
+        let row = self.arrival.find(txn, || Ok(Vec::new()))?;
+        Ok(row
+            .is_some_and(|row| row.state == CallState::Permitted && self.arrival.looks_like(&row)))
+    }
+
+    /// Does the work that a verdict was waiting for.
+    pub fn prepare(&mut self, loaded: &LoadedPolicy, undecided: Undecided) {
+        match undecided {
+            Undecided::Request(ask) => {
+                let request = self.request.insert(Request::new(self.call, &self.arguments, ask));
+                self.surveyed.inspect(|surveyed| surveyed.show(self.call, request));
+            }
+            Undecided::Secrets(known) => {
+                let args = self.call.args.value();
+                self.carries_secret = Some(carries_secret(&loaded.store.key, &known, args));
+            }
+            Undecided::Budget(_) | Undecided::Results => unreachable!("only a model request waits"),
+        }
+    }
+
+    /// What settling it needs, if it runs under the id `call`.
+    pub fn open(&self, call: CallId, turn: u64) -> OpenCall {
+        let tracked = self.arguments.iter().filter(|argument| argument.rule.tracked);
+        let places = tracked.filter_map(Argument::resolved);
+        OpenCall {
+            files: places
+                .map(|place| (secrets::redact(&place.path.to_string_lossy()).into(), place.stamp))
+                .collect(),
+            source: self.guarded.clone(),
+            ..OpenCall::new(call, self.session(), &self.call.tool, turn)
+        }
+    }
+
+    /// What it takes of the session's allowance for payments.
+    fn spends(&self) -> Option<Decimal> {
+        self.reach.as_ref()?.spends.clone()?.ok()
+    }
+
+    fn open_as(&self, verdict: &Concluded) -> OpenCall {
+        let paged_tool = verdict.state.paged.as_ref().map(|paged| paged.tool.clone());
+        OpenCall { paged_tool, ..self.open(verdict.id, verdict.state.turn) }
+    }
+
+    /// Whether this door only confirms an earlier door's permit, which is on record already.
+    fn takes_over(&self, verdict: &Concluded) -> bool {
+        self.earlier.as_ref().is_some_and(|earlier| earlier.state == CallState::Permitted)
+            && verdict.ruling.decision.verdict == Verdict::Allow
+            && !verdict.was_queued
+    }
+}
+
+impl Application for ToolCall<'_> {
+    type Permit = Allowed;
+
+    fn party(&self) -> Party<'_> {
+        let permitted = self.earlier.as_ref().filter(|it| it.state == CallState::Permitted);
+        Party {
+            id: permitted.map(|earlier| earlier.id),
+            binding: Some(&self.binding),
+            request: self.request.as_ref(),
+            ..Party::new(&self.call.caller, self.session(), &self.call.tool)
+        }
+    }
+
+    fn judge(&mut self, loaded: &LoadedPolicy, txn: &Txn, state: &mut State) -> Result<Judged> {
+        let (call, session) = (self.call, txn.session(self.session())?);
+        if session.has.secrets && self.carries_secret.is_none() {
+            return Ok(Err(Undecided::Secrets(txn.secrets(&session.key)?)));
+        }
+        self.earlier = self.arrival.earlier_door(txn)?;
+        if self.earlier.as_ref().is_some_and(|it| it.approved_as == Some(self.binding)) {
+            state.answer = Some(Answer::Approved);
+        }
+        (state.turn, state.observed) = (session.turn_of(call.turn), session.observed);
+        // What an earlier door has counted for this very call must not count against it here.
+        let counted = self.earlier.as_ref().filter(|earlier| earlier.state == CallState::Permitted);
+        state.repeats =
+            session.repeats_of(&self.arrival.digest).saturating_sub(counted.is_some().into());
+        state.carries_secret = self.carries_secret == Some(true);
+        state.survey = self.surveyed.map(|surveyed| surveyed.decision.clone());
+        state.withheld =
+            session.has.changed_pins && txn.is_withheld(&loaded.main_project, &call.tool)?;
+        if let Some((reach, tool)) = self.reach.clone().zip(self.tool) {
+            let mut exposure = loaded.exposure(txn, &call.caller, &session, reach, tool)?;
+            if let Some(own) =
+                self.spends().filter(|_| counted.is_some_and(|it| it.approved_as.is_none()))
+            {
+                exposure.labels.spent = exposure.labels.spent.saturating_sub(own);
+            }
+            state.exposure = Some(exposure);
+        }
+        if let Some(cut) = page::target(call.args.value()).filter(|_| call.tool == PAGER) {
+            state.paged = txn.paged(&session.key, cut)?;
+        }
+        let charged = state.paged.as_ref().map_or(&call.tool, |paged| &paged.tool);
+        if loaded.policy.tool(charged).is_some_and(|tool| tool.observation_tokens.is_some()) {
+            state.observed_by_tool = txn.tool_meter(&session.key, charged)?;
+        }
+        if self.tool.is_some_and(Tool::writes) {
+            for place in self.arguments.iter().filter_map(Argument::resolved) {
+                state.sightings.extend(txn.sighting(&session.key, &place.path)?);
+            }
+        }
+        let context = loaded.context(self.tool, &self.arguments, self.schema, state);
+        let intent = self.unreadable.map_or(Intent::Tool(call, &context), Intent::Unreadable);
+        Ok(loaded.decide(intent, self.party(), state))
+    }
+
+    fn record(&mut self, loaded: &LoadedPolicy, txn: &Txn, verdict: &Concluded) -> Result<()> {
+        let Concluded { id: call_id, ruling, state, .. } = verdict;
+        let (call, party, decision) = (self.call, self.party(), &ruling.decision);
+        if !verdict.is_repeat && !self.takes_over(verdict) {
+            let runs =
+                (decision.verdict == Verdict::Allow).then_some((&self.arrival.digest, state.turn));
+            txn.visit(&loaded.visit(&call.caller, party.session, call.turn), runs)?;
+            let only_reads = self.surveyed.is_some_and(Surveyed::only_reads);
+            let decided = Decided {
+                effect: self.tool.map(|tool| if only_reads { Effect::Read } else { tool.effect }),
+                read_back: loaded.policy.verify.contains_key(&call.tool),
+                turn: state.turn,
+                args: self.guarded.clone(),
+                digest: hex(&self.arrival.digest),
+                traceparent: call.traceparent.clone().filter(|text| is_traceparent(text)),
+                proposal: call.proposal.as_ref().map(|proposal| proposal.link()),
+                ..loaded.decided(party, verdict)
+            };
+            txn.record(party.subject(*call_id), &decided)?;
+        }
+
+        let host_asks = call.via.as_ref().is_some_and(|via| via.host_asks);
+        let (id, decision) = (*call_id, decision.clone());
+        let (stands, told) = match decision.verdict {
+            Verdict::Allow => (CallState::Permitted, String::new()),
+            _ if self.is_observed && txn.observe(party.subject(id), &decision)? => {
+                (CallState::Permitted, String::new())
+            }
+            Verdict::Ask if host_asks => (CallState::Prompted, String::new()),
+            Verdict::Ask => {
+                let pending = Pending { call: id, decision };
+                (CallState::Asked, pending.message() + &pending.remembering())
+            }
+            Verdict::Deny => (CallState::Refused, Refusal { call: id, decision }.message()),
+        };
+        let mut row = self.arrival.row(stands, id, &call.tool, self.earlier.as_ref());
+        row.approved_as = (state.answer == Some(Answer::Approved)).then_some(self.binding);
+        row.open_call = (stands == CallState::Permitted).then(|| self.open_as(verdict));
+        (row.turn, row.ending.pieces) = (state.turn, loaded.store.key.pieces(&told));
+        let replaced = self.earlier.as_ref().map(|earlier| earlier.id);
+        for old in replaced.into_iter().chain(verdict.was_queued.then_some(id)) {
+            txn.remove_call(party.session, old)?;
+        }
+        txn.add_call(&row)
+    }
+
+    fn permit(&mut self, txn: &Txn, verdict: &Concluded) -> Result<Allowed> {
+        let is_new = verdict.state.answer.is_none() && !self.takes_over(verdict);
+        if let Some(amount) = self.spends().filter(|_| is_new) {
+            txn.use_allowance(self.session(), amount)?;
+        }
+        Ok((Box::new(self.open_as(verdict)), verdict.ruling.decision.clone()))
+    }
+}
+
+impl LoadedPolicy {
+    pub(crate) fn arguments<'a>(
+        &self,
+        call: &'a Call,
+        tool: Option<&'a Tool>,
+        venue: Venue,
+    ) -> Vec<Argument<'a>> {
+        let here = std::slice::from_ref(&self.working_folder);
+        let folders = if venue.folders.is_empty() { here } else { venue.folders };
+        let home = self.policy.folders.home.as_deref();
+        tool.map_or_else(Vec::new, |tool| {
+            argument::collect(tool, call.args.value(), |path| paths::resolve(&path, folders, home))
+        })
+    }
+
+    pub(crate) fn context<'a>(
+        &'a self,
+        tool: Option<&'a Tool>,
+        arguments: &'a [Argument<'a>],
+        schema: Option<&'a Schema>,
+        state: &'a State,
+    ) -> Context<'a> {
+        Context { policy: &self.policy, tool, arguments, schema, protected: &self.protected, state }
+    }
+}
+
+/// The log keeps no content, so it keeps nothing else under this name.
+fn is_traceparent(text: &str) -> bool {
+    text.len() == 55 && text.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-')
+}
+
+/// The person approved a change to the file that they saw, not to whatever has its name later.
+fn binding(key: &Key, digest: &Digest, arguments: &[Argument]) -> Digest {
+    let mut hasher = key.hasher();
+    hasher.bytes(digest);
+    for place in arguments.iter().filter_map(Argument::resolved) {
+        place.targets().for_each(|path| _ = hasher.bytes(path.as_os_str().as_encoded_bytes()));
+        hasher.bytes(place.stamp.unwrap_or_default());
+    }
+    hasher.finish()
+}
+
+fn carries_secret(key: &Key, known: &HashSet<Digest>, args: &Value) -> bool {
+    let is_known = |candidate: &String| known.contains(&key.digest(candidate));
+    let mut found = false;
+    json::each_string(args, &mut |text| {
+        found = found || secrets::candidates(text).iter().any(is_known);
+    });
+    found
+}

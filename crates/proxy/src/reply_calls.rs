@@ -1,0 +1,72 @@
+//! Putting a reply's tool calls to the pipeline, and waiting for a person where it asks.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use parchin::model::{Ending, Hold, ModelSession, ReplyCall, ReplyVerdict, Spent};
+use parchin_core::visible;
+use serde_json::Value;
+use tokio::task::block_in_place;
+
+use crate::wire::ToolCall;
+use crate::wire::calls::{self, Notes};
+
+/// How long a reply waits for approvals. Codex gives up on a silent stream after five minutes.
+const PATIENCE: Duration = Duration::from_secs(240);
+
+/// What to show in place of each call that may not run; and, if the request is to be settled as `ended`
+/// says, its record. `is_gone` says that the client has hung up, so that no approval is used for nothing.
+pub(crate) async fn admit(
+    session: &Arc<ModelSession>,
+    calls: &[ToolCall],
+    ended: Option<(Hold, Ending)>,
+    is_gone: impl Fn() -> bool + Sync,
+) -> (Notes, Option<Spent>) {
+    let chosen = session.loaded.policy.approvals.wait_seconds;
+    let patience = chosen.map_or(PATIENCE, |seconds| Duration::from_secs(seconds.into()));
+    let (deadline, is_fetched) = (Instant::now() + patience, ended.is_none());
+    let admit = |calls: &[ToolCall], ended| {
+        let each =
+            calls.iter().map(|it| ReplyCall { id: &it.id, tool: &it.name, args: &it.arguments });
+        let each: Vec<_> = each.collect();
+        block_in_place(|| session.admit_reply_calls(&each, ended, is_fetched)).unwrap_or_else(
+            |error| {
+                let note =
+                    format!("parchin could not judge this call, so it has not run: {error}.");
+                (calls.iter().map(|_| ReplyVerdict::Stopped(note.clone())).collect(), None)
+            },
+        )
+    };
+    let ((verdicts, spent), mut notes) = (admit(calls, ended), Notes::new());
+    for (call, mut verdict) in calls.iter().zip(verdicts) {
+        while let ReplyVerdict::Waits(pending) = &verdict {
+            let (tool, id) = (visible::line(&call.name), pending.call);
+            eprintln!(
+                "parchin: `{tool}` waits for you. See `parchin approvals`, then `parchin approve {id}`."
+            );
+            let is_gone = &is_gone;
+            let pause = |time| async move {
+                tokio::time::sleep(time).await;
+                !is_gone()
+            };
+            verdict = match session.loaded.store().answered(id, Some(deadline), pause).await {
+                Ok(true) if !is_gone() => admit(std::slice::from_ref(call), None).0.remove(0),
+                _ => ReplyVerdict::Stopped(pending.message()),
+            };
+        }
+        if let ReplyVerdict::Stopped(note) = verdict {
+            notes.insert(call.id.clone(), note);
+        }
+    }
+    (notes, spent)
+}
+
+/// An unstreamed reply, with its stopped calls replaced.
+pub(crate) fn amend(body: Bytes, mut reply: Value, notes: &Notes) -> Bytes {
+    if notes.is_empty() {
+        return body;
+    }
+    calls::stop_in_reply(&mut reply, notes);
+    reply.to_string().into()
+}
