@@ -13,7 +13,7 @@ const MARGIN: i64 = 60;
 
 /// The tokens for one server, with all that is needed to refresh them at their own issuer.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Grant {
+pub(super) struct OAuthGrant {
     pub issuer: String,
     pub token_endpoint: Url,
     pub revocation_endpoint: Option<Url>,
@@ -29,7 +29,7 @@ pub(super) struct Grant {
     pub times: Option<(i64, i64)>,
 }
 
-impl Grant {
+impl OAuthGrant {
     pub fn decode(text: &str) -> Option<Self> {
         serde_json::from_str(text).ok()
     }
@@ -74,7 +74,7 @@ impl Credentials {
     /// Asks the token endpoint for tokens, and puts them into `grant`.
     pub(super) async fn redeem(
         &self,
-        grant: &mut Grant,
+        grant: &mut OAuthGrant,
         mut fields: Vec<(&str, String)>,
     ) -> Result<()> {
         fields.push(("resource", grant.resource.clone()));
@@ -90,7 +90,7 @@ impl Credentials {
     }
 
     /// Gets new tokens with no person: by the refresh token, or by the client's own credentials.
-    pub(super) async fn refresh(&self, grant: &mut Grant) -> Result<()> {
+    pub(super) async fn refresh(&self, grant: &mut OAuthGrant) -> Result<()> {
         let fields = match &grant.refresh_token {
             Some(token) if !self.remote.oauth.client_credentials => {
                 vec![("grant_type", "refresh_token".into()), ("refresh_token", token.clone())]
@@ -104,7 +104,7 @@ impl Credentials {
     }
 
     /// RFC 7009. Revoking a refresh token also revokes its access tokens, where the issuer can.
-    pub(super) async fn revoke(&self, grant: &Grant) -> Result<()> {
+    pub(super) async fn revoke(&self, grant: &OAuthGrant) -> Result<()> {
         let missing = || Error::protocol(&grant.token_endpoint, "has no revocation endpoint");
         let endpoint = grant.revocation_endpoint.as_ref().ok_or_else(missing)?;
         let token = grant.refresh_token.as_ref().unwrap_or(&grant.access_token);
@@ -118,7 +118,7 @@ impl Credentials {
 
     async fn post_as_client(
         &self,
-        grant: &Grant,
+        grant: &OAuthGrant,
         endpoint: &Url,
         mut fields: Vec<(&str, String)>,
     ) -> Result<web::Answer> {

@@ -11,7 +11,7 @@ use tokio::task::block_in_place;
 use url::Url;
 
 use super::callback::Callback;
-use super::grant::Grant;
+use super::grant::OAuthGrant;
 use super::proof::Client;
 use super::{Credentials, encode, is_same_issuer, random};
 use crate::discovery::{Issuer, Resource, lists};
@@ -24,7 +24,7 @@ const OFFLINE: &str = "offline_access";
 pub struct Login<'a> {
     credentials: &'a Credentials,
     url: Url,
-    grant: Grant,
+    grant: OAuthGrant,
     callback: Callback,
     state: String,
     verifier: String,
@@ -100,7 +100,7 @@ impl Credentials {
         challenge: &Challenge,
         more: &[String],
         author: &str,
-    ) -> Result<Grant> {
+    ) -> Result<OAuthGrant> {
         let plan = self.plan(challenge, more).await?;
         let client = Client::named(&self.remote.oauth, &plan.issuer, None);
         let client = client.ok_or_else(|| Error::NoRegistration(plan.issuer.host()))?;
@@ -183,13 +183,13 @@ impl Credentials {
         Ok((client, callback))
     }
 
-    fn save(&self, grant: &Grant, author: &str) -> Result<()> {
+    fn save(&self, grant: &OAuthGrant, author: &str) -> Result<()> {
         let (server, issuer, scopes) = (&self.name, &grant.issuer, &grant.asked);
         let login = parchin::store::Login { server, issuer, scopes, author };
         Ok(block_in_place(|| self.store.save_login(&self.key, &grant.encode(), &login))?)
     }
 
-    fn granted(&self, grant: Grant) -> Granted {
+    fn granted(&self, grant: OAuthGrant) -> Granted {
         let renewable = grant.refresh_token.is_some() || self.remote.oauth.client_credentials;
         Granted { issuer: grant.issuer, scopes: grant.granted, renewable }
     }
@@ -236,9 +236,9 @@ impl Login<'_> {
 
 impl Plan {
     /// A grant with no tokens yet.
-    fn into_grant(self, client: Client) -> Result<Grant> {
+    fn into_grant(self, client: Client) -> Result<OAuthGrant> {
         let Self { issuer, resource, scopes, .. } = self;
-        Ok(Grant {
+        Ok(OAuthGrant {
             token_endpoint: issuer.endpoint("token_endpoint", &issuer.token_endpoint)?.clone(),
             revocation_endpoint: issuer.revocation_endpoint,
             issuer: issuer.issuer,

@@ -13,7 +13,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use grant::Grant;
+use grant::OAuthGrant;
 pub use login::{Granted, Login};
 use parchin::Store;
 use parchin_core::policy::Remote;
@@ -119,7 +119,7 @@ impl Credentials {
     /// Deletes the server's tokens, and asks their issuer to revoke them.
     pub async fn logout(&self, author: &str) -> Result<LoggedOut> {
         let secrets = self.store.remove_login(&self.key, &self.name, author)?;
-        let Some(grant) = secrets.as_deref().and_then(Grant::decode) else {
+        let Some(grant) = secrets.as_deref().and_then(OAuthGrant::decode) else {
             return Ok(LoggedOut::WasNotLoggedIn);
         };
         Ok(match self.revoke(&grant).await {
@@ -154,7 +154,7 @@ impl Credentials {
         Err(Error::Busy)
     }
 
-    async fn refresh_leased(&self, mut grant: Grant, version: i64) -> Result<String> {
+    async fn refresh_leased(&self, mut grant: OAuthGrant, version: i64) -> Result<String> {
         let mut outcome = self.refresh(&mut grant).await;
         // Any other failure may pass, so the refresh token is kept for the next attempt.
         if matches!(&outcome, Err(Error::Refused { code, .. }) if code == "invalid_grant") {
@@ -166,13 +166,13 @@ impl Credentials {
     }
 
     /// The stored grant and its version, unless the policy has since named another issuer or client.
-    fn load(&self) -> Result<Option<(Grant, i64)>> {
+    fn load(&self) -> Result<Option<(OAuthGrant, i64)>> {
         if self.remote.has_fixed_authorization() {
             return Ok(None);
         }
         let Some(stored) = self.store.login(&self.key)? else { return Ok(None) };
         let oauth = &self.remote.oauth;
-        let grant = Grant::decode(&stored.secrets).filter(|grant| {
+        let grant = OAuthGrant::decode(&stored.secrets).filter(|grant| {
             oauth.issuer.as_ref().is_none_or(|issuer| is_same_issuer(issuer, &grant.issuer))
                 && oauth.client_id.as_ref().is_none_or(|id| *id == grant.client.id)
                 && oauth.client_credentials == grant.client.redirect_uri.is_none()
