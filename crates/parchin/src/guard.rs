@@ -70,13 +70,16 @@ impl Guard {
     }
 
     /// Starts the local user's `session` in this guard's project and under its policy, which every
-    /// other door then follows.
+    /// other door then follows. An agent cannot move a session that is under way, such as its own.
     #[doc(hidden)]
     pub fn place_session(&self, session: &str) -> Result<()> {
         let (own, caller) = (self.current()?, Caller::local());
         let session = session_key(&caller, session)?;
         let named = own.source.file.as_deref().filter(|_| !self.follows_applied);
         self.store.write(Durability::Written, |txn| {
+            if txn.session(&session)?.project.is_some() && crate::agent::is_under_agent() {
+                return Ok(());
+            }
             txn.unplace(&session)?;
             let visit = own.visit(&caller, &session, None);
             txn.visit(&crate::store::Visit { placed_by: PlacedBy::Host, ..visit }, None)?;

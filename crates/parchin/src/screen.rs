@@ -13,7 +13,7 @@ use base64::engine::general_purpose::STANDARD;
 use parchin_core::Json;
 use parchin_core::observation::{Form, is_media_payload};
 use parchin_core::policy::OnInjection;
-use parchin_text::detect::{Action, Family, Scan, neutralise};
+use parchin_text::detect::{Action, Family, neutralise};
 use parchin_text::fingerprint::{Fresh, Known};
 use parchin_text::sanitise;
 use parchin_text::secrets::{self, Placeholder};
@@ -158,8 +158,10 @@ impl LoadedPolicy {
             screening.bytes += part.1.len() as u64;
             screening.new_bytes += if is_encoded(part) { part.1.len() } else { bytes };
         }
-        let scans = self.scan_spans(&texts, fresh)?;
-        for (text, mut scan) in texts.iter_mut().zip(scans) {
+        let new: Vec<_> = fresh.iter().map(|(index, span)| &texts[*index][span.clone()]).collect();
+        let scans = if new.is_empty() { Vec::new() } else { self.detector()?.scan_parts(&new) };
+        let mut replacements = vec![Vec::new(); texts.len()];
+        for ((index, span), mut scan) in fresh.into_iter().zip(scans) {
             let is_judged = scan.failure.is_none();
             scan.findings.retain(|finding| !is_judged || purpose.rules_out(finding.family));
             if !scan.flagged() {
@@ -168,14 +170,24 @@ impl LoadedPolicy {
             // Text that a scorer could not judge is never passed on.
             let action = if is_judged { action } else { OnInjection::Drop };
             let treatment = if action == OnInjection::Flag { Action::Flag } else { Action::Drop };
-            *text = neutralise(text, &scan.findings, treatment).into();
+            let neutral = neutralise(&texts[index][span.clone()], &scan.findings, treatment);
             screening.findings.extend(scan.findings.into_iter().map(|found| Finding::Injection {
                 family: found.family.as_str(),
                 rule: found.rule,
                 score: found.score,
-                span: found.span,
+                span: span.start + found.span.start..span.start + found.span.end,
                 action,
             }));
+            replacements[index].push((span, neutral));
+        }
+        for (text, replacements) in texts.iter_mut().zip(replacements).filter(|it| !it.1.is_empty())
+        {
+            let (mut changed, mut copied) = (String::new(), 0);
+            for (span, neutral) in replacements {
+                changed.extend([&text[copied..span.start], &neutral]);
+                copied = span.end;
+            }
+            *text = (changed + &text[copied..]).into();
         }
         screening.findings.truncate(MAX_LISTED_FINDINGS);
         for ((text, part), decoded) in
@@ -189,28 +201,6 @@ impl LoadedPolicy {
         }
         screening.changed = rewrite(value, &parts, texts);
         Ok(screening)
-    }
-
-    /// Scans the `spans` of `texts` together, and gives one scan for each text.
-    fn scan_spans(
-        &self,
-        texts: &[Cow<str>],
-        spans: Vec<(usize, Range<usize>)>,
-    ) -> Result<Vec<Scan>> {
-        let mut scans = vec![Scan::default(); texts.len()];
-        let parts: Vec<_> =
-            spans.iter().map(|(index, span)| &texts[*index][span.clone()]).collect();
-        if parts.is_empty() {
-            return Ok(scans);
-        }
-        for (scan, (index, span)) in self.detector()?.scan_parts(&parts).into_iter().zip(spans) {
-            scans[index].failure = scan.failure;
-            scans[index].findings.extend(scan.findings.into_iter().map(|mut found| {
-                found.span = found.span.start + span.start..found.span.end + span.start;
-                found
-            }));
-        }
-        Ok(scans)
     }
 }
 

@@ -24,7 +24,7 @@ pub type Fingerprint = u32;
 /// The fingerprints of `text`, in order.
 pub fn of(key: &[u8], text: &str) -> Vec<Fingerprint> {
     let mut all = Vec::new();
-    each_piece(key, text, |_, fingerprint| all.push(fingerprint));
+    each_piece(key, text, |_, fingerprint| all.extend(fingerprint));
     all
 }
 
@@ -43,7 +43,7 @@ struct Count {
 /// What is new in a text.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Fresh {
-    /// The stretches between its known pieces.
+    /// The stretches between its known pieces and the warnings around them.
     pub spans: Vec<Range<usize>>,
     /// Their bytes, less the padding of the known pieces.
     pub bytes: usize,
@@ -62,18 +62,20 @@ impl<'a> Known<'a> {
         let (mut spans, mut start, mut padding) = (Vec::new(), 0, 0);
         if !self.pieces.is_empty() {
             each_piece(self.key, text, |piece, fingerprint| {
-                let count = self.pieces.get_mut(&fingerprint);
-                if let Some(count) = count.filter(|it| it.met < it.delivered * COPIES) {
-                    count.met += 1;
-                    spans.push(start..piece.start);
-                    (start, padding) = (piece.end, padding + PADDING);
+                let count = fingerprint.and_then(|fingerprint| self.pieces.get_mut(&fingerprint));
+                match count.filter(|it| it.met < it.delivered * COPIES) {
+                    Some(count) => (count.met, padding) = (count.met + 1, padding + PADDING),
+                    None if fingerprint.is_none() => {}
+                    None => return,
                 }
+                spans.push(start..piece.start);
+                start = piece.end;
             });
         }
         spans.push(start..text.len());
         let bytes = spans.iter().map(Range::len).sum::<usize>().saturating_sub(padding);
         // What stands between two lines is mostly one line break.
-        spans.retain(|span| padding == 0 || !text[span.clone()].bytes().all(is_ignored));
+        spans.retain(|span| start == 0 || !text[span.clone()].bytes().all(is_ignored));
         Fresh { spans, bytes }
     }
 
@@ -94,7 +96,8 @@ fn is_ignored(byte: u8) -> bool {
     byte.is_ascii_whitespace() || byte.is_ascii_punctuation()
 }
 
-fn each_piece(key: &[u8], text: &str, mut visit: impl FnMut(Range<usize>, Fingerprint)) {
+/// Visits each piece with its fingerprint, and each start or end of a warning with none.
+fn each_piece(key: &[u8], text: &str, mut visit: impl FnMut(Range<usize>, Option<Fingerprint>)) {
     let mut keyed = DefaultHasher::new();
     keyed.write(key);
     let (bytes, mut said) = (text.as_bytes(), Vec::new());
@@ -131,10 +134,13 @@ fn each_piece(key: &[u8], text: &str, mut visit: impl FnMut(Range<usize>, Finger
             let mut hasher = keyed.clone();
             said.push(is_flagged.into());
             hasher.write(&said);
-            visit(start..at, hasher.finish() as Fingerprint);
+            visit(start..at, Some(hasher.finish() as Fingerprint));
         }
         said.clear();
-        is_flagged = joint == WARNING.len() || (is_flagged && joint != WARNING_END.len());
+        if [WARNING.len(), WARNING_END.len()].contains(&joint) {
+            is_flagged = joint == WARNING.len();
+            visit(at..at + joint, None);
+        }
         start = at + joint;
         at = start.min(bytes.len());
     }

@@ -57,6 +57,9 @@ impl Store {
             })?;
             done = Pruning { records: done.records + records, sessions: done.sessions + sessions };
             if records < RECORDS_AT_ONCE && sessions == 0 {
+                // A session that goes on keeps its totals, and needs no row of a call that is over.
+                let sql = "DELETE FROM calls WHERE state IN (0, 1, 2) AND at < ?1";
+                self.write(Durability::Written, |txn| txn.execute(sql, [cutoff]))?;
                 return Ok(done);
             }
             progress(done.records);
