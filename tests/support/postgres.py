@@ -1,6 +1,9 @@
 """A real PostgreSQL server on loopback, which takes only TLS and passwords."""
 
+import base64
 import datetime
+import hashlib
+import hmac
 import ipaddress
 import itertools
 import os
@@ -46,6 +49,18 @@ def certify(folder):
     (folder / "server.key").chmod(0o600)
 
 
+def quick_verifier():
+    """The password as SCRAM keeps it, hashed once. The server's own 4,096 rounds would be most of
+    the time that a short command takes in an unoptimised build."""
+    salt = os.urandom(16)
+    salted = hashlib.pbkdf2_hmac("sha256", PASSWORD.encode(), salt, 1)
+    client, server = (hmac.digest(salted, key, "sha256") for key in (b"Client Key", b"Server Key"))
+    parts = (
+        base64.b64encode(it).decode() for it in (salt, hashlib.sha256(client).digest(), server)
+    )
+    return "SCRAM-SHA-256$1:{}${}:{}".format(*parts)
+
+
 class Postgres:
     def __init__(self, folder):
         self.folder, self.port, self.numbers = folder, free_port(), itertools.count()
@@ -71,7 +86,7 @@ class Postgres:
             ssl_key_file = '{folder}/server.key'
         """)
         self.start()
-        self.sql(f"CREATE ROLE parchin LOGIN PASSWORD '{PASSWORD}'")
+        self.sql(f"CREATE ROLE parchin LOGIN PASSWORD '{quick_verifier()}'")
 
     def run(self, program, *args):
         options = {"user": self.user, "cwd": self.folder, "env": {}, "text": True}
