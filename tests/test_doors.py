@@ -215,11 +215,14 @@ def test_row(site_on, store, doors, row, request):
             site.project.parchin(*(known.get(word, word) for word in words))
             continue
         args, output = step.args | mark, step.output.replace("$TOLD", known["$TOLD"])
+        metered = agent.view("session").get("tokens", 0)
         outcome = agent.call(step.tool, args, output, step.failed)
         ran, records = site.take_runs(), agent.new_records()
         decisions = [record for record in records if record["kind"] == "decision"]
         assert [f"{it['verdict']} {it['gate'] or ''}".strip() for it in decisions] == [step.verdict]
         assert "bypass" not in [record["kind"] for record in records]
+        charged = sum(record["tokens"] for record in records if record["kind"] == "result")
+        assert agent.view("session")["tokens"] == metered + charged
         known = {"$CALL": decisions[0]["call"], "$TOLD": outcome.told}
 
         if step.verdict == "allow":

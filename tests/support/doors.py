@@ -11,7 +11,7 @@ import sys
 import uuid
 from dataclasses import dataclass
 from functools import cached_property
-from urllib.parse import urlsplit
+from urllib.parse import urlencode, urlsplit
 
 from . import ECHO, PARCHIN, ROOT, echo_server
 from .provider import Provider, Turn
@@ -91,6 +91,10 @@ class Site(contextlib.ExitStack):
         return self.project.json("token", "create", "ci")["token"]
 
     @cached_property
+    def operator_token(self):
+        return self.project.json("token", "create", "tester", "--operator")["token"]
+
+    @cached_property
     def check(self):
         return self.start(PARCHIN, "check")
 
@@ -150,9 +154,15 @@ class Agent:
         return f"ci/{self.session}" if "http" in (self.doors.tool or "") else self.session
 
     def new_records(self):
-        records = self.site.project.json("log", "--all", "--session", self.key)
-        new, self.seen = records[self.seen :], len(records)
-        return new
+        """The session's records since this was last asked."""
+        records = [it for it in self.view("records")["records"] if it["seq"] > self.seen]
+        self.seen = max((it["seq"] for it in records), default=self.seen)
+        return records
+
+    def view(self, page):
+        """A page of the console about the session, which is quicker to get than a command's."""
+        path = f"/api/operator/{page}?{urlencode({'session': self.key})}"
+        return self.site.server.send(path, key=self.site.operator_token).json
 
     def call(self, tool, args, output="Done.", failed=False):
         """Calls a tool of `up`, which returns `output` if it runs."""
