@@ -1,5 +1,6 @@
 """Tool calls in a model's replies, as the official SDKs read them, and `parchin run`."""
 
+import http.client
 import json
 import subprocess
 import sys
@@ -7,7 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support import PARCHIN, wait_until
-from support.provider import Turn
+from support.provider import Turn, events
+from support.provider import reply as whole_reply
 from support.proxy import KEY, REQUESTS
 
 POLICY = """
@@ -86,6 +88,28 @@ def test_arguments_that_cannot_be_read_stop_the_call(provider, serve, api, argum
 def test_a_reply_that_only_a_lenient_client_can_read_is_not_passed_on(provider, serve):
     provider.script = [Turn(raw=b'{"x": NaN, "output": [{"type": "function_call"}]}')]
     assert serve(POLICY).ask().status == 502
+
+
+@pytest.mark.parametrize("form", ["events", "reply in an event", "bare reply"])
+@pytest.mark.parametrize("answered", REQUESTS)
+@pytest.mark.parametrize("asked", REQUESTS)
+def test_a_stream_does_not_pass_on_a_call_in_any_form_unjudged(
+    project, provider, serve, asked, answered, form
+):
+    server, request = serve(POLICY), REQUESTS[answered]
+    body = whole_reply(f"/{answered}", request, Turn(calls=[SECRET_READ]), 1)
+    sent = events(f"/{answered}", request, body, "Hello there.") if form == "events" else [body]
+    raw = "".join(f"data: {json.dumps(it)}\n\n" for it in sent if isinstance(it, dict))
+    raw = json.dumps(body) if form == "bare reply" else raw
+    provider.script = [Turn(raw=raw.encode(), headers={"content-type": "text/event-stream"})]
+
+    if (asked, form) == (answered, "events"):
+        assert b"denied this call (args)" in server.ask(asked, stream=True).raw
+        return
+    with pytest.raises((http.client.IncompleteRead, http.client.RemoteDisconnected)) as broken:
+        server.ask(asked, stream=True)
+    assert b"call_1_0" not in getattr(broken.value, "partial", b"")
+    assert [it["error"] for it in project.json("log", "--kind", "model")] == ["unreadable"]
 
 
 @pytest.mark.parametrize("stream", [False, True])

@@ -69,7 +69,7 @@ impl Access {
                     request.extensions_mut().insert(caller.unwrap_or_else(Caller::local));
                     next.run(request).await
                 }
-                Err(problem) => problem.answer(Vendor::default()),
+                Err(problem) => problem.answer(Vendor::DEFAULT),
             }
         }
         router.route_layer(from_fn_with_state(Arc::clone(self), check))

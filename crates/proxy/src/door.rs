@@ -23,7 +23,7 @@ pub(crate) struct Arrival {
     /// The policy of the session that it names, or else the server's own.
     pub loaded: Arc<LoadedPolicy>,
     pub upstream: Arc<Upstream>,
-    pub vendor: Vendor,
+    pub vendor: &'static Vendor,
     pub sender: Sender,
     pub terms: Option<Arc<CaseTerms>>,
     pub method: Method,
@@ -55,14 +55,14 @@ pub(crate) async fn enter(State(proxy): State<Arc<Proxy>>, request: Request) -> 
     // A base URL that ends in `/v1` is often given to an SDK that adds its own.
     let path = path.trim_start_matches("v1/").trim_end_matches('/');
     let api = Api::at(path).filter(|_| head.method == Method::POST);
-    let vendor = api.map_or_else(|| Vendor::of_client(&head.headers), Api::vendor);
+    let vendor = api.map_or_else(|| Vendor::of_client(&head.headers), |api| api.vendor);
     let terms = head.extensions.get::<Arc<CaseTerms>>().cloned();
-    let provider = provider.unwrap_or(vendor.name());
+    let provider = provider.unwrap_or(vendor.name);
     let arrival = match identify(&proxy, provider, path, &head.headers, terms.as_deref()) {
         Ok((loaded, upstream, sender)) => Arrival {
             headers: upstream.headers(head.headers),
             method: head.method,
-            path: api.map_or(path, |api| api.path()).into(),
+            path: api.map_or(path, |api| api.path).into(),
             query: head.uri.query().map(String::from),
             proxy,
             loaded,

@@ -46,7 +46,7 @@ pub(crate) struct Exchange {
 /// The start of a reply, with its body if that has been read.
 type Answered = (reqwest::Response, Option<Bytes>);
 
-pub(crate) async fn run(arrival: Arrival, api: Api, body: Body, mut answer: Answer) {
+pub(crate) async fn run(arrival: Arrival, api: &'static Api, body: Body, mut answer: Answer) {
     let vendor = arrival.vendor;
     let mut exchange = match Exchange::open(arrival, api, body, &mut answer).await {
         Ok(exchange) => exchange,
@@ -57,8 +57,9 @@ pub(crate) async fn run(arrival: Arrival, api: Api, body: Body, mut answer: Answ
     let is_stream = |reply: &reqwest::Response| {
         let kind = text(reply.headers(), "content-type");
         reply.status().is_success()
-            && kind
-                .map_or(exchange.request.streamed(), |kind| kind.starts_with("text/event-stream"))
+            && kind.map_or(exchange.request.asked().is_streamed, |kind| {
+                kind.starts_with("text/event-stream")
+            })
     };
     let response = match sent {
         Ok((reply, None)) if is_stream(&reply) => {
@@ -73,7 +74,7 @@ pub(crate) async fn run(arrival: Arrival, api: Api, body: Body, mut answer: Answ
 impl Exchange {
     async fn open(
         mut arrival: Arrival,
-        api: Api,
+        api: &'static Api,
         body: Body,
         answer: &mut Answer,
     ) -> Result<Self, Problem> {
@@ -127,7 +128,7 @@ impl Exchange {
                 TraceParent { span: hold.id().span(), ..trace },
             );
         }
-        let (context, hides_usage) = (request.context(), request.ask_for_usage());
+        let (context, hides_usage) = (request.context(), (api.ask_for_usage)(&mut request));
         Ok(Self {
             arrival: Arc::new(arrival),
             request,
@@ -198,7 +199,7 @@ impl Exchange {
         tokio::select! {
             biased;
             reply = sending => reply,
-            () = answer.closed(), if self.request.streamed() => Err(Failure { was_sent: true, ..hung_up() }),
+            () = answer.closed(), if self.request.asked().is_streamed => Err(Failure { was_sent: true, ..hung_up() }),
         }
     }
 
@@ -220,7 +221,7 @@ impl Exchange {
             if json.is_null() && !self.arrival.sender.observes && calls::may_be_in(&body) {
                 return self.fail(unreadable()).await;
             }
-            let read = Reply::read(self.request.api(), &json, &self.context);
+            let read = Reply::read(self.request.api, &json, &self.context);
             tool_calls.clone_from(&read.calls);
             ending = self.ending(read, None, body.len() as u64 / 2);
         }
@@ -236,7 +237,7 @@ impl Exchange {
     async fn fail(self, failure: Failure) -> Response {
         let used = match failure.was_sent {
             false => Used::Nothing,
-            true if self.request.streamed() && !self.request.background() => {
+            true if self.request.asked().is_streamed && !self.request.asked().is_background => {
                 self.unknown("the stream was cut", None, 0)
             }
             true => Used::Open("the provider did not answer, and may have billed the request"),
@@ -250,13 +251,15 @@ impl Exchange {
     /// How the request ended, given what was read of its reply.
     pub fn ending(&self, reply: Reply, early: Option<Usage>, output_bytes: u64) -> Ending {
         let used = match &reply.bill {
-            _ if self.request.background() && (reply.is_pending() || reply.finish.is_none()) => {
+            _ if self.request.asked().is_background
+                && (reply.is_pending() || reply.finish.is_none()) =>
+            {
                 Used::Open("a background response is charged its hold until it is fetched")
             }
             Ok(bill) => Used::Billed(bill.clone()),
             Err(why) => self.unknown(why, early, output_bytes),
         };
-        Ending { continuable: self.request.api().is_continuable(), ..ending(reply, used) }
+        Ending { continuable: self.request.api.is_continuable, ..ending(reply, used) }
     }
 
     fn unknown(&self, why: &'static str, early: Option<Usage>, output_bytes: u64) -> Used {

@@ -63,7 +63,7 @@ pub(crate) async fn serve(State(proxy): State<Arc<Proxy>>, headers: HeaderMap) -
     match scrape() {
         Ok(text) => ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text)
             .into_response(),
-        Err(problem) => problem.answer(Vendor::default()),
+        Err(problem) => problem.answer(Vendor::DEFAULT),
     }
 }
 

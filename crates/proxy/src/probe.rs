@@ -19,7 +19,7 @@ pub struct Probe<'a> {
     /// The provider's name in the policy.
     pub provider: &'a str,
     /// The API.
-    pub api: Api,
+    pub api: &'a Api,
     /// The model.
     pub model: &'a str,
     /// The text to have cached.
@@ -47,16 +47,16 @@ impl Proxy {
     /// Sends the prefix with a one-word question.
     pub async fn probe(self: &Arc<Self>, probe: &Probe<'_>) -> Result<Probed, ProbeError> {
         let fail = |why: &dyn ToString| ProbeError(why.to_string());
-        let uri = format!("/providers/{}/v1/{}", probe.provider, probe.api.path());
+        let uri = format!("/providers/{}/v1/{}", probe.provider, probe.api.path);
         let mut request = Request::post(uri).header(header::CONTENT_TYPE, "application/json");
-        if let Some((name, version)) = probe.api.vendor().version_header() {
+        if let Some((name, version)) = probe.api.vendor.version_header {
             request = request.header(name, version);
         }
         if let Some(key) = probe.key {
             request = request.header(header::AUTHORIZATION, format!("Bearer {}", key.trim()));
         }
-        let body = probe.api.cache_probe(probe.model, probe.prefix, probe.long);
-        let body = body.ok_or_else(|| fail(&"this API has no prompt cache"))?;
+        let write = probe.api.cache_probe.ok_or_else(|| fail(&"this API has no prompt cache"))?;
+        let body = write(probe.model, probe.prefix, probe.long, "Answer with one word: ready?");
         let request = request.body(body.to_string().into()).map_err(|error| fail(&error))?;
         let (head, body) = door::enter(State(Arc::clone(self)), request).await.into_parts();
         let body = axum::body::to_bytes(body, MAX_BYTES).await.map_err(|error| fail(&error))?;

@@ -36,9 +36,9 @@ impl Problem {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, "unavailable", cause.to_string())
     }
 
-    pub fn answer(self, vendor: Vendor) -> Response {
+    pub fn answer(self, vendor: &Vendor) -> Response {
         let message = format!("parchin: {}.", self.message.trim_end_matches('.'));
-        let body = vendor.error(self.status.as_u16(), &self.code, &message).to_string();
+        let body = (vendor.error)(self.status.as_u16(), &self.code, &message).to_string();
         let mut response =
             (self.status, [(header::CONTENT_TYPE, "application/json")], body).into_response();
         if self.status.is_client_error() {

@@ -20,18 +20,24 @@ const COUNT_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(20);
 /// Reads a request, has its tool results screened, and makes its claim.
 pub(crate) fn prepare(
     arrival: &Arrival,
-    api: Api,
+    api: &'static Api,
     body: Bytes,
 ) -> Result<(Request, Claim), Problem> {
     let text = str::from_utf8(&body).map_err(|_| Problem::invalid("the body is not UTF-8"))?;
     let value = json::parse(text).map_err(|error| Problem::invalid(error.to_string()))?;
     let mut request = Request::new(api, body, value).map_err(Problem::invalid)?;
-    arrival.terms.iter().for_each(|terms| terms.steer(&mut request));
-    let session = arrival.session(request.previous().map(wire::label).as_deref())?;
-    request.answer_calls(&session.stopped_calls()?, "parchin did not let this call run.");
+    if let Some(terms) = &arrival.terms {
+        request.steer(terms.model.as_deref(), terms.effort.as_deref());
+    }
+    let session = arrival.session(request.asked().previous.map(wire::label).as_deref())?;
+    (api.answer_calls)(
+        &mut request,
+        &session.stopped_calls()?,
+        "parchin did not let this call run.",
+    );
     for tool in request.hosted_tools() {
         if !block_in_place(|| session.admit_hosted(&tool))? {
-            request.withhold(&tool);
+            (api.withhold)(&mut request, &tool);
         }
     }
     let mut demand = request.demand();
@@ -44,11 +50,11 @@ pub(crate) fn prepare(
     }
     let described = ModelRequest {
         provider: arrival.upstream.name.clone(),
-        api: api.path().into(),
+        api: api.path.into(),
         model: wire::label(request.model()),
-        streamed: request.streamed(),
-        continues: request.previous().is_some(),
-        keeps: api.vendor().keeps(demand.writes.unwrap_or(Lifetime::Short)),
+        streamed: request.asked().is_streamed,
+        continues: request.asked().previous.is_some(),
+        keeps: api.vendor.keeps(demand.writes.unwrap_or(Lifetime::Short)),
         unmeterable: request.unmeterable().map(|feature| format!("`{}`", wire::label(feature))),
         demand,
     };
@@ -84,7 +90,7 @@ fn with_results(
         let restored = output
             .changed
             .as_ref()
-            .map(|changed| wire::content::restore(request.api(), result.content, changed));
+            .map(|changed| wire::content::restore(request.api, result.content, changed));
         changes.extend(restored.map(|content| (result.pointer.clone(), content)));
     }
     changes.into_iter().for_each(|(pointer, content)| request.replace(&pointer, content));

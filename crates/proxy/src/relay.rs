@@ -41,13 +41,13 @@ pub(crate) async fn stream(exchange: Exchange, mut reply: reqwest::Response, ans
 
     let arrival = Arc::clone(&exchange.arrival);
     let mut relay = Relay { upstream: &arrival.upstream, reply, frames: Frames::default(), client };
-    let api = exchange.request.api();
+    let api = exchange.request.api;
     let mut meter = Meter::new(api);
     let (mut held, mut held_bytes) = (Vec::new(), 0);
     // True if the stream reached its last event, which is then the last of those held.
     let ended = loop {
         let event = match relay.next().await {
-            Ok(Some(event)) if !arrival.sender.observes && calls::is_unreadable(&event) => {
+            Ok(Some(event)) if !arrival.sender.observes && calls::is_unreadable(api, &event) => {
                 break Err("unreadable");
             }
             Ok(Some(event)) => event,
@@ -88,7 +88,7 @@ pub(crate) async fn stream(exchange: Exchange, mut reply: reqwest::Response, ans
     }
     let (tool_calls, client) = (calls::gather(api, &held), relay.client.clone());
     let (notes, _) = exchange.settle(ending, &tool_calls, || client.is_closed()).await;
-    for event in if notes.is_empty() { held } else { calls::stop_in_stream(api, &held, &notes) } {
+    for event in calls::stop_in_stream(api, held, &notes) {
         if !relay.pass(event).await {
             return;
         }

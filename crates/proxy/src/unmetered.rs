@@ -42,7 +42,7 @@ async fn pass(arrival: &Arrival, body: Body) -> Result<Response, Problem> {
         return Err(Problem::new(StatusCode::FORBIDDEN, "scope", message));
     }
     let is_free = matches!(*method, Method::GET | Method::HEAD | Method::DELETE | Method::OPTIONS)
-        || Vendor::is_free(&parts);
+        || Vendor::all().any(|vendor| (vendor.is_free)(&parts));
     let mut reply = if is_free {
         send(arrival, body).await.map_err(|failure| failure.problem)?
     } else {
@@ -51,7 +51,7 @@ async fn pass(arrival: &Arrival, body: Body) -> Result<Response, Problem> {
 
     let is_json = text(reply.headers(), "content-type")
         .is_some_and(|kind| kind.starts_with("application/json"));
-    if let Some(api) = Api::stored_at(&parts)
+    if let Some(api) = Api::all().find(|api| (api.is_stored_at)(&parts))
         && !matches!(*method, Method::DELETE | Method::HEAD)
         && reply.status().is_success()
     {
@@ -117,7 +117,7 @@ async fn count(arrival: &Arrival, body: Body) -> Result<reqwest::Response, Probl
 
 async fn fetched(
     arrival: &Arrival,
-    api: Api,
+    api: &Api,
     mut reply: reqwest::Response,
 ) -> Result<Response, Problem> {
     let body = arrival.upstream.whole(&mut reply).await.map_err(|failure| failure.problem)?;

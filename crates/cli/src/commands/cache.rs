@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use parchin_core::money::Usd;
 use parchin_core::money::cache::{self, Cause};
 use parchin_proxy::cache::{Diagnosis, Found, Place, Repayment, diagnose, lifetimes};
-use parchin_proxy::wire::{Api, Vendor};
+use parchin_proxy::wire::{CHAT, Vendor};
 use parchin_proxy::{Access, Probe, Proxy};
 
 use crate::output::{self, Format, count};
@@ -142,11 +142,11 @@ fn probe(args: &ProbeArgs, format: Format) -> Result<ExitCode> {
         }),
     };
     let vendor = Vendor::of_model(&args.model, args.provider.as_deref());
-    let api = if args.chat { Api::CHAT } else { vendor.main_api() };
-    let provider = args.provider.as_deref().unwrap_or(vendor.name());
+    let api = if args.chat { &CHAT } else { vendor.main_api };
+    let provider = args.provider.as_deref().unwrap_or(vendor.name);
     // An SDK would send this key to this provider. No other provider gets it.
     let key = Vendor::all()
-        .any(|vendor| vendor.name() == provider)
+        .any(|vendor| vendor.name == provider)
         .then(|| format!("{}_API_KEY", provider.to_uppercase()));
     let key = key.and_then(|variable| std::env::var(variable).ok());
     let probe = Probe {

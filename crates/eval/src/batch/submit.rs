@@ -11,7 +11,7 @@ use parchin::Guard;
 use parchin::model::Batch;
 use parchin_core::money::{Usage, Usd};
 use parchin_proxy::batch::{self, Client, Line};
-use parchin_proxy::wire::{Api, Defaults};
+use parchin_proxy::wire::{Api, CHAT, Defaults, RESPONSES};
 
 use super::job::{Job, Lines, Part};
 use crate::Progress;
@@ -77,7 +77,7 @@ impl<'a> Submission<'a> {
         let worst: Vec<_> = lines.iter().map(|line| line.worst).collect();
         let batch = Batch {
             provider: options.provider.into(),
-            api: api.path().into(),
+            api: api.path.into(),
             model: lines[0].model.clone(),
             sent: jiff::Timestamp::now(),
             shares: guard.batch_shares(&parts)?,
@@ -161,7 +161,7 @@ fn prepare(
     options: &Options,
     cases: &[Case],
     progress: &mut dyn Progress,
-) -> Result<(Api, Vec<Line>)> {
+) -> Result<(&'static Api, Vec<Line>)> {
     let instructions =
         options.instructions.map(|file| parchin::read_text(file, MAX_INSTRUCTIONS)).transpose()?;
     let instructions = instructions.map(|text| text.replace("\r\n", "\n"));
@@ -181,13 +181,11 @@ fn prepare(
             let line = Line::new(&case.id, api, body.cloned(), &case.input, &defaults)?;
             let (its_api, model) = first
                 .get_or_insert_with(|| (api, defaults.model.unwrap_or(&line.model).to_owned()));
-            if (*its_api, &*model) != (api, &line.model) {
+            if (its_api.path, &*model) != (api.path, &line.model) {
                 return Err(format!(
                     "it is for {} at /v1/{}, and the job for {model} at /v1/{}; a batch has one \
                      model and one API, so split the file",
-                    line.model,
-                    api.path(),
-                    its_api.path()
+                    line.model, api.path, its_api.path
                 ));
             }
             Ok(line)
@@ -203,16 +201,16 @@ fn prepare(
     }
 }
 
-fn api_of(options: &Options, case: &Case) -> Result<Api, String> {
+fn api_of(options: &Options, case: &Case) -> Result<&'static Api, String> {
     let body = case.fields.get("body").filter(|body| body.is_object());
     let is_chat = options.is_chat || body.is_some_and(|body| body["messages"].is_array());
     let Some(url) = body.and_then(|_| case.column("url")) else {
-        return Ok(if is_chat { Api::CHAT } else { Api::RESPONSES });
+        return Ok(if is_chat { &CHAT } else { &RESPONSES });
     };
-    let apis = || Api::all().filter(|api| api.batching().is_some());
-    let url_of = |api: &Api| format!("/v1/{}", api.path());
+    let apis = || Api::all().filter(|api| api.batching.is_some());
+    let url_of = |api: &Api| format!("/v1/{}", api.path);
     apis().find(|api| url_of(api) == url).ok_or_else(|| {
-        let urls: Vec<_> = apis().map(|api| url_of(&api)).collect();
+        let urls: Vec<_> = apis().map(url_of).collect();
         format!("its `url` must be {}", urls.join(" or "))
     })
 }

@@ -34,12 +34,12 @@ impl Line {
     /// With no `body`, it asks about `input`.
     pub fn new(
         id: &str,
-        api: Api,
+        api: &'static Api,
         body: Option<Value>,
         input: &str,
         defaults: &Defaults,
     ) -> Result<Self, String> {
-        let batching = api.batching().ok_or("its API takes no batches")?;
+        let batching = api.batching.ok_or("its API takes no batches")?;
         let mut body = body.unwrap_or_else(|| (batching.body)(input));
         if !body.is_object() {
             return Err("its `body` must be a JSON object".into());
@@ -65,7 +65,7 @@ impl Line {
         let output = demand.output.ok_or("its output cap must be a whole number above 0")?;
         let input = prompt::bound(&request.prompt().0, request.model(), Measure::Count)
             .ok_or("only the provider can count what it refers to; put the text in its place")?;
-        let (url, body) = (format!("/v1/{}", api.path()), request.body());
+        let (url, body) = (format!("/v1/{}", api.path), request.body());
         let text =
             format!("{}\n", json!({"custom_id": id, "method": "POST", "url": url, "body": body}));
         if text.len() > MOST_BYTES {
@@ -117,7 +117,7 @@ pub enum Outcome {
 /// `writes` gives the cache lifetime that the request with an id asked for.
 pub fn read_result(
     line: &[u8],
-    api: Api,
+    api: &Api,
     writes: impl FnOnce(&str) -> Lifetime,
 ) -> Option<(String, Outcome, Ending)> {
     let line: Value = serde_json::from_slice(line).ok()?;
@@ -149,7 +149,7 @@ pub fn read_result(
             let why = body["incomplete_details"]["reason"].as_str().or(reply.finish.as_deref());
             Outcome::Failed(format!("the reply was cut short ({})", label(why.unwrap_or_default())))
         }
-        _ => Outcome::Answered((api.batching()?.text)(body)),
+        _ => Outcome::Answered((api.batching?.text)(body)),
     };
     let used = reply.bill.clone().map_or_else(Used::Open, Used::Billed);
     Some((id.into(), outcome, Ending { status, ..ending(reply, used) }))

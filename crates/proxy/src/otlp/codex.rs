@@ -28,7 +28,7 @@ const BATCH: usize = 100;
 const MAX_BYTES: usize = 8 << 20;
 
 pub(crate) async fn receive(State(proxy): State<Arc<Proxy>>, request: Request) -> Response {
-    take(&proxy, request).await.unwrap_or_else(|problem| problem.answer(Vendor::default()))
+    take(&proxy, request).await.unwrap_or_else(|problem| problem.answer(Vendor::DEFAULT))
 }
 
 async fn take(proxy: &Proxy, request: Request) -> Result<Response, Problem> {

@@ -8,47 +8,70 @@ use std::sync::LazyLock;
 
 use serde_json::Value;
 
-use super::{Api, Event, ToolCall, dialects};
+use super::dialect::Calls;
+use super::{Api, Event, ToolCall};
 
 /// The text to show in place of each stopped call, by the call's id.
 pub type Notes = HashMap<String, String>;
 
+/// Each way of writing calls, once, although several APIs may share it.
+static FORMS: LazyLock<Vec<&Calls>> = LazyLock::new(|| {
+    let mut forms: Vec<_> = Api::all().filter_map(|api| api.calls).collect();
+    forms.dedup_by(|one, other| std::ptr::eq(*one, *other));
+    forms
+});
+
 /// Whether JSON text has one of the words without which it holds no call of any API.
 pub fn may_be_in(json: &[u8]) -> bool {
     static WORDS: LazyLock<BTreeSet<&str>> =
-        LazyLock::new(|| Api::all().filter_map(|api| api.endpoint.call_word).collect());
+        LazyLock::new(|| FORMS.iter().map(|form| form.word).collect());
     WORDS.iter().any(|word| memchr::memmem::find(json, word.as_bytes()).is_some())
 }
 
-/// Whether an event might hold a call, and cannot be read.
-pub fn is_unreadable(event: &Event) -> bool {
-    may_be_in(&event.data()) && data(event).is_null()
+/// The calls of an unstreamed reply, whichever API's form they are in.
+pub fn in_reply(reply: &Value) -> Vec<ToolCall> {
+    FORMS.iter().flat_map(|form| (form.in_reply)(reply)).collect()
+}
+
+/// Whether an event may hold a call that would not be judged: it is not JSON, or it has a call in
+/// the form of another API's stream, or of an unstreamed reply. SDKs hand such events on as they
+/// are, and some copy their members into the reply that they gather.
+pub fn is_unreadable(api: &Api, event: &Event) -> bool {
+    if !may_be_in(&event.0) {
+        return false;
+    }
+    let data = data(event);
+    let is_own = |form: &Calls| api.calls.is_some_and(|own| std::ptr::eq(own, form));
+    data.is_null()
+        || FORMS.iter().any(|form| !is_own(form) && (form.begins)(&data))
+        || !in_reply(&data).is_empty()
 }
 
 /// Whether an event is, or may be, part of a tool call. It and all after it must be held.
-pub fn begins(api: Api, event: &Event) -> bool {
-    may_be_in(&event.0) && api.dialect.begins_call(&data(event))
+pub fn begins(api: &Api, event: &Event) -> bool {
+    may_be_in(&event.0) && api.calls.is_some_and(|form| (form.begins)(&data(event)))
 }
 
 /// The calls in the events that were held, each once. One that never ended has null arguments.
-pub fn gather(api: Api, held: &[Event]) -> Vec<ToolCall> {
-    api.dialect.streamed_calls(&mut held.iter().map(data))
+pub fn gather(api: &Api, held: &[Event]) -> Vec<ToolCall> {
+    api.calls.map(|form| (form.in_stream)(&mut held.iter().map(data))).unwrap_or_default()
 }
 
-/// Replaces the stopped calls of an unstreamed reply, whichever dialect they are in.
+/// Replaces the stopped calls of an unstreamed reply, whichever API's form they are in.
 pub fn stop_in_reply(reply: &mut Value, notes: &Notes) {
-    dialects::ALL.iter().for_each(|dialect| dialect.stop_in_reply(reply, notes));
+    FORMS.iter().for_each(|form| (form.stop_in_reply)(reply, notes));
 }
 
 /// The held events of a stream, with its stopped calls replaced.
-pub fn stop_in_stream(api: Api, held: &[Event], notes: &Notes) -> Vec<Event> {
-    let mut rewrite = api.dialect.stop_in_stream(notes);
+pub fn stop_in_stream(api: &Api, held: Vec<Event>, notes: &Notes) -> Vec<Event> {
+    let Some(form) = api.calls.filter(|_| !notes.is_empty()) else { return held };
+    let mut rewrite = (form.stop_in_stream)(notes);
     let mut sequence = held.iter().find_map(|event| data(event)["sequence_number"].as_u64());
     let mut events = Vec::new();
     for event in held {
-        let data = data(event);
+        let data = data(&event);
         if !data.is_object() {
-            events.push(event.clone());
+            events.push(event);
             continue;
         }
         for mut data in rewrite(data) {
@@ -107,6 +130,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::wire::RESPONSES;
 
     fn event(step: &str, id: &str, arguments: &str) -> Event {
         let item =
@@ -124,7 +148,7 @@ mod tests {
             event("done", "a", r#"{"y":2,"x":1}"#),
             event("done", "a", r#"{"x":3}"#),
         ];
-        let found: Vec<_> = gather(Api::RESPONSES, &held)
+        let found: Vec<_> = gather(&RESPONSES, &held)
             .into_iter()
             .map(|call| json!([call.id, call.arguments]))
             .collect();

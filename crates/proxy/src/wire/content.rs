@@ -28,7 +28,7 @@ pub fn neutral(content: &Value) -> Value {
 }
 
 /// What the pipeline made of `original`, in the form that `api` takes in its place.
-pub fn restore(api: Api, original: &Value, changed: &Value) -> Value {
+pub fn restore(api: &Api, original: &Value, changed: &Value) -> Value {
     let parts = items(original);
     let Some(last) = parts.last() else { return changed.clone() };
     let Some(blocks) = changed["content"].as_array() else {
@@ -42,8 +42,8 @@ pub fn restore(api: Api, original: &Value, changed: &Value) -> Value {
         parts.iter().filter_map(|part| Some((image(part)?.1, part))).collect();
     let part = |block: &Value| match (kind(block), block["data"].as_str()) {
         ("image", Some(data)) => images.get(data).map(|part| without_markers(part)),
-        ("text", _) if api.endpoint.text_part != "text" => {
-            Some(json!({"type": api.endpoint.text_part, "text": block["text"]}))
+        ("text", _) if api.text_part != "text" => {
+            Some(json!({"type": api.text_part, "text": block["text"]}))
         }
         _ => Some(block.clone()),
     };
@@ -91,25 +91,26 @@ fn without_markers(part: &Value) -> Value {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::wire::{CHAT, MESSAGES, RESPONSES};
 
     #[test]
     fn parts_come_back_as_they_were() {
         let cases = [
             (
-                Api::RESPONSES,
+                &RESPONSES,
                 json!([{"type": "input_text", "text": "a"},
                 {"type": "input_image", "image_url": "data:image/png;base64,AAAA", "detail": "low"}]),
             ),
             (
-                Api::MESSAGES,
+                &MESSAGES,
                 json!([{"type": "image", "source": {"media_type": "image/png", "data": "AAAA"}},
                 {"type": "text", "text": "a", "cache_control": {"type": "ephemeral"}}]),
             ),
             (
-                Api::RESPONSES,
+                &RESPONSES,
                 json!([{"stdout": "a", "stderr": "", "outcome": {"type": "exit", "exit_code": 0}}]),
             ),
-            (Api::CHAT, json!("a")),
+            (&CHAT, json!("a")),
         ];
         for (api, content) in cases {
             assert!(!neutral(&content).to_string().contains("cache_control"));
@@ -121,7 +122,7 @@ mod tests {
     fn a_note_takes_the_api_s_own_part_type() {
         let original = json!([{"type": "input_text", "text": "long"}]);
         assert_eq!(
-            restore(Api::RESPONSES, &original, &json!("note")),
+            restore(&RESPONSES, &original, &json!("note")),
             json!([{"type": "input_text", "text": "note"}])
         );
     }

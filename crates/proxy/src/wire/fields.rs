@@ -72,7 +72,7 @@ pub(super) fn opening_message(request: &Request) -> Option<String> {
     let body = request.body();
     let is_fresh =
         |item: &Value| matches!(item["role"].as_str(), Some("user" | "system" | "developer"));
-    if request.previous().is_some()
+    if request.asked().previous.is_some()
         || !body["conversation"].is_null()
         || !history(body).all(is_fresh)
     {

@@ -1,13 +1,13 @@
 //! The providers' JSON and event streams, read into the pipeline's terms.
 //!
-//! Each API is one file under `dialects/`, which implements the trait in `dialect.rs`. The other
+//! Each API is one file under `dialects/`, which fills in an [`Api`]. The other
 //! files hold what the dialects share, and none of them asks which API it is dealing with.
 //!
 //! Nothing here decides anything or does I/O. Unknown fields are ignored when read and kept when
 //! forwarded: a change to a request replaces only the bytes of the value concerned.
 
-pub mod calls;
-pub mod content;
+pub(crate) mod calls;
+pub(crate) mod content;
 mod dialect;
 mod dialects;
 mod fields;
@@ -21,12 +21,13 @@ mod stream;
 mod usage;
 
 pub use dialect::{Api, Batching, Defaults, Vendor};
+pub use dialects::{CHAT, MESSAGES, RESPONSES};
 pub use parchin_http::sse::{Event, Frames};
 pub(crate) use reply::label;
 pub use reply::{Context, Reply, ToolCall};
-pub use request::{Request, ToolResult};
+pub(crate) use request::{Request, ToolResult};
 use serde_json::Value;
-pub use stream::{Meter, Next};
+pub(crate) use stream::{Meter, Next};
 
 /// The items of an array, and none of anything else.
 fn items(value: &Value) -> &[Value] {

@@ -11,6 +11,7 @@ use parchin_core::money::prompt::Piece;
 use parchin_core::observation::image_pixels;
 use serde_json::Value;
 
+use super::dialect::Prompt;
 use super::{ToolCall, ToolResult, fields, items, kind};
 
 /// The most tokens in an image that the provider scales down.
@@ -69,7 +70,7 @@ impl<'a> Pieces<'a> {
     }
 
     /// The blocks, and each tool result with the call that it answers.
-    pub fn finish(self) -> (Vec<Piece<'a>>, Vec<ToolResult<'a>>) {
+    pub fn finish(self) -> Prompt<'a> {
         let history = fields::history(self.body).filter(|_| !self.results.is_empty());
         let calls: HashMap<String, ToolCall> =
             history.flat_map(ToolCall::all_in).map(|call| (call.id.clone(), call)).collect();

@@ -6,7 +6,7 @@ use parchin_text::secrets;
 use serde_json::{Value, json};
 
 use super::dialect::Metadata;
-use super::{Api, dialects, items, kind, usage};
+use super::{Api, calls, items, kind, usage};
 
 /// What a reply's price depends on that only its request says. `None` is not known.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -50,14 +50,16 @@ impl Reply {
     ///
     /// A gateway may answer in another shape than it was asked in, so the calls of every dialect
     /// are looked for.
-    pub fn read(api: Api, reply: &Value, context: &Context) -> Self {
-        let Metadata { id, model, created, finish } = api.dialect.metadata(reply);
+    pub fn read(api: &Api, reply: &Value, context: &Context) -> Self {
+        let Metadata { id, model, created, finish } = api.metadata;
+        let word = |pointer| reply.pointer(pointer)?.as_str().map(label);
+        let created = reply.pointer(created).and_then(Value::as_f64);
         Self {
-            id: id.as_str().map(label),
-            model: model.as_str().filter(|model| !model.is_empty()).map(label),
-            created: created.as_f64().and_then(|at| Timestamp::from_second(at as i64).ok()),
-            finish: finish.as_str().map(label),
-            calls: dialects::ALL.iter().flat_map(|dialect| dialect.calls(reply)).collect(),
+            id: word(id),
+            model: word(model).filter(|model| !model.is_empty()),
+            created: created.and_then(|at| Timestamp::from_second(at as i64).ok()),
+            finish: word(finish),
+            calls: calls::in_reply(reply),
             bill: usage::bill(api, reply, context),
         }
     }

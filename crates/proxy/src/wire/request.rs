@@ -4,17 +4,19 @@ use std::collections::BTreeSet;
 
 use bytes::Bytes;
 use parchin_core::money::Lifetime;
-use parchin_core::money::prompt::Piece;
+
 use parchin_core::money::reserve::{Allowance, Demand};
 use serde_json::{Map, Value, json};
 
+use super::dialect::{Asked, Prompt};
 use super::splice::Edits;
 use super::{Api, Context, ToolCall, count};
 
 /// A request to one of the metered APIs.
 #[derive(Debug)]
-pub struct Request {
-    api: Api,
+pub(crate) struct Request {
+    /// The API that it is for.
+    pub api: &'static Api,
     raw: Bytes,
     body: Value,
     edits: Edits,
@@ -22,7 +24,7 @@ pub struct Request {
 
 /// A tool result inside a request.
 #[derive(Debug, Clone, PartialEq)]
-pub struct ToolResult<'a> {
+pub(crate) struct ToolResult<'a> {
     /// The id of the call that it answers.
     pub call: &'a str,
     /// That call, if the request has it.
@@ -42,7 +44,7 @@ pub struct ToolResult<'a> {
 impl Request {
     /// Takes a body and its parsed form. Fails if a field that bears on cost cannot be read, since
     /// a lenient server might read it otherwise.
-    pub fn new(api: Api, raw: Bytes, body: Value) -> Result<Self, String> {
+    pub fn new(api: &'static Api, raw: Bytes, body: Value) -> Result<Self, String> {
         let request = Self { api, raw, body, edits: Edits::default() };
         if request.model().is_empty() || request.model().len() > 256 {
             return Err("the body must be a JSON object whose `model` names a model".into());
@@ -60,64 +62,49 @@ impl Request {
         Ok(request)
     }
 
-    /// The API that it is for.
-    pub fn api(&self) -> Api {
-        self.api
-    }
-
     /// The body, with the changes made so far.
     pub fn body(&self) -> &Value {
         &self.body
     }
 
+    /// What it asks for, apart from its prompt.
+    pub fn asked(&self) -> Asked<'_> {
+        (self.api.asked)(&self.body)
+    }
+
     /// The model that it asks for.
     pub fn model(&self) -> &str {
-        self.api.dialect.asked(self).model
+        self.asked().model
     }
 
     /// The reasoning effort that it asks for.
     pub fn effort(&self) -> Option<&str> {
-        self.body.pointer(self.api.endpoint.effort?)?.as_str()
-    }
-
-    /// Whether it asks for a stream.
-    pub fn streamed(&self) -> bool {
-        self.api.dialect.asked(self).is_streamed
-    }
-
-    /// Whether the provider goes on with it after the connection has closed.
-    pub fn background(&self) -> bool {
-        self.api.dialect.asked(self).is_background
-    }
-
-    /// The reply that it continues, whose conversation it leaves out.
-    pub fn previous(&self) -> Option<&str> {
-        self.api.dialect.asked(self).previous
+        self.body.pointer(self.api.effort?)?.as_str()
     }
 
     /// Its blocks, and the tool results among them.
-    pub fn prompt(&self) -> (Vec<Piece<'_>>, Vec<ToolResult<'_>>) {
-        self.api.dialect.prompt(&self.body)
+    pub fn prompt(&self) -> Prompt<'_> {
+        (self.api.prompt)(&self.body)
     }
 
     /// The text of its first user message, if the model has not spoken in it yet.
     pub fn opening_message(&self) -> Option<String> {
-        self.api.dialect.opening_message(self)
+        (self.api.opening_message)(self)
     }
 
     /// What it may use, but for its input, which is measured from [`Request::prompt`].
     pub fn demand(&self) -> Demand {
-        self.api.dialect.demand(self)
+        (self.api.demand)(self)
     }
 
     /// The name of a feature in it whose cost can be neither bounded nor metered.
     pub fn unmeterable(&self) -> Option<&str> {
-        self.api.dialect.unmeterable(&self.body)
+        (self.api.unmeterable)(&self.body)
     }
 
     /// The names of the tools in it that the provider would run.
     pub fn hosted_tools(&self) -> BTreeSet<String> {
-        self.api.dialect.hosted_tools(&self.body)
+        (self.api.hosted_tools)(&self.body)
     }
 
     /// What a reply to it cannot say about its own price.
@@ -135,20 +122,12 @@ impl Request {
         }
     }
 
-    /// Takes out the provider-run tools of this name.
-    pub fn withhold(&mut self, name: &str) {
-        self.api.dialect.withhold(self, name);
-    }
-
-    /// Gives `text` as the result of calls in the reply that it continues.
-    pub fn answer_calls(&mut self, ids: &[String], text: &str) {
-        self.api.dialect.answer_calls(self, ids, text);
-    }
-
     /// Asks for another model or another reasoning effort, where the API allows that.
     pub fn steer(&mut self, model: Option<&str>, effort: Option<&str>) {
-        model.into_iter().for_each(|model| self.api.dialect.set_model(self, model));
-        let Some((effort, pointer)) = effort.zip(self.api.endpoint.effort) else { return };
+        if let Some((model, pointer)) = model.zip(self.api.model) {
+            self.replace(pointer, model.into());
+        }
+        let Some((effort, pointer)) = effort.zip(self.api.effort) else { return };
         let (parent, key) = pointer.rsplit_once('/').unwrap_or_default();
         match self.body.pointer(parent) {
             Some(Value::Object(_)) => self.replace(pointer, effort.into()),
@@ -158,21 +137,16 @@ impl Request {
 
     /// Makes the changes that keep it within its hold.
     pub fn keep_to(&mut self, allowance: &Allowance) {
-        self.api.dialect.keep_to(self, allowance);
+        (self.api.keep_to)(self, allowance);
         if allowance.hosted_calls == Some(0) {
-            self.hosted_tools().iter().for_each(|name| self.withhold(name));
+            self.hosted_tools().iter().for_each(|name| (self.api.withhold)(self, name));
         }
-    }
-
-    /// Makes its stream state its usage. True if the client had not asked, and so does not expect it.
-    pub fn ask_for_usage(&mut self) -> bool {
-        self.api.dialect.ask_for_usage(self)
     }
 
     /// Whether it leaves the tier open, so that it can be sent as flex.
     pub fn may_be_flex(&self) -> bool {
         let open = matches!(self.body["service_tier"].as_str(), None | Some("auto"));
-        open && self.api.endpoint.has_flex && !self.background()
+        open && self.api.has_flex && !self.asked().is_background
     }
 
     /// The bytes to send, in `tier` if one is given.
@@ -188,7 +162,7 @@ impl Request {
 
     /// The path and body with which the provider counts its input for nothing, if it can.
     pub fn count_request(&self) -> Option<(&'static str, Value)> {
-        let (path, keys) = self.api.endpoint.counting?;
+        let (path, keys) = self.api.counting?;
         let members =
             keys.iter().filter_map(|key| Some((key.to_string(), self.body.get(key)?.clone())));
         Some((path, members.collect::<Map<_, _>>().into()))
@@ -200,8 +174,9 @@ mod tests {
     use parchin_core::money::cache::Kind;
 
     use super::*;
+    use crate::wire::{CHAT, MESSAGES, RESPONSES};
 
-    fn request(api: Api, mut body: Value) -> Request {
+    fn request(api: &'static Api, mut body: Value) -> Request {
         body.as_object_mut().unwrap().entry("model").or_insert("gpt-6-luna".into());
         Request::new(api, body.to_string().into(), body).unwrap()
     }
@@ -214,20 +189,18 @@ mod tests {
     fn a_lowered_cap_goes_under_the_name_that_the_server_knows() {
         let allowance = Allowance { output: Some(2_000), ..Allowance::default() };
         let cases = [
-            (Api::RESPONSES, json!({}), "max_output_tokens"),
-            (Api::CHAT, json!({}), "max_completion_tokens"),
-            (Api::CHAT, json!({"max_tokens": 9_000}), "max_tokens"),
-            (Api::CHAT, json!({"model": "llama3"}), "max_tokens"),
+            (&RESPONSES, json!({}), "max_output_tokens"),
+            (&CHAT, json!({}), "max_completion_tokens"),
+            (&CHAT, json!({"max_tokens": 9_000}), "max_tokens"),
+            (&CHAT, json!({"model": "llama3"}), "max_tokens"),
         ];
         for (api, body, key) in cases {
             let mut request = request(api, body);
             request.keep_to(&allowance);
             assert_eq!(sent(&request), json!({"model": request.model(), key: 2_000}));
         }
-        let mut thinking = request(
-            Api::MESSAGES,
-            json!({"max_tokens": 9_000, "thinking": {"budget_tokens": 8_000}}),
-        );
+        let mut thinking =
+            request(&MESSAGES, json!({"max_tokens": 9_000, "thinking": {"budget_tokens": 8_000}}));
         thinking.keep_to(&allowance);
         assert_eq!(sent(&thinking)["thinking"]["budget_tokens"], 1_024);
     }
@@ -236,9 +209,9 @@ mod tests {
     fn a_cap_that_a_server_may_ignore_is_no_cap() {
         for cap in [json!("100"), json!(-1), json!(0), json!(1.5)] {
             let body = json!({"max_tokens": cap, "max_completion_tokens": 10});
-            assert_eq!(request(Api::CHAT, body).demand().output, None);
+            assert_eq!(request(&CHAT, body).demand().output, None);
         }
-        assert_eq!(request(Api::CHAT, json!({"max_tokens": 100.0})).demand().output, Some(100));
+        assert_eq!(request(&CHAT, json!({"max_tokens": 100.0})).demand().output, Some(100));
     }
 
     #[test]
@@ -246,17 +219,17 @@ mod tests {
         let marked =
             |ttl| json!({"system": [{"type": "text", "text": "", "cache_control": {"ttl": ttl}}]});
         let cases = [
-            (Api::RESPONSES, json!({}), Some(Lifetime::Short)),
-            (Api::RESPONSES, json!({"prompt_cache_options": {"ttl": "12h"}}), Some(Lifetime::Long)),
-            (Api::RESPONSES, json!({"prompt_cache_options": {"mode": "explicit"}}), None),
+            (&RESPONSES, json!({}), Some(Lifetime::Short)),
+            (&RESPONSES, json!({"prompt_cache_options": {"ttl": "12h"}}), Some(Lifetime::Long)),
+            (&RESPONSES, json!({"prompt_cache_options": {"mode": "explicit"}}), None),
             (
-                Api::RESPONSES,
+                &RESPONSES,
                 json!({"input": [{"content": [{"prompt_cache_breakpoint": {"ttl": "12h"}}]}]}),
                 Some(Lifetime::Long),
             ),
-            (Api::MESSAGES, json!({}), None),
-            (Api::MESSAGES, marked("5m"), Some(Lifetime::Short)),
-            (Api::MESSAGES, marked("1h"), Some(Lifetime::Long)),
+            (&MESSAGES, json!({}), None),
+            (&MESSAGES, marked("5m"), Some(Lifetime::Short)),
+            (&MESSAGES, marked("1h"), Some(Lifetime::Long)),
         ];
         for (api, body, writes) in cases {
             assert_eq!(request(api, body).demand().writes, writes);
@@ -276,7 +249,7 @@ mod tests {
         ] {
             let part = json!({"type": "image_url", "image_url": {"url": url, "detail": detail}});
             let mut request =
-                request(Api::CHAT, json!({"messages": [{"role": "user", "content": [part]}]}));
+                request(&CHAT, json!({"messages": [{"role": "user", "content": [part]}]}));
             assert_eq!(request.prompt().0[1].hidden, hidden);
             request.keep_to(&Allowance::default());
             assert!(request.edits.is_empty());
@@ -290,11 +263,9 @@ mod tests {
 
     #[test]
     fn a_moved_marker_changes_no_block() {
-        let plain =
-            request(Api::MESSAGES, json!({"messages": [{"role": "user", "content": "hi"}]}));
+        let plain = request(&MESSAGES, json!({"messages": [{"role": "user", "content": "hi"}]}));
         let part = json!({"type": "text", "text": "hi", "cache_control": {"type": "ephemeral"}});
-        let marked =
-            request(Api::MESSAGES, json!({"messages": [{"role": "user", "content": [part]}]}));
+        let marked = request(&MESSAGES, json!({"messages": [{"role": "user", "content": [part]}]}));
         assert_eq!(plain.prompt().0, marked.prompt().0);
     }
 
@@ -303,21 +274,21 @@ mod tests {
         let call = json!({"id": "c1", "function": {"name": "read", "arguments": "{}"}});
         let cases = [
             (
-                Api::RESPONSES,
+                &RESPONSES,
                 json!({"input": [
                     {"type": "function_call", "call_id": "c1", "name": "read", "arguments": "{}"},
                     {"type": "function_call_output", "call_id": "c1", "output": "old"},
                 ]}),
             ),
             (
-                Api::CHAT,
+                &CHAT,
                 json!({"messages": [
                     {"role": "assistant", "tool_calls": [call]},
                     {"role": "tool", "tool_call_id": "c1", "content": "old"},
                 ]}),
             ),
             (
-                Api::MESSAGES,
+                &MESSAGES,
                 json!({"messages": [
                     {"role": "assistant", "content": [{"type": "tool_use", "id": "c1", "name": "read", "input": {}}]},
                     {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "c1", "content": "old"}]},

@@ -86,7 +86,7 @@ fn record_in(record: &Value) -> Option<Saved> {
     if reply["error"].is_object() && reply["usage"].is_null() {
         return Some(Saved::Failed);
     }
-    let api = Api::all().find(|api| api.dialect.is_reply(reply))?;
+    let api = Api::all().find(|api| (api.is_reply)(reply))?;
     Some(Saved::Reply(Box::new(Reply::read(api, reply, &context))))
 }
 
@@ -101,7 +101,7 @@ fn streams(text: &str, mut each: impl FnMut(usize, Saved)) -> Result<(), String>
     };
     while let Some(event) = frames.pop().or_else(|| frames.rest()) {
         let data: Value = serde_json::from_slice(&event.data()).unwrap_or_default();
-        let found = Api::all().find_map(|api| Some((api, api.dialect.position(&data)?)));
+        let found = Api::all().find_map(|api| Some((api, (api.stream?.position)(&data)?)));
         if matches!(found, Some((_, Position::First))) {
             close(open.take());
         }

@@ -19,7 +19,7 @@ pub enum Next {
 /// Gathers a stream's metadata.
 #[derive(Debug)]
 pub struct Meter {
-    api: Api,
+    api: &'static Api,
     gathered: Gathered,
     ended: bool,
 }
@@ -36,7 +36,7 @@ pub(super) struct Gathered {
 
 impl Meter {
     /// A meter for a stream from `api`.
-    pub fn new(api: Api) -> Self {
+    pub fn new(api: &'static Api) -> Self {
         let gathered = Gathered { reply: json!({}), is_counted: false, output_bytes: 0 };
         Self { api, gathered, ended: false }
     }
@@ -46,7 +46,9 @@ impl Meter {
         let data = event.data();
         let next = match serde_json::from_slice(&data) {
             _ if *data == *b"[DONE]" => Next::Last,
-            Ok(data @ Value::Object(_)) => self.api.dialect.meter(&mut self.gathered, data),
+            Ok(data @ Value::Object(_)) if let Some(stream) = self.api.stream => {
+                (stream.meter)(&mut self.gathered, data)
+            }
             _ => Next::Part,
         };
         self.ended |= next == Next::Last;
@@ -102,8 +104,9 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::wire::{CHAT, MESSAGES, RESPONSES};
 
-    fn metered(api: Api, events: &[Value]) -> (Meter, Vec<Next>) {
+    fn metered(api: &'static Api, events: &[Value]) -> (Meter, Vec<Next>) {
         let mut meter = Meter::new(api);
         let steps = events
             .iter()
@@ -120,11 +123,11 @@ mod tests {
             json!({"type": "message_delta", "delta": {}, "usage": {"output_tokens": 20}}),
             json!({"type": "message_delta", "delta": {}, "usage": {"output_tokens": 50, "input_tokens": null}}),
         ];
-        let bill = metered(Api::MESSAGES, &events).0.reply(&Context::default()).bill.unwrap();
+        let bill = metered(&MESSAGES, &events).0.reply(&Context::default()).bill.unwrap();
         let usage = Usage { input: 10, cache_write_long: 2_000, output: 50, ..Usage::default() };
         assert_eq!((bill.usage(), bill.tier), (usage, Tier::FAST));
 
-        let (cut, _) = metered(Api::MESSAGES, &events[..1]);
+        let (cut, _) = metered(&MESSAGES, &events[..1]);
         assert_eq!(cut.reply(&Context::default()).bill, Err("the stream was cut"));
         assert_eq!(cut.early_usage(&Context::default()).unwrap().all_input(), 2_010);
     }
@@ -136,16 +139,16 @@ mod tests {
             json!({"choices": [{"delta": {"content": "hello"}}], "usage": usage}),
             json!({"choices": [], "usage": usage}),
         ];
-        let (meter, steps) = metered(Api::CHAT, &events);
+        let (meter, steps) = metered(&CHAT, &events);
         assert_eq!((meter.output_bytes(), steps), (5, vec![Next::Part, Next::OnlyUsage]));
         assert!(meter.reply(&Context::default()).bill.is_ok());
-        assert!(metered(Api::CHAT, &events[..1]).0.reply(&Context::default()).bill.is_err());
+        assert!(metered(&CHAT, &events[..1]).0.reply(&Context::default()).bill.is_err());
     }
 
     proptest! {
         #[test]
         fn no_event_panics(
-            api in prop_oneof![Just(Api::RESPONSES), Just(Api::CHAT), Just(Api::MESSAGES)],
+            api in prop_oneof![Just(&RESPONSES), Just(&CHAT), Just(&MESSAGES)],
             events in proptest::collection::vec((
                 prop_oneof![Just("message_start"), Just("message_delta"), Just("content_block_start"),
                     Just("response.completed"), Just("response.output_item.done")],

@@ -12,8 +12,8 @@ const MOST: u64 = 1_000_000_000_000;
 
 pub(super) type Read<T> = Result<T, &'static str>;
 
-pub(super) fn bill(api: Api, reply: &Value, context: &Context) -> Read<Bill> {
-    let bill = api.dialect.bill(reply, context)?;
+pub(super) fn bill(api: &Api, reply: &Value, context: &Context) -> Read<Bill> {
+    let bill = (api.bill)(reply, context)?;
     let usage = bill.usage();
     if usage.all_input() == 0 {
         return Err("the usage has no input tokens");
@@ -71,8 +71,9 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::wire::{CHAT, MESSAGES, RESPONSES};
 
-    fn usd(api: Api, model: &str, reply: Value, context: Context) -> String {
+    fn usd(api: &Api, model: &str, reply: Value, context: Context) -> String {
         let bill = bill(api, &reply, &context).unwrap();
         Prices::default().cost(model, &bill, AS_OF).unwrap().usd.to_string()
     }
@@ -82,15 +83,15 @@ mod tests {
         let details = json!({"cached_tokens": 15_000, "cache_write_tokens": 3_000});
         let replies = [
             (
-                Api::RESPONSES,
+                &RESPONSES,
                 json!({"input_tokens": 24_000, "input_tokens_details": details, "output_tokens": 1_500}),
             ),
             (
-                Api::CHAT,
+                &CHAT,
                 json!({"prompt_tokens": 24_000, "prompt_tokens_details": details, "completion_tokens": 1_500}),
             ),
             (
-                Api::MESSAGES,
+                &MESSAGES,
                 json!({"input_tokens": 6_000, "cache_read_input_tokens": 15_000,
                 "cache_creation_input_tokens": 3_000, "output_tokens": 1_500}),
             ),
@@ -108,8 +109,8 @@ mod tests {
         let reply = json!({"usage": {"input_tokens": 2_000, "output_tokens": 0,
             "input_tokens_details": {"cache_write_tokens": 2_000}}});
         let long = Context { writes: Some(Lifetime::Long), tier: None };
-        assert_eq!(usd(Api::RESPONSES, "gpt-6-astra", reply.clone(), long), "0.05");
-        assert_eq!(bill(Api::RESPONSES, &reply, &Context::default()).unwrap().notes.len(), 1);
+        assert_eq!(usd(&RESPONSES, "gpt-6-astra", reply.clone(), long), "0.05");
+        assert_eq!(bill(&RESPONSES, &reply, &Context::default()).unwrap().notes.len(), 1);
     }
 
     #[test]
@@ -117,7 +118,7 @@ mod tests {
         let tier = |named: &str, asked| {
             let reply =
                 json!({"service_tier": named, "usage": {"input_tokens": 1, "output_tokens": 1}});
-            bill(Api::RESPONSES, &reply, &Context { tier: Some(asked), writes: None }).unwrap().tier
+            bill(&RESPONSES, &reply, &Context { tier: Some(asked), writes: None }).unwrap().tier
         };
         assert_eq!(tier("default", Tier::FLEX), Tier::STANDARD);
         assert_eq!(tier("priority", Tier::STANDARD), Tier::FAST);
@@ -133,7 +134,7 @@ mod tests {
             {"type": "message", "input_tokens": 1_000, "output_tokens": 100},
         ], "server_tool_use": {"web_search_requests": 3}}});
         // 0.105 + 0.01 + 0.0015 + 0.03
-        assert_eq!(usd(Api::MESSAGES, "claude-haiku-4-5", reply, Context::default()), "0.1465");
+        assert_eq!(usd(&MESSAGES, "claude-haiku-4-5", reply, Context::default()), "0.1465");
     }
 
     #[test]
@@ -141,7 +142,7 @@ mod tests {
         let reply = json!({"usage": {"input_tokens": 1_000, "output_tokens": 0},
             "tool_usage": {"web_search": {"num_requests": 1}},
             "output": [{"type": "web_search_call"}, {"type": "web_search_call"}, {"type": "file_search_call"}]});
-        assert_eq!(usd(Api::RESPONSES, "gpt-6-astra", reply, Context::default()), "0.0225");
+        assert_eq!(usd(&RESPONSES, "gpt-6-astra", reply, Context::default()), "0.0225");
     }
 
     #[test]
@@ -159,7 +160,7 @@ mod tests {
         ];
         for usage in usages {
             assert!(
-                bill(Api::RESPONSES, &json!({"usage": usage}), &Context::default()).is_err(),
+                bill(&RESPONSES, &json!({"usage": usage}), &Context::default()).is_err(),
                 "{usage}"
             );
         }

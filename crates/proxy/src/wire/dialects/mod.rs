@@ -6,8 +6,12 @@ mod messages;
 mod openai;
 mod responses;
 
-use super::dialect::Dialect;
+pub use chat::CHAT;
+pub use messages::MESSAGES;
+pub use responses::RESPONSES;
+
+use super::Api;
 
 /// Where several recognise a saved reply, a client or a model, the first one counts.
-pub(super) const ALL: &[&dyn Dialect] =
-    &[&messages::Messages, &embeddings::Embeddings, &chat::Chat, &responses::Responses];
+pub(super) static ALL: &[&Api] =
+    &[&MESSAGES, &embeddings::EMBEDDINGS, &CHAT, &RESPONSES, &responses::COMPACT];

@@ -4,13 +4,12 @@ use parchin_core::money::reserve::{Demand, Hosted};
 use parchin_core::money::{Bill, Lifetime, Tier, Usage};
 use serde_json::{Value, json};
 
-use crate::wire::dialect::Conventions;
 use crate::wire::usage::{self, Read, optional, required};
-use crate::wire::{Api, Context, Request, Vendor, count, fields, hosted, items, kind};
+use crate::wire::{Context, Request, Vendor, count, fields, hosted, items, kind};
 
-pub(super) const VENDOR: Vendor = Vendor(&Conventions {
+pub(super) static VENDOR: Vendor = Vendor {
     name: "openai",
-    main_api: || Api::RESPONSES,
+    main_api: &super::RESPONSES,
     makes: is_openai_model,
     version_header: None,
     // Azure's SDK uses this header.
@@ -26,13 +25,11 @@ pub(super) const VENDOR: Vendor = Vendor(&Conventions {
     },
     cache_minutes: [30, 12 * 60],
     error: |status, code, message| json!({"error": error(status, code, message)}),
-});
+};
 
-/// Most servers follow OpenAI.
-impl Default for Vendor {
-    fn default() -> Self {
-        VENDOR
-    }
+impl Vendor {
+    /// Most servers follow OpenAI.
+    pub(crate) const DEFAULT: &Self = &VENDOR;
 }
 
 /// The `error` member of an error's body.
@@ -59,8 +56,8 @@ pub(super) fn demand(request: &Request, cap_keys: &[&str]) -> Demand {
     let caps = cap_keys.iter().map(|key| &body[key]).filter(|cap| !cap.is_null());
     let caps: Option<Vec<_>> = caps.map(|cap| count(cap).filter(|cap| *cap > 0)).collect();
     let tier = match body["background_options"]["completion_window"].as_str() {
-        Some("2h") if request.background() => Tier::BACKGROUND_2H,
-        Some("8h") if request.background() => Tier::BACKGROUND_8H,
+        Some("2h") if request.asked().is_background => Tier::BACKGROUND_2H,
+        Some("8h") if request.asked().is_background => Tier::BACKGROUND_8H,
         _ => body["service_tier"].as_str().map(tier).unwrap_or_default(),
     };
     let hosted = hosted::limited(body).next().map(|_| Hosted {

@@ -4,51 +4,25 @@ use std::collections::BTreeSet;
 
 use parchin_core::money::Bill;
 use parchin_core::money::cache::Kind;
-use parchin_core::money::prompt::Piece;
+
 use parchin_core::money::reserve::{Allowance, Demand, LEAST_OUTPUT};
 use serde_json::{Value, json};
 
 use super::openai;
 use crate::wire::calls::{Notes, distinct};
-use crate::wire::dialect::{Asked, Dialect, Endpoint, Events, Metadata, Position};
+use crate::wire::dialect::{Calls, Events, Metadata, Position, Prompt, Rewrite, Stream};
 use crate::wire::pieces::{self, Pieces};
 use crate::wire::stream::{Gathered, append, text_bytes};
 use crate::wire::usage::Read;
 use crate::wire::{
-    Api, Batching, Context, Defaults, Next, Request, ToolCall, ToolResult, fields, hosted, items,
-    items_mut, kind,
+    Api, Batching, Context, Defaults, Next, Request, ToolCall, fields, hosted, items, items_mut,
+    kind,
 };
 
-pub(super) struct Responses;
-
-impl Api {
-    /// OpenAI Responses.
-    pub const RESPONSES: Self = Self { dialect: &Responses, endpoint: &ENDPOINT };
-}
-
-const ENDPOINT: Endpoint = Endpoint {
+/// OpenAI Responses.
+pub static RESPONSES: Api = Api {
     path: "responses",
-    vendor: openai::VENDOR,
-    call_word: Some("_call"),
-    text_part: "input_text",
-    effort: Some("/reasoning/effort"),
-    has_flex: true,
-    is_continuable: true,
-    is_stored_at: |parts| matches!(parts, ["responses", _] | ["responses", _, "cancel"]),
-    counting: Some((
-        "responses/input_tokens",
-        &[
-            "conversation",
-            "input",
-            "instructions",
-            "previous_response_id",
-            "reasoning",
-            "text",
-            "model",
-            "tools",
-            "tool_choice",
-        ],
-    )),
+    vendor: &openai::VENDOR,
     batching: Some(Batching {
         // The results are fetched and deleted, so the provider need keep no other copy.
         body: |input| json!({"input": input, "store": false}),
@@ -56,200 +30,187 @@ const ENDPOINT: Endpoint = Endpoint {
         text,
     }),
     cache_probe: Some(cache_probe),
+    counting: Some(("responses/input_tokens", COUNTED_KEYS)),
+    has_flex: true,
+
+    asked: fields::asked,
+    prompt,
+    opening_message: fields::opening_message,
+    demand: |request| openai::demand(request, &["max_output_tokens"]),
+    unmeterable: hosted::unmeterable,
+    hosted_tools: hosted::names,
+
+    withhold: hosted::withhold,
+    keep_to,
+    ask_for_usage: |_| false,
+    answer_calls,
+    model: Some("/model"),
+    effort: Some("/reasoning/effort"),
+    text_part: "input_text",
+
+    is_reply,
+    metadata: Metadata { id: "/id", model: "/model", created: "/created_at", finish: "/status" },
+    bill,
+    is_continuable: true,
+    is_stored_at: |parts| matches!(parts, ["responses", _] | ["responses", _, "cancel"]),
+    stream: Some(&Stream { position, meter }),
+    calls: Some(&Calls {
+        word: "_call",
+        in_reply: calls,
+        stop_in_reply,
+        begins: begins_call,
+        in_stream: streamed_calls,
+        stop_in_stream,
+    }),
 };
 
 /// The compaction of a conversation. It takes no limit on its output or on its calls.
-const COMPACT: Endpoint = Endpoint {
+pub(super) static COMPACT: Api = Api {
     path: "responses/compact",
-    effort: None,
-    has_flex: false,
-    is_continuable: false,
-    is_stored_at: |_| false,
     batching: None,
     cache_probe: None,
-    ..ENDPOINT
+    has_flex: false,
+    // All that the model can write must be held.
+    demand: |request| Demand { least_output: u64::MAX, ..openai::demand(request, &[]) },
+    keep_to: |_, _| {},
+    answer_calls: |_, _, _| {},
+    effort: None,
+    is_continuable: false,
+    is_stored_at: |_| false,
+    ..RESPONSES
 };
 
-impl Dialect for Responses {
-    fn endpoints(&self) -> &'static [Endpoint] {
-        &[ENDPOINT, COMPACT]
-    }
+const COUNTED_KEYS: &[&str] = &[
+    "conversation",
+    "input",
+    "instructions",
+    "previous_response_id",
+    "reasoning",
+    "text",
+    "model",
+    "tools",
+    "tool_choice",
+];
 
-    fn asked<'a>(&self, request: &'a Request) -> Asked<'a> {
-        fields::asked(request.body())
-    }
-
-    fn prompt<'a>(&self, body: &'a Value) -> (Vec<Piece<'a>>, Vec<ToolResult<'a>>) {
-        let mut pieces = Pieces::new(body, None);
-        pieces.content(Kind::Instructions, &body["instructions"]);
-        match &body["input"] {
-            Value::Array(input) => {
-                input.iter().enumerate().for_each(|(at, item)| add_item(&mut pieces, at, item))
-            }
-            input => pieces.content(Kind::User, input),
+fn prompt(body: &Value) -> Prompt<'_> {
+    let mut pieces = Pieces::new(body, None);
+    pieces.content(Kind::Instructions, &body["instructions"]);
+    match &body["input"] {
+        Value::Array(input) => {
+            input.iter().enumerate().for_each(|(at, item)| add_item(&mut pieces, at, item))
         }
-        pieces.finish()
+        input => pieces.content(Kind::User, input),
     }
+    pieces.finish()
+}
 
-    fn opening_message(&self, request: &Request) -> Option<String> {
-        fields::opening_message(request)
-    }
-
-    fn demand(&self, request: &Request) -> Demand {
-        if is_compaction(request) {
-            // All that the model can write must be held.
-            return Demand { least_output: u64::MAX, ..openai::demand(request, &[]) };
-        }
-        openai::demand(request, &["max_output_tokens"])
-    }
-
-    fn unmeterable<'a>(&self, body: &'a Value) -> Option<&'a str> {
-        hosted::unmeterable(body)
-    }
-
-    fn hosted_tools(&self, body: &Value) -> BTreeSet<String> {
-        hosted::names(body)
-    }
-
-    fn withhold(&self, request: &mut Request, name: &str) {
-        hosted::withhold(request, name);
-    }
-
-    fn keep_to(&self, request: &mut Request, allowance: &Allowance) {
-        if is_compaction(request) {
-            return;
-        }
-        fields::cap_output(request, &["max_output_tokens"], allowance.output);
-        if let Some(calls @ 1..) = allowance.hosted_calls {
-            request.replace("/max_tool_calls", calls.into());
-        }
-    }
-
-    fn ask_for_usage(&self, _: &mut Request) -> bool {
-        false
-    }
-
-    fn answer_calls(&self, request: &mut Request, ids: &[String], text: &str) {
-        if is_compaction(request) || ids.is_empty() {
-            return;
-        }
-        let input = match &request.body()["input"] {
-            Value::String(text) => vec![json!({"role": "user", "content": text})],
-            input => items(input).to_vec(),
-        };
-        let open = ids.iter().filter(|id| !input.iter().any(|item| item["call_id"] == **id));
-        let mut all: Vec<_> = open
-            .map(|id| json!({"type": "function_call_output", "call_id": id, "output": text}))
-            .collect();
-        all.extend(input);
-        request.replace("/input", all.into());
-    }
-
-    fn set_model(&self, request: &mut Request, model: &str) {
-        request.replace("/model", model.into());
-    }
-
-    fn is_reply(&self, reply: &Value) -> bool {
-        let object = reply["object"].as_str().unwrap_or_default();
-        object.starts_with("response")
-            || (reply["usage"].get("input_tokens").is_some() && object != "batch")
-    }
-
-    fn metadata<'a>(&self, reply: &'a Value) -> Metadata<'a> {
-        Metadata {
-            id: &reply["id"],
-            model: &reply["model"],
-            created: &reply["created_at"],
-            finish: &reply["status"],
-        }
-    }
-
-    fn bill(&self, reply: &Value, context: &Context) -> Read<Bill> {
-        openai::bill(
-            reply,
-            ("input_tokens", Some("output_tokens")),
-            openai::lifetime(reply, context),
-            context,
-        )
-    }
-
-    fn calls(&self, reply: &Value) -> Vec<ToolCall> {
-        items(&reply["output"]).iter().flat_map(ToolCall::all_in).collect()
-    }
-
-    fn stop_in_reply(&self, reply: &mut Value, notes: &Notes) {
-        for item in items_mut(reply, "output") {
-            if let Some(note) = note_for(item, notes) {
-                *item = message(item, note);
-            }
-        }
-    }
-
-    fn position(&self, event: &Value) -> Option<Position> {
-        match kind(event) {
-            "response.created" => Some(Position::First),
-            name => name.starts_with("response.").then_some(Position::Anywhere),
-        }
-    }
-
-    fn meter(&self, gathered: &mut Gathered, mut event: Value) -> Next {
-        gathered.output_bytes += text_bytes(&event["delta"]);
-        let last = matches!(
-            kind(&event),
-            "response.completed" | "response.incomplete" | "response.failed"
-        );
-        if event["response"].is_object() {
-            let seen = gathered.reply["output"].take();
-            gathered.reply = event["response"].take();
-            if items(&gathered.reply["output"]).is_empty() {
-                gathered.reply["output"] = seen;
-            }
-            gathered.is_counted = last;
-        } else if kind(&event) == "response.output_item.done"
-            && kind(&event["item"]).ends_with("_call")
-        {
-            append(&mut gathered.reply["output"], event["item"].take());
-        }
-        if last { Next::Last } else { Next::Part }
-    }
-
-    fn begins_call(&self, event: &Value) -> bool {
-        kind(event).starts_with("response.function_call")
-            || kind(event).starts_with("response.custom_tool_call")
-            || !calls_in(event).is_empty()
-    }
-
-    fn streamed_calls(&self, events: Events) -> Vec<ToolCall> {
-        distinct(events.flat_map(|event| calls_in(&event)))
-    }
-
-    fn stop_in_stream<'a>(&self, notes: &'a Notes) -> Box<dyn FnMut(Value) -> Vec<Value> + 'a> {
-        // The output indexes of the stopped calls.
-        let mut stopped = BTreeSet::new();
-        Box::new(move |mut event| {
-            let at = event["output_index"].as_u64();
-            if let Some(note) = note_for(&event["item"], notes) {
-                stopped.extend(at);
-                let is_done = kind(&event) == "response.output_item.done";
-                return if is_done {
-                    message_events(&message(&event["item"], note), at.unwrap_or(0))
-                } else {
-                    Vec::new()
-                };
-            }
-            if at.is_some_and(|at| stopped.contains(&at)) {
-                return Vec::new();
-            }
-            if let Some(response) = event.get_mut("response") {
-                Self.stop_in_reply(response, notes);
-            }
-            vec![event]
-        })
+fn keep_to(request: &mut Request, allowance: &Allowance) {
+    fields::cap_output(request, &["max_output_tokens"], allowance.output);
+    if let Some(calls @ 1..) = allowance.hosted_calls {
+        request.replace("/max_tool_calls", calls.into());
     }
 }
 
-fn is_compaction(request: &Request) -> bool {
-    request.api().path() == COMPACT.path
+fn answer_calls(request: &mut Request, ids: &[String], text: &str) {
+    if ids.is_empty() {
+        return;
+    }
+    let input = match &request.body()["input"] {
+        Value::String(text) => vec![json!({"role": "user", "content": text})],
+        input => items(input).to_vec(),
+    };
+    let open = ids.iter().filter(|id| !input.iter().any(|item| item["call_id"] == **id));
+    let mut all: Vec<_> = open
+        .map(|id| json!({"type": "function_call_output", "call_id": id, "output": text}))
+        .collect();
+    all.extend(input);
+    request.replace("/input", all.into());
+}
+
+fn is_reply(reply: &Value) -> bool {
+    let object = reply["object"].as_str().unwrap_or_default();
+    object.starts_with("response")
+        || (reply["usage"].get("input_tokens").is_some() && object != "batch")
+}
+
+fn bill(reply: &Value, context: &Context) -> Read<Bill> {
+    openai::bill(
+        reply,
+        ("input_tokens", Some("output_tokens")),
+        openai::lifetime(reply, context),
+        context,
+    )
+}
+
+fn calls(reply: &Value) -> Vec<ToolCall> {
+    items(&reply["output"]).iter().flat_map(ToolCall::all_in).collect()
+}
+
+fn stop_in_reply(reply: &mut Value, notes: &Notes) {
+    for item in items_mut(reply, "output") {
+        if let Some(note) = note_for(item, notes) {
+            *item = message(item, note);
+        }
+    }
+}
+
+fn position(event: &Value) -> Option<Position> {
+    match kind(event) {
+        "response.created" => Some(Position::First),
+        name => name.starts_with("response.").then_some(Position::Anywhere),
+    }
+}
+
+fn meter(gathered: &mut Gathered, mut event: Value) -> Next {
+    gathered.output_bytes += text_bytes(&event["delta"]);
+    let last =
+        matches!(kind(&event), "response.completed" | "response.incomplete" | "response.failed");
+    if event["response"].is_object() {
+        let seen = gathered.reply["output"].take();
+        gathered.reply = event["response"].take();
+        if items(&gathered.reply["output"]).is_empty() {
+            gathered.reply["output"] = seen;
+        }
+        gathered.is_counted = last;
+    } else if kind(&event) == "response.output_item.done" && kind(&event["item"]).ends_with("_call")
+    {
+        append(&mut gathered.reply["output"], event["item"].take());
+    }
+    if last { Next::Last } else { Next::Part }
+}
+
+fn begins_call(event: &Value) -> bool {
+    kind(event).starts_with("response.function_call")
+        || kind(event).starts_with("response.custom_tool_call")
+        || !calls_in(event).is_empty()
+}
+
+fn streamed_calls(events: Events) -> Vec<ToolCall> {
+    distinct(events.flat_map(|event| calls_in(&event)))
+}
+
+fn stop_in_stream(notes: &Notes) -> Rewrite<'_> {
+    // The output indexes of the stopped calls.
+    let mut stopped = BTreeSet::new();
+    Box::new(move |mut event| {
+        let at = event["output_index"].as_u64();
+        if let Some(note) = note_for(&event["item"], notes) {
+            stopped.extend(at);
+            let is_done = kind(&event) == "response.output_item.done";
+            return if is_done {
+                message_events(&message(&event["item"], note), at.unwrap_or(0))
+            } else {
+                Vec::new()
+            };
+        }
+        if at.is_some_and(|at| stopped.contains(&at)) {
+            return Vec::new();
+        }
+        if let Some(response) = event.get_mut("response") {
+            stop_in_reply(response, notes);
+        }
+        vec![event]
+    })
 }
 
 fn add_item<'a>(pieces: &mut Pieces<'a>, at: usize, item: &'a Value) {
