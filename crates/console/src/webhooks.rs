@@ -96,7 +96,7 @@ impl Sender {
         let url = Url::parse(&hook.url).map_err(|_| SetupError::Address)?;
         let client = parchin_http::direct_builder(&url).timeout(TIMEOUT).build()?;
         let cursor = format!("webhook {} {:?}", hook.url, hook.events);
-        store.enlist(&cursor)?;
+        store.add_follower(&cursor)?;
         Ok(Self {
             url,
             key: hmac::Key::new(hmac::HMAC_SHA256, &secret),

@@ -19,8 +19,8 @@ pub struct State {
     pub observed_by_tool: Meter,
     /// How many times in a row this very call has just run with the same outcome.
     pub repeats: u64,
-    /// The agent's last sight of each file that this call would write.
-    pub sightings: Vec<Sighting>,
+    /// Each file that this call would write, as the agent last read or wrote it.
+    pub sightings: Vec<KnownFile>,
     /// For a call that pages a cut result: that result, if the session has it.
     pub paged: Option<Paged>,
     /// Whether the arguments hold a secret that was redacted earlier in the session.
@@ -70,7 +70,7 @@ impl Meter {
 
 /// When the agent last read or wrote a file, and what was in it.
 #[derive(Clone, Debug)]
-pub struct Sighting {
+pub struct KnownFile {
     /// The file.
     pub path: PathBuf,
     /// The turn of the read or write.

@@ -18,7 +18,7 @@ use crate::store::{Subject, Txn};
 use crate::{Admission, LoadedPolicy, Pending, Refusal, Request, Result};
 
 /// Something that needs a permit, with all that could be worked out before the store was locked.
-pub(crate) trait Application {
+pub(crate) trait Admissible {
     /// What it gets if it is allowed.
     type Permit;
 
@@ -82,12 +82,12 @@ pub(crate) struct Concluded {
 }
 
 impl LoadedPolicy {
-    pub(crate) fn admit<A: Application>(
+    pub(crate) fn admit<A: Admissible>(
         &self,
         txn: &Txn,
-        application: &mut A,
+        applicant: &mut A,
     ) -> Result<Result<Admission<A::Permit>, Undecided>> {
-        let Party { session, binding, .. } = application.party();
+        let Party { session, binding, .. } = applicant.party();
         let row = txn.session(session)?;
         let approval = match binding.filter(|_| row.has.approvals) {
             Some(binding) => txn.matching_approval(session, binding)?,
@@ -98,12 +98,12 @@ impl LoadedPolicy {
             answer: approval.as_ref().and_then(|approval| approval.answer.clone()),
             ..State::default()
         };
-        let mut ruling = match application.judge(self, txn, &mut state)? {
+        let mut ruling = match applicant.judge(self, txn, &mut state)? {
             Ok(ruling) => ruling,
             Err(undecided) => return Ok(Err(undecided)),
         };
 
-        let Party { session, tool, id, binding, request, keeps_answer, .. } = application.party();
+        let Party { session, tool, id, binding, request, keeps_answer, .. } = applicant.party();
         let is_repeat = ruling.decision.verdict == Verdict::Ask && approval.is_some();
         // An answer outlives a denial by another gate, such as a budget that is then extended.
         let Decision { verdict, gate, .. } = &ruling.decision;
@@ -129,9 +129,9 @@ impl LoadedPolicy {
 
         let (was_queued, approver) = (approval.is_some(), approval.and_then(|it| it.approver));
         let concluded = Concluded { id, ruling, state, was_queued, is_repeat, approver };
-        application.record(self, txn, &concluded)?;
+        applicant.record(self, txn, &concluded)?;
         Ok(Ok(match concluded.ruling.decision.verdict {
-            Verdict::Allow => Admission::Permit(application.permit(txn, &concluded)?),
+            Verdict::Allow => Admission::Permit(applicant.permit(txn, &concluded)?),
             Verdict::Ask => {
                 Admission::Pending(Pending { call: id, decision: concluded.ruling.decision })
             }
@@ -196,7 +196,7 @@ struct Plain<'a, R> {
     record: R,
 }
 
-impl<R: FnMut(Subject, Decided, &Concluded) -> Result<()>> Application for Plain<'_, R> {
+impl<R: FnMut(Subject, Decided, &Concluded) -> Result<()>> Admissible for Plain<'_, R> {
     type Permit = CallId;
 
     fn party(&self) -> Party<'_> {

@@ -4,7 +4,7 @@
 use std::path::Path;
 
 use parchin_core::coding::Opening;
-use parchin_core::flow::{self, Destination, Evidence, Exposure, Reach, Reader, Sight};
+use parchin_core::flow::{self, Destination, Evidence, Exposure, FirstSeen, Reach, Reader};
 use parchin_core::policy::Tool;
 use parchin_core::{Caller, json};
 use serde_json::Value;
@@ -21,7 +21,7 @@ const MAX_SEEN: usize = 200;
 
 /// What a result tells flow control, worked out before the store is locked.
 pub(crate) struct Learned {
-    sight: Sight,
+    first_seen: FirstSeen,
     taints: bool,
     is_secret: bool,
     vouched: Vec<Digest>,
@@ -85,7 +85,7 @@ impl LoadedPolicy {
             let site = Opening::site_of(destination).filter(|_| tool.flow.opens_sites);
             target.vouched = site.iter().chain([destination]).any(|it| granted.contains(it));
             for wider in destination.covered_by() {
-                let (vouched, first_seen) = txn.standing(root, &self.digest(&wider))?;
+                let (vouched, first_seen) = txn.known_destination(root, &self.digest(&wider))?;
                 target.vouched |= vouched;
                 target.first_seen = target.first_seen.take().or(first_seen);
             }
@@ -110,7 +110,7 @@ impl LoadedPolicy {
         }
         let is_secret_file = |(path, _): &(String, _)| self.policy.is_secret(Path::new(path));
         Learned {
-            sight: Sight { tool: open.tool.clone(), turn: open.turn },
+            first_seen: FirstSeen { tool: open.tool.clone(), turn: open.turn },
             taints,
             is_secret: declares(|tool| tool.flow.secret) || open.files.iter().any(is_secret_file),
             vouched: vouched.iter().map(|vouched| self.digest(vouched)).collect(),
@@ -126,10 +126,14 @@ impl LoadedPolicy {
 
 impl Learned {
     pub fn remember(&self, txn: &Txn, session: &str) -> Result<()> {
-        let (root, sight) = (txn.root_of(session)?, &self.sight);
-        txn.tighten(session, self.taints.then_some(sight), self.is_secret.then_some(sight))?;
+        let (root, first_seen) = (txn.root_of(session)?, &self.first_seen);
+        txn.tighten(
+            session,
+            self.taints.then_some(first_seen),
+            self.is_secret.then_some(first_seen),
+        )?;
         self.vouched.iter().try_for_each(|vouched| txn.vouch(&root, vouched))?;
-        self.seen.iter().try_for_each(|seen| txn.see(&root, seen, sight))?;
+        self.seen.iter().try_for_each(|seen| txn.note_first_seen(&root, seen, first_seen))?;
         self.audiences
             .iter()
             .try_for_each(|(object, readers)| txn.add_readers(&root, object, readers))

@@ -80,9 +80,9 @@ fn follow(path: &Path, links: &mut Vec<PathBuf>) -> io::Result<PathBuf> {
         let mut next = normalise(&current.join(&part));
         let mut found = fs::symlink_metadata(&next);
         if found.is_err()
-            && let Some(twin) = equivalent_name(&current, &part)
+            && let Some(equivalent) = equivalent_name(&current, &part)
         {
-            next = current.join(twin);
+            next = current.join(equivalent);
             found = fs::symlink_metadata(&next);
         }
         match found {

@@ -6,7 +6,7 @@
 
 use std::collections::HashSet;
 
-use parchin_core::flow::Sight;
+use parchin_core::flow::FirstSeen;
 use parchin_core::proposal::{Actions, BadProposal, Proposal, Risk};
 use parchin_core::{Call, Caller, Json};
 use parchin_text::secrets;
@@ -157,11 +157,12 @@ fn note_rating(key: &Key, txn: &Txn, session: &str, proposal: &Proposal) -> Resu
         let mut hasher = key.hasher();
         hasher.bytes("rating").bytes(&proposal.action).bytes(&proposal.resource);
         let digest = hasher.bytes([risk as u8]).finish();
-        if txn.standing(&root, &digest)?.1.is_some() {
+        if txn.known_destination(&root, &digest)?.1.is_some() {
             earlier = risk;
         } else if risk == proposal.risk {
-            let sight = Sight { tool: proposal.action.clone(), turn: txn.session(session)?.turn };
-            txn.see(&root, &digest, &sight)?;
+            let first_seen =
+                FirstSeen { tool: proposal.action.clone(), turn: txn.session(session)?.turn };
+            txn.note_first_seen(&root, &digest, &first_seen)?;
         }
     }
     Ok(earlier)

@@ -23,7 +23,7 @@ use crate::{LoadedPolicy, Output, Result, Screened, Store, Venue};
 const UNDER_WAY: [CallState; 3] = [CallState::Permitted, CallState::Prompted, CallState::Deferred];
 
 /// A call at one door, with what the other doors can know it by.
-pub(crate) struct Arrival {
+pub(crate) struct CallIdentity {
     /// The session's key.
     pub session: String,
     pub door: Door,
@@ -32,7 +32,7 @@ pub(crate) struct Arrival {
     pub digest: Digest,
 }
 
-impl Arrival {
+impl CallIdentity {
     pub fn of(key: &Key, call: &Call) -> Result<Self> {
         let id = call.via.as_ref().and_then(|via| via.id.as_deref());
         Ok(Self {
@@ -119,10 +119,10 @@ impl Store {
 impl LoadedPolicy {
     /// Notes a call that a later door will judge, so that it is judged in the same session.
     pub(crate) fn defer(&self, call: &Call) -> Result<()> {
-        let arrival = Arrival::of(&self.store.key, call)?;
+        let identity = CallIdentity::of(&self.store.key, call)?;
         self.store.write(Durability::Written, |txn| {
-            txn.visit(&self.visit(&call.caller, &arrival.session, None), None)?;
-            txn.add_call(&arrival.row(CallState::Deferred, txn.next_call_id()?, &call.tool, None))
+            txn.visit(&self.visit(&call.caller, &identity.session, None), None)?;
+            txn.add_call(&identity.row(CallState::Deferred, txn.next_call_id()?, &call.tool, None))
         })
     }
 
@@ -135,15 +135,15 @@ impl LoadedPolicy {
         output: Output,
         can_replace: bool,
     ) -> Result<Screened> {
-        let arrival = Arrival::of(&self.store.key, call)?;
+        let identity = CallIdentity::of(&self.store.key, call)?;
         let (session, states) =
-            (&arrival.session, [&UNDER_WAY[..], &[CallState::Settled]].concat());
+            (&identity.session, [&UNDER_WAY[..], &[CallState::Settled]].concat());
         let own = self.store.read(|txn| {
             let recent = || txn.recent_calls(session, &states);
             let is_due = |row: &CallRow| row.state != CallState::Settled || row.door > Door::Hook;
-            arrival.find(txn, || Ok(recent()?.into_iter().filter(is_due).collect()))
+            identity.find(txn, || Ok(recent()?.into_iter().filter(is_due).collect()))
         })?;
-        let failed = output.failed || own.as_ref().is_some_and(|own| own.ending.has_failed);
+        let failed = output.failed || own.as_ref().is_some_and(|own| own.result.has_failed);
         let output = Output { failed, ..output };
         let has_run =
             |row: &CallRow| matches!(row.state, CallState::Settled | CallState::Delivered);
@@ -174,7 +174,7 @@ impl LoadedPolicy {
                         )?,
                     }
                     own.iter().try_for_each(|row| txn.remove_call(session, row.id))?;
-                    let row = arrival.row(CallState::Permitted, id, &call.tool, own.as_ref());
+                    let row = identity.row(CallState::Permitted, id, &call.tool, own.as_ref());
                     txn.add_call(&CallRow {
                         turn: open.turn,
                         open_call: Some(open.clone()),

@@ -20,7 +20,7 @@ use crate::flow::Learned;
 use crate::guard::session_key;
 use crate::permit::OpenCall;
 use crate::screen::{Found, Purpose, Screening};
-use crate::store::{CallRow, CallState, Durability, Ending, Limits, Txn};
+use crate::store::{CallRow, CallState, Durability, ReadingLimits, ResultSummary, Txn};
 use crate::{
     Error, Guard, LoadedPolicy, Output, Paging, Permit, Result, Screened, Store, Unscreened, paths,
 };
@@ -44,7 +44,7 @@ pub(crate) struct Settlement {
     learned: Option<Learned>,
     /// The tracked files as the agent now knows them, and whether it has written them.
     files: (Vec<(String, Option<Stamp>)>, bool),
-    limits: Limits,
+    limits: ReadingLimits,
     window: Option<Window>,
     cut: Option<Cut>,
     /// What earlier doors have charged for it.
@@ -137,11 +137,11 @@ impl Settlement {
     ) -> Result<Self> {
         let own = if let Stage::Again(row) = &stage { Some(&**row) } else { None };
         let pieces =
-            own.into_iter().chain(others.iter()).flat_map(|row| row.ending.pieces.iter().copied());
+            own.into_iter().chain(others.iter()).flat_map(|row| row.result.pieces.iter().copied());
         let mut known = Known::new(&loaded.store.key.0, pieces);
 
         let tool = loaded.policy.tool(&call.tool);
-        let is_sanitised = own.is_some_and(|own| !own.ending.pieces.is_empty());
+        let is_sanitised = own.is_some_and(|own| !own.result.pieces.is_empty());
         let purpose = match output.form {
             Form::Prompt => Purpose::Guidance,
             _ if tool.is_some_and(|tool| tool.web) && !is_sanitised => Purpose::Web,
@@ -151,7 +151,7 @@ impl Settlement {
         let content = output.content.value();
         let screening = loaded.screen(content, output.form, purpose, action, &mut known)?;
 
-        let holds = others.extract_if(.., |row| known.claim(&row.ending.pieces)).collect();
+        let holds = others.extract_if(.., |row| known.claim(&row.result.pieces)).collect();
         Ok(Self::count(loaded, call, output, screening, (stage, holds), None))
     }
 
@@ -175,7 +175,7 @@ impl Settlement {
     ) -> Self {
         let own = if let Stage::Again(row) = &stage { Some(&**row) } else { None };
         let (is_again, is_repeat) = (own.is_some(), own.is_some() || !holds.is_empty());
-        let paid = own.into_iter().chain(&holds).filter_map(|row| row.ending.tokens).sum::<u64>();
+        let paid = own.into_iter().chain(&holds).filter_map(|row| row.result.tokens).sum::<u64>();
         let longest = paid.saturating_add(WRAPPING.1).saturating_mul(MOST_BYTES_A_TOKEN);
         let is_paid = is_repeat && screening.new_bytes <= WRAPPING.0 && screening.bytes <= longest;
 
@@ -193,7 +193,7 @@ impl Settlement {
             (path.clone(), if writes { paths::stamp(path.as_ref()) } else { *before })
         });
         let own_budget = tool.and_then(|tool| tool.observation_tokens);
-        let limits = Limits {
+        let limits = ReadingLimits {
             session: loaded.policy.session.observation_tokens,
             tool: own_budget.map(|limit| (call.charged_tool().into(), limit)),
         };
@@ -305,7 +305,7 @@ impl Settlement {
         let total =
             txn.charge(session, &self.limits, self.due, is_first.then_some(&self.digest))?;
         for (path, stamp) in self.files.0.iter().filter(|_| self.files.1 || !is_unread) {
-            txn.sight(session, path, call.turn, *stamp)?;
+            txn.note_known_file(session, path, call.turn, *stamp)?;
         }
         for held in self.holds.iter().filter(|held| held.state == CallState::Settled) {
             txn.deliver_call(&held.session, held.id)?;
@@ -316,14 +316,14 @@ impl Settlement {
     /// Moves the call's row on from the state `from`, and logs what is news.
     fn record(&self, txn: &Txn, from: Option<CallState>, is_first: bool, total: u64) -> Result<()> {
         let (call, findings) = (&self.call, &self.screening.findings);
-        let own = if let Stage::Again(row) = &self.stage { Some(&row.ending) } else { None };
+        let own = if let Stage::Again(row) = &self.stage { Some(&row.result) } else { None };
         let has_failed = self.output.failed || own.is_some_and(|own| own.has_failed);
         let id = (&*call.session, call.call);
         if is_first {
             let to = if self.is_last_door { CallState::Delivered } else { CallState::Settled };
             let unremoved = if self.is_replaced { 0 } else { findings.len() };
             let (tokens, pieces) = (Some(self.due), self.pieces.clone());
-            txn.settle_call(id, to, &Ending { tokens, has_failed, unremoved, pieces })?;
+            txn.settle_call(id, to, &ResultSummary { tokens, has_failed, unremoved, pieces })?;
         } else if let Some(state) = from {
             txn.charge_call(id, self.due, &self.pieces)?;
             if self.is_last_door && state == CallState::Settled {

@@ -14,11 +14,11 @@ use parchin_text::secrets;
 use rust_decimal::Decimal;
 use serde_json::{Map, Value};
 
-use crate::admit::{Application, Concluded, Judged, Party, Undecided};
+use crate::admit::{Admissible, Concluded, Judged, Party, Undecided};
 use crate::digest::{Digest, Key, hex};
 use crate::guard::session_key;
 use crate::permit::OpenCall;
-use crate::same_call::Arrival;
+use crate::same_call::CallIdentity;
 use crate::store::{CallRow, CallState, Durability, Txn};
 use crate::surveyed::Surveyed;
 use crate::{
@@ -41,7 +41,7 @@ pub struct Venue<'a> {
 /// A call, with everything worked out that does not need the store's lock.
 pub(crate) struct ToolCall<'a> {
     call: &'a Call,
-    arrival: Arrival,
+    identity: CallIdentity,
     tool: Option<&'a Tool>,
     arguments: Vec<Argument<'a>>,
     schema: Option<&'a Schema>,
@@ -143,8 +143,9 @@ impl<'a> ToolCall<'a> {
             return Err(Error::TooLong { what: "the tool's name", limit: MAX_TOOL_BYTES });
         }
         let (key, tool) = (&loaded.store.key, loaded.policy.tool(&call.tool));
-        let (arrival, arguments) = (Arrival::of(key, call)?, loaded.arguments(call, tool, venue));
-        let mut binding = binding(key, &arrival.digest, &arguments);
+        let (identity, arguments) =
+            (CallIdentity::of(key, call)?, loaded.arguments(call, tool, venue));
+        let mut binding = binding(key, &identity.digest, &arguments);
         let mut guarded = preview::guarded(&arguments);
         if let Some(surveyed) = surveyed {
             binding = surveyed.bind(key, &binding);
@@ -155,7 +156,7 @@ impl<'a> ToolCall<'a> {
             reach.map(|tool| Reach::of(call.args.value(), &arguments, tool, &loaded.policy));
         Ok(Self {
             call,
-            arrival,
+            identity,
             tool,
             arguments,
             schema: venue.schema,
@@ -172,7 +173,7 @@ impl<'a> ToolCall<'a> {
     }
 
     pub fn session(&self) -> &str {
-        &self.arrival.session
+        &self.identity.session
     }
 
     /// The record of a write must outlive a power cut, and so must the use of its approval.
@@ -187,9 +188,9 @@ impl<'a> ToolCall<'a> {
 
     /// Whether a call with its id and its arguments has a permit, and no result yet.
     pub fn is_permitted(&self, txn: &Txn) -> Result<bool> {
-        let row = self.arrival.find(txn, || Ok(Vec::new()))?;
+        let row = self.identity.find(txn, || Ok(Vec::new()))?;
         Ok(row
-            .is_some_and(|row| row.state == CallState::Permitted && self.arrival.looks_like(&row)))
+            .is_some_and(|row| row.state == CallState::Permitted && self.identity.looks_like(&row)))
     }
 
     /// Does the work that a verdict was waiting for.
@@ -238,7 +239,7 @@ impl<'a> ToolCall<'a> {
     }
 }
 
-impl Application for ToolCall<'_> {
+impl Admissible for ToolCall<'_> {
     type Permit = Allowed;
 
     fn party(&self) -> Party<'_> {
@@ -256,7 +257,7 @@ impl Application for ToolCall<'_> {
         if session.has.secrets && self.carries_secret.is_none() {
             return Ok(Err(Undecided::Secrets(txn.secrets(&session.key)?)));
         }
-        self.earlier = self.arrival.earlier_door(txn)?;
+        self.earlier = self.identity.earlier_door(txn)?;
         if self.earlier.as_ref().is_some_and(|it| it.approved_as == Some(self.binding)) {
             state.answer = Some(Answer::Approved);
         }
@@ -264,7 +265,7 @@ impl Application for ToolCall<'_> {
         // What an earlier door has counted for this very call must not count against it here.
         let counted = self.earlier.as_ref().filter(|earlier| earlier.state == CallState::Permitted);
         state.repeats =
-            session.repeats_of(&self.arrival.digest).saturating_sub(counted.is_some().into());
+            session.repeats_of(&self.identity.digest).saturating_sub(counted.is_some().into());
         state.carries_secret = self.carries_secret == Some(true);
         state.survey = self.surveyed.map(|surveyed| surveyed.decision.clone());
         state.withheld =
@@ -287,7 +288,7 @@ impl Application for ToolCall<'_> {
         }
         if self.tool.is_some_and(Tool::writes) {
             for place in self.arguments.iter().filter_map(Argument::resolved) {
-                state.sightings.extend(txn.sighting(&session.key, &place.path)?);
+                state.sightings.extend(txn.known_file(&session.key, &place.path)?);
             }
         }
         let context = loaded.context(self.tool, &self.arguments, self.schema, state);
@@ -300,7 +301,7 @@ impl Application for ToolCall<'_> {
         let (call, party, decision) = (self.call, self.party(), &ruling.decision);
         if !verdict.is_repeat && !self.takes_over(verdict) {
             let runs =
-                (decision.verdict == Verdict::Allow).then_some((&self.arrival.digest, state.turn));
+                (decision.verdict == Verdict::Allow).then_some((&self.identity.digest, state.turn));
             txn.visit(&loaded.visit(&call.caller, party.session, call.turn), runs)?;
             let only_reads = self.surveyed.is_some_and(Surveyed::only_reads);
             let decided = Decided {
@@ -308,7 +309,7 @@ impl Application for ToolCall<'_> {
                 read_back: loaded.policy.verify.contains_key(&call.tool),
                 turn: state.turn,
                 args: self.guarded.clone(),
-                digest: hex(&self.arrival.digest),
+                digest: hex(&self.identity.digest),
                 traceparent: call.traceparent.clone().filter(|text| is_traceparent(text)),
                 proposal: call.proposal.as_ref().map(|proposal| proposal.link()),
                 ..loaded.decided(party, verdict)
@@ -330,10 +331,10 @@ impl Application for ToolCall<'_> {
             }
             Verdict::Deny => (CallState::Refused, Refusal { call: id, decision }.message()),
         };
-        let mut row = self.arrival.row(stands, id, &call.tool, self.earlier.as_ref());
+        let mut row = self.identity.row(stands, id, &call.tool, self.earlier.as_ref());
         row.approved_as = (state.answer == Some(Answer::Approved)).then_some(self.binding);
         row.open_call = (stands == CallState::Permitted).then(|| self.open_as(verdict));
-        (row.turn, row.ending.pieces) = (state.turn, loaded.store.key.pieces(&told));
+        (row.turn, row.result.pieces) = (state.turn, loaded.store.key.pieces(&told));
         let replaced = self.earlier.as_ref().map(|earlier| earlier.id);
         for old in replaced.into_iter().chain(verdict.was_queued.then_some(id)) {
             txn.remove_call(party.session, old)?;

@@ -118,8 +118,8 @@ impl Source {
     /// Judges `call` against the real state of its session, and undoes whatever that wrote.
     pub fn explain(&self, store: &Store, call: Call) -> Result<Explanation> {
         let (listener, views) = std::sync::mpsc::channel();
-        let mut loaded = LoadedPolicy::new(store.rehearsal(), self)?;
-        loaded.chain = Chain::witnessed(listener);
+        let mut loaded = LoadedPolicy::new(store.dry_run(), self)?;
+        loaded.chain = Chain::reporting_to(listener);
         let decision = Guard::fixed(loaded).admit(call)?.decision().clone();
         Ok(Explanation { decision, gates: views.try_iter().last().unwrap_or_default() })
     }
@@ -191,7 +191,7 @@ struct Replayer {
     earlier: HashMap<String, Version>,
     protected: Vec<PathBuf>,
     folders: policy::Folders,
-    sessions: HashMap<String, Walk>,
+    sessions: HashMap<String, SessionSoFar>,
     /// Where in the report each kind of call is.
     places: HashMap<String, usize>,
     report: Replay,
@@ -199,7 +199,7 @@ struct Replayer {
 
 /// How far the replay has got in one session.
 #[derive(Default)]
-struct Walk {
+struct SessionSoFar {
     observed: u64,
     by_tool: HashMap<String, u64>,
     last_call: String,
@@ -232,19 +232,19 @@ impl Replayer {
         let Record { seq, at, kind, session: Some(session), tool, call, details } = record else {
             return;
         };
-        let (walk, tool) = (self.sessions.entry(session).or_default(), tool.unwrap_or_default());
+        let (so_far, tool) = (self.sessions.entry(session).or_default(), tool.unwrap_or_default());
         match event {
             Some(Logged::Settled(Settled { charge: Some(charge), .. })) => {
-                walk.observed = charge.total;
-                *walk.by_tool.entry(tool).or_default() += charge.tokens;
+                so_far.observed = charge.total;
+                *so_far.by_tool.entry(tool).or_default() += charge.tokens;
             }
             Some(Logged::Decided(decided)) => {
-                let repeats = if walk.last_call == decided.digest { walk.repeats } else { 0 };
+                let repeats = if so_far.last_call == decided.digest { so_far.repeats } else { 0 };
                 if decided.decision.verdict == Verdict::Allow {
-                    (walk.last_call, walk.repeats) = (decided.digest.clone(), repeats + 1);
+                    (so_far.last_call, so_far.repeats) = (decided.digest.clone(), repeats + 1);
                 }
-                let observed_by_tool = walk.by_tool.get(&tool).copied().unwrap_or(0);
-                let progress = Progress { observed: walk.observed, observed_by_tool, repeats };
+                let observed_by_tool = so_far.by_tool.get(&tool).copied().unwrap_or(0);
+                let progress = Progress { observed: so_far.observed, observed_by_tool, repeats };
                 // A later decision on the same call acts on a person's answer, not on the policy.
                 let first = call.filter(|call| call.first_record() == seq);
                 let is_a_call = tool != PAGER && decided.run.is_none();
@@ -253,7 +253,7 @@ impl Replayer {
                 }
             }
             _ if kind == "session" && details.get("action").is_some_and(|it| it == "reset") => {
-                *walk = Walk::default();
+                *so_far = SessionSoFar::default();
             }
             _ => {}
         }

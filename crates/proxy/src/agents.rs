@@ -37,7 +37,7 @@ impl AgentProxy {
         let endpoint = traces.otlp_endpoint.as_ref();
         let collector =
             endpoint.map(|url| Collector::new(url, traces.headers_env.as_deref())).transpose()?;
-        collector.iter().try_for_each(|collector| collector.enlist(guard.store()))?;
+        collector.iter().try_for_each(|collector| collector.add_follower(guard.store()))?;
         Ok(Self { guard: Arc::clone(guard), proxy, access, collector })
     }
 

@@ -20,7 +20,7 @@ pub use places::{Places, Region};
 use serde::{Deserialize, Serialize};
 
 use crate::argument::Place;
-use crate::flow::{Destination, Sight};
+use crate::flow::{Destination, FirstSeen};
 use crate::{Decision, Policy};
 
 /// What a call to a built-in tool would do.
@@ -41,7 +41,7 @@ pub struct Survey {
     /// What a person has granted to the session or its project.
     pub granted: BTreeSet<Destination>,
     /// The result that made the session secret, if one has.
-    pub secret_read: Option<Sight>,
+    pub secret_read: Option<FirstSeen>,
 }
 
 /// What can confine a session's commands.

@@ -18,9 +18,9 @@ pub use reach::{Reach, Role, Target};
 use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
 
-/// The result in which something was seen.
+/// The result in which something was first seen.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Sight {
+pub struct FirstSeen {
     /// The tool that returned it.
     pub tool: String,
     /// The turn.
@@ -31,9 +31,9 @@ pub struct Sight {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Labels {
     /// The first result that an outsider could have written to.
-    pub tainted: Option<Sight>,
+    pub tainted: Option<FirstSeen>,
     /// The first result that was secret.
-    pub secret: Option<Sight>,
+    pub secret: Option<FirstSeen>,
     /// Whether a person has cleared the labels, vouching for everything before that.
     pub released: bool,
     /// The money that calls have spent without asking.
@@ -49,7 +49,7 @@ pub struct Exposure {
     pub reach: Reach,
 }
 
-impl std::fmt::Display for Sight {
+impl std::fmt::Display for FirstSeen {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         write!(f, "the result of {} at turn {}", crate::visible::excerpt(&self.tool), self.turn)
     }

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::evidence::object_id;
 use super::mentions::{inner_links, links};
-use super::{Destination, Reader, Sight};
+use super::{Destination, FirstSeen, Reader};
 use crate::argument::Argument;
 use crate::policy::{Kind, Tool};
 use crate::{Policy, json};
@@ -36,7 +36,7 @@ pub struct Target {
     /// Whether the session's prompts, results or grants vouch for it.
     pub vouched: bool,
     /// The untrusted result in which it was first seen.
-    pub first_seen: Option<Sight>,
+    pub first_seen: Option<FirstSeen>,
 }
 
 /// How a call reaches a target.

@@ -152,7 +152,7 @@ fn explain(target: &Target) -> String {
         }
     };
     match &target.first_seen {
-        Some(sight) => format!("{subject} is new; it first appeared in {sight}"),
+        Some(first_seen) => format!("{subject} is new; it first appeared in {first_seen}"),
         None => format!("{subject} is new"),
     }
 }

@@ -55,7 +55,7 @@ impl Chain {
     }
 
     /// The built-in chain, which also sends the [`Chain::views`] of each call to `listener`.
-    pub fn witnessed(listener: Sender<Vec<Decision>>) -> Self {
+    pub fn reporting_to(listener: Sender<Vec<Decision>>) -> Self {
         let mut chain = Self::default();
         chain.gates.insert(0, Arc::new(Witness(listener)));
         chain

@@ -235,7 +235,8 @@ fn servers(
     let mut last = None;
     if let Some(ExtraServer { name, command, pass_env }) = extra.cloned() {
         entries.retain(|other, _| name.as_ref().is_none_or(|name| name == other));
-        let name = name.map_or_else(|| twin(&command, &entries, tools), |name| Ok(Some(name)))?;
+        let name =
+            name.map_or_else(|| same_server(&command, &entries, tools), |name| Ok(Some(name)))?;
         let known = match &name {
             Some(name) => entries.remove(name).unwrap_or_default(),
             None => ServerEntry { prefix: Some(false), ..Default::default() },
@@ -259,7 +260,7 @@ fn servers(
 
 /// The policy's own name for the server that `command` starts. Under no name it would get the pack's
 /// defaults, and none of the rules that were written for it.
-fn twin(
+fn same_server(
     command: &[String],
     entries: &BTreeMap<String, ServerEntry>,
     tools: &Entries,

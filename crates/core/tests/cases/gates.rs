@@ -4,7 +4,7 @@ use parchin_core::argument::{self, Place};
 use parchin_core::intent::Intent;
 use parchin_core::path::normalise;
 use parchin_core::policy::Folders;
-use parchin_core::state::{Answer, Meter, Sighting, State};
+use parchin_core::state::{Answer, KnownFile, Meter, State};
 use parchin_core::{Call, Chain, Context, Decision, Gate, Policy, Schema, Verdict, Wildcard};
 use serde_json::{Value, json};
 
@@ -116,7 +116,7 @@ fn outcome(tool: &str, args: Value, state: &State) -> String {
 }
 
 #[test]
-fn each_rule_refuses_its_case_and_allows_the_twin() {
+fn each_rule_refuses_its_case_and_allows_the_near_miss() {
     for (tool, args, expected) in [
         ("fs.read", json!({"path": "a"}), "allow"),
         ("fs.write", json!({"path": "out/a"}), "ask approval"),
@@ -225,7 +225,7 @@ fn a_write_needs_a_current_read() {
     for (turn, stamp, expected) in
         [(7, 1, "ask approval"), (6, 1, "deny recency"), (10, 2, "deny recency")]
     {
-        let sightings = vec![Sighting { path: "/p/out/a".into(), turn, stamp: [stamp; 16] }];
+        let sightings = vec![KnownFile { path: "/p/out/a".into(), turn, stamp: [stamp; 16] }];
         let state = State { turn: 10, sightings, ..State::default() };
         assert_eq!(outcome("fs.write", json!({"path": "out/a"}), &state), expected);
     }

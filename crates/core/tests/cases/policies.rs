@@ -79,7 +79,7 @@ fn a_rule_that_would_miss_its_tool_or_argument_is_a_mistake() {
 }
 
 #[test]
-fn a_server_on_the_command_line_takes_the_rules_of_its_twin() {
+fn a_server_on_the_command_line_takes_the_rules_of_the_same_server_in_the_policy() {
     let names = |text: &str, folder: &str| {
         let command = ["npx", "@modelcontextprotocol/server-filesystem", folder].map(String::from);
         let extra = ExtraServer { command: command.into(), ..ExtraServer::default() };

@@ -32,7 +32,7 @@ pub(crate) use ticket::variables;
 
 use crate::LoadedPolicy;
 use crate::guard::session_key;
-use crate::same_call::Arrival;
+use crate::same_call::CallIdentity;
 use crate::sandbox::Author;
 pub use crate::sandbox::session::HostFiles;
 use crate::sandbox::session::{self, Opened, Order, SessionFolder};
@@ -275,8 +275,8 @@ impl Host {
     pub fn is_approved(&self, call: Call) -> Result<bool> {
         let id = call.via.as_ref().and_then(|via| via.id.clone());
         let call = Call { via: Some(Via::new(Door::Gateway, id)), ..call };
-        let arrival = Arrival::of(&self.guard.store.key, &call)?;
-        let earlier = self.guard.store.read(|txn| arrival.earlier_door(txn))?;
+        let identity = CallIdentity::of(&self.guard.store.key, &call)?;
+        let earlier = self.guard.store.read(|txn| identity.earlier_door(txn))?;
         Ok(earlier.is_some_and(|it| it.state == CallState::Permitted && it.approved_as.is_some()))
     }
 

@@ -17,7 +17,7 @@ use super::closing::describe;
 use super::{Basis, Ending, Pool, RequestId, Spent, Used};
 use crate::admit::Party;
 use crate::guard::session_key;
-use crate::store::{Durability, Remains};
+use crate::store::{Durability, Retained};
 use crate::{Guard, LoadedPolicy, Result};
 
 const DAY_MS: i64 = 86_400_000;
@@ -162,7 +162,7 @@ impl Guard {
         self.store.write(Durability::Written, |txn| {
             if txn.remove_hold(share.hold)? || txn.withdraw(share.hold)?.is_some() {
                 for spent in records.iter().flatten() {
-                    txn.spend(&session, spent, &Remains::default())?;
+                    txn.spend(&session, spent, &Retained::default())?;
                 }
             }
             Ok(())

@@ -12,7 +12,7 @@ use parchin_core::{Caller, Decision, Verdict};
 
 use super::spent::day_of;
 use super::{Basis, Claim, Ending, Pool, RequestId, Spent};
-use crate::admit::{Application, Concluded, Judged, Party, Undecided};
+use crate::admit::{Admissible, Concluded, Judged, Party, Undecided};
 use crate::store::{Durability, Subject, Txn};
 use crate::{Admission, LoadedPolicy, Result, Store};
 
@@ -81,8 +81,8 @@ impl BudgetTxn<'_> {
             self.txn.settle_lapsed_holds()?;
         }
         let tool = format!("model.{}", claim.request.provider);
-        let mut application = ModelApplication { claim, tool, may_wait, draft: Spent::default() };
-        Ok(match claim.session.loaded.admit(self.txn, &mut application)? {
+        let mut applicant = ModelApplicant { claim, tool, may_wait, draft: Spent::default() };
+        Ok(match claim.session.loaded.admit(self.txn, &mut applicant)? {
             Ok(Admission::Permit(hold)) => ModelAdmission::Held(Box::new(hold)),
             Ok(stopped) => ModelAdmission::Refused(stopped.refusal().unwrap_or_default()),
             Err(Undecided::Budget(delay)) => ModelAdmission::Delayed(delay),
@@ -101,14 +101,14 @@ impl BudgetTxn<'_> {
     }
 }
 
-struct ModelApplication<'a> {
+struct ModelApplicant<'a> {
     claim: &'a Arc<Claim>,
     tool: String,
     may_wait: bool,
     draft: Spent,
 }
 
-impl Application for ModelApplication<'_> {
+impl Admissible for ModelApplicant<'_> {
     type Permit = Hold;
 
     fn party(&self) -> Party<'_> {

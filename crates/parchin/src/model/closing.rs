@@ -9,7 +9,7 @@ use parchin_core::money::{Bill, Cost, Lifetime, Tier, Unpriced, Usage, Usd, rese
 use super::{Basis, Hold, ModelSession, Spent};
 use crate::LoadedPolicy;
 use crate::Result;
-use crate::store::{Durability, Past, Remains, Txn};
+use crate::store::{Durability, Past, Retained, Txn};
 
 /// Few models write faster. Reasoning is not streamed, so only time can bound it in a cut stream.
 const TOKENS_PER_SECOND: u64 = 250;
@@ -135,12 +135,12 @@ impl LoadedPolicy {
         ending: &Ending,
     ) -> Result<Spent> {
         let reply = ending.reply.as_ref().filter(|_| ending.continuable);
-        let remains = Remains {
+        let retained = Retained {
             reply: reply.map(|id| self.store.key.reply_digest(&spent.caller, id)),
             shape: shape.to_bytes(),
             calls: &ending.calls,
         };
-        txn.spend(session, &spent, &remains).map(|()| spent)
+        txn.spend(session, &spent, &retained).map(|()| spent)
     }
 
     /// Fills in a record's usage and cost. With no price, what it is charged stays its hold.

@@ -60,8 +60,8 @@ impl Guard {
         self.store.write(Durability::Written, |txn| {
             txn.visit(&loaded.visit(caller, &session, turn), None)?;
             let (mut masked, mut open, mut tokens_to_end) = (Vec::new(), Vec::new(), 0);
-            for CallRow { id, turn, ending, .. } in txn.ledger(&session)?.into_iter().rev() {
-                let tokens = ending.tokens.unwrap_or(0);
+            for CallRow { id, turn, result, .. } in txn.ledger(&session)?.into_iter().rev() {
+                let tokens = result.tokens.unwrap_or(0);
                 if txn.shown(&session, &digest(id))?.is_some() {
                     masked.push((id, tokens));
                 } else {
@@ -95,7 +95,7 @@ impl Guard {
             let mut ledger =
                 Ledger { turn, spent: account.spent, held: account.held, ..Ledger::default() };
             for entry in txn.ledger(&session)? {
-                let tokens = entry.ending.tokens.unwrap_or(0);
+                let tokens = entry.result.tokens.unwrap_or(0);
                 ledger.results += 1;
                 ledger.total += tokens;
                 *ledger.tools.entry(entry.tool).or_default() += tokens;

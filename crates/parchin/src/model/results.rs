@@ -20,7 +20,7 @@ use serde_json::Value;
 use super::{ModelRequest, ModelSession};
 use crate::digest::{Digest, shorten};
 use crate::permit::OpenCall;
-use crate::same_call::Arrival;
+use crate::same_call::CallIdentity;
 use crate::settle::{Earlier, Settlement, Stage};
 use crate::store::{CallRow, CallState, Shown, Txn};
 use crate::{Error, LoadedPolicy, Output, Paging, Result};
@@ -145,15 +145,15 @@ impl ModelSession {
         let (wire_name, args) = (self.wire_name(&output), output.origin.as_ref().map(|it| &it.1));
         let tool = self.loaded.policy.name_of(wire_name);
         let call = self.call(&output.call, &tool, args.cloned().unwrap_or_default());
-        let arrival = Arrival::of(&self.loaded.store.key, &call)?;
+        let identity = CallIdentity::of(&self.loaded.store.key, &call)?;
         // A client may know the gateway under any name, which it puts before the tool's.
         let in_gateway = tool_name::split_mcp(wire_name).map(|(_, name)| tool_name::dotted(name));
         let alias = in_gateway.map(|name| self.loaded.store.key.call_digest(&name, &call.args));
-        let digests: Vec<_> = [arrival.digest].into_iter().chain(alias).collect();
+        let digests: Vec<_> = [identity.digest].into_iter().chain(alias).collect();
         let (own, mut others) = self
             .loaded
             .store
-            .read(|txn| self.earlier_doors(txn, (&arrival, &call.tool), &digests, stored))?;
+            .read(|txn| self.earlier_doors(txn, (&identity, &call.tool), &digests, stored))?;
 
         let is_hosts = own.as_ref().map_or(stored.hooks_are_live, |own| own.door == Door::Hook);
         let of_host = is_hosts.then(|| self.loaded.with_host_tools()).transpose()?;
@@ -196,7 +196,7 @@ impl ModelSession {
     fn earlier_doors(
         &self,
         txn: &Txn,
-        (arrival, tool): (&Arrival, &str),
+        (identity, tool): (&CallIdentity, &str),
         digests: &[Digest],
         stored: &mut Stored,
     ) -> Result<(Option<CallRow>, Vec<CallRow>)> {
@@ -215,7 +215,7 @@ impl ModelSession {
                 && row.host_id.is_none()
                 && row.tool == tool
         };
-        let own = match arrival.find(txn, &mut recent)? {
+        let own = match identity.find(txn, &mut recent)? {
             None => recent()?.into_iter().rfind(is_unnamed),
             own => own,
         };

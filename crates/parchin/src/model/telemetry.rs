@@ -11,7 +11,7 @@ use serde::Serialize;
 use super::{RequestId, Spent};
 use crate::LoadedPolicy;
 use crate::guard::session_key;
-use crate::store::{Durability, Event, Remains, Subject, Txn};
+use crate::store::{Durability, Event, Retained, Subject, Txn};
 use crate::{Guard, Result};
 
 /// One event of an agent's telemetry, with no content.
@@ -94,7 +94,7 @@ impl LoadedPolicy {
                 let notes =
                     vec!["known from the agent's telemetry, which names no tier or cache lifetime"];
                 self.price(&mut spent, &Bill { notes, ..Bill::new(*usage, Tier::STANDARD) });
-                txn.spend(&session, &spent, &Remains::default())
+                txn.spend(&session, &spent, &Retained::default())
             }
             _ => txn.record(
                 Subject { session: Some(&session), call: None, tool: event.tool.as_deref() },

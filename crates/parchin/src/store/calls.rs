@@ -58,12 +58,12 @@ pub(crate) struct CallRow {
     pub approved_as: Option<Digest>,
     /// While it is permitted.
     pub open_call: Option<OpenCall>,
-    pub ending: Ending,
+    pub result: ResultSummary,
 }
 
 /// What a call's row keeps of what the model was told.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Ending {
+pub(crate) struct ResultSummary {
     pub tokens: Option<u64>,
     pub has_failed: bool,
     /// How many findings are in the log that the door could not take out of the result.
@@ -79,7 +79,7 @@ pub(crate) fn host_id(caller: &str, id: &str) -> String {
 impl CallRow {
     /// A call that no other door can know.
     pub fn new(session: &str, state: CallState, id: CallId, tool: &str) -> Self {
-        let (session, tool, ending) = (session.into(), tool.into(), Ending::default());
+        let (session, tool, result) = (session.into(), tool.into(), ResultSummary::default());
         let (host_id, digest, approved_as, open_call) = Default::default();
         let (turn, door) = (0, Door::Gateway);
         Self {
@@ -93,7 +93,7 @@ impl CallRow {
             digest,
             approved_as,
             open_call,
-            ending,
+            result,
         }
     }
 }
@@ -105,14 +105,14 @@ impl Txn<'_> {
             let sql = "UPDATE calls SET host_id = NULL WHERE host_id = ?1 AND session = ?2";
             self.execute(sql, params![call.host_id, call.session])?;
         }
-        let CallRow { session, tool, turn, host_id, digest, approved_as, ending, .. } = call;
+        let CallRow { session, tool, turn, host_id, digest, approved_as, result, .. } = call;
         let open_call = call.open_call.as_ref().map(|it| Box::<str>::from(json::to_raw(it)));
         let (state, id, door) = (call.state as u8, call.id.number(), call.door as u8);
         let sql = format!(
             "INSERT INTO calls ({COLUMNS}, at)
              VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, NULL, 0, 0, ?11, ?12)"
         );
-        let (open_call, pieces, now) = (open_call.as_deref(), pack(&ending.pieces), self.millis());
+        let (open_call, pieces, now) = (open_call.as_deref(), pack(&result.pieces), self.millis());
         let params = params![
             session,
             state,
@@ -142,7 +142,7 @@ impl Txn<'_> {
         &self,
         (session, call): (&str, CallId),
         state: CallState,
-        Ending { tokens, has_failed, unremoved, pieces }: &Ending,
+        ResultSummary { tokens, has_failed, unremoved, pieces }: &ResultSummary,
     ) -> Result<()> {
         let (id, now, pieces) = (call.number(), self.millis(), pack(pieces));
         // The last digits of an id are random, so this prunes on about one call in 256.
@@ -184,8 +184,9 @@ impl Txn<'_> {
 
     /// Logs how a permitted call ended that has no output for the model. `cause` must be our own words.
     pub fn close_call(&self, call: &OpenCall, outcome: Outcome, cause: &str) -> Result<()> {
-        let ending = Ending { has_failed: outcome != Outcome::Succeeded, ..Ending::default() };
-        self.settle_call((&call.session, call.call), CallState::Settled, &ending)?;
+        let result =
+            ResultSummary { has_failed: outcome != Outcome::Succeeded, ..ResultSummary::default() };
+        self.settle_call((&call.session, call.call), CallState::Settled, &result)?;
         self.record(call.subject(), &Settled { outcome, cause: Some(cause.into()), charge: None })
     }
 
@@ -329,7 +330,7 @@ fn read_call(row: &Row) -> Result<CallRow> {
         digest: row.get(7)?,
         approved_as: row.get(8)?,
         open_call: row.json(9)?,
-        ending: Ending {
+        result: ResultSummary {
             tokens: row.get(10)?,
             has_failed: row.get(11)?,
             unremoved: row.get(12)?,

@@ -22,14 +22,14 @@ pub struct Cursor {
 #[doc(hidden)]
 impl Store {
     /// Starts a new follower at the end of the log. One that is known keeps its place.
-    pub fn enlist(&self, follower: &str) -> Result<()> {
+    pub fn add_follower(&self, follower: &str) -> Result<()> {
         self.write(Durability::Written, |txn| {
             let sql = "INSERT INTO cursors VALUES (?1, ?2, 0) ON CONFLICT DO NOTHING";
             txn.execute(sql, params![self.key.digest(follower), txn.head()?.seq]).map(drop)
         })
     }
 
-    /// Whether an enlisted follower has yet to deal with the record `seq`.
+    /// Whether a known follower has yet to deal with the record `seq`.
     pub fn is_behind(&self, follower: &str, seq: i64) -> Result<bool> {
         let sql = "SELECT 1 FROM cursors WHERE collector = ?1 AND seq < ?2";
         Ok(self
@@ -37,7 +37,7 @@ impl Store {
             .is_some())
     }
 
-    /// An enlisted follower's cursor, unless another process has it.
+    /// A known follower's cursor, unless another process has it.
     pub fn take_cursor(&self, follower: &str) -> Result<Option<Cursor>> {
         let sql = "UPDATE cursors SET lease = ?3 WHERE collector = ?1 AND lease <= ?2
                    RETURNING seq, lease";
@@ -91,7 +91,7 @@ mod tests {
             let now = Timestamp::from_millisecond(millis).unwrap();
             Store::open(home.path()).unwrap().with_clock(move || now)
         };
-        at(0).enlist("hook").unwrap();
+        at(0).add_follower("hook").unwrap();
         let mut slow = at(0).take_cursor("hook").unwrap().unwrap();
         assert!(slow.advance(1).unwrap());
         let mut next = at(LEASE).take_cursor("hook").unwrap().unwrap();

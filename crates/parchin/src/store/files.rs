@@ -3,22 +3,28 @@
 use std::collections::HashSet;
 use std::path::Path;
 
-use parchin_core::state::{Sighting, Stamp};
+use parchin_core::state::{KnownFile, Stamp};
 
 use super::{Txn, params};
 use crate::Result;
 use crate::digest::{Digest, shorten};
 
 impl Txn<'_> {
-    pub fn sighting(&self, session: &str, path: &Path) -> Result<Option<Sighting>> {
+    pub fn known_file(&self, session: &str, path: &Path) -> Result<Option<KnownFile>> {
         let sql = "SELECT turn, stamp FROM sightings WHERE session = ?1 AND path = ?2";
         self.one(sql, params![session, hash(&path.to_string_lossy())], |row| {
-            Ok(Sighting { path: path.to_owned(), turn: row.get(0)?, stamp: row.get(1)? })
+            Ok(KnownFile { path: path.to_owned(), turn: row.get(0)?, stamp: row.get(1)? })
         })
     }
 
     /// Notes that the agent knows the file's content, or that the file is gone.
-    pub fn sight(&self, session: &str, path: &str, turn: u64, stamp: Option<Stamp>) -> Result<()> {
+    pub fn note_known_file(
+        &self,
+        session: &str,
+        path: &str,
+        turn: u64,
+        stamp: Option<Stamp>,
+    ) -> Result<()> {
         let path = hash(path);
         match stamp {
             Some(stamp) => self.execute(

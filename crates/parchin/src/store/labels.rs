@@ -2,7 +2,7 @@
 //!
 //! Every statement here looks up or adds single rows by key, so none gets slower as a session grows.
 
-use parchin_core::flow::{Labels, Reader, Sight};
+use parchin_core::flow::{FirstSeen, Labels, Reader};
 use parchin_core::json;
 use rust_decimal::Decimal;
 use serde::Serialize;
@@ -47,8 +47,8 @@ impl Txn<'_> {
     pub fn tighten(
         &self,
         session: &str,
-        tainted: Option<&Sight>,
-        secret: Option<&Sight>,
+        tainted: Option<&FirstSeen>,
+        secret: Option<&FirstSeen>,
     ) -> Result<()> {
         let row = self.session(session)?;
         let tainted = tainted.filter(|_| row.labels.tainted.is_none()).map(text);
@@ -74,13 +74,22 @@ impl Txn<'_> {
         self.execute(sql, params![root, destination]).map(drop)
     }
 
-    pub fn see(&self, root: &str, destination: &Digest, sight: &Sight) -> Result<()> {
+    pub fn note_first_seen(
+        &self,
+        root: &str,
+        destination: &Digest,
+        first_seen: &FirstSeen,
+    ) -> Result<()> {
         let sql = "INSERT INTO destinations VALUES (?1, ?2, 0, ?3) ON CONFLICT DO NOTHING";
-        self.execute(sql, params![root, destination, text(sight)]).map(drop)
+        self.execute(sql, params![root, destination, text(first_seen)]).map(drop)
     }
 
     /// Whether a destination is vouched for, and where it was first seen.
-    pub fn standing(&self, root: &str, destination: &Digest) -> Result<(bool, Option<Sight>)> {
+    pub fn known_destination(
+        &self,
+        root: &str,
+        destination: &Digest,
+    ) -> Result<(bool, Option<FirstSeen>)> {
         let sql = "SELECT vouched, first_seen FROM destinations WHERE root = ?1 AND digest = ?2";
         let row =
             self.one(sql, params![root, destination], |row| Ok((row.get(0)?, row.json(1)?)))?;

@@ -36,7 +36,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 pub use approvals::{Approval, ApprovalState};
 pub use audit::{Head, Record, Subject, Verification};
-pub(crate) use calls::{CallRow, CallState, Ending, host_id};
+pub(crate) use calls::{CallRow, CallState, ResultSummary, host_id};
 #[doc(hidden)]
 pub use cursors::Cursor;
 pub use grants::{Grant, Scope};
@@ -55,10 +55,10 @@ pub use policies::AppliedPolicy;
 pub use retention::Pruning;
 pub use search::Filter;
 pub(crate) use session_row::{PlacedBy, SessionRow, Visit};
-pub(crate) use sessions::Limits;
+pub(crate) use sessions::ReadingLimits;
 pub use sessions::{Budget, SessionSummary};
 pub(crate) use shown::Shown;
-pub(crate) use spending::{Account, Past, Remains};
+pub(crate) use spending::{Account, Past, Retained};
 pub(crate) use sql::Durability;
 pub use sql::StoreError;
 use sql::{Access, Database, Param, Params, Row, Sqlite, Workload, params, postgres};
@@ -80,7 +80,7 @@ pub struct Store {
     is_remote: bool,
     clock: Option<Arc<dyn Fn() -> Timestamp + Send + Sync>>,
     home: PathBuf,
-    /// False for a rehearsal.
+    /// False for a dry run.
     commits: bool,
     pub(crate) key: Key,
 }
@@ -146,7 +146,7 @@ impl Store {
     }
 
     /// The same store, on which every transaction is rolled back.
-    pub(crate) fn rehearsal(&self) -> Self {
+    pub(crate) fn dry_run(&self) -> Self {
         Self { commits: false, ..self.clone() }
     }
 

@@ -49,7 +49,7 @@ impl Budget {
 
 /// The reading budgets that a result falls under.
 #[derive(Clone, Debug)]
-pub(crate) struct Limits {
+pub(crate) struct ReadingLimits {
     pub session: u64,
     /// The tool and its limit, if it has one.
     pub tool: Option<(String, u64)>,
@@ -74,7 +74,7 @@ impl Txn<'_> {
     }
 
     /// How many more tokens `session` may read under `limits`.
-    pub fn room(&self, session: &str, limits: &Limits) -> Result<u64> {
+    pub fn room(&self, session: &str, limits: &ReadingLimits) -> Result<u64> {
         let left = self.session(session)?.observed.left(limits.session);
         let Some((tool, limit)) = &limits.tool else { return Ok(left) };
         Ok(left.min(self.tool_meter(session, tool)?.left(*limit)))
@@ -85,7 +85,7 @@ impl Txn<'_> {
     pub fn charge(
         &self,
         session: &str,
-        limits: &Limits,
+        limits: &ReadingLimits,
         tokens: u64,
         outcome: Option<&Digest>,
     ) -> Result<u64> {

@@ -36,7 +36,7 @@ pub(crate) struct Past {
 
 /// What is kept of a request beside its record.
 #[derive(Default)]
-pub(crate) struct Remains<'a> {
+pub(crate) struct Retained<'a> {
     pub reply: Option<Digest>,
     pub shape: Vec<u8>,
     pub calls: &'a [(String, String)],
@@ -126,13 +126,13 @@ impl Txn<'_> {
             .all(sql, [self.millis()], |row| Ok((row.get::<String>(0)?, row.json::<Spent>(1)?)))?;
         for (session, draft) in lapsed {
             self.remove_hold(draft.request)?;
-            self.spend(&session, &draft, &Remains::default())?;
+            self.spend(&session, &draft, &Retained::default())?;
         }
         Ok(())
     }
 
     /// Records a request and charges it to its session and its caller's day.
-    pub fn spend(&self, session: &str, spent: &Spent, remains: &Remains) -> Result<()> {
+    pub fn spend(&self, session: &str, spent: &Spent, retained: &Retained) -> Result<()> {
         self.record(Subject { session: Some(session), ..Subject::default() }, spent)?;
         let seq = self.head()?.seq;
         let (input, output) =
@@ -141,11 +141,11 @@ impl Txn<'_> {
             "INSERT INTO model_requests VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)",
             params![
                 seq,
-                remains.reply,
+                retained.reply,
                 input,
                 output,
-                remains.shape,
-                json::to_raw(&remains.calls).get(),
+                retained.shape,
+                json::to_raw(&retained.calls).get(),
                 spent.reported,
                 session,
                 json::to_raw(spent).get()

@@ -96,13 +96,13 @@ impl Collector {
     }
 
     /// Makes a new collector's share of the log start here.
-    pub fn enlist(&self, store: &Store) -> Result<(), SetupError> {
-        Ok(store.enlist(self.url.as_str())?)
+    pub fn add_follower(&self, store: &Store) -> Result<(), SetupError> {
+        Ok(store.add_follower(self.url.as_str())?)
     }
 
     /// A task that sends the spans of whatever is logged from now on, or since it last did.
     pub fn follow(self, store: Store) -> Result<impl Future<Output = ()>, SetupError> {
-        self.enlist(&store)?;
+        self.add_follower(&store)?;
         Ok(async move {
             let mut pause = PAUSES.0;
             loop {

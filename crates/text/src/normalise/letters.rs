@@ -128,8 +128,8 @@ fn push_plain(c: char, out: &mut String) {
         '】' | '⟧' => ']',
         // Unicode lists alef as a look-alike of `l`, and heh of `o`.
         '\u{600}'..='\u{6ff}' if c.is_alphabetic() => c,
-        _ if c.is_alphabetic() => match latin_twin(c) {
-            Some(twin) => twin,
+        _ if c.is_alphabetic() => match latin_lookalike(c) {
+            Some(lookalike) => lookalike,
             None => return c.to_lowercase().for_each(|lower| out.push(lower)),
         },
         // Emoji, bullets and other signs separate words and mean nothing to a rule.
@@ -144,19 +144,23 @@ fn is_invisible(c: char) -> bool {
         | '\u{1d173}'..='\u{1d17a}' | '\u{e0000}'..='\u{e001f}' | '\u{e007f}')
 }
 
-fn latin_twin(c: char) -> Option<char> {
+fn latin_lookalike(c: char) -> Option<char> {
     if let Some((_, letter)) = SMALL_CAPITALS.chars().zip('a'..='z').find(|pair| pair.0 == c) {
         return Some(letter);
     }
     [c].into_iter().chain(c.to_lowercase()).chain(c.to_uppercase()).find_map(|form| {
         let skeleton: String = unicode_security::skeleton(form.encode_utf8(&mut [0; 4])).collect();
         // The table's own spellings of `I` and `m` are `l` and `rn`.
-        let twin = match skeleton.as_bytes() {
+        let lookalike = match skeleton.as_bytes() {
             b"l" if form.is_uppercase() => 'i',
             b"rn" => 'm',
             [letter] if letter.is_ascii_alphabetic() => char::from(*letter),
             _ => return None,
         };
-        Some(if c.is_uppercase() { twin.to_ascii_uppercase() } else { twin.to_ascii_lowercase() })
+        Some(if c.is_uppercase() {
+            lookalike.to_ascii_uppercase()
+        } else {
+            lookalike.to_ascii_lowercase()
+        })
     })
 }
