@@ -31,6 +31,7 @@ pub mod lasting;
 mod layout;
 #[cfg(target_os = "linux")]
 mod linux;
+pub mod oversight;
 mod platform;
 mod probe;
 mod running;

@@ -100,6 +100,18 @@ pub fn private_folder(path: &Path) -> Result<(), Error> {
     builder.recursive(true).create(path).at("create", path)
 }
 
+/// Whether any process has the regular file at `path` open or mapped for writing. `None` if that cannot be told.
+///
+/// It opens and closes the file, which drops any POSIX lock that this process holds on it.
+#[expect(dead_code, reason = "the history is yet to ask it")]
+pub(crate) fn is_being_written(path: &Path) -> Option<bool> {
+    match path.symlink_metadata() {
+        #[cfg(target_os = "linux")]
+        Ok(metadata) if metadata.is_file() => crate::linux::sys::has_writer(path).ok(),
+        _ => None,
+    }
+}
+
 #[cfg(unix)]
 mod imp {
     use std::os::unix::fs::{FileTypeExt, MetadataExt};

@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use crate::error::Doing;
 #[cfg(unix)]
-use crate::lasting::{Answer, Attempt, Lasting, Launch, Mount, Mounts, Overseer, Plan, Sight, Who};
+use crate::lasting::{Lasting, Launch, Mount, Mounts, Plan, Sight};
+#[cfg(unix)]
+use crate::oversight::{Answer, Attempt, Overseer, Who};
 use crate::{
     Backend, Egress, Ending, Enforcement, Error, Limits, Spec, Stopper, Workspace, platform,
 };

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::oversight::Overseer;
 use crate::{Egress, Error};
 
 /// Names that are read-only wherever they stand in a workspace, because programs outside the sandbox obey them.
@@ -47,6 +48,9 @@ pub struct Spec {
     pub egress: Option<Egress>,
     /// How much it may use.
     pub limits: Limits,
+    /// Who answers for its attempts, if the back end [is overseen](crate::oversight::is_overseen). Otherwise the
+    /// command runs without. No attempt is still being answered once the command has been waited for.
+    pub overseer: Option<Arc<dyn Overseer>>,
 }
 
 impl Spec {
@@ -62,6 +66,7 @@ impl Spec {
             hide: Vec::new(),
             egress: None,
             limits: Limits::default(),
+            overseer: None,
         }
     }
 

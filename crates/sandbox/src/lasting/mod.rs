@@ -12,8 +12,7 @@ mod process;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
-use std::fs::{self, File};
-use std::net::SocketAddr;
+use std::fs;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::process::Child;
@@ -22,6 +21,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 pub use self::network::Network;
 pub use self::process::Process;
 use crate::error::Doing;
+use crate::oversight::Overseer;
 use crate::usage::Usage;
 use crate::{Backend, Error, Limit, Limits, container, platform};
 
@@ -80,71 +80,9 @@ pub enum Sight {
     /// The sandbox, with these mounts read-only.
     Inside(Vec<PathBuf>),
     /// The whole machine and its processes, read-only and with no network, and with the first of each pair of folders
-    /// in the place of the second. Each file that it opens is an [`Attempt::Read`]. This is only for programs that
+    /// in the place of the second. Each file that it opens is an [`Read`](crate::oversight::Attempt::Read). This is only for programs that
     /// the sandbox cannot have written, since they can reach the machine's Unix sockets.
     Around(Vec<(PathBuf, PathBuf)>),
-}
-
-/// Answers for a command's attempts, while the attempting thread waits.
-pub trait Overseer: Send + Sync {
-    /// What becomes of `attempt`. A hostile program can make the kernel see another path than the one given here.
-    fn answer(&self, attempt: Attempt, who: Who) -> Answer;
-}
-
-/// What a command is about to do. Paths have their links resolved.
-#[derive(Debug)]
-pub enum Attempt {
-    /// Change what is at a path.
-    Change(Deed, PathBuf),
-    /// Move a file or folder.
-    #[expect(missing_docs, reason = "they are what they say")]
-    Rename { from: PathBuf, to: PathBuf },
-    /// Make a TCP connection.
-    Connect(SocketAddr),
-    /// Connect to a Unix socket.
-    ConnectLocal(PathBuf),
-    /// Listen on a socket.
-    Listen,
-    /// Open a file, while looking around.
-    Read(PathBuf),
-}
-
-/// A kind of change.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Deed {
-    /// Open a file for writing, which may create it.
-    Write,
-    /// Make a folder.
-    MakeFolder,
-    /// Put a link, or something that was moved, in this place.
-    Place,
-    /// Change its mode.
-    SetMode,
-    /// Remove it, or move it away.
-    Remove,
-}
-
-/// What becomes of an attempt.
-pub enum Answer {
-    /// The kernel deals with it.
-    Proceed,
-    /// It fails, as on a read-only file system.
-    Refuse,
-    /// It reports success, because the overseer has done it.
-    Done,
-    /// A read gets this file.
-    Content(File),
-}
-
-/// The thread that makes an attempt.
-#[derive(Clone, Copy)]
-pub struct Who(pub(crate) u32);
-
-impl Who {
-    /// The program that it runs.
-    pub fn program(self) -> Option<PathBuf> {
-        fs::read_link(format!("/proc/{}/exe", self.0)).ok()
-    }
 }
 
 /// Decides which of the sandbox's ports the machine may see.

@@ -13,15 +13,19 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use rustix::process::{Pid, PidfdFlags, Signal};
 
 use super::cgroup::Group;
-use super::sys::{self, Prelude, Staged};
-use super::{identity, sampler, seccomp};
+use super::sys::{self, Listener, Prelude, Staged};
+use super::{identity, sampler, seccomp, trap};
 use crate::error::Doing;
 use crate::layout::{self, Cover, Layout};
+use crate::oversight::Overseer;
 use crate::running::{Cell, Setup};
 use crate::usage::Usage;
 use crate::{Enforcement, Error, Limits, platform};
@@ -57,6 +61,10 @@ pub(crate) struct Bubblewrap {
     temporary: Vec<File>,
     limits: Limits,
     group: Option<Group>,
+    /// The thread that answers the command's attempts.
+    trap: Option<JoinHandle<()>>,
+    /// Whether the command has been told to run.
+    is_released: Arc<AtomicBool>,
 }
 
 /// What differs between the sandbox of one command and one that lasts.
@@ -69,6 +77,7 @@ pub(super) struct Plan<'a> {
     /// The first process, which writes a line to [`sys::CONTROL_FD`] once the sandbox stands.
     pub first: Vec<OsString>,
     pub limits: Limits,
+    pub overseer: Option<Arc<dyn Overseer>>,
     pub group: Option<(Group, Vec<File>)>,
     pub streams: [OwnedFd; 3],
 }
@@ -95,6 +104,7 @@ pub(crate) fn set_up(setup: Setup<'_>, errors: &PipeReader) -> Result<Bubblewrap
         options,
         first: first.into_iter().chain(spec.command.iter().cloned()).collect(),
         limits: spec.limits,
+        overseer: spec.overseer.clone().filter(|_| trap::is_available()),
         group,
         streams: [setup.stdin.into(), setup.stdout.into(), setup.stderr.into()],
     };
@@ -108,7 +118,8 @@ pub(crate) fn set_up(setup: Setup<'_>, errors: &PipeReader) -> Result<Bubblewrap
 impl Plan<'_> {
     /// `errors` is the other end of the last of the streams. The sandbox ends with the thread that calls this.
     pub fn start(self, errors: &PipeReader) -> Result<Bubblewrap, Error> {
-        let Self { workspace, user, staged, mut options, first, limits, group, streams } = self;
+        let Self { workspace, user, staged, mut options, first, limits, overseer, group, streams } =
+            self;
         let program = platform::find_tool("bwrap", workspace).ok_or_else(|| {
             Error::unavailable(
                 "bubblewrap (bwrap) is not on the PATH",
@@ -117,7 +128,9 @@ impl Plan<'_> {
         })?;
         let (info, info_writer) = io::pipe().doing("make a pipe")?;
         let (control, their_control) = UnixStream::pair().doing("make a socket pair")?;
-        let filter = filter(seccomp::program(identity::is_root() && workspace.is_some()))?;
+        let notifying = overseer.as_ref().map(|_| filter(seccomp::notifying(false))).transpose()?;
+        let writes_as_root = identity::is_root() && workspace.is_some();
+        let filter = filter(seccomp::program(writes_as_root, overseer.is_some()))?;
         let options_fd = options.finish(&filter, info_writer).doing("describe the sandbox")?;
         let mut command = Command::new(program);
         command.args(["--args", &options_fd]).args(first).env_clear().current_dir("/");
@@ -130,6 +143,7 @@ impl Plan<'_> {
             file_size: limits.disk,
             inherited: options.inherited,
             control: above_control(their_control).doing("copy a descriptor")?,
+            notifying,
         };
         prelude.attach(&mut command);
         let child = platform::detach(&mut command).spawn();
@@ -139,9 +153,18 @@ impl Plan<'_> {
             Error::unavailable(format!("bubblewrap did not start: {error}"), remedy())
         })?;
         let control = BufReader::new(control);
-        let mut cell =
-            Bubblewrap { child, control, first: None, temporary: Vec::new(), limits, group };
-        if let Err(error) = cell.await_ready(info) {
+        let mut cell = Bubblewrap {
+            child,
+            control,
+            first: None,
+            temporary: Vec::new(),
+            limits,
+            group,
+            trap: None,
+            is_released: Arc::default(),
+        };
+        let overseen = overseer.map_or(Ok(()), |overseer| cell.oversee(overseer));
+        if let Err(error) = overseen.and_then(|()| cell.await_ready(info)) {
             drop(cell);
             let mut said = Vec::new();
             let _ = errors.take(4096).read_to_end(&mut said);
@@ -323,6 +346,17 @@ fn temporary_folders(layout: &Layout) -> impl Iterator<Item = &'static str> {
 }
 
 impl Bubblewrap {
+    /// Bubblewrap cannot make a listener for us, so it runs under the trap itself, and waits for this thread.
+    fn oversee(&mut self, overseer: Arc<dyn Overseer>) -> io::Result<()> {
+        let listener = Listener::receive(self.control.get_ref())?;
+        let is_released = Arc::clone(&self.is_released);
+        let serve = move || {
+            trap::serve(&listener, overseer.as_ref(), || is_released.load(Ordering::SeqCst))
+        };
+        self.trap = Some(thread::Builder::new().name("trap".into()).spawn(serve)?);
+        Ok(())
+    }
+
     fn await_ready(&mut self, info: PipeReader) -> io::Result<()> {
         self.control.get_ref().set_read_timeout(Some(PATIENCE))?;
         if self.control.read_line(&mut String::new())? == 0 {
@@ -370,6 +404,7 @@ impl Cell for Bubblewrap {
     }
 
     fn release(&mut self) -> Result<(), Error> {
+        self.is_released.store(true, Ordering::SeqCst);
         self.control.get_mut().write_all(b"\n").doing("start the command")
     }
 
@@ -417,5 +452,8 @@ impl Drop for Bubblewrap {
         }
         let _ = self.control.get_ref().shutdown(std::net::Shutdown::Both);
         let _ = self.child.wait();
+        if let Some(trap) = self.trap.take().filter(|_| self.is_released.load(Ordering::SeqCst)) {
+            let _ = trap.join();
+        }
     }
 }

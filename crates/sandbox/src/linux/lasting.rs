@@ -99,6 +99,7 @@ fn set_up(
         options,
         first: vec![shell.into(), "-c".into(), "echo >&9; read -r _ <&9".into()],
         limits,
+        overseer: None,
         group: if limits.are_measured() { Group::create(&limits, 2)? } else { None },
         streams: [stdin.into(), stdout.into(), stderr.into()],
     };
@@ -228,7 +229,7 @@ impl Shelter for Shared {
             directory: text(&directory)?,
             file_size: self.limits.disk,
             filters: [
-                bubblewrap::filter(seccomp::program(identity::is_root()))?,
+                bubblewrap::filter(seccomp::program(identity::is_root(), true))?,
                 bubblewrap::filter(seccomp::notifying(looks_around))?,
             ],
         };
@@ -238,7 +239,7 @@ impl Shelter for Shared {
         let janitor = looks_around.then(|| Janitor::killing(child.id()));
         let kill = move || processes::kill_all(&family);
         let serve = move || {
-            trap::serve(&listener, overseer.as_ref());
+            trap::serve(&listener, overseer.as_ref(), || true);
             drop(janitor);
         };
         thread::Builder::new().name("trap".into()).spawn(serve).doing("start a thread")?;

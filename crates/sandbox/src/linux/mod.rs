@@ -8,4 +8,4 @@ pub(crate) mod processes;
 mod sampler;
 mod seccomp;
 pub(crate) mod sys;
-mod trap;
+pub(crate) mod trap;

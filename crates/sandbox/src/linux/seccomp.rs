@@ -77,7 +77,8 @@ const fn argument(index: u32) -> Instruction {
 /// The filter, or none on a processor that it was not written for.
 ///
 /// With `writes_as_root`, what the command writes belongs to root on disk, so it may not make a set-user-id file.
-pub(crate) fn program(writes_as_root: bool) -> Option<Vec<u8>> {
+/// With `is_overseen`, it may not open a file in a way that [`notifying`] cannot read.
+pub(crate) fn program(writes_as_root: bool, is_overseen: bool) -> Option<Vec<u8>> {
     let (denied, missing) = (fail(libc::EPERM), fail(libc::ENOSYS));
     let mut code = Vec::new();
     let mut on = |call: c_long, body: &[Instruction]| code.extend(case(call, body));
@@ -102,8 +103,10 @@ pub(crate) fn program(writes_as_root: bool) -> Option<Vec<u8>> {
         libc::SYS_socket,
         &[&[argument(0)], &families[..], &[fail(libc::EAFNOSUPPORT), ALLOW]].concat(),
     );
-    if writes_as_root {
+    if writes_as_root || is_overseen {
         on(libc::SYS_openat2, &[missing]);
+    }
+    if writes_as_root {
         // O_CREAT and O_TMPFILE. Without one of them, the mode of an `open` is whatever was left in the register.
         let creates = 0o100 | 0o2000_0000;
         for &(call, index) in MODES {
@@ -122,7 +125,7 @@ pub(crate) fn program(writes_as_root: bool) -> Option<Vec<u8>> {
 /// writes, unless `looks_around`, which also takes the network away.
 pub(crate) fn notifying(looks_around: bool) -> Option<Vec<u8>> {
     const NOTIFY: Instruction = (RETURN, 0, 0, libc::SECCOMP_RET_USER_NOTIF);
-    let mut code = case(libc::SYS_openat2, &[fail(libc::ENOSYS)]);
+    let mut code = Vec::new();
     for &(call, shape) in TRAPPED {
         code.extend(match shape {
             Shape::Open { flags, .. } if !looks_around => {

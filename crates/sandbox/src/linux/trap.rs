@@ -10,13 +10,14 @@ use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Component, Path, PathBuf};
+use std::sync::LazyLock;
 
 use libc::c_long;
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 
 use super::sys::{self, Listener, Notification, Reply};
-use crate::lasting::{Answer, Attempt, Deed, Overseer, Who};
+use crate::oversight::{Answer, Attempt, Deed, Failure, Overseer, Who};
 
 /// The flags with which `open` may change something.
 pub(super) const WRITING: i32 = libc::O_WRONLY | libc::O_RDWR | libc::O_CREAT | libc::O_TRUNC;
@@ -35,7 +36,8 @@ pub(super) enum Name {
 pub(super) enum Shape {
     Open { name: Name, flags: usize },
     Change(Deed, Name),
-    Rename(Name, Name),
+    Rename { from: Name, to: Name, flags: Option<usize> },
+    Link { from: Name, to: Name, flags: Option<usize> },
     Connect,
     Listen,
 }
@@ -49,13 +51,13 @@ pub(super) const TRAPPED: &[(c_long, Shape)] = {
         (libc::SYS_mkdirat, Shape::Change(Deed::MakeFolder, At(1))),
         (libc::SYS_mknodat, Shape::Change(Deed::Place, At(1))),
         (libc::SYS_symlinkat, Shape::Change(Deed::Place, At(2))),
-        (libc::SYS_linkat, Shape::Change(Deed::Place, At(3))),
+        (libc::SYS_linkat, Shape::Link { from: At(1), to: At(3), flags: Some(4) }),
         (libc::SYS_unlinkat, Shape::Change(Deed::Remove, At(1))),
         (libc::SYS_truncate, Shape::Change(Deed::Write, Name::Plain(0))),
         (libc::SYS_fchmodat, Shape::Change(Deed::SetMode, At(1))),
         (super::seccomp::SYS_FCHMODAT2, Shape::Change(Deed::SetMode, At(1))),
-        (libc::SYS_renameat, Shape::Rename(At(1), At(3))),
-        (libc::SYS_renameat2, Shape::Rename(At(1), At(3))),
+        (libc::SYS_renameat, Shape::Rename { from: At(1), to: At(3), flags: None }),
+        (libc::SYS_renameat2, Shape::Rename { from: At(1), to: At(3), flags: Some(4) }),
         (libc::SYS_connect, Shape::Connect),
         (libc::SYS_listen, Shape::Listen),
         #[cfg(target_arch = "x86_64")]
@@ -69,7 +71,7 @@ pub(super) const TRAPPED: &[(c_long, Shape)] = {
         #[cfg(target_arch = "x86_64")]
         (libc::SYS_symlink, Shape::Change(Deed::Place, Plain(1))),
         #[cfg(target_arch = "x86_64")]
-        (libc::SYS_link, Shape::Change(Deed::Place, Plain(1))),
+        (libc::SYS_link, Shape::Link { from: Plain(0), to: Plain(1), flags: None }),
         #[cfg(target_arch = "x86_64")]
         (libc::SYS_unlink, Shape::Change(Deed::Remove, Plain(0))),
         #[cfg(target_arch = "x86_64")]
@@ -77,7 +79,7 @@ pub(super) const TRAPPED: &[(c_long, Shape)] = {
         #[cfg(target_arch = "x86_64")]
         (libc::SYS_chmod, Shape::Change(Deed::SetMode, Plain(0))),
         #[cfg(target_arch = "x86_64")]
-        (libc::SYS_rename, Shape::Rename(Plain(0), Plain(1))),
+        (libc::SYS_rename, Shape::Rename { from: Plain(0), to: Plain(1), flags: None }),
     ]
 };
 
@@ -89,16 +91,39 @@ struct Call<'a> {
     overseer: &'a dyn Overseer,
 }
 
-/// Answers a command's calls until all its processes have ended.
-pub(super) fn serve(listener: &Listener, overseer: &dyn Overseer) {
+/// Whether this kernel lets us trap a child's calls and read their arguments.
+pub(crate) fn is_available() -> bool {
+    static IS_AVAILABLE: LazyLock<bool> = LazyLock::new(|| {
+        // At this level, Yama lets no process read another's memory.
+        let is_unreadable =
+            fs::read("/proc/sys/kernel/yama/ptrace_scope").is_ok_and(|it| it.starts_with(b"3"));
+        !is_unreadable && super::seccomp::notifying(false).is_some_and(|it| sys::can_listen(&it))
+    });
+    *IS_AVAILABLE
+}
+
+/// Answers a command's calls until all its processes have ended. Calls from before it `has_begun` are those that
+/// set its sandbox up, and go on unreported.
+pub(super) fn serve(listener: &Listener, overseer: &dyn Overseer, has_begun: impl Fn() -> bool) {
     let mut root = None;
     while let Some(notification) = listener.next() {
+        if !has_begun() {
+            listener.reply(&notification, Reply::Proceed);
+            continue;
+        }
         // No process of the command can change its root.
         root = root.or_else(|| File::open(format!("/proc/{}/root", notification.thread)).ok());
         let call = root.as_ref().map(|root| Call { notification: &notification, root, overseer });
         let reply = call.ok_or(Errno::SRCH.into()).and_then(|call| call.answer());
         let failure = |error: io::Error| Reply::Return(error.raw_os_error().unwrap_or(libc::EIO));
         listener.reply(&notification, reply.unwrap_or_else(failure));
+    }
+}
+
+fn errno(failure: Failure) -> Errno {
+    match failure {
+        Failure::CrossDevice => Errno::XDEV,
+        Failure::NoSpace => Errno::NOSPC,
     }
 }
 
@@ -128,14 +153,26 @@ impl Call<'_> {
                 let follows = matches!(deed, Deed::Write | Deed::SetMode);
                 Some(Attempt::Change(deed, self.path(name, follows)?))
             }
-            Shape::Rename(from, to) => {
-                Some(Attempt::Rename { from: self.path(from, false)?, to: self.path(to, false)? })
+            Shape::Rename { from, to, flags } => {
+                let swaps =
+                    flags.is_some_and(|it| arguments[it] as u32 & libc::RENAME_EXCHANGE != 0);
+                Some(Attempt::Rename {
+                    from: self.path(from, false)?,
+                    to: self.path(to, false)?,
+                    swaps,
+                })
+            }
+            Shape::Link { from, to, flags } => {
+                let follows =
+                    flags.is_some_and(|it| arguments[it] as i32 & libc::AT_SYMLINK_FOLLOW != 0);
+                Some(Attempt::Link { from: self.path(from, follows)?, to: self.path(to, false)? })
             }
             Shape::Connect => self.connection()?,
             Shape::Listen => Some(Attempt::Listen),
         };
         Ok(match attempt.map(|attempt| self.ask(attempt)) {
             Some(Answer::Refuse) => Reply::Return(libc::EROFS),
+            Some(Answer::Fail(failure)) => return Err(errno(failure).into()),
             Some(Answer::Done) => Reply::Return(0),
             Some(Answer::Content(file)) => match shape {
                 Shape::Open { flags, .. } => Reply::File(file, arguments[flags] as i32),
@@ -158,6 +195,7 @@ impl Call<'_> {
         let path = self.resolve(&written, flags & libc::O_NOFOLLOW == 0)?;
         let file = match self.ask(Attempt::Read(path.clone())) {
             Answer::Refuse | Answer::Done => return Err(Errno::ACCESS.into()),
+            Answer::Fail(failure) => return Err(errno(failure).into()),
             Answer::Content(file) => file,
             Answer::Proceed if is_steady(&written) && is_steady(&path) => {
                 return Ok(Reply::Proceed);

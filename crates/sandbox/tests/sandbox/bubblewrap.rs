@@ -21,7 +21,7 @@ fn the_table_holds_for_an_ordinary_user() {
     chown(folder.path(), Some(OTHER_USER), Some(OTHER_USER)).unwrap();
     let mut tests = Command::new(copy);
     tests
-        .args(["--ignored", "table::bubblewrap::"])
+        .args(["--ignored", "table::bubblewrap::", "oversight::"])
         .uid(OTHER_USER)
         .gid(OTHER_USER)
         .current_dir(&folder);

@@ -4,5 +4,6 @@
 
 mod bubblewrap;
 mod history;
+mod oversight;
 mod rig;
 mod table;

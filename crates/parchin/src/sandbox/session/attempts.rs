@@ -9,7 +9,7 @@ use std::time::Instant;
 
 use parchin_core::coding::{Opening, Region, is_hook_settings};
 use parchin_git::guard::{self, Leave, Refusal, Treatment};
-use parchin_sandbox::lasting::{Answer, Deed, Who};
+use parchin_sandbox::oversight::{Answer, Deed, Who};
 
 use super::command::Command;
 use super::covers::{Laid, open_plain};

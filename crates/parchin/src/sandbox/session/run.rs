@@ -10,7 +10,8 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use parchin_core::coding::{Confinement, Opening, Region};
-use parchin_sandbox::lasting::{Answer, Attempt, Change, Deed, Launch, Overseer, Sight, Who};
+use parchin_sandbox::lasting::{Change, Launch, Sight};
+use parchin_sandbox::oversight::{Answer, Attempt, Deed, Overseer, Who};
 use parchin_sandbox::{Ending, Limits, Stopper};
 use parchin_text::secrets;
 
@@ -308,7 +309,10 @@ impl Overseer for Oversight {
         let (Some(live), command) = (self.live.upgrade(), &self.command) else {
             return Answer::Refuse;
         };
-        if matches!(attempt, Attempt::Rename { .. } | Attempt::Change(Deed::Place, _)) {
+        if matches!(
+            attempt,
+            Attempt::Rename { .. } | Attempt::Link { .. } | Attempt::Change(Deed::Place, _)
+        ) {
             live.holds.wait(|| *lock(&live.moved) = Some(Instant::now()));
         }
         let doing = Doing { command, who };
@@ -323,7 +327,10 @@ impl Overseer for Oversight {
             Attempt::Change(deed, path) => {
                 return change(&|files| files.change(deed, &path, doing));
             }
-            Attempt::Rename { from, to } => {
+            Attempt::Link { to, .. } => {
+                return change(&|files| files.change(Deed::Place, &to, doing));
+            }
+            Attempt::Rename { from, to, .. } => {
                 return change(&|files| files.rename(&from, &to, doing));
             }
             Attempt::Read(path) => return live.read(&path, command),

@@ -6,7 +6,7 @@
 use std::ffi::{CString, c_int};
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
@@ -18,6 +18,7 @@ use rustix::process::{self, Pid, Resource, Rlimit, WaitOptions};
 use rustix::thread::CapabilitiesSecureBits;
 
 use super::mounts::{attach, copy_tree, open_path};
+use super::notify::{install, listen};
 use super::{Listener, READ_ONLY, check, join, unshare};
 
 /// The most folders that a look around can have moved into place.
@@ -76,7 +77,7 @@ impl Entry {
         unsafe { command.pre_exec(move || self.run(&theirs)) };
         let child = command.spawn()?;
         let family = super::receive_descriptor(&ours)?.into();
-        Ok((child, Listener::new(super::receive_descriptor(&ours)?), family))
+        Ok((child, Listener::receive(&ours)?, family))
     }
 
     fn run(&self, channel: &UnixStream) -> io::Result<()> {
@@ -95,15 +96,9 @@ impl Entry {
         let flags = OFlags::RDONLY | OFlags::CLOEXEC;
         let family = rustix::fs::open(c"/proc/self/ns/uts", flags, Mode::empty())?;
         super::send_descriptor(channel, family.as_fd())?;
-        rustix::thread::set_no_new_privs(true)?;
         let [refusing, notifying] = &self.filters;
         install(refusing, 0)?;
-        let listen = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;
-        // From Linux 5.19, a signal does not interrupt a call that we have taken up.
-        let listener = install(notifying, listen | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV)
-            .or_else(|_| install(notifying, listen))?;
-        // SAFETY: with that flag the call returned a new descriptor, which nothing else owns.
-        super::send_descriptor(channel, unsafe { OwnedFd::from_raw_fd(listener) }.as_fd())?;
+        super::send_descriptor(channel, listen(notifying)?.as_fd())?;
         super::close_on_exec()
     }
 
@@ -166,14 +161,4 @@ fn follow(child: Option<Pid>) -> ! {
     });
     // SAFETY: it leaves without running destructors or exit handlers.
     unsafe { libc::_exit(status.unwrap_or(128 + libc::SIGKILL)) }
-}
-
-fn install(filter: &[u8], flags: libc::c_ulong) -> io::Result<c_int> {
-    let program =
-        libc::sock_fprog { len: (filter.len() / 8) as u16, filter: filter.as_ptr() as *mut _ };
-    // SAFETY: the kernel copies that many instructions, and writes nothing.
-    check(unsafe {
-        libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &program)
-    })
-    .map(|fd| fd as c_int)
 }

@@ -5,6 +5,7 @@
 #![expect(unsafe_code, reason = "namespaces and mapped mounts have no safe interface")]
 
 mod enter;
+mod lease;
 mod mounts;
 mod notify;
 
@@ -28,8 +29,9 @@ use rustix::net::{
 use rustix::process::{self, Pid, Resource, Rlimit, Signal, WaitOptions};
 
 pub(crate) use self::enter::{Entry, Namespaces, Sight};
+pub(crate) use self::lease::has_writer;
 pub(crate) use self::mounts::{Operation, STAGE_FOR_MOUNTS};
-pub(crate) use self::notify::{Listener, Notification, Reply, read_memory};
+pub(crate) use self::notify::{Listener, Notification, Reply, can_listen, read_memory};
 
 /// A detached mount, where it is to stand, and whether it is a folder.
 pub(crate) type Staged = (OwnedFd, CString, bool);
@@ -60,6 +62,8 @@ pub(crate) struct Prelude {
     /// Descriptors above [`CONTROL_FD`] that bubblewrap inherits. It inherits no others.
     pub inherited: Vec<OwnedFd>,
     pub control: OwnedFd,
+    /// A filter that traps calls. Its listener is the first thing that is sent over `control`.
+    pub notifying: Option<Vec<u8>>,
 }
 
 impl Prelude {
@@ -78,6 +82,9 @@ impl Prelude {
         process::set_parent_process_death_signal(Some(Signal::KILL))?;
         if process::getppid() != Some(parent) {
             return Err(io::ErrorKind::BrokenPipe.into());
+        }
+        if let Some(filter) = &self.notifying {
+            send_descriptor(&self.control, notify::listen(filter)?.as_fd())?;
         }
         close_on_exec()?;
         for fd in &self.inherited {
@@ -228,7 +235,7 @@ fn code(error: &io::Error) -> c_int {
     error.raw_os_error().unwrap_or(libc::EIO)
 }
 
-fn send_descriptor(channel: &UnixStream, fd: BorrowedFd) -> io::Result<()> {
+fn send_descriptor(channel: impl AsFd, fd: BorrowedFd) -> io::Result<()> {
     let (fds, mut space) = ([fd], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))]);
     let mut message = SendAncillaryBuffer::new(&mut space);
     message.push(SendAncillaryMessage::ScmRights(&fds));

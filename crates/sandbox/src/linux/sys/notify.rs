@@ -1,8 +1,10 @@
 //! The kernel's interface for asking another process about a system call: seccomp_unotify(2).
 
+use std::ffi::c_int;
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::os::unix::net::UnixStream;
 
 use rustix::event::{PollFd, PollFlags};
 
@@ -30,12 +32,14 @@ pub(crate) enum Reply {
 }
 
 impl Listener {
-    pub(super) fn new(fd: OwnedFd) -> Self {
+    /// Takes the listener that a child has sent over `channel`.
+    pub fn receive(channel: &UnixStream) -> io::Result<Self> {
         const SYNC_WAKE_UP: libc::c_ulong = 1;
+        let fd = super::receive_descriptor(channel)?;
         // From Linux 6.6 the caller hands its processor straight to us, which is several times quicker.
         // SAFETY: this request takes an integer.
         unsafe { libc::ioctl(fd.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS, SYNC_WAKE_UP) };
-        Self(fd)
+        Ok(Self(fd))
     }
 
     /// The next call. `None` once every process that could make one has ended.
@@ -85,6 +89,32 @@ impl Listener {
         check(unsafe { libc::ioctl(self.0.as_raw_fd(), request, std::ptr::from_mut(argument)) })
             .map(drop)
     }
+}
+
+/// Whether a child could put itself under `filter`. The kernel allows one listener in a chain of filters.
+pub(crate) fn can_listen(filter: &[u8]) -> bool {
+    super::in_child(|| listen(filter).map(drop)).is_ok()
+}
+
+/// Puts this thread under `filter`, and returns the descriptor on which its trapped calls arrive.
+pub(super) fn listen(filter: &[u8]) -> io::Result<OwnedFd> {
+    let listen = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;
+    // From Linux 5.19, a signal does not interrupt a call that we have taken up.
+    let listener = install(filter, listen | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV)
+        .or_else(|_| install(filter, listen))?;
+    // SAFETY: with that flag the call returned a new descriptor, which nothing else owns.
+    Ok(unsafe { OwnedFd::from_raw_fd(listener) })
+}
+
+pub(super) fn install(filter: &[u8], flags: libc::c_ulong) -> io::Result<c_int> {
+    rustix::thread::set_no_new_privs(true)?;
+    let program =
+        libc::sock_fprog { len: (filter.len() / 8) as u16, filter: filter.as_ptr() as *mut _ };
+    // SAFETY: the kernel copies that many instructions, and writes nothing.
+    check(unsafe {
+        libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &program)
+    })
+    .map(|fd| fd as c_int)
 }
 
 /// Fills `buffer` from another process's memory.
