@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
-use super::{Asker, Op};
+use super::Sender;
 
 /// Notes what the user asked for, which vouches for the destinations that it names.
 #[derive(Deserialize, JsonSchema)]
@@ -27,13 +27,9 @@ pub(super) struct Noted {
     ok: bool,
 }
 
-impl Op for PromptOp {
-    type Reply = Noted;
-
-    fn run(self, &Asker { guard, caller, session }: &Asker) -> Result<Noted> {
-        guard.prompt(caller, session, if self.generated { "" } else { &self.text })?;
-        Ok(Noted { ok: true })
-    }
+pub(super) fn prompt(&Sender { guard, caller, session }: &Sender, op: PromptOp) -> Result<Noted> {
+    guard.prompt(caller, session, if op.generated { "" } else { &op.text })?;
+    Ok(Noted { ok: true })
 }
 
 /// Judges a call. Run it only on `allow`.
@@ -59,19 +55,15 @@ pub(super) struct Judged {
     decision: Decision,
 }
 
-impl Op for CallOp {
-    type Reply = Judged;
-
-    fn run(self, asker: &Asker) -> Result<Judged> {
-        let Self { tool, args, turn, cwd, traceparent } = self;
-        let args = args.map_or_else(|| Ok(json!({}).into()), Json::from_raw)?;
-        Ok(admit(asker, Call { turn, traceparent, ..asker.call(tool, args) }, cwd)?.into())
-    }
+pub(super) fn call(sender: &Sender, op: CallOp) -> Result<Judged> {
+    let CallOp { tool, args, turn, cwd, traceparent } = op;
+    let args = args.map_or_else(|| Ok(json!({}).into()), Json::from_raw)?;
+    Ok(admit(sender, Call { turn, traceparent, ..sender.call(tool, args) }, cwd)?.into())
 }
 
-pub(super) fn admit(asker: &Asker, call: Call, cwd: Option<PathBuf>) -> Result<Admission> {
+pub(super) fn admit(sender: &Sender, call: Call, cwd: Option<PathBuf>) -> Result<Admission> {
     let cwd = cwd.map(std::path::absolute).transpose()?;
-    Ok(asker.guard.admit_at(call, Venue { folders: cwd.as_slice(), ..Venue::default() })?)
+    Ok(sender.guard.admit_at(call, Venue { folders: cwd.as_slice(), ..Venue::default() })?)
 }
 
 impl From<Admission> for Judged {
@@ -92,14 +84,13 @@ pub(super) struct ResultOp {
     failed: bool,
 }
 
-impl Op for ResultOp {
-    type Reply = Screened;
-
-    fn run(self, &Asker { guard, caller, session }: &Asker) -> Result<Screened> {
-        let mut output = Output::new(Json::from_raw(self.content)?);
-        output.failed |= self.failed;
-        Ok(guard.settle(guard.resume(caller, session, self.call, output)?)?)
-    }
+pub(super) fn result(
+    &Sender { guard, caller, session }: &Sender,
+    op: ResultOp,
+) -> Result<Screened> {
+    let mut output = Output::new(Json::from_raw(op.content)?);
+    output.failed |= op.failed;
+    Ok(guard.settle(guard.resume(caller, session, op.call, output)?)?)
 }
 
 /// Reads more of a result that was cut.
@@ -124,14 +115,10 @@ pub(super) enum Paged {
     Refused(Judged),
 }
 
-impl Op for PageOp {
-    type Reply = Paged;
-
-    fn run(self, asker: &Asker) -> Result<Paged> {
-        let call = Call { turn: self.turn, ..asker.call(String::new(), json!(self).into()) };
-        let page = asker.guard.page(call, Paging::Host)?;
-        Ok(page.map_or_else(|admission| Paged::Refused(admission.into()), Paged::Page))
-    }
+pub(super) fn page(sender: &Sender, op: PageOp) -> Result<Paged> {
+    let call = Call { turn: op.turn, ..sender.call(String::new(), json!(op).into()) };
+    let page = sender.guard.page(call, Paging::Host)?;
+    Ok(page.map_or_else(|admission| Paged::Refused(admission.into()), Paged::Page))
 }
 
 /// Lists the old results that the host is to replace in its next model request.
@@ -148,22 +135,14 @@ pub(super) struct Masks {
     masked: Vec<Masked>,
 }
 
-impl Op for MaskOp {
-    type Reply = Masks;
-
-    fn run(self, &Asker { guard, caller, session }: &Asker) -> Result<Masks> {
-        Ok(Masks { masked: guard.mask(caller, session, self.turn, self.cold)? })
-    }
+pub(super) fn mask(&Sender { guard, caller, session }: &Sender, op: MaskOp) -> Result<Masks> {
+    Ok(Masks { masked: guard.mask(caller, session, op.turn, op.cold)? })
 }
 
 /// Shows what the session has read and spent.
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct LedgerOp {}
 
-impl Op for LedgerOp {
-    type Reply = Ledger;
-
-    fn run(self, asker: &Asker) -> Result<Ledger> {
-        Ok(asker.guard.ledger(asker.caller, asker.session)?)
-    }
+pub(super) fn ledger(sender: &Sender, _: LedgerOp) -> Result<Ledger> {
+    Ok(sender.guard.ledger(sender.caller, sender.session)?)
 }

@@ -71,12 +71,13 @@ pub fn openapi() -> Value {
 
 fn describe_check(description: &mut Description) {
     let (mut requests, mut replies, mut mapping) = (Vec::new(), Vec::new(), Map::new());
-    for operation in OPERATIONS {
+    for operation in &*OPERATIONS {
         let reply = (operation.reply)(&mut description.replies);
-        let (name, mut request) = operation.request(&mut description.requests);
+        let (name, mut request) =
+            (&operation.type_name, operation.request(&mut description.requests));
         request["x-reply"] = json!(reply);
         let place = format!("#/components/schemas/{name}");
-        description.requests.definitions_mut().insert(name, request);
+        description.requests.definitions_mut().insert(name.to_string(), request);
         requests.push(json!({"$ref": place}));
         mapping.insert(operation.name.into(), place.into());
         if !replies.contains(&reply) {

@@ -8,29 +8,34 @@ pub mod http;
 mod proposals;
 mod rag;
 
+use std::borrow::Cow;
+use std::sync::LazyLock;
+
 use anyhow::{Context, Result, bail};
 use parchin::{Call, Caller, Guard, Json};
 use parchin_core::json::to_raw;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use serde_json::value::RawValue;
-use serde_json::{Value, json};
 
-const OPERATIONS: &[Operation] = &[
-    Operation::of::<calls::PromptOp>("prompt"),
-    Operation::of::<calls::CallOp>("call"),
-    Operation::of::<calls::ResultOp>("result"),
-    Operation::of::<calls::PageOp>("page"),
-    Operation::of::<calls::MaskOp>("mask"),
-    Operation::of::<calls::LedgerOp>("ledger"),
-    Operation::of::<proposals::SchemaOp>("schema"),
-    Operation::of::<proposals::ProposeOp>("propose"),
-    Operation::of::<proposals::TrailOp>("trail"),
-    Operation::rag::<rag::ScreenOp, rag::Sifted>("rag.screen", rag::screen),
-    Operation::rag::<rag::MessagesOp, rag::Messages>("rag.messages", rag::messages),
-    Operation::rag::<rag::CheckOp, rag::Checked<'static>>("rag.check", rag::check),
-];
+static OPERATIONS: LazyLock<[Operation; 12]> = LazyLock::new(|| {
+    [
+        Operation::new("prompt", calls::prompt),
+        Operation::new("call", calls::call),
+        Operation::new("result", calls::result),
+        Operation::new("page", calls::page),
+        Operation::new("mask", calls::mask),
+        Operation::new("ledger", calls::ledger),
+        Operation::new("schema", proposals::schema),
+        Operation::new("propose", proposals::propose),
+        Operation::new("trail", proposals::trail),
+        Operation::new("rag.screen", rag::screen),
+        Operation::new("rag.messages", rag::messages),
+        Operation::new("rag.check", rag::check),
+    ]
+});
 
 /// The fields that every operation has.
 #[derive(Deserialize, JsonSchema)]
@@ -43,17 +48,10 @@ struct Header {
 }
 
 /// Who sent a line, and the guard that answers it.
-struct Asker<'a> {
+struct Sender<'a> {
     guard: &'a Guard,
     caller: &'a Caller,
     session: &'a str,
-}
-
-/// The fields of one kind of line, and what is done with them.
-trait Op: DeserializeOwned + JsonSchema {
-    type Reply: Serialize + JsonSchema;
-
-    fn run(self, asker: &Asker) -> Result<Self::Reply>;
 }
 
 /// One kind of line.
@@ -62,13 +60,15 @@ struct Operation {
     name: &'static str,
     /// Describes its reply.
     reply: fn(&mut SchemaGenerator) -> Schema,
-    /// The name of its type, and the objects whose fields it has besides the header's.
-    parts: fn(&mut SchemaGenerator) -> (String, Vec<Schema>),
-    run: Run,
+    /// The name of the type that holds its fields besides the header's.
+    type_name: Cow<'static, str>,
+    /// Describes those fields.
+    fields: fn(&mut SchemaGenerator) -> Schema,
+    run: Box<Run>,
 }
 
 /// Carries out a line, and returns the reply.
-type Run = fn(&Asker, &[u8]) -> Result<Box<RawValue>>;
+type Run = dyn Fn(&Sender, &[u8]) -> Result<Box<RawValue>> + Send + Sync;
 
 /// Carries out one operation. `session` is for an operation that names none.
 pub fn answer(
@@ -90,49 +90,41 @@ pub fn answer(
     if let Some(parent) = &header.parent {
         guard.adopt(caller, session, parent)?;
     }
-    (operation.run)(&Asker { guard, caller, session }, line)
+    (operation.run)(&Sender { guard, caller, session }, line)
 }
 
 impl Operation {
-    const fn of<T: Op>(name: &'static str) -> Self {
-        Self {
-            name,
-            reply: SchemaGenerator::subschema_for::<T::Reply>,
-            parts: |generator| (T::schema_name().into(), vec![T::json_schema(generator)]),
-            run: |asker, line| Ok(to_raw(&parse::<T>(line)?.run(asker)?)),
-        }
-    }
-
-    const fn rag<T: JsonSchema, R: JsonSchema>(name: &'static str, run: Run) -> Self {
+    /// The operation whose line is read as a `T`, and carried out by `run`.
+    fn new<T, R>(name: &'static str, run: fn(&Sender, T) -> Result<R>) -> Self
+    where
+        T: DeserializeOwned + JsonSchema + 'static,
+        R: Serialize + JsonSchema + 'static,
+    {
         Self {
             name,
             reply: SchemaGenerator::subschema_for::<R>,
-            parts: |generator| {
-                let parts = vec![T::json_schema(generator), rag::Settings::json_schema(generator)];
-                (format!("Rag{}", T::schema_name()), parts)
-            },
-            run,
+            type_name: T::schema_name(),
+            fields: T::json_schema,
+            run: Box::new(move |sender, line| Ok(to_raw(&run(sender, parse(line)?)?))),
         }
     }
 
-    /// A name for such a line, and its schema as one flat object.
-    fn request(&self, generator: &mut SchemaGenerator) -> (String, Value) {
-        let (name, parts) = (self.parts)(generator);
+    /// The schema of such a line, as one flat object.
+    fn request(&self, generator: &mut SchemaGenerator) -> Value {
+        let own = (self.fields)(generator).to_value();
         let mut whole = Header::json_schema(generator).to_value();
         whole["properties"]["op"]["const"] = self.name.into();
-        whole["description"] = json!(parts.first().and_then(|own| own.get("description")));
-        for part in parts.into_iter().map(Schema::to_value) {
-            for (field, schema) in part["properties"].as_object().into_iter().flatten() {
-                whole["properties"][field] = schema.clone();
-            }
-            let required = [&whole, &part].map(|object| object["required"].as_array());
-            whole["required"] = required.into_iter().flatten().flatten().cloned().collect();
+        whole["description"] = own["description"].clone();
+        for (field, schema) in own["properties"].as_object().into_iter().flatten() {
+            whole["properties"][field] = schema.clone();
         }
-        (name, whole)
+        let required = [&whole, &own].map(|object| object["required"].as_array());
+        whole["required"] = required.into_iter().flatten().flatten().cloned().collect();
+        whole
     }
 }
 
-impl Asker<'_> {
+impl Sender<'_> {
     fn call(&self, tool: String, args: Json) -> Call {
         Call { caller: self.caller.clone(), ..Call::new(self.session, tool, args) }
     }

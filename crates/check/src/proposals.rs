@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
-use super::{Asker, Op, calls};
+use super::{Sender, calls};
 
 /// Makes the closed JSON Schema of a proposal, for a model API's strict structured outputs.
 #[derive(Deserialize, JsonSchema)]
@@ -26,12 +26,8 @@ pub(super) struct ProposalSchema {
     schema: Value,
 }
 
-impl Op for SchemaOp {
-    type Reply = ProposalSchema;
-
-    fn run(self, asker: &Asker) -> Result<ProposalSchema> {
-        Ok(ProposalSchema { schema: asker.guard.proposal_schema(asker.caller, &self.actions)? })
-    }
+pub(super) fn schema(sender: &Sender, op: SchemaOp) -> Result<ProposalSchema> {
+    Ok(ProposalSchema { schema: sender.guard.proposal_schema(sender.caller, &op.actions)? })
 }
 
 /// Validates a model's reply, turns it into a call, and judges that. On `allow`, run `tool` with `args`.
@@ -72,37 +68,33 @@ pub(super) struct Heard {
     proposal: Option<Proposal>,
 }
 
-impl Op for ProposeOp {
-    type Reply = Heard;
-
-    fn run(self, asker: &Asker) -> Result<Heard> {
-        let Self { input, reply, actions, args, turn, cwd, traceparent } = self;
-        let text = match reply.get().starts_with('"') {
-            true => serde_json::from_str(reply.get()).context("`reply` is not valid text")?,
-            false => reply.get().to_owned(),
-        };
-        let reply = Reply {
-            caller: asker.caller.clone(),
-            actions: &actions,
-            args: args.map(Json::from_raw).transpose()?.unwrap_or_default(),
-            ..Reply::new(asker.session, &input, &text)
-        };
-        let no_call = |reason: String, proposal| {
-            let decision = Decision::deny(reason).by_gate(parchin_core::GateId::Proposal);
-            Heard { call: None, decision, tool: None, args: None, proposal }
-        };
-        Ok(match asker.guard.propose(reply)? {
-            Proposed::Invalid(problem) => no_call(problem.to_string(), None),
-            Proposed::Nothing(said) => no_call("the model chose no action".into(), Some(said)),
-            Proposed::Call(call) => {
-                let (tool, args) = (Some(call.tool.clone()), Some(call.args.clone()));
-                let proposal = call.proposal.as_deref().cloned();
-                let admission = calls::admit(asker, Call { turn, traceparent, ..call }, cwd)?;
-                let decision = admission.decision().clone();
-                Heard { call: Some(admission.call()), decision, tool, args, proposal }
-            }
-        })
-    }
+pub(super) fn propose(sender: &Sender, op: ProposeOp) -> Result<Heard> {
+    let ProposeOp { input, reply, actions, args, turn, cwd, traceparent } = op;
+    let text = match reply.get().starts_with('"') {
+        true => serde_json::from_str(reply.get()).context("`reply` is not valid text")?,
+        false => reply.get().to_owned(),
+    };
+    let reply = Reply {
+        caller: sender.caller.clone(),
+        actions: &actions,
+        args: args.map(Json::from_raw).transpose()?.unwrap_or_default(),
+        ..Reply::new(sender.session, &input, &text)
+    };
+    let no_call = |reason: String, proposal| {
+        let decision = Decision::deny(reason).by_gate(parchin_core::GateId::Proposal);
+        Heard { call: None, decision, tool: None, args: None, proposal }
+    };
+    Ok(match sender.guard.propose(reply)? {
+        Proposed::Invalid(problem) => no_call(problem.to_string(), None),
+        Proposed::Nothing(said) => no_call("the model chose no action".into(), Some(said)),
+        Proposed::Call(call) => {
+            let (tool, args) = (Some(call.tool.clone()), Some(call.args.clone()));
+            let proposal = call.proposal.as_deref().cloned();
+            let admission = calls::admit(sender, Call { turn, traceparent, ..call }, cwd)?;
+            let decision = admission.decision().clone();
+            Heard { call: Some(admission.call()), decision, tool, args, proposal }
+        }
+    })
 }
 
 /// Finds what came of an input: the proposals that answered it, and every record of their calls.
@@ -117,10 +109,6 @@ pub(super) struct Trail {
     records: Vec<Record>,
 }
 
-impl Op for TrailOp {
-    type Reply = Trail;
-
-    fn run(self, asker: &Asker) -> Result<Trail> {
-        Ok(Trail { records: asker.guard.trail(asker.caller, asker.session, &self.input)? })
-    }
+pub(super) fn trail(sender: &Sender, op: TrailOp) -> Result<Trail> {
+    Ok(Trail { records: sender.guard.trail(sender.caller, sender.session, &op.input)? })
 }

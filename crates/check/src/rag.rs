@@ -3,15 +3,12 @@
 //! They keep no state. `rag.screen` returns a context, which the caller hands to the other two.
 
 use anyhow::Result;
-use parchin_core::json::to_raw;
 use parchin_text::detect::Action;
 use parchin_text::rag::{self, Answer, Context, Document, Language, Message};
 use parchin_text::sanitise::AllowList;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
-use serde_json::value::RawValue;
 
-use super::{Asker, parse};
+use super::Sender;
 
 const DEFAULT_K: usize = 5;
 
@@ -29,11 +26,13 @@ pub struct Settings {
 
 /// Screens ranked candidates, and returns the context for one question.
 #[derive(Deserialize, schemars::JsonSchema)]
-pub struct ScreenOp {
+pub struct RagScreenOp {
     candidates: Vec<Candidate>,
     k: Option<usize>,
     /// The user who asks, and their groups.
     reader: Option<Vec<String>>,
+    #[serde(flatten)]
+    settings: Settings,
 }
 
 #[derive(Deserialize, schemars::JsonSchema)]
@@ -46,17 +45,21 @@ struct Candidate {
 
 /// Builds the messages to send to the model.
 #[derive(Deserialize, schemars::JsonSchema)]
-pub struct MessagesOp {
+pub struct RagMessagesOp {
     question: String,
     context: Context,
+    #[serde(flatten)]
+    settings: Settings,
 }
 
 /// Decides whether the model's answer may be shown.
 #[derive(Deserialize, schemars::JsonSchema)]
-pub struct CheckOp {
+pub struct RagCheckOp {
     question: String,
     context: Context,
     answer: String,
+    #[serde(flatten)]
+    settings: Settings,
 }
 
 /// The reply to `rag.screen`.
@@ -72,10 +75,10 @@ pub struct Messages {
 }
 
 #[derive(Serialize, schemars::JsonSchema)]
-pub struct Checked<'a> {
+pub struct Checked {
     answered: bool,
     #[serde(flatten)]
-    answer: &'a Answer,
+    answer: Answer,
 }
 
 impl Document for Candidate {
@@ -88,9 +91,9 @@ impl Document for Candidate {
     }
 }
 
-pub(super) fn screen(asker: &Asker, line: &[u8]) -> Result<Box<RawValue>> {
-    let rag = layers(asker, line)?;
-    let ScreenOp { candidates, k, reader } = parse(line)?;
+pub(super) fn screen(sender: &Sender, op: RagScreenOp) -> Result<Sifted> {
+    let RagScreenOp { candidates, k, reader, settings } = op;
+    let rag = layers(sender, settings)?;
     let may_read = |candidate: &Candidate| match (&reader, &candidate.readers) {
         (Some(reader), Some(readers)) => reader.iter().any(|name| readers.contains(name)),
         (None, None) => true,
@@ -98,29 +101,29 @@ pub(super) fn screen(asker: &Asker, line: &[u8]) -> Result<Box<RawValue>> {
         _ => false,
     };
     let context = rag.screen(candidates, k.unwrap_or(DEFAULT_K), may_read);
-    asker.guard.record_screening(asker.caller, asker.session, &context)?;
-    Ok(to_raw(&json!(Sifted { context })))
+    sender.guard.record_screening(sender.caller, sender.session, &context)?;
+    Ok(Sifted { context })
 }
 
-pub(super) fn messages(asker: &Asker, line: &[u8]) -> Result<Box<RawValue>> {
-    let rag = layers(asker, line)?;
-    let MessagesOp { question, context } = parse(line)?;
-    Ok(to_raw(&Messages { messages: rag.messages(&question, &context)? }))
+pub(super) fn messages(sender: &Sender, op: RagMessagesOp) -> Result<Messages> {
+    let RagMessagesOp { question, context, settings } = op;
+    let rag = layers(sender, settings)?;
+    Ok(Messages { messages: rag.messages(&question, &context)? })
 }
 
-pub(super) fn check(asker: &Asker, line: &[u8]) -> Result<Box<RawValue>> {
-    let rag = layers(asker, line)?;
-    let CheckOp { question, context, answer } = parse(line)?;
+pub(super) fn check(sender: &Sender, op: RagCheckOp) -> Result<Checked> {
+    let RagCheckOp { question, context, answer, settings } = op;
+    let rag = layers(sender, settings)?;
     let answer = rag.check(&question, &context, &answer);
-    asker.guard.record_answer(asker.caller, asker.session, &context, &answer)?;
-    Ok(to_raw(&Checked { answered: answer.answered(), answer: &answer }))
+    sender.guard.record_answer(sender.caller, sender.session, &context, &answer)?;
+    Ok(Checked { answered: answer.answered(), answer })
 }
 
-/// The layers, with the policy's detector and the [`Settings`] in `line`.
-fn layers(asker: &Asker, line: &[u8]) -> Result<rag::Guard> {
-    let Settings { on_injection, allow_links, instructions, language } = parse(line)?;
+/// The layers, with the policy's detector and an operation's `settings`.
+fn layers(sender: &Sender, settings: Settings) -> Result<rag::Guard> {
+    let Settings { on_injection, allow_links, instructions, language } = settings;
     Ok(rag::Guard {
-        detector: asker.guard.detector()?.as_ref().clone(),
+        detector: sender.guard.detector()?.as_ref().clone(),
         links: AllowList::new(allow_links)?,
         on_injection,
         instructions,

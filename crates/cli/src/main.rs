@@ -111,43 +111,7 @@ fn main() -> ExitCode {
     }
     let line = Cli::command().get_matches();
     let Cli { command } = Cli::from_arg_matches(&line).unwrap_or_else(|error| error.exit());
-    let result = operator::refuse_from_agent(&line).and_then(|()| match command {
-        Command::Demo(args) => demo::run(&args),
-        Command::Mcp(args) => mcp::run(args),
-        Command::Check(args) => check::run(&args),
-        Command::Hook(args) => hook::run(args),
-        Command::Install(args) => install::install(&args),
-        Command::Uninstall(args) => install::uninstall(&args),
-        Command::Exec(args) => exec::run(*args),
-        Command::Undo(args) => undo::run(&args),
-        Command::Doctor(args) => doctor::run(&args),
-        Command::Approvals(args) => approvals::list(&args),
-        Command::Approve(args) => approvals::approve(&args),
-        Command::Reject(args) => approvals::reject(&args),
-        Command::Grants(args) => grants::run(args),
-        Command::Pins(args) => pins::run(args),
-        Command::Session(args) => session::run(args),
-        Command::Init(args) => init::run(&args),
-        Command::Disable(args) => switch::disable(args),
-        Command::Enable(args) => switch::enable(args),
-        Command::Policy(args) => policy::run(args),
-        Command::Log(args) => log::run(args),
-        Command::Run(args) => run::run(&args),
-        Command::Serve(args) => serve::run(args),
-        Command::Login(args) => login::login(&args),
-        Command::Logout(args) => login::logout(&args),
-        Command::Token(args) => token::run(args),
-        Command::Cost(args) => cost::run(args),
-        Command::Cache(args) => cache::run(args),
-        Command::Batch(args) => batch::run(&args),
-        Command::Trace(args) => trace::run(&args),
-        Command::Scan(args) => scan::run(&args),
-        Command::Eval(args) => eval::run(&args),
-        Command::Openapi => check::print_description(),
-        Command::Completions(args) => manual::completions(&args, Cli::command()),
-        Command::Man(args) => manual::man(&args, Cli::command()),
-        Command::Report(args) => report::run(&args),
-    });
+    let result = operator::refuse_from_agent(&line).and_then(|()| run(command));
     result.unwrap_or_else(|error| {
         // Whoever read our output, such as `head`, has seen enough.
         if error.downcast_ref::<std::io::Error>().is_some_and(|e| e.kind() == ErrorKind::BrokenPipe)
@@ -158,6 +122,48 @@ fn main() -> ExitCode {
         let _ = writeln!(std::io::stderr(), "parchin: {}", parchin_core::visible::block(&message));
         ExitCode::from(2)
     })
+}
+
+/// Only a command that can end in a finding chooses its exit status.
+fn run(command: Command) -> anyhow::Result<ExitCode> {
+    match command {
+        Command::Demo(args) => return demo::run(&args),
+        Command::Mcp(args) => mcp::run(args)?,
+        Command::Check(args) => check::run(&args)?,
+        Command::Hook(args) => hook::run(args),
+        Command::Install(args) => install::install(&args)?,
+        Command::Uninstall(args) => install::uninstall(&args)?,
+        Command::Exec(args) => return exec::run(*args),
+        Command::Undo(args) => undo::run(&args)?,
+        Command::Doctor(args) => return doctor::run(&args),
+        Command::Approvals(args) => approvals::list(&args)?,
+        Command::Approve(args) => approvals::approve(&args)?,
+        Command::Reject(args) => approvals::reject(&args)?,
+        Command::Grants(args) => grants::run(args)?,
+        Command::Pins(args) => return pins::run(args),
+        Command::Session(args) => session::run(args)?,
+        Command::Init(args) => return init::run(&args),
+        Command::Disable(args) => switch::disable(args)?,
+        Command::Enable(args) => return switch::enable(args),
+        Command::Policy(args) => return policy::run(args),
+        Command::Log(args) => return log::run(args),
+        Command::Run(args) => return run::run(&args),
+        Command::Serve(args) => serve::run(args)?,
+        Command::Login(args) => login::login(&args)?,
+        Command::Logout(args) => login::logout(&args)?,
+        Command::Token(args) => token::run(args)?,
+        Command::Cost(args) => return cost::run(args),
+        Command::Cache(args) => return cache::run(args),
+        Command::Batch(args) => return batch::run(&args),
+        Command::Trace(args) => trace::run(&args)?,
+        Command::Scan(args) => return scan::run(&args),
+        Command::Eval(args) => return eval::run(&args),
+        Command::Openapi => check::print_description()?,
+        Command::Completions(args) => manual::completions(&args, Cli::command())?,
+        Command::Man(args) => manual::man(&args, Cli::command())?,
+        Command::Report(args) => report::run(&args)?,
+    }
+    Ok(ExitCode::SUCCESS)
 }
 
 /// Inside a session's sandbox, this program also stands in for `gh` and git's remote helpers.

@@ -3,6 +3,7 @@
 
 use std::io::{self, Write};
 
+use anyhow::Result;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use parchin_core::visible;
@@ -20,8 +21,8 @@ pub struct Format {
 
 impl Format {
     /// Prints `value` as JSON if that was asked for, and `text` if not.
-    pub fn print(self, value: &impl Serialize, text: impl FnOnce() -> String) -> io::Result<()> {
-        if self.json { json_line(value) } else { line(&text()) }
+    pub fn print(self, value: &impl Serialize, text: impl FnOnce() -> String) -> Result<()> {
+        Ok(if self.json { json_line(value) } else { line(&text()) }?)
     }
 }
 

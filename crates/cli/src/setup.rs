@@ -44,12 +44,9 @@ impl PolicyOption {
 }
 
 /// Reads an argument that names one of the hosts for which `is_offered` holds.
-pub fn host_parser(
-    is_offered: fn(&dyn Host) -> bool,
-) -> impl TypedValueParser<Value = &'static dyn Host> {
-    let value =
-        |host: &&dyn Host| PossibleValue::new(host.names().id).aliases(host.names().aliases);
-    let offered = HOSTS.iter().filter(|host| is_offered(**host)).map(value);
+pub fn host_parser(is_offered: fn(&Host) -> bool) -> impl TypedValueParser<Value = &'static Host> {
+    let value = |host: &&Host| PossibleValue::new(host.id).aliases(host.aliases);
+    let offered = HOSTS.iter().filter(|host| is_offered(host)).map(value);
     PossibleValuesParser::new(offered).try_map(move |name| {
         HOSTS.iter().copied().find(|host| value(host).matches(&name, false)).ok_or("no such client")
     })

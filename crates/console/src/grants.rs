@@ -31,7 +31,7 @@ pub(crate) struct Grants {
 pub(crate) struct GrantRow {
     /// The number to withdraw it by.
     id: i64,
-    scope: GrantScope,
+    scope: Scope,
     /// The session's key, or the caller and project, that holds it.
     holder: String,
     /// What it allows, such as `email`, `site`, `port`, `read`, `write`, `tool` or `command`.
@@ -42,16 +42,6 @@ pub(crate) struct GrantRow {
     author: String,
     /// When it was given.
     at: Timestamp,
-}
-
-/// How far a grant reaches.
-#[derive(Serialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-enum GrantScope {
-    /// One session and its sub-agents.
-    Session,
-    /// Every session of the same caller in the same project.
-    Project,
 }
 
 impl Console {
@@ -68,10 +58,6 @@ impl From<Grant> for GrantRow {
     fn from(grant: Grant) -> Self {
         let Grant { id, scope, holder, destination, author, at } = grant;
         let Destination { kind, value } = destination;
-        let scope = match scope {
-            Scope::Session => GrantScope::Session,
-            Scope::Project => GrantScope::Project,
-        };
         Self { id, scope, holder, kind, value, author, at }
     }
 }

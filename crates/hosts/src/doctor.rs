@@ -44,7 +44,7 @@ pub enum Status {
 
 /// The checks of one host.
 pub(crate) struct Report<'a> {
-    host: &'a dyn Host,
+    host: &'static Host,
     pub roots: &'a ConfigRoots,
     checks: Vec<Check>,
 }
@@ -66,7 +66,7 @@ pub fn checks(guard: &Guard) -> Vec<Check> {
     let mut checks = Vec::new();
     for &host in HOSTS {
         let mut report = Report { host, roots: &roots, checks: Vec::new() };
-        let is_hooked = host.hooks().is_some_and(|hooks| report.hooks(hooks));
+        let is_hooked = host.hooks.as_ref().is_some_and(|hooks| report.hooks(hooks));
         report.servers(is_hooked);
         checks.append(&mut report.checks);
     }
@@ -89,8 +89,8 @@ impl Report<'_> {
         detail: impl Into<String>,
         fix: Option<&str>,
     ) {
-        let name = format!("{} {part}", self.host.names().title);
-        let fix = fix.map(|fix| fix.replace("CLIENT", self.host.names().id));
+        let name = format!("{} {part}", self.host.title);
+        let fix = fix.map(|fix| fix.replace("CLIENT", self.host.id));
         self.checks.push(Check { name, status, detail: detail.into(), fix });
     }
 

@@ -253,11 +253,5 @@ fn to_toml(value: &Value) -> toml_edit::Value {
 
 /// An object as a table under a heading, with whatever is in it on one line each.
 fn to_table(value: &Value) -> Option<toml_edit::Table> {
-    Some(
-        value
-            .as_object()?
-            .iter()
-            .map(|(key, member)| (key, Item::Value(to_toml(member))))
-            .collect(),
-    )
+    Some(value.as_object()?.iter().map(|(key, member)| (key, to_toml(member))).collect())
 }

@@ -54,7 +54,7 @@ pub struct Drafted {
 
 impl Init {
     /// Reads the servers of `hosts`, and starts nothing.
-    pub fn new(hosts: &[&dyn Host], save: Save) -> Result<Self> {
+    pub fn new(hosts: &[&'static Host], save: Save) -> Result<Self> {
         let store = Store::open_default()?;
         let roots = ConfigRoots::find(&project(&store)?)?;
         let file = roots.project.join("parchin.toml");
@@ -130,7 +130,7 @@ impl Init {
 /// The working folder if a host treats it as a project, and otherwise the project that it is in.
 fn project(store: &Store) -> Result<PathBuf> {
     let here = ConfigRoots::find(&std::env::current_dir()?.canonicalize()?)?;
-    let mut configs = HOSTS.iter().flat_map(|host| host.configs(&here));
+    let mut configs = HOSTS.iter().flat_map(|host| (host.configs)(&here));
     match configs.any(|config| config.level == Level::Project && config.file.is_file()) {
         true => Ok(here.project),
         false => Ok(Source::find(store, None, &here.project)?.project),

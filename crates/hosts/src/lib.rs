@@ -1,6 +1,6 @@
 //! The hosts: programs that run an agent, such as Codex or Cursor. The command line calls them clients.
 //!
-//! All that is particular to a host is in its own file under `hosts/`, behind the [`Host`] trait. The
+//! All that is particular to a host is in its own file under `hosts/`, as one [`Host`] value. The
 //! other modules do one job for every host, and never test a host's name.
 
 mod configs;
@@ -13,4 +13,4 @@ mod hosts;
 pub mod init;
 pub mod install;
 
-pub use hosts::{HOSTS, Host, Names};
+pub use hosts::{HOSTS, Host};

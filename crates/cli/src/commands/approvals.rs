@@ -2,7 +2,6 @@
 
 use std::collections::HashSet;
 use std::io::{IsTerminal, Write};
-use std::process::ExitCode;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::Duration;
 
@@ -53,7 +52,7 @@ pub struct RejectArgs {
     format: Format,
 }
 
-pub fn list(args: &ListArgs) -> Result<ExitCode> {
+pub fn list(args: &ListArgs) -> Result<()> {
     let store = Store::open_default()?;
     if args.watch {
         return watch(&store, args.format);
@@ -62,11 +61,10 @@ pub fn list(args: &ListArgs) -> Result<ExitCode> {
     args.format.print(&approvals, || match approvals.is_empty() {
         true => "No call is waiting.".into(),
         false => approvals.iter().map(with_commands).collect::<Vec<_>>().join("\n\n"),
-    })?;
-    Ok(ExitCode::SUCCESS)
+    })
 }
 
-pub fn approve(args: &ApproveArgs) -> Result<ExitCode> {
+pub fn approve(args: &ApproveArgs) -> Result<()> {
     let store = Store::open_default()?;
     // A yes in the host's own prompt has answered the call already.
     if args.remember.as_deref() == Some("project")
@@ -75,8 +73,8 @@ pub fn approve(args: &ApproveArgs) -> Result<ExitCode> {
     {
         let lines = grants.iter().map(|grant| format!("Granted for the project: {grant}"));
         let text = || lines.collect::<Vec<_>>().join("\n");
-        args.format.print(&json!({"call": args.id, "approved": true, "grants": grants}), text)?;
-        return Ok(ExitCode::SUCCESS);
+        let report = json!({"call": args.id, "approved": true, "grants": grants});
+        return args.format.print(&report, text);
     }
     let approval = match args.remember.as_deref() {
         None => store.approve(args.id, &operator())?,
@@ -94,16 +92,14 @@ pub fn approve(args: &ApproveArgs) -> Result<ExitCode> {
             return format!("Approved {call}: {}.", approval.request.reason);
         }
         format!("Approved {call}. It runs once, when the agent sends it again.{granted}")
-    })?;
-    Ok(ExitCode::SUCCESS)
+    })
 }
 
-pub fn reject(args: &RejectArgs) -> Result<ExitCode> {
+pub fn reject(args: &RejectArgs) -> Result<()> {
     let message = args.message.clone().unwrap_or_else(|| args.words.join(" "));
     let approval = Store::open_default()?.reject(args.id, &operator(), Some(&message))?;
     let text = || format!("Rejected {}.", summary(&approval));
-    args.format.print(&json!({"call": args.id, "approved": false}), text)?;
-    Ok(ExitCode::SUCCESS)
+    args.format.print(&json!({"call": args.id, "approved": false}), text)
 }
 
 /// Everything that a person needs in order to answer.
@@ -127,7 +123,7 @@ fn summary(approval: &Approval) -> String {
     format!("{} ({})", approval.call, visible::excerpt(&words))
 }
 
-fn watch(store: &Store, format: Format) -> Result<ExitCode> {
+fn watch(store: &Store, format: Format) -> Result<()> {
     let typed = (!format.json && std::io::stdin().is_terminal()).then(typed_lines);
     eprintln!("Waiting for calls. Press Ctrl-C to stop.");
     let mut shown = HashSet::new();
@@ -138,7 +134,7 @@ fn watch(store: &Store, format: Format) -> Result<ExitCode> {
             (None, _) => std::thread::sleep(POLL),
             (Some(approval), None) => format.print(approval, || with_commands(approval) + "\n")?,
             (Some(approval), Some(typed)) if ask(store, approval, typed)? => {}
-            (Some(_), Some(_)) => return Ok(ExitCode::SUCCESS),
+            (Some(_), Some(_)) => return Ok(()),
         }
     }
 }

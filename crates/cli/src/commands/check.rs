@@ -1,7 +1,5 @@
 //! `parchin check`: the pipeline over JSON lines, for an agent loop in any language.
 
-use std::process::ExitCode;
-
 use anyhow::Result;
 use parchin::Caller;
 use parchin_check::answer;
@@ -19,7 +17,7 @@ pub struct Args {
     policy: PolicyOption,
 }
 
-pub fn run(args: &Args) -> Result<ExitCode> {
+pub fn run(args: &Args) -> Result<()> {
     let guard = args.policy.guard()?;
     let session = setup::named_session().map_or_else(|| setup::new_session("check"), Ok)?;
     let mut input = std::io::stdin().lock();
@@ -28,11 +26,10 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         let reply = answer(&guard, &Caller::local(), Some(&session), &line);
         output::json_line(&reply.unwrap_or_else(|e| to_raw(&json!({"error": format!("{e:#}")}))))?;
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
 /// `parchin openapi`.
-pub fn print_description() -> Result<ExitCode> {
-    output::line(&format!("{:#}", openapi()))?;
-    Ok(ExitCode::SUCCESS)
+pub fn print_description() -> Result<()> {
+    Ok(output::line(&format!("{:#}", openapi()))?)
 }

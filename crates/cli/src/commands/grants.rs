@@ -1,7 +1,5 @@
 //! `parchin grants`: what approvals have allowed beyond one call.
 
-use std::process::ExitCode;
-
 use anyhow::Result;
 use parchin::Store;
 use parchin::store::{Grant, Scope};
@@ -28,17 +26,16 @@ enum Action {
     },
 }
 
-pub fn run(Args { action, format }: Args) -> Result<ExitCode> {
+pub fn run(Args { action, format }: Args) -> Result<()> {
     let store = Store::open_default()?;
     if let Some(Action::Withdraw { id }) = action {
         let grant = store.withdraw_grant(id, &operator())?;
-        format.print(&grant, || format!("Withdrew the grant of {}.", grant.destination))?;
+        format.print(&grant, || format!("Withdrew the grant of {}.", grant.destination))
     } else {
         let grants = store.grants()?;
         let heading = ["ID", "GRANTS", "FOR", "BY", "SINCE"];
-        format.print(&grants, || output::table(heading, grants.iter().map(row)))?;
+        format.print(&grants, || output::table(heading, grants.iter().map(row)))
     }
-    Ok(ExitCode::SUCCESS)
 }
 
 fn row(Grant { id, scope, holder, destination, author, at }: &Grant) -> [String; 5] {

@@ -10,8 +10,8 @@ use crate::setup::{self, PolicyOption};
 #[derive(clap::Args)]
 pub struct Args {
     /// The agent that sends the event
-    #[arg(value_parser = setup::host_parser(|host| host.hooks().is_some()))]
-    agent: &'static dyn Host,
+    #[arg(value_parser = setup::host_parser(|host| host.hooks.is_some()))]
+    agent: &'static Host,
     #[command(flatten)]
     policy: PolicyOption,
 }

@@ -16,7 +16,7 @@ use crate::setup;
 pub struct Args {
     /// Take only this client's servers; may be repeated [default: every client's]
     #[arg(long = "client", value_name = "CLIENT", value_parser = setup::host_parser(|_| true))]
-    clients: Vec<&'static dyn Host>,
+    clients: Vec<&'static Host>,
     /// Start the servers without asking
     #[arg(long, short)]
     yes: bool,

@@ -2,7 +2,6 @@
 //! seen it.
 
 use std::io::IsTerminal;
-use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use parchin_core::visible;
@@ -35,7 +34,7 @@ pub struct Args {
 pub struct UninstallArgs {
     /// The client
     #[arg(value_parser = setup::host_parser(|_| true))]
-    client: &'static dyn Host,
+    client: &'static Host,
     /// Go ahead without asking
     #[arg(long, short)]
     yes: bool,
@@ -46,8 +45,8 @@ pub struct UninstallArgs {
     format: Format,
 }
 
-pub fn install(args: &Args) -> Result<ExitCode> {
-    let (common, title) = (&args.common, args.common.client.names().title);
+pub fn install(args: &Args) -> Result<()> {
+    let (common, title) = (&args.common, args.common.client.title);
     let mut install = Install::plan(common.client, &args.proxy)?;
     let can_ask = !common.yes && !common.dry_run && std::io::stdin().is_terminal();
     install.route_telemetry(args.telemetry, |offer| Ok(can_ask && output::is_agreed(offer)?))?;
@@ -87,12 +86,11 @@ pub fn install(args: &Args) -> Result<ExitCode> {
         (false, _) => format!("{title} is set up already."),
         (true, false) => "Nothing was written.".into(),
         (true, true) => format!("{title} is set up. Restart it, and check with `parchin doctor`."),
-    })?;
-    Ok(ExitCode::SUCCESS)
+    })
 }
 
-pub fn uninstall(args: &UninstallArgs) -> Result<ExitCode> {
-    let (uninstall, title) = (Uninstall::plan(args.client)?, args.client.names().title);
+pub fn uninstall(args: &UninstallArgs) -> Result<()> {
+    let (uninstall, title) = (Uninstall::plan(args.client)?, args.client.title);
     let changes = &uninstall.changes;
     changes.iter().try_for_each(|change| args.show(&change.diff))?;
     let (has_work, writes) = (!changes.is_empty(), !changes.is_empty() && !args.dry_run);
@@ -105,8 +103,7 @@ pub fn uninstall(args: &UninstallArgs) -> Result<ExitCode> {
         (false, _) => format!("parchin is not installed in {title}."),
         (true, false) => "Nothing was written.".into(),
         (true, true) => format!("parchin is out of {title}. The policy and the log are kept."),
-    })?;
-    Ok(ExitCode::SUCCESS)
+    })
 }
 
 impl UninstallArgs {

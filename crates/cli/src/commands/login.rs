@@ -1,6 +1,6 @@
 //! `parchin login` and `logout`: parchin's own tokens for a remote server.
 
-use std::process::{Command, ExitCode, Stdio};
+use std::process::{Command, Stdio};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -35,7 +35,7 @@ pub struct Target {
     format: Format,
 }
 
-pub fn login(args: &LoginArgs) -> Result<ExitCode> {
+pub fn login(args: &LoginArgs) -> Result<()> {
     let Target { server, format, .. } = &args.target;
     let (remote, credentials) = args.target.find()?;
     ensure!(
@@ -66,11 +66,10 @@ pub fn login(args: &LoginArgs) -> Result<ExitCode> {
         let Granted { issuer, scopes, renewable } = &granted;
         let note = if *renewable { "" } else { " When the token expires, log in again." };
         format!("Logged in to `{server}` through {issuer}, with {}.{note}", list(scopes))
-    })?;
-    Ok(ExitCode::SUCCESS)
+    })
 }
 
-pub fn logout(target: &Target) -> Result<ExitCode> {
+pub fn logout(target: &Target) -> Result<()> {
     let (server, (_, credentials)) = (&target.server, target.find()?);
     let outcome = tokio::runtime::Runtime::new()?.block_on(credentials.logout(&operator()))?;
     let report = json!({
@@ -84,8 +83,7 @@ pub fn logout(target: &Target) -> Result<ExitCode> {
         LoggedOut::Forgotten(why) => {
             format!("Logged out of `{server}`. Its tokens are deleted but not revoked: {why}.")
         }
-    })?;
-    Ok(ExitCode::SUCCESS)
+    })
 }
 
 impl Target {

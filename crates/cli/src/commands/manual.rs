@@ -2,7 +2,6 @@
 
 use std::io::Write;
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::Command;
@@ -22,15 +21,15 @@ pub struct ManArgs {
     folder: Option<PathBuf>,
 }
 
-pub fn completions(args: &CompletionsArgs, mut definition: Command) -> Result<ExitCode> {
+pub fn completions(args: &CompletionsArgs, mut definition: Command) -> Result<()> {
     // The generator panics when it cannot write, as on a closed pipe.
     let mut script = Vec::new();
     clap_complete::generate(args.shell, &mut definition, "parchin", &mut script);
     std::io::stdout().lock().write_all(&script)?;
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
-pub fn man(args: &ManArgs, definition: Command) -> Result<ExitCode> {
+pub fn man(args: &ManArgs, definition: Command) -> Result<()> {
     match &args.folder {
         None => {
             let page = clap_mangen::Man::new(definition.disable_help_subcommand(true));
@@ -40,5 +39,5 @@ pub fn man(args: &ManArgs, definition: Command) -> Result<ExitCode> {
             .and_then(|()| clap_mangen::generate_to(definition, folder))
             .with_context(|| format!("cannot write the pages into {}", folder.display()))?,
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }

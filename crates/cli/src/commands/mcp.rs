@@ -1,6 +1,5 @@
 //! `parchin mcp`: the stdio gateway.
 
-use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
@@ -28,7 +27,7 @@ pub struct Args {
     server: Vec<String>,
 }
 
-pub fn run(args: Args) -> Result<ExitCode> {
+pub fn run(args: Args) -> Result<()> {
     ensure!(
         !args.pass_env.iter().any(|name| name.contains('=')),
         "--env takes a variable's name; set its value in parchin's own environment"
@@ -54,5 +53,5 @@ pub fn run(args: Args) -> Result<ExitCode> {
         stdio::serve(Arc::clone(&guard), Session::Implicit(session.clone()))?;
         guard.store().end_session(&Caller::local().session_key(&session))?;
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }

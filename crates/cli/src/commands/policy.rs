@@ -71,7 +71,7 @@ pub fn run(Args { action, format }: Args) -> Result<ExitCode> {
         Action::Check(file) => return check(&Source::from_file(file.path()?)?, format),
         Action::Test(args) => return trial::test(args, format),
         Action::Replay(args) => return trial::replay(args, format),
-        Action::Explain(args) => return trial::explain(args, format),
+        Action::Explain(args) => trial::explain(args, format)?,
         Action::Apply(file) => apply(&Here::new()?, &file.path()?, format)?,
         Action::History => history(&Here::new()?, format)?,
         Action::Show { version } => {
@@ -129,10 +129,10 @@ impl Here {
 fn apply(here: &Here, file: &Path, format: Format) -> Result<()> {
     let source = Source::apply(&here.store, file, &here.folder, &operator())?;
     let (policy, version, project) = (source.parse()?, source.version(), &source.project);
-    Ok(format.print(&json!({"version": version, "project": project}), || {
+    format.print(&json!({"version": version, "project": project}), || {
         let (matrix, note) = (matrix(&policy), here.restart_note(&policy));
         format!("{matrix}\nApplied as version {version} for {}.{note}", project.display())
-    })?)
+    })
 }
 
 fn history(here: &Here, format: Format) -> Result<()> {
@@ -146,13 +146,13 @@ fn history(here: &Here, format: Format) -> Result<()> {
         let notes = notes.into_iter().flatten().collect::<Vec<String>>().join(", ");
         [number, version.version.clone(), at, version.author.clone(), notes]
     };
-    Ok(format.print(&history, || match history.is_empty() {
+    format.print(&history, || match history.is_empty() {
         true => "No policy has been applied for this project.".into(),
         false => output::table(
             ["#", "VERSION", "APPLIED", "BY", ""],
             history.iter().enumerate().map(row),
         ),
-    })?)
+    })
 }
 
 fn diff(here: &Here, old: Option<String>, new: Option<String>, format: Format) -> Result<()> {
@@ -162,29 +162,33 @@ fn diff(here: &Here, old: Option<String>, new: Option<String>, format: Format) -
         None => Source::from_file(File { file: None, policy: None }.path()?)?,
     };
     let (diff, old, new) = (policy_diff(old.text(), new.text()), old.version(), new.version());
-    Ok(format.print(&json!({"old": old, "new": new, "diff": diff}), || match diff.is_empty() {
+    format.print(&json!({"old": old, "new": new, "diff": diff}), || match diff.is_empty() {
         true => format!("They are the same: version {old}."),
         false => format!("--- {old}\n+++ {new}\n{}", diff.trim_end()),
-    })?)
+    })
 }
 
 fn rollback(here: &Here, version: Option<&str>, format: Format) -> Result<()> {
     let restored = Source::roll_back(&here.store, &here.in_force.project, version, &operator())?;
     let AppliedPolicy { number, version, file, text, .. } = &restored;
     let note = here.restart_note(&Source::from(restored.clone()).parse()?);
-    Ok(format.print(&restored, || {
+    format.print(&restored, || {
         format!(
             "{}Version {number} ({version}) is in force again. {} is as you left it; `parchin \
              policy show` prints the version in force.{note}",
             policy_diff(here.in_force.text(), text),
             file.display()
         )
-    })?)
+    })
 }
 
 impl File {
+    pub fn named(self) -> Option<PathBuf> {
+        self.file.or(self.policy)
+    }
+
     pub fn path(self) -> Result<PathBuf> {
-        if let Some(file) = self.file.or(self.policy) {
+        if let Some(file) = self.named() {
             return Ok(file);
         }
         let folder = std::env::current_dir()?;

@@ -3,7 +3,6 @@
 use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use parchin::{Store, read_text};
@@ -47,7 +46,7 @@ enum Model {
 /// One of the page's written forms.
 type Form = fn(&Page) -> String;
 
-pub fn run(args: &Args) -> Result<ExitCode> {
+pub fn run(args: &Args) -> Result<()> {
     let forms: [(_, Form); 2] = [(&args.html, Page::html), (&args.markdown, Page::markdown)];
     let forms = forms.into_iter().filter_map(|(file, form)| Some((file.as_deref()?, form)));
     let (piped, files): (Vec<_>, Vec<_>) = forms.partition(|(file, _)| *file == Path::new(STDOUT));
@@ -74,7 +73,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         args.format
             .print(&page, || if files.is_empty() { page.text() } else { written.join("\n") })?;
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
 fn import(args: &Args) -> Result<Run<Import>> {

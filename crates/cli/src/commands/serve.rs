@@ -1,7 +1,6 @@
 //! `parchin serve`: every door that speaks HTTP, on one address.
 
 use std::net::{SocketAddr, ToSocketAddrs};
-use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -44,7 +43,7 @@ pub struct Args {
     grace: u64,
 }
 
-pub fn run(args: Args) -> Result<ExitCode> {
+pub fn run(args: Args) -> Result<()> {
     ensure!(
         args.listen.ip().is_loopback() || args.behind_tls_proxy,
         "{} is not a loopback address, and parchin does not speak TLS, so keys and prompts would \
@@ -82,7 +81,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         };
         connections::serve(listener, app, stop, Duration::from_secs(args.grace)).await;
         mcp.stop_servers().await;
-        Ok(ExitCode::SUCCESS)
+        Ok(())
     });
     runtime.shutdown_background();
     served

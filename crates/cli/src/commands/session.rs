@@ -1,7 +1,5 @@
 //! `parchin session`: listing sessions, and giving one more room.
 
-use std::process::ExitCode;
-
 use anyhow::{Result, bail};
 use parchin::Store;
 use parchin::store::{Budget, SessionSummary};
@@ -45,27 +43,24 @@ enum Action {
     },
 }
 
-pub fn run(Args { action, format }: Args) -> Result<ExitCode> {
+pub fn run(Args { action, format }: Args) -> Result<()> {
     let store = Store::open_default()?;
     let changed = match action {
         Action::List { last } => {
             let sessions = store.sessions(last)?;
-            format.print(&sessions, || table(&sessions))?;
-            return Ok(ExitCode::SUCCESS);
+            return format.print(&sessions, || table(&sessions));
         }
         Action::Release { session } => {
             let was = store.release_labels(&session, &operator())?;
             let text = || "Released. The next untrusted result taints the session again.".into();
-            format.print(&was, text)?;
-            return Ok(ExitCode::SUCCESS);
+            return format.print(&was, text);
         }
         Action::Extend { session, tokens } => {
             store.extend_session(&choose(&store, session)?, tokens, &operator())?
         }
         Action::Reset { session } => store.reset_session(&choose(&store, session)?, &operator())?,
     };
-    format.print(&changed, || table(std::slice::from_ref(&changed)))?;
-    Ok(ExitCode::SUCCESS)
+    format.print(&changed, || table(std::slice::from_ref(&changed)))
 }
 
 /// The session that was named, or the only one that can be meant.

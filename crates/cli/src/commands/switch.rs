@@ -57,18 +57,17 @@ impl What {
     }
 }
 
-pub fn disable(DisableArgs { what, reason, format }: DisableArgs) -> Result<ExitCode> {
+pub fn disable(DisableArgs { what, reason, format }: DisableArgs) -> Result<()> {
     let store = Store::open_default()?;
     let Some(target) = what.target() else {
         if reason.is_some() {
             bail!("name a tool, or give --server, --caller or --all");
         }
         let switches = store.switches()?;
-        format.print(&switches, || match switches.is_empty() {
+        return format.print(&switches, || match switches.is_empty() {
             true => "Nothing is disabled. Name a tool, or give --server, --caller or --all.".into(),
             false => table(&switches),
-        })?;
-        return Ok(ExitCode::SUCCESS);
+        });
     };
     let policy = policy_here(&store);
     let servers = policy.as_ref().map_or(&[][..], |policy| &policy.servers);
@@ -81,7 +80,7 @@ pub fn disable(DisableArgs { what, reason, format }: DisableArgs) -> Result<Exit
     if let Ok(Some(doubt)) = doubt(&store, target, policy.as_ref()) {
         eprintln!("parchin: {}", parchin_core::visible::line(&doubt));
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
 pub fn enable(EnableArgs { what, format }: EnableArgs) -> Result<ExitCode> {

@@ -1,7 +1,5 @@
 //! `parchin token`: making, listing and revoking the tokens of `parchin serve`.
 
-use std::process::ExitCode;
-
 use anyhow::{Result, ensure};
 use jiff::{SignedDuration, Span, Timestamp, Zoned};
 use parchin::Store;
@@ -60,7 +58,7 @@ struct Created<'a> {
     about: &'a Token,
 }
 
-pub fn run(Args { action, format }: Args) -> Result<ExitCode> {
+pub fn run(Args { action, format }: Args) -> Result<()> {
     let store = Store::open_default()?;
     let tokens = match action {
         Action::Create { caller, scopes, for_operator, expires } => {
@@ -69,7 +67,7 @@ pub fn run(Args { action, format }: Args) -> Result<ExitCode> {
             format.print(&Created { token: &token, about: &about }, || token.clone())?;
             let (id, until) = (&about.id, output::time(about.expires));
             eprintln!("parchin: token {id} names `{caller}` until {until}. It is not shown again.");
-            return Ok(ExitCode::SUCCESS);
+            return Ok(());
         }
         Action::List => store.tokens()?,
         Action::Narrow { token, scopes } => {
@@ -85,8 +83,7 @@ pub fn run(Args { action, format }: Args) -> Result<ExitCode> {
     };
     format.print(&tokens, || {
         output::table(["ID", "CALLER", "STATE", "EXPIRES", "SCOPES"], tokens.iter().map(row))
-    })?;
-    Ok(ExitCode::SUCCESS)
+    })
 }
 
 fn row(token: &Token) -> [String; 5] {

@@ -1,7 +1,5 @@
 //! `parchin trace`: the log as spans, printed or sent to a collector.
 
-use std::process::ExitCode;
-
 use anyhow::Result;
 use jiff::Timestamp;
 use parchin::Store;
@@ -29,7 +27,7 @@ pub struct Args {
     format: Format,
 }
 
-pub fn run(args: &Args) -> Result<ExitCode> {
+pub fn run(args: &Args) -> Result<()> {
     let store = Store::open_default()?;
     let collector = args
         .otlp
@@ -51,5 +49,5 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     if collector.is_some() {
         args.format.print(&json!({"sent": sent}), || format!("Sent {} spans.", count(sent)))?;
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }

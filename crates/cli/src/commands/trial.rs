@@ -1,6 +1,5 @@
 //! `parchin policy test`, `replay` and `explain`: trying a policy out.
 
-use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
@@ -21,14 +20,10 @@ const MOST_SHOWN: usize = 50;
 
 #[derive(clap::Args)]
 pub struct TestArgs {
-    /// The policy file [default: the project's parchin.toml]
-    #[arg(conflicts_with = "applied")]
-    file: Option<PathBuf>,
-    /// The same, as other commands spell it
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["file", "applied"])]
-    policy: Option<PathBuf>,
+    #[command(flatten)]
+    file: super::policy::File,
     /// Test the version in force instead of a file
-    #[arg(long)]
+    #[arg(long, conflicts_with_all = ["file", "policy"])]
     applied: bool,
 }
 
@@ -68,7 +63,7 @@ pub struct ExplainArgs {
 pub fn test(args: TestArgs, format: Format) -> Result<ExitCode> {
     let (store, folder) = (Store::open_default()?, std::env::current_dir()?);
     let in_force = Source::find(&store, None, &folder)?;
-    let draft = args.file.or(args.policy).or(in_force.draft(&folder)).filter(|_| !args.applied);
+    let draft = args.file.named().or(in_force.draft(&folder)).filter(|_| !args.applied);
     let source = draft.map_or(Ok(in_force), Source::from_file)?;
     let (tested, version) = (source.test(&store)?, source.version());
     let failed = tested.iter().filter(|example| !example.ok).count();
@@ -128,7 +123,7 @@ fn rows(title: &str, calls: &[Replayed], why: impl Fn(&Replayed) -> String) -> S
     format!("{title}:\n{table}{}\n\n", more.unwrap_or_default())
 }
 
-pub fn explain(args: ExplainArgs, format: Format) -> Result<ExitCode> {
+pub fn explain(args: ExplainArgs, format: Format) -> Result<()> {
     let store = Store::open_default()?;
     let (call, recorded) = match args.call {
         Some(id) => recorded_call(&store, id)?,
@@ -154,8 +149,7 @@ pub fn explain(args: ExplainArgs, format: Format) -> Result<ExitCode> {
             (output::table(["GATE", "SAYS", "RULE", "WHY"], rows), &explained.decision);
         let verdict = wording(end.verdict, end.gate.as_deref());
         format!("{recorded}{table}\n\nVerdict: {verdict}. Nothing was run or recorded.")
-    })?;
-    Ok(ExitCode::SUCCESS)
+    })
 }
 
 /// A call of the log as far as that has it, and what was decided then.

@@ -1,7 +1,6 @@
 //! `parchin undo`: bringing back what a sandboxed command changed.
 
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
@@ -31,7 +30,7 @@ pub struct Args {
     format: Format,
 }
 
-pub fn run(args: &Args) -> Result<ExitCode> {
+pub fn run(args: &Args) -> Result<()> {
     let store = Store::open_default()?;
     let history = match &args.workspace {
         Some(workspace) => store.runs_in(workspace)?,
@@ -68,8 +67,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             text += &format!("  and {} more\n", undoing.changes.len() - MAX_LISTED);
         }
         text + &format!("To take this back: parchin undo {}", undoing.id)
-    })?;
-    Ok(ExitCode::SUCCESS)
+    })
 }
 
 /// The history with the latest run, among the workspaces near the working folder. With `in_effect`,
@@ -87,7 +85,7 @@ fn nearest(store: &Store, in_effect: bool) -> Result<History> {
     latest.context("no sandboxed command has changed this folder. Name another with --workspace")
 }
 
-fn list(history: &History, format: Format) -> Result<ExitCode> {
+fn list(history: &History, format: Format) -> Result<()> {
     let runs = history.runs()?;
     format.print(&runs.iter().map(describe).collect::<Vec<_>>(), || {
         let rows = runs.iter().map(|run| {
@@ -95,8 +93,7 @@ fn list(history: &History, format: Format) -> Result<ExitCode> {
             [id, output::time(time(run)), state(run), paths, visible::excerpt(&run.label)]
         });
         output::table(["RUN", "TIME", "STATE", "PATHS", "COMMAND"], rows)
-    })?;
-    Ok(ExitCode::SUCCESS)
+    })
 }
 
 fn describe(run: &Run) -> Value {

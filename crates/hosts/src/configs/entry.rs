@@ -6,7 +6,7 @@ use parchin_core::visible;
 use serde_json::Value;
 
 use super::Config;
-use crate::Names;
+use crate::Host;
 use crate::document::Document;
 
 const MAX_SERVERS: usize = 200;
@@ -16,7 +16,7 @@ const MAX_SERVERS: usize = 200;
 pub struct Entry {
     /// Its key in the config.
     pub name: String,
-    pub host: Names,
+    pub host: &'static Host,
     pub config: Config,
     /// The program and its arguments, without any `parchin mcp … --` in front. Empty for a remote
     /// server.
@@ -40,7 +40,7 @@ pub struct Entry {
 impl Config {
     /// Its servers, or for each that cannot be read, why not. Leaves out those that are switched
     /// off, and parchin's own gateway.
-    pub fn entries(&self, host: Names) -> Vec<Result<Entry, String>> {
+    pub fn entries(&self, host: &'static Host) -> Vec<Result<Entry, String>> {
         let fail = |problem: String| format!("{}: {problem}", self.file.display());
         let document = match self.file.is_file().then(|| Document::read(&self.file)) {
             None => return Vec::new(),
@@ -68,7 +68,7 @@ impl Entry {
     fn new(
         name: &str,
         fields: &Value,
-        host: Names,
+        host: &'static Host,
         config: &Config,
     ) -> Result<Option<Self>, String> {
         if fields["enabled"] == false || fields["disabled"] == true {

@@ -80,10 +80,10 @@ pub fn folder_variable(name: &str) -> Option<PathBuf> {
 
 /// The servers that `hosts` have, and what kept any from being read. A table that two hosts
 /// share is read once.
-pub fn servers(hosts: &[&dyn Host], roots: &ConfigRoots) -> (Vec<Entry>, Vec<String>) {
+pub fn servers(hosts: &[&'static Host], roots: &ConfigRoots) -> (Vec<Entry>, Vec<String>) {
     let (mut entries, mut problems) = (Vec::<Entry>::new(), Vec::new());
     let mut read = Vec::new();
-    let configs = |host: &&dyn Host| std::iter::repeat(host.names()).zip(host.configs(roots));
+    let configs = |&host: &&'static Host| std::iter::repeat(host).zip((host.configs)(roots));
     for (host, config) in hosts.iter().flat_map(configs) {
         let table = (config.file.clone(), config.key.clone());
         if read.contains(&table) {

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use parchin::coding::{self, HostFiles};
+use parchin::coding::HookGuard;
 use parchin::{Admission, Call, Store};
 use parchin_core::{Door, Via};
 use serde_json::Value;
@@ -21,17 +21,17 @@ const MAX_WAIT: Duration = Duration::from_secs(14);
 
 /// One event being answered.
 struct Hook<'a> {
-    host: &'a dyn Host,
+    host: &'a Host,
     hooks: &'a Hooks,
     event: &'a Event,
     roots: ConfigRoots,
-    guard: coding::Host,
+    guard: HookGuard,
     session: String,
 }
 
 /// `None` if there is nothing to say.
 pub fn answer(
-    host: &dyn Host,
+    host: &Host,
     hooks: &Hooks,
     event: &Event,
     policy: Option<PathBuf>,
@@ -43,12 +43,10 @@ pub fn answer(
     ensure!(!session.is_empty(), "the event names no session");
     let policy = policy.map(std::path::absolute).transpose()?;
     let first_folder = event.workspace_cwd.as_deref().unwrap_or(&event.cwd);
-    let mut guard = coding::Host::open(store, policy, &session, first_folder)?;
+    let mut guard = HookGuard::open(store, policy, &session, first_folder)?;
     let roots = ConfigRoots::find(guard.project())?;
-    let facts = (hooks.sandbox_facts)(event, &roots);
-    guard.files = HostFiles { hook_files: hosts::hook_files(&roots), ..facts.files };
-    guard.may_confine = facts.may_confine;
-    guard.wants_outside = facts.wants_outside;
+    guard.host = (hooks.sandbox_facts)(event, &roots);
+    guard.host.files.hook_files = hosts::hook_files(&roots);
     guard.agent = event.agent_id.clone().unwrap_or_default();
     guard.is_remote = event.tool_target_is_remote;
     Hook { host, hooks, event, roots, guard, session }.answer()
@@ -57,8 +55,7 @@ pub fn answer(
 impl Hook<'_> {
     fn answer(self) -> Result<Option<Value>> {
         let Self { host, event, guard, .. } = &self;
-        let note =
-            || guard.note(host.names().id, &event.kind.name(), event.kind == EventKind::SessionEnd);
+        let note = || guard.note(host.id, &event.kind.name(), event.kind == EventKind::SessionEnd);
         match event.kind {
             EventKind::PreToolUse => return self.before(),
             EventKind::PermissionRequest => return self.permission(),
@@ -80,7 +77,8 @@ impl Hook<'_> {
             let objection = self.guard.objection(&call, &event.cwd);
             return objection.map(|reason| self.reply(Reply::Deny(reason))).transpose();
         }
-        if let Some((server, _)) = event.mcp_tool().filter(|_| !self.guard.declares(&call.tool)) {
+        let is_declared = self.guard.policy().tool(&call.tool).is_some();
+        if let Some((server, _)) = event.mcp_tool().filter(|_| !is_declared) {
             // The gateway may know of a pack for the server that the policy does not.
             if servers::is_behind_gateway(self.host, &self.roots, server) {
                 return Ok(self.guard.defer(&call).map(|()| None)?);
@@ -114,11 +112,12 @@ impl Hook<'_> {
     }
 
     fn is_answered_in_time(&self, admission: &Admission) -> Result<bool> {
-        let (Admission::Pending(pending), Some(patience)) = (admission, self.guard.patience())
-        else {
+        let wait = self.guard.policy().approvals.wait_seconds;
+        let (Admission::Pending(pending), Some(seconds)) = (admission, wait) else {
             return Ok(false);
         };
-        Ok(self.guard.store().wait_for_answer(pending.call, patience.min(MAX_WAIT))?)
+        let patience = Duration::from_secs(seconds.into()).min(MAX_WAIT);
+        Ok(self.guard.store().wait_for_answer(pending.call, patience)?)
     }
 
     /// Spares a person the host's question about a call that they have just approved.
@@ -138,17 +137,15 @@ impl Hook<'_> {
         let original = output.content.value().clone();
         let can_replace = self.event.kind == EventKind::PostToolUse || self.hooks.replaces_failures;
         let screened = self.guard.settle(&self.call()?, &self.event.cwd, output, can_replace)?;
-        let changed = Some(screened.content.into_value());
-        let changed = changed.filter(|content| can_replace && *content != original);
-        changed
-            .map(|content| self.reply(Reply::Replace { response: &response, content }))
-            .transpose()
+        let content = screened.content.into_value();
+        let is_changed = can_replace && content != original;
+        is_changed.then(|| self.reply(Reply::Replace { response: &response, content })).transpose()
     }
 
     fn call(&self) -> Result<Call> {
         let (tool, args) = self.event.tool()?;
         let via = Via::new(Door::Hook, self.event.tool_use_id.clone());
         let via = Some(Via { host_asks: self.hooks.asks_user, ..via });
-        Ok(Call { via, ..Call::new(&self.session, self.guard.name_of(tool), args) })
+        Ok(Call { via, ..Call::new(&self.session, self.guard.policy().name_of(tool), args) })
     }
 }

@@ -33,11 +33,11 @@ const DEADLINE: Duration = Duration::from_secs(20);
 /// Reads an event from `host`, and returns the reply to print, if there is one. An error must block
 /// the call. `policy` and `session` replace the ones that the event leads to.
 pub fn run(
-    host: &'static dyn Host,
+    host: &'static Host,
     policy: Option<PathBuf>,
     session: Option<String>,
 ) -> Result<Option<Value>> {
-    let hooks = host.hooks().with_context(|| format!("{} has no hooks", host.names().title))?;
+    let hooks = host.hooks.as_ref().with_context(|| format!("{} has no hooks", host.title))?;
     let (read, answered) = (mpsc::channel(), mpsc::channel());
     // If the thread cannot start, its senders are dropped, which reads as a fault.
     let _ = std::thread::Builder::new().stack_size(32 << 20).spawn(move || {
@@ -88,7 +88,7 @@ fn read_event(hooks: &Hooks) -> Result<Event> {
 
 #[cfg(not(unix))]
 fn answer(
-    _: &dyn Host,
+    _: &Host,
     _: &Hooks,
     _: &Event,
     _: Option<PathBuf>,

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
-use super::{Hooks, Host, ModelApi, Names};
+use super::{Hooks, Host, ModelApi};
 use crate::configs::{Config, ConfigRoots, folder_variable};
 use crate::hook::event::{Event, EventKind};
 use crate::hook::reply::{self, Reply};
@@ -15,14 +15,12 @@ const ID: &str = "claude-code";
 /// It replaces `~/.claude`, and then also holds `.claude.json`.
 const FOLDER_VARIABLE: &str = "CLAUDE_CONFIG_DIR";
 
-pub struct ClaudeCode;
-
-impl Host for ClaudeCode {
-    fn names(&self) -> Names {
-        Names { id: ID, aliases: &[], title: "Claude Code", install_record: "ClaudeCode.json" }
-    }
-
-    fn configs(&self, roots: &ConfigRoots) -> Vec<Config> {
+pub const HOST: Host = Host {
+    id: ID,
+    aliases: &[],
+    title: "Claude Code",
+    install_record: "ClaudeCode.json",
+    configs: |roots| {
         let folder = folder_variable(FOLDER_VARIABLE).unwrap_or_else(|| roots.home.clone());
         let (file, project) = (folder.join(".claude.json"), roots.project.to_string_lossy());
         vec![
@@ -30,12 +28,9 @@ impl Host for ClaudeCode {
             Config::project(roots.project.join(".mcp.json"), &["mcpServers"]),
             Config::user(file, &["mcpServers"]),
         ]
-    }
-
-    fn hooks(&self) -> Option<&'static Hooks> {
-        Some(&HOOKS)
-    }
-}
+    },
+    hooks: Some(HOOKS),
+};
 
 const HOOKS: Hooks = Hooks {
     decode: Event::from_json,
@@ -128,7 +123,7 @@ fn visible_texts(tool: &str, response: &Value) -> Option<Vec<&'static str>> {
 }
 
 #[cfg(unix)]
-fn sandbox_facts(event: &Event, roots: &ConfigRoots) -> super::SandboxFacts {
+fn sandbox_facts(event: &Event, roots: &ConfigRoots) -> parchin::coding::HostFacts {
     let notes = folder(roots);
     // Its folder in `/tmp` for the project has the same name as its folder of transcripts.
     let transcript = event.transcript_path.as_deref();
@@ -149,7 +144,7 @@ fn sandbox_facts(event: &Event, roots: &ConfigRoots) -> super::SandboxFacts {
     };
     let of_project = GROUPS.project_settings.iter().map(|name| roots.project.join(name));
     let arguments = event.tool().map(|(_, arguments)| arguments).unwrap_or_default();
-    super::SandboxFacts {
+    parchin::coding::HostFacts {
         may_confine: of_project.chain([notes.join("settings.json")]).any(turns_sandbox_on),
         wants_outside: arguments.value()["dangerouslyDisableSandbox"] == true,
         files: parchin::coding::HostFiles {

@@ -1,28 +1,18 @@
 //! Claude Desktop. Only its MCP servers are guarded.
 
-use super::{Hooks, Host, Names};
-use crate::configs::{Config, ConfigRoots};
+use super::Host;
+use crate::configs::Config;
 
-pub struct ClaudeDesktop;
-
-impl Host for ClaudeDesktop {
-    fn names(&self) -> Names {
-        Names {
-            id: "claude-desktop",
-            aliases: &[],
-            title: "Claude Desktop",
-            install_record: "ClaudeDesktop.json",
-        }
-    }
-
-    fn configs(&self, roots: &ConfigRoots) -> Vec<Config> {
+pub const HOST: Host = Host {
+    id: "claude-desktop",
+    aliases: &[],
+    title: "Claude Desktop",
+    install_record: "ClaudeDesktop.json",
+    configs: |roots| {
         vec![Config::user(
             roots.settings.join("Claude/claude_desktop_config.json"),
             &["mcpServers"],
         )]
-    }
-
-    fn hooks(&self) -> Option<&'static Hooks> {
-        None
-    }
-}
+    },
+    hooks: None,
+};

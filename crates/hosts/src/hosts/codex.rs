@@ -7,11 +7,12 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::Result;
+use heck::ToSnakeCase;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::{Hooks, Host, ModelApi, Names, Settings};
+use super::{Hooks, Host, ModelApi, Settings};
 use crate::configs::{Config, ConfigRoots, folder_variable};
 use crate::doctor::{self, Report, Status};
 use crate::document::Document;
@@ -24,24 +25,19 @@ const ID: &str = "codex";
 const FOLDER_VARIABLE: &str = "CODEX_HOME";
 const PROJECT_SETTINGS: &str = ".codex/config.toml";
 
-pub struct Codex;
-
-impl Host for Codex {
-    fn names(&self) -> Names {
-        Names { id: ID, aliases: &[], title: "Codex", install_record: "Codex.json" }
-    }
-
-    fn configs(&self, roots: &ConfigRoots) -> Vec<Config> {
+pub const HOST: Host = Host {
+    id: ID,
+    aliases: &[],
+    title: "Codex",
+    install_record: "Codex.json",
+    configs: |roots| {
         vec![
             Config::project(roots.project.join(PROJECT_SETTINGS), &["mcp_servers"]),
             Config::user(settings_file(roots), &["mcp_servers"]),
         ]
-    }
-
-    fn hooks(&self) -> Option<&'static Hooks> {
-        Some(&HOOKS)
-    }
-}
+    },
+    hooks: Some(HOOKS),
+};
 
 const HOOKS: Hooks = Hooks {
     decode,
@@ -51,7 +47,7 @@ const HOOKS: Hooks = Hooks {
     replaces_failures: true,
     visible_texts: |tool, _| (tool == "view_image").then(Vec::new),
     #[cfg(unix)]
-    sandbox_facts: |event, _| super::SandboxFacts {
+    sandbox_facts: |event, _| parchin::coding::HostFacts {
         files: Default::default(),
         may_confine: event.permission_mode.as_deref() != Some("bypassPermissions"),
         wants_outside: false,
@@ -223,13 +219,13 @@ fn trust_key(file: &Path, event: EventKind, group: usize, handler: usize) -> Str
     let file = folder
         .zip(file.file_name())
         .map_or_else(|| file.to_owned(), |(folder, name)| folder.join(name));
-    format!("{}:{}:{group}:{handler}", file.display(), snake_case(event))
+    format!("{}:{}:{group}:{handler}", file.display(), event.name().to_snake_case())
 }
 
 /// What Codex calls the hook's `currentHash`: of its settings with defaults filled in and keys sorted.
 fn trust_hash(Installed { event, group, .. }: &Installed) -> String {
-    let mut identity =
-        json!({"event_name": snake_case(*event), "hooks": [{"async": false, "timeout": 600}]});
+    let name = event.name().to_snake_case();
+    let mut identity = json!({"event_name": name, "hooks": [{"async": false, "timeout": 600}]});
     for (key, value) in group["hooks"][0].as_object().into_iter().flatten() {
         identity["hooks"][0][key] = value.clone();
     }
@@ -238,14 +234,4 @@ fn trust_hash(Installed { event, group, .. }: &Installed) -> String {
     }
     identity.sort_all_objects();
     format!("sha256:{:x}", Sha256::digest(identity.to_string()))
-}
-
-/// Trust records spell `PreToolUse` as `pre_tool_use`.
-fn snake_case(event: EventKind) -> String {
-    let mut name = String::new();
-    for letter in event.name().chars() {
-        name.extend((letter.is_ascii_uppercase() && !name.is_empty()).then_some('_'));
-        name.push(letter.to_ascii_lowercase());
-    }
-    name
 }

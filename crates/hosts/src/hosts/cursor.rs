@@ -1,23 +1,18 @@
 //! Cursor. Only its MCP servers are guarded.
 
-use super::{Hooks, Host, Names};
-use crate::configs::{Config, ConfigRoots};
+use super::Host;
+use crate::configs::Config;
 
-pub struct Cursor;
-
-impl Host for Cursor {
-    fn names(&self) -> Names {
-        Names { id: "cursor", aliases: &[], title: "Cursor", install_record: "Cursor.json" }
-    }
-
-    fn configs(&self, roots: &ConfigRoots) -> Vec<Config> {
+pub const HOST: Host = Host {
+    id: "cursor",
+    aliases: &[],
+    title: "Cursor",
+    install_record: "Cursor.json",
+    configs: |roots| {
         vec![
             Config::project(roots.project.join(".cursor/mcp.json"), &["mcpServers"]),
             Config::user(roots.home.join(".cursor/mcp.json"), &["mcpServers"]),
         ]
-    }
-
-    fn hooks(&self) -> Option<&'static Hooks> {
-        None
-    }
-}
+    },
+    hooks: None,
+};

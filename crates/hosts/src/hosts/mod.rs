@@ -1,6 +1,6 @@
 //! What parchin has to know about a host, and the list of hosts.
 //!
-//! To add one, write a file that implements [`Host`], and add it to [`HOSTS`]. Nothing here has a
+//! To add one, write a file that defines a [`Host`], and add that to [`HOSTS`]. No field has a
 //! default, so the compiler asks for every decision.
 
 mod claude_code;
@@ -21,38 +21,24 @@ use crate::hook::event::Event;
 use crate::hook::reply::Reply;
 
 /// Every host, in the order in which `init` reads them and `doctor` shows them.
-pub const HOSTS: &[&dyn Host] = &[
-    &codex::Codex,
-    &claude_code::ClaudeCode,
-    &cursor::Cursor,
-    &vs_code::VsCode,
-    &claude_desktop::ClaudeDesktop,
-];
+pub const HOSTS: &[&Host] =
+    &[&codex::HOST, &claude_code::HOST, &cursor::HOST, &vs_code::HOST, &claude_desktop::HOST];
 
 /// A program that runs an agent.
-pub trait Host: Sync {
-    /// What it is called.
-    fn names(&self) -> Names;
-
-    /// Everywhere that it looks for MCP servers, whether or not the file exists. Where two name the
-    /// same server, the earlier one wins.
-    fn configs(&self, roots: &ConfigRoots) -> Vec<Config>;
-
-    /// How its own tools and model requests are guarded. With `None`, only its MCP calls are.
-    fn hooks(&self) -> Option<&'static Hooks>;
-}
-
-/// A host's names.
-#[derive(Clone, Copy)]
-pub struct Names {
-    /// On the command line, in JSON output and in the log.
+pub struct Host {
+    /// Its name on the command line, in JSON output and in the log.
     pub id: &'static str,
     /// Other spellings that the command line takes.
     pub aliases: &'static [&'static str],
-    /// As its makers write it.
+    /// Its name as its makers write it.
     pub title: &'static str,
     /// The file in parchin's state that records what was installed. It must never change.
     pub(crate) install_record: &'static str,
+    /// Everywhere that it looks for MCP servers, whether or not the file exists. Where two name the
+    /// same server, the earlier one wins.
+    pub(crate) configs: fn(&ConfigRoots) -> Vec<Config>,
+    /// How its own tools and model requests are guarded. With `None`, only its MCP calls are.
+    pub hooks: Option<Hooks>,
 }
 
 /// The keys that lead to a setting in a host's file.
@@ -77,7 +63,7 @@ pub struct Hooks {
     pub(crate) visible_texts: fn(tool: &str, response: &Value) -> Option<Vec<&'static str>>,
     /// What the session's sandbox has to know about it.
     #[cfg(unix)]
-    pub(crate) sandbox_facts: fn(&Event, &ConfigRoots) -> SandboxFacts,
+    pub(crate) sandbox_facts: fn(&Event, &ConfigRoots) -> parchin::coding::HostFacts,
 
     /// The user's settings file, which gets our hooks.
     pub(crate) settings_file: fn(&ConfigRoots) -> PathBuf,
@@ -114,22 +100,11 @@ pub struct ModelApi {
     pub proxy_settings: &'static [(Key, &'static str)],
 }
 
-/// What the session's sandbox cannot find out about a host by itself.
-#[cfg(unix)]
-pub struct SandboxFacts {
-    /// Its own folders.
-    pub files: parchin::coding::HostFiles,
-    /// Whether it may have a sandbox of its own.
-    pub may_confine: bool,
-    /// Whether the call asks to run outside any sandbox.
-    pub wants_outside: bool,
-}
-
 /// The running program, and the files of every host that decide whether hooks run.
 #[cfg(unix)]
 pub fn hook_files(roots: &ConfigRoots) -> Vec<PathBuf> {
     let mut files = Vec::from_iter(std::env::current_exe());
-    for hooks in HOSTS.iter().filter_map(|host| host.hooks()) {
+    for hooks in HOSTS.iter().filter_map(|host| host.hooks.as_ref()) {
         let settings = (hooks.settings_file)(roots);
         files.extend(hooks.other_hook_files.iter().map(|name| settings.with_file_name(name)));
         files.push(settings);

@@ -1,21 +1,14 @@
 //! VS Code. Only its MCP servers are guarded.
 
-use super::{Hooks, Host, Names};
-use crate::configs::{Config, ConfigRoots};
+use super::Host;
+use crate::configs::Config;
 
-pub struct VsCode;
-
-impl Host for VsCode {
-    fn names(&self) -> Names {
-        Names {
-            id: "vscode",
-            aliases: &["vs-code"],
-            title: "VS Code",
-            install_record: "VsCode.json",
-        }
-    }
-
-    fn configs(&self, roots: &ConfigRoots) -> Vec<Config> {
+pub const HOST: Host = Host {
+    id: "vscode",
+    aliases: &["vs-code"],
+    title: "VS Code",
+    install_record: "VsCode.json",
+    configs: |roots| {
         vec![
             Config {
                 is_borrowed: true,
@@ -25,9 +18,6 @@ impl Host for VsCode {
             Config::user(roots.home.join(".copilot/mcp-config.json"), &["mcpServers"]),
             Config::user(roots.settings.join("Code/User/mcp.json"), &["servers"]),
         ]
-    }
-
-    fn hooks(&self) -> Option<&'static Hooks> {
-        None
-    }
-}
+    },
+    hooks: None,
+};

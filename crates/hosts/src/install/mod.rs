@@ -28,7 +28,7 @@ const MAX_NAMED_TOOLS: usize = 8;
 pub struct Install {
     /// What the person should know afterwards.
     pub notes: Vec<String>,
-    host: &'static dyn Host,
+    host: &'static Host,
     /// The address of `parchin serve`.
     proxy: String,
     store: Store,
@@ -64,7 +64,7 @@ pub struct Uninstall {
 
 impl Install {
     /// Plans the gateway for each of the host's servers, and its hooks if it has any.
-    pub fn plan(host: &'static dyn Host, proxy: &str) -> Result<Self> {
+    pub fn plan(host: &'static Host, proxy: &str) -> Result<Self> {
         let (store, proxy) =
             (Store::open_default()?, proxy.trim_end_matches('/').trim_end_matches("/v1"));
         ensure!(
@@ -117,10 +117,10 @@ impl Install {
         is_wanted: bool,
         accepts: impl FnOnce(&str) -> Result<bool>,
     ) -> Result<()> {
-        let of = |host: &dyn Host| host.hooks().and_then(|it| Some((it, it.telemetry?)));
+        let of = |host: &'static Host| host.hooks.as_ref().and_then(|it| Some((it, it.telemetry?)));
         let Some((hooks, telemetry)) = of(self.host) else {
-            let able = HOSTS.iter().filter(|host| of(**host).is_some());
-            let able: Vec<_> = able.map(|host| host.names().title).collect();
+            let able: Vec<_> =
+                HOSTS.iter().filter_map(|host| of(host).map(|_| host.title)).collect();
             ensure!(!is_wanted, "--telemetry is only for {}", able.join(" and "));
             return Ok(());
         };
@@ -129,7 +129,7 @@ impl Install {
         if settings.iter().any(|(key, _)| document.get(key).to_string().contains(&self.proxy)) {
             return Ok(());
         }
-        let title = self.host.names().title;
+        let title = self.host.title;
         let to = "telemetry to parchin, with vendor analytics and prompt logging off";
         if !is_wanted && !accepts(&format!("Send {title}'s {to}?"))? {
             self.notes.push(format!("With --telemetry, {title} sends its {to}."));
@@ -140,13 +140,13 @@ impl Install {
 
     /// Plans to send the host's model requests to the proxy, if parchin knows how.
     pub fn route_model_requests(&mut self) -> Result<()> {
-        let Some(hooks) = self.host.hooks() else { return Ok(()) };
+        let Some(hooks) = &self.host.hooks else { return Ok(()) };
         let (api, file, proxy) =
             (&hooks.model_api, (hooks.settings_file)(&self.roots), &self.proxy);
         self.notes.push(format!(
             "{} will send its model requests to {proxy}, and cannot work unless `parchin serve` \
              runs there, started in this project. With --no-proxy they go as before, unmetered.",
-            self.host.names().title
+            self.host.title
         ));
         for &(key, value) in api.proxy_settings {
             if self.plan.document(&file)?.get(key).is_null() {
@@ -209,7 +209,7 @@ impl Install {
     }
 
     fn wrap_servers(&mut self) -> Result<()> {
-        let (program, state) = (program(&self.roots.project)?, self.unusual_state());
+        let (program, state) = (program(&self.roots.project)?, self.unusual_state()?);
         for server in &self.draft.servers {
             for entry in server.entries.iter().filter(|it| it.url.is_none() && !it.is_wrapped) {
                 let (file, launch) = (&entry.config.file, entry.resolve(&self.roots));
@@ -217,7 +217,7 @@ impl Install {
                 let mut options: Vec<_> = passed.flat_map(|name| ["--env".into(), name]).collect();
                 // A host without hooks starts a user's servers in no project's folder.
                 let knows_project =
-                    self.host.hooks().is_some() || entry.config.level == Level::Project;
+                    self.host.hooks.is_some() || entry.config.level == Level::Project;
                 if !knows_project || entry.cwd.is_some() {
                     options.extend(["--project".into(), text(&self.roots.project)?]);
                 }
@@ -227,11 +227,8 @@ impl Install {
                 self.plan.record_table(file, &entry.config.key)?;
                 servers::wrap(self.plan.document(file)?, entry, &program, &server.name, &options)?;
                 if let Some(state) = &state {
-                    self.plan.set(
-                        file,
-                        &servers::key(entry, &["env", "PARCHIN_HOME"]),
-                        text(state)?.into(),
-                    )?;
+                    let key = servers::key(entry, &["env", "PARCHIN_HOME"]);
+                    self.plan.set(file, &key, state.as_str().into())?;
                 }
             }
         }
@@ -239,17 +236,17 @@ impl Install {
     }
 
     fn add_hooks(&mut self) -> Result<()> {
-        let Some(hooks) = self.host.hooks() else {
+        let Some(hooks) = &self.host.hooks else {
             self.notes.push(format!(
                 "Only MCP calls are guarded in {}: not its own tools, nor its model requests.",
-                self.host.names().title
+                self.host.title
             ));
             return Ok(());
         };
         let file = (hooks.settings_file)(&self.roots);
         let mut program = quote(&program(&self.roots.project)?);
-        if let Some(state) = self.unusual_state() {
-            program = format!("PARCHIN_HOME={} {program}", quote(&text(&state)?));
+        if let Some(state) = self.unusual_state()? {
+            program = format!("PARCHIN_HOME={} {program}", quote(&state));
         }
         (hooks.add)(self.plan.document(&file)?, &program)?;
         self.plan.set(&file, &[hooks.variables, &[AGENT_MARKER]].concat(), "1".into()).map(drop)
@@ -280,7 +277,7 @@ impl Install {
 
     fn note_denied_tools(&mut self, source: &Source) -> Result<()> {
         let remedy = "Declare them in the policy (`parchin init --print` drafts that), then run `parchin policy apply`";
-        let has_hooks = self.host.hooks().is_some();
+        let has_hooks = self.host.hooks.is_some();
         for server in &self.draft.servers {
             let (name, mut source) = (&server.name, source.clone());
             let command = server.launch.live_command.clone();
@@ -328,23 +325,23 @@ impl Install {
     }
 
     /// parchin's state folder, if a host might not find it by itself.
-    fn unusual_state(&self) -> Option<PathBuf> {
+    fn unusual_state(&self) -> Result<Option<String>> {
         let is_moved =
             ["PARCHIN_HOME", "XDG_STATE_HOME"].iter().any(|name| std::env::var_os(name).is_some());
-        is_moved.then(|| self.store.home().to_owned())
+        is_moved.then(|| text(self.store.home())).transpose()
     }
 }
 
 impl Uninstall {
     /// Plans to undo every install for `host`, in whichever project it was made.
-    pub fn plan(host: &dyn Host) -> Result<Self> {
+    pub fn plan(host: &Host) -> Result<Self> {
         let store = Store::open_default()?;
         let (roots, mut plan) = (ConfigRoots::here(&store)?, Plan::new(&store, host)?);
-        let configs = host.configs(&roots).into_iter().map(|config| (config.file, config.key));
+        let configs = (host.configs)(&roots).into_iter().map(|config| (config.file, config.key));
         for (file, table) in configs.chain(plan.tables()) {
             servers::unwrap(plan.document(&file)?, &table)?;
         }
-        if let Some(hooks) = host.hooks() {
+        if let Some(hooks) = &host.hooks {
             (hooks.remove)(plan.document(&(hooks.settings_file)(&roots))?)?;
         }
         plan.restore_settings()?;

@@ -59,8 +59,8 @@ pub struct Change {
 }
 
 impl Plan {
-    pub fn new(store: &Store, host: &dyn Host) -> Result<Self> {
-        let record_file = store.home().join("installs").join(host.names().install_record);
+    pub fn new(store: &Store, host: &Host) -> Result<Self> {
+        let record_file = store.home().join("installs").join(host.install_record);
         let record = match record_file.exists() {
             true => serde_json::from_slice(&std::fs::read(&record_file)?)?,
             false => Record::default(),
@@ -124,12 +124,8 @@ impl Plan {
             let is_as_left = |it: &&ChangedFile| {
                 undoing && it.file == document.file && it.after == document.text
             };
-            let new = self
-                .record
-                .files
-                .iter()
-                .find(is_as_left)
-                .map_or(Some(edited), |it| it.before.clone());
+            let as_left = self.record.files.iter().find(is_as_left);
+            let new = as_left.map_or(Some(edited), |it| it.before.clone());
             changes.push(Change::new(&document.file, document.text.clone(), new));
         }
         Ok(changes)
@@ -159,22 +155,14 @@ impl Plan {
     }
 
     fn changed_file(&mut self, file: &Path) -> Result<&mut ChangedFile> {
-        let at = self
-            .record
-            .files
-            .iter()
-            .position(|it| it.file == file)
-            .unwrap_or(self.record.files.len());
-        if at == self.record.files.len() {
-            let before = self.document(file)?.text.clone();
-            self.record.files.push(ChangedFile {
-                file: file.into(),
-                tables: Vec::new(),
-                after: before.clone(),
-                before,
-            });
+        let before = self.document(file)?.text.clone();
+        let files = &mut self.record.files;
+        let at = files.iter().position(|it| it.file == file).unwrap_or(files.len());
+        if at == files.len() {
+            let (file, after) = (file.into(), before.clone());
+            files.push(ChangedFile { file, tables: Vec::new(), before, after });
         }
-        Ok(&mut self.record.files[at])
+        Ok(&mut files[at])
     }
 }
 

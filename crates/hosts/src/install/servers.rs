@@ -50,10 +50,10 @@ pub fn key(entry: &Entry, field: &[&str]) -> Vec<String> {
 
 /// Whether every entry that `host` has for `server` starts `parchin mcp`. Hosts replace some
 /// characters when they put a server's name into a tool's.
-pub fn is_behind_gateway(host: &dyn Host, roots: &ConfigRoots, server: &str) -> bool {
+pub fn is_behind_gateway(host: &Host, roots: &ConfigRoots, server: &str) -> bool {
     let plain = |name: &str| name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
     let mut found = Vec::new();
-    for config in host.configs(roots) {
+    for config in (host.configs)(roots) {
         let Ok(document) = Document::read(&config.file) else { return false };
         let entries = document.get(&config.key).as_object().into_iter().flatten();
         found.extend(

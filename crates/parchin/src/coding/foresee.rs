@@ -120,8 +120,8 @@ impl Surveyor<'_> {
         self.fact(Fact::Connect(because(step, "needs the network")));
         let opening = Opening::to_reach(host, port);
         let is_machines = || {
-            let is_ours = self.host.folder.ports().contains(&port)
-                || self.host.store().own_ports().contains(&port);
+            let is_ours = self.hook.folder.ports().contains(&port)
+                || self.hook.store().own_ports().contains(&port);
             !is_ours && Network::on_machine().contains(&port)
         };
         if self.has_sandbox()
@@ -147,7 +147,7 @@ impl Surveyor<'_> {
             made.words.first().and_then(|name| Some((name, self.planted(name)?)))
         {
             let shown = self.found.survey.places.show(&file);
-            if parchin_sandbox::find_tool(name, Some(self.host.project())).is_some() {
+            if parchin_sandbox::find_tool(name, Some(self.hook.project())).is_some() {
                 return Err(format!(
                     "`{shown}` would run outside the sandbox in place of the real `{name}`. Delete it first"
                 ));

@@ -11,11 +11,11 @@ use serde_json::Value;
 use super::supervisor::Message;
 use super::survey::Findings;
 use super::ticket::{self, Ticket};
-use super::{Host, Judged, agent};
+use super::{HookGuard, Judged, agent};
 use crate::sandbox::session::{self, Order};
 use crate::{Admission, Error, Result};
 
-impl Host {
+impl HookGuard {
     /// Makes ready for the host to run a call, now or after it has asked a person. Returns the arguments that it must
     /// use in place of the call's own, if any. With `keeps_folder`, its shell is to end up where the command does.
     pub fn hand_over(

@@ -1,8 +1,8 @@
 //! The pipeline for a coding agent's built-in tools: its shell, its edits and its searches.
 //!
-//! A [`Host`] is a guard whose policy also declares those tools. It reads each call for what it
-//! would do, and has the `coding` gate judge that. A permitted command then gets a ticket, by which
-//! the host's shell has it run in the session's sandbox.
+//! A [`HookGuard`] is a guard whose policy also declares those tools. It reads each call for what
+//! it would do, and has the `coding` gate judge that. A permitted command then gets a ticket, by
+//! which the host's shell has it run in the session's sandbox.
 
 mod acts;
 mod agent;
@@ -18,11 +18,10 @@ mod tmp;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
 pub use client::redeem;
 use parchin_core::coding::{Fact, Opening, Step};
-use parchin_core::{Call, Caller, Door, Verdict, Via, json};
+use parchin_core::{Call, Caller, Door, Policy, Verdict, Via, json};
 use parchin_text::secrets;
 use serde::Serialize;
 use supervisor::Message;
@@ -43,27 +42,36 @@ use crate::{Admission, Error, Guard, Origin, Output, Result, Screened, Source, S
 /// In a session's folder, once the host has shown that it does not confine commands.
 const UNCONFINED: &str = "unconfined";
 
-/// A guard for one event of a coding agent's session.
-pub struct Host {
+/// The guard of one hook event in a coding agent's session.
+pub struct HookGuard {
     guard: Guard,
-    /// A host lives for one event, so it keeps its policy.
+    /// It lives for one event, so it keeps its policy.
     loaded: Arc<LoadedPolicy>,
     session: String,
+    /// The session's key in the store.
+    key: String,
     folder: SessionFolder,
     policy_file: Option<PathBuf>,
     /// An MCP tool that is declared only so that it can be asked about.
     unknown_tool: Option<String>,
     has_policy: bool,
-    /// The host's own files and folders.
-    pub files: HostFiles,
+    /// What is known of the host.
+    pub host: HostFacts,
     /// The sub-agent that the event is from, if it is from one.
     pub agent: String,
-    /// Whether the host may have a sandbox of its own.
+    /// Whether the call would run on another machine, whose files cannot be looked at.
+    pub is_remote: bool,
+}
+
+/// What the session's sandbox cannot find out about a host by itself.
+#[derive(Default)]
+pub struct HostFacts {
+    /// Its own files and folders.
+    pub files: HostFiles,
+    /// Whether it may have a sandbox of its own.
     pub may_confine: bool,
     /// Whether the call asks to run outside any sandbox.
     pub wants_outside: bool,
-    /// Whether the call would run on another machine, whose files cannot be looked at.
-    pub is_remote: bool,
 }
 
 /// What the gates say about a call, and what running it takes.
@@ -85,7 +93,7 @@ impl Event for Hooked<'_> {
     const KIND: &'static str = "hook";
 }
 
-impl Host {
+impl HookGuard {
     /// The policy in force for `session`. Its project is that of its first event, which may be this
     /// one, in `folder`: the model can choose the folder of any later one.
     pub fn source(
@@ -119,18 +127,18 @@ impl Host {
         Arc::get_mut(&mut loaded.policy).into_iter().for_each(|policy| policy.add_coding_tools());
         (loaded.working_folder, loaded.placed_by) = (source.project.clone(), PlacedBy::Host);
         let guard = Guard::fixed(loaded);
+        let key = session_key(&Caller::local(), session)?;
         Ok(Self {
-            folder: SessionFolder::of(&guard.store, &session_key(&Caller::local(), session)?),
+            folder: SessionFolder::of(&guard.store, &key),
+            key,
             loaded: guard.known(),
             guard,
             session: session.into(),
             policy_file: policy,
             unknown_tool: None,
             has_policy: source.origin != Origin::BuiltIn,
-            files: HostFiles::default(),
+            host: HostFacts::default(),
             agent: String::new(),
-            may_confine: false,
-            wants_outside: false,
             is_remote: false,
         })
     }
@@ -156,19 +164,9 @@ impl Host {
         self.loaded.project.as_ref()
     }
 
-    /// Whether the policy declares `tool`.
-    pub fn declares(&self, tool: &str) -> bool {
-        self.loaded.policy.tool(tool).is_some()
-    }
-
-    /// The policy's name for the tool that the host calls `name`.
-    pub fn name_of(&self, name: &str) -> String {
-        self.loaded.policy.name_of(name)
-    }
-
-    /// How long the policy says to wait for a person, if it says.
-    pub fn patience(&self) -> Option<Duration> {
-        self.loaded.policy.approvals.wait_seconds.map(|seconds| Duration::from_secs(seconds.into()))
+    /// The session's policy, with the built-in tools declared.
+    pub fn policy(&self) -> &Policy {
+        &self.loaded.policy
     }
 
     /// The store, for approvals, sessions and the log.
@@ -179,18 +177,15 @@ impl Host {
     /// Records an event in the session's life, such as its start. After its last, the proxy judges the
     /// session's calls again.
     pub fn note(&self, host: &str, event: &str, is_last: bool) -> Result<()> {
-        let (caller, loaded) = (Caller::local(), &self.loaded);
-        let session = session_key(&caller, &self.session)?;
+        let (loaded, session) = (&self.loaded, &self.key);
         loaded.store.write(Durability::Written, |txn| {
-            txn.visit(&loaded.visit(&caller, &session, None), None)?;
-            txn.set_hooks_live(&session, !is_last)?;
+            txn.visit(&loaded.visit(&Caller::local(), session, None), None)?;
+            txn.set_hooks_live(session, !is_last)?;
             if is_last {
-                txn.forget_pieces(&session, i64::MAX)?;
+                txn.forget_pieces(session, i64::MAX)?;
             }
-            txn.record(
-                Subject { session: Some(&session), ..Subject::default() },
-                &Hooked { host, event },
-            )
+            let subject = Subject { session: Some(session), ..Subject::default() };
+            txn.record(subject, &Hooked { host, event })
         })
     }
 
@@ -229,9 +224,9 @@ impl Host {
             ));
             survey.is_command = false;
         } else if survey.is_command {
-            survey
-                .facts
-                .extend(self.wants_outside.then(|| outside("the agent asks to leave the sandbox")));
+            survey.facts.extend(
+                self.host.wants_outside.then(|| outside("the agent asks to leave the sandbox")),
+            );
             survey.facts.extend(self.folder.wished(command).into_iter().map(
                 |opening| match opening {
                     Opening::Outside => outside("it failed in the sandbox"),
@@ -302,23 +297,16 @@ impl Host {
             });
             output.content = content.into();
         }
-        let screened = self.loaded.settle_reported(
-            call,
-            Venue { folders: &folders, ..Venue::default() },
-            output,
-            can_replace,
-        );
+        let venue = Venue { folders: &folders, ..Venue::default() };
+        let screened = self.loaded.settle_reported(call, venue, output, can_replace);
         self.release(&call_id(call));
         screened
     }
 
     /// The secret values that are open for the session's programs, if any are.
     fn opened_secrets(&self) -> Result<Option<Opened>> {
-        let session = session_key(&Caller::local(), &self.session)?;
-        let granted = self
-            .guard
-            .store
-            .read(|txn| txn.granted(&session, &self.loaded.grant_holder(&Caller::local())))?;
+        let holder = self.loaded.grant_holder(&Caller::local());
+        let granted = self.store().read(|txn| txn.granted(&self.key, &holder))?;
         let values =
             granted.iter().filter_map(Opening::granted_by).flat_map(|opening| match opening {
                 Opening::SecretFile(path) => {

@@ -9,20 +9,20 @@ use std::time::Duration;
 use parchin_core::coding::Available;
 use parchin_sandbox::{Backend, Error};
 
-use super::Host;
+use super::HookGuard;
 use crate::digest::hex;
 use crate::sandbox::backend;
 
 const YES_LASTS: Duration = Duration::from_secs(24 * 3_600);
 const NO_LASTS: Duration = Duration::from_secs(60);
 
-impl Host {
+impl HookGuard {
     pub(super) fn available(&self) -> Available {
         let backend = backend(&self.loaded.policy.sandbox);
         match self.why_no_sandbox(&backend) {
             None => Available::Ours { can_look_around: backend == Backend::Bubblewrap },
             Some(cause)
-                if self.may_confine && !self.folder.path.join(super::UNCONFINED).exists() =>
+                if self.host.may_confine && !self.folder.path.join(super::UNCONFINED).exists() =>
             {
                 Available::Host(cause)
             }

@@ -18,7 +18,7 @@ use rustix::process::{Resource, Rlimit};
 use serde::{Deserialize, Serialize};
 
 use super::ticket::Tickets;
-use super::{Host, agent};
+use super::{HookGuard, agent};
 use crate::sandbox::Result;
 use crate::sandbox::session::{HostFiles, SessionFolder, SessionSandbox, at_short_path, connect};
 use crate::{Guard, Store};
@@ -64,7 +64,7 @@ pub(super) enum Message {
     End,
 }
 
-impl Host {
+impl HookGuard {
     /// Sends `message` if the session has a process. With `waits`, returns once that has acted on it.
     pub(super) fn tell(&self, message: &Message, waits: bool) -> io::Result<()> {
         connect(&self.folder.path.join(SOCKET))
@@ -94,7 +94,7 @@ impl Host {
                 policy: self.policy_file.clone(),
                 session: self.session.clone(),
                 project,
-                files: self.files.clone(),
+                files: self.host.files.clone(),
             };
             fs::write(self.folder.path.join(DESCRIPTION), serde_json::to_vec(&description)?)?;
             let mut process = Command::new(std::env::current_exe()?);
@@ -140,7 +140,7 @@ pub fn supervise(path: &Path) -> Result<()> {
     let Description { state, policy, session, project, files } =
         serde_json::from_slice(&fs::read(path.join(DESCRIPTION))?).map_err(io::Error::from)?;
     let store = Store::open_default_in(&state)?;
-    let source = Host::source(&store, policy.as_deref(), &session, &project)?;
+    let source = HookGuard::source(&store, policy.as_deref(), &session, &project)?;
     let guard = Arc::new(Guard::without_classifiers(store, &source)?);
     let sandbox =
         Arc::new(SessionSandbox::for_host(Arc::clone(&guard), &session, &project, files, lock));

@@ -13,7 +13,7 @@ use parchin_shell::{Act, Query, Search};
 use serde_json::Value;
 
 use super::tmp::Disk;
-use super::{Host, acts, look};
+use super::{HookGuard, acts, look};
 use crate::paths;
 use crate::sandbox::session::{self, Order, real_tmp};
 
@@ -33,7 +33,7 @@ pub(super) struct Findings {
 }
 
 pub(super) struct Surveyor<'a> {
-    pub host: &'a Host,
+    pub hook: &'a HookGuard,
     pub policy: &'a Policy,
     pub call: &'a Call,
     pub acts: &'a [Act],
@@ -43,7 +43,7 @@ pub(super) struct Surveyor<'a> {
     names_left: usize,
 }
 
-impl Host {
+impl HookGuard {
     /// `None` for a tool that the `coding` gate has no say in.
     pub(super) fn survey(&self, call: &Call, folder: &Path) -> Option<Findings> {
         let (args, policy, state) =
@@ -60,7 +60,7 @@ impl Host {
         let is_shell = matches!(&*call.tool, "Bash" | "Monitor");
         (is_shell || call.tool == "apply_patch" || acts::path_argument(&call.tool).is_some())
             .then_some(())?;
-        let (places, _) = session::places(policy, self.project(), &self.folder, &self.files);
+        let (places, _) = session::places(policy, self.project(), &self.folder, &self.host.files);
         let sandbox = self.available();
         let tmp = matches!(sandbox, Available::Ours { .. }).then(|| self.folder.tmp.clone());
         let disk = Disk::new(&places, state, tmp);
@@ -70,7 +70,7 @@ impl Host {
         let (all, found) =
             (acts.clone().unwrap_or_default(), Findings { survey, ..Findings::default() });
         let mut surveyor = Surveyor {
-            host: self,
+            hook: self,
             policy,
             call,
             acts: &all,
@@ -161,12 +161,12 @@ impl Surveyor<'_> {
     }
 
     pub fn git(&self) -> Option<&Git> {
-        self.git.get_or_init(|| session::trusted_git(self.host.project())).as_ref()
+        self.git.get_or_init(|| session::trusted_git(self.hook.project())).as_ref()
     }
 
     /// Whether the call will run where secret files are masked.
     pub fn is_masked(&self) -> bool {
-        let may_leave = self.host.wants_outside
+        let may_leave = self.hook.host.wants_outside
             || self.policy.lets_commands_out()
             || self.acts.iter().any(|act| matches!(act, Act::Outside(..)));
         self.has_sandbox()
@@ -239,12 +239,12 @@ impl Surveyor<'_> {
             return Ok(own);
         }
         let is_new = self.call.tool == "Write" || !real_tmp().join(&rest).exists();
-        if !(own.exists() || (writes && is_new) || self.host.folder.is_linked(&name)) {
+        if !(own.exists() || (writes && is_new) || self.hook.folder.is_linked(&name)) {
             // Another program's file, such as a picture that the user has saved there.
             return Ok(path.into());
         }
         match acts::path_argument(&self.call.tool).filter(|_| self.call.tool != "view_image") {
-            _ if self.host.folder.can_link(&name) => drop(self.found.links.insert(name)),
+            _ if self.hook.folder.can_link(&name) => drop(self.found.links.insert(name)),
             Some(key) => self.input()[key] = own.to_string_lossy().into(),
             None => {
                 return Err(format!(
@@ -261,7 +261,7 @@ impl Surveyor<'_> {
     }
 
     fn is_hidden(&self, path: &Path) -> bool {
-        is_hidden(self.policy, self.host.store().home(), &self.found.survey, path)
+        is_hidden(self.policy, self.hook.store().home(), &self.found.survey, path)
     }
 
     fn uncover(&self, path: &Path) -> Fact {
@@ -282,7 +282,7 @@ impl Surveyor<'_> {
             return Ok(());
         }
         search.root = self.locate(&search.root, false)?;
-        let (policy, state, survey) = (self.policy, self.host.store().home(), &self.found.survey);
+        let (policy, state, survey) = (self.policy, self.hook.store().home(), &self.found.survey);
         let found = look::search(&search, &mut self.names_left, &|path| {
             is_hidden(policy, state, survey, path)
         });
@@ -334,7 +334,7 @@ impl Surveyor<'_> {
 
     /// The first thing in the listing of `query` that the agent may not see.
     fn first_hidden(&self, query: &Query) -> Option<String> {
-        let (folder, project) = (self.disk.locate(&query.folder), self.host.project());
+        let (folder, project) = (self.disk.locate(&query.folder), self.hook.project());
         let git = self.git().filter(|_| !self.is_temporary(&folder));
         let Some(names) = git.and_then(|git| {
             look::git_names(git, &Query { folder: folder.clone(), ..query.clone() })

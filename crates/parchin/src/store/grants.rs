@@ -14,8 +14,9 @@ use crate::{Error, Result};
 const COLUMNS: &str = "id, scope, holder, kind, value, author, at";
 
 /// How far a grant reaches.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, schemars::JsonSchema)]
 #[serde(rename_all = "lowercase")]
+#[schemars(rename = "GrantScope")]
 pub enum Scope {
     /// One session and its sub-agents.
     Session,

@@ -1,7 +1,5 @@
 //! `parchin cost estimate`: what one request would cost on each model, in each tier.
 
-use std::process::ExitCode;
-
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
@@ -40,7 +38,7 @@ pub struct Args {
     policy: PolicyOption,
 }
 
-pub fn run(args: &Args, format: Format, csv: bool) -> Result<ExitCode> {
+pub fn run(args: &Args, format: Format, csv: bool) -> Result<()> {
     let &Args { cache_read, cache_write, cache_write_long, output, .. } = args;
     let input = args.input.checked_sub(cache_read + cache_write + cache_write_long);
     let input =
@@ -49,11 +47,10 @@ pub fn run(args: &Args, format: Format, csv: bool) -> Result<ExitCode> {
         Usage { input, cache_read, cache_write, cache_write_long, output, ..Usage::default() };
     let prices = args.policy.source(&Store::open_default()?)?.parse()?.prices;
     let today = TimeZone::UTC.to_datetime(Timestamp::now()).date();
-    print(&estimate(&prices, usage, &args.models, &args.tiers, today)?, format, csv)?;
-    Ok(ExitCode::SUCCESS)
+    print(&estimate(&prices, usage, &args.models, &args.tiers, today)?, format, csv)
 }
 
-fn print(rows: &[Row], format: Format, csv: bool) -> std::io::Result<()> {
+fn print(rows: &[Row], format: Format, csv: bool) -> Result<()> {
     let cells = |row: &Row, text: fn(&str) -> String, money: fn(Option<Usd>) -> String| {
         let [model, tier, note] =
             [row.model, row.tier.name(), row.note.as_deref().unwrap_or_default()].map(text);
@@ -71,7 +68,7 @@ fn print(rows: &[Row], format: Format, csv: bool) -> std::io::Result<()> {
         let exact = |usd: Option<Usd>| usd.map(|usd| usd.to_string()).unwrap_or_default();
         return rows
             .iter()
-            .try_for_each(|row| output::line(&cells(row, csv_text, exact).join(",")));
+            .try_for_each(|row| Ok(output::line(&cells(row, csv_text, exact).join(","))?));
     }
     format.print(&rows, || {
         let rows = rows

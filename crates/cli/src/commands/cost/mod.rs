@@ -87,7 +87,7 @@ struct Row<'a> {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     if let Some(Action::Estimate(estimate)) = &args.action {
-        return estimate::run(estimate, args.format, args.csv);
+        return estimate::run(estimate, args.format, args.csv).map(|()| ExitCode::SUCCESS);
     }
     let by = args.by.unwrap_or(if args.files.is_empty() { By::Session } else { By::Model });
     let (grouping, heading) = match by {

@@ -56,9 +56,8 @@ pub struct Args {
     /// Write the rows to this CSV file too
     #[arg(long, value_name = "FILE")]
     csv: Option<PathBuf>,
-    /// Use this policy file as it stands, in place of the one applied for the project
-    #[arg(long, value_name = "FILE")]
-    policy: Option<PathBuf>,
+    #[command(flatten)]
+    policy: PolicyOption,
     /// The agent's command line
     #[arg(last = true, required = true, value_name = "AGENT")]
     agent: Vec<String>,
@@ -83,7 +82,7 @@ pub fn run(args: &Args, format: Format) -> Result<ExitCode> {
     if let Some(csv) = args.csv.as_ref().and_then(|csv| csv.canonicalize().ok()) {
         ensure!(csv != args.cases.canonicalize()?, "`--csv` names the case file; choose another");
     }
-    let guard = PolicyOption { policy: args.policy.clone() }.guard()?;
+    let guard = args.policy.guard()?;
     let runtime = serve::runtime()?;
     let evaluated = runtime.block_on(runner::evaluate(
         &options,
