@@ -98,15 +98,20 @@ pub(crate) fn output(command: &mut Command, input: &[u8]) -> Result<Option<Vec<u
     run(command, input).map_err(Error::Program)
 }
 
-fn run(command: &mut Command, input: &[u8]) -> io::Result<Option<Vec<u8>>> {
-    if !input.is_empty() {
-        // A file, unlike a pipe, cannot fill up while git waits for its output to be read.
+/// Gives `command` its input as a file, which unlike a pipe cannot fill up while git waits for its
+/// output to be read.
+pub(crate) fn feed(command: &mut Command, input: impl AsRef<[u8]>) -> io::Result<&mut Command> {
+    if !input.as_ref().is_empty() {
         let mut file = tempfile::tempfile()?;
-        file.write_all(input)?;
+        file.write_all(input.as_ref())?;
         file.rewind()?;
         command.stdin(file);
     }
-    let mut child = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
+    Ok(command)
+}
+
+fn run(command: &mut Command, input: &[u8]) -> io::Result<Option<Vec<u8>>> {
+    let mut child = feed(command, input)?.stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
     let (sender, receiver) = mpsc::channel();
     if let Some(stdout) = child.stdout.take() {
         std::thread::spawn(move || {

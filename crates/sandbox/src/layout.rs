@@ -87,12 +87,7 @@ impl Layout {
                     tree.cover_target(&place, Cover::ReadOnly)
                 }
                 Some(_) => {}
-                None => layout.trees.push(Tree {
-                    source,
-                    place,
-                    writable: false,
-                    covers: BTreeMap::new(),
-                }),
+                None => layout.trees.push(Tree::new(source, place, false)),
             }
         }
         if let Some(directory) = &spec.directory {
@@ -116,19 +111,10 @@ impl Layout {
     }
 
     fn add_workspace(&mut self, workspace: &Workspace, root: &Path) -> Result<(), Error> {
-        let tree =
-            |source, place, writable| Tree { source, place, writable, covers: BTreeMap::new() };
-        match &workspace.stand_in {
-            None => self.trees.push(tree(root.to_owned(), root.to_owned(), !workspace.read_only)),
-            Some(stand_in) => {
-                self.trees.push(tree(stand_in.copy.clone(), root.to_owned(), !workspace.read_only));
-                self.trees.extend(
-                    stand_in
-                        .borrowed
-                        .iter()
-                        .map(|path| tree(root.join(path), root.join(path), false)),
-                );
-            }
+        let source = workspace.stand_in.as_ref().map_or(root, |stand_in| &stand_in.copy);
+        self.trees.push(Tree::new(source.to_owned(), root.to_owned(), !workspace.read_only));
+        for path in workspace.stand_in.iter().flat_map(|stand_in| &stand_in.borrowed) {
+            self.trees.push(Tree::new(root.join(path), root.join(path), false));
         }
         let searched = |tree: &&mut Tree| tree.source.is_dir() && !tree.place.ends_with(".git");
         self.trees
@@ -145,8 +131,7 @@ impl Layout {
                 .parent()
                 .filter(|_| system && !shown && spec.backend == crate::Backend::Bubblewrap)
             {
-                let (source, place) = (parent.to_owned(), parent.to_owned());
-                self.trees.push(Tree { source, place, writable: false, covers: BTreeMap::new() });
+                self.trees.push(Tree::new(parent.to_owned(), parent.to_owned(), false));
             }
             for tree in &mut self.trees {
                 tree.cover_target(&path, Cover::EmptyFile);
@@ -210,6 +195,10 @@ impl Mount {
 }
 
 impl Tree {
+    pub fn new(source: PathBuf, place: PathBuf, writable: bool) -> Self {
+        Self { source, place, writable, covers: BTreeMap::new() }
+    }
+
     fn survey(
         &mut self,
         workspace: &Workspace,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use crate::error::Doing;
 #[cfg(unix)]
-use crate::lasting::{Lasting, Launch, Mount, Mounts, Plan, Sight};
+use crate::lasting::{Lasting, Launch, Mount, Mounts, Plan, View};
 #[cfg(unix)]
 use crate::oversight::{Answer, Attempt, Overseer, Who};
 use crate::{
@@ -90,7 +90,7 @@ pub fn probe_lasting(backend: &Backend, workspace: Option<&Path>) -> Result<(), 
         command: ["/bin/sh", "-c", ": >/dev/null"].map(Into::into).into(),
         env: Default::default(),
         directory: "/".into(),
-        sight: Sight::Inside(Vec::new()),
+        view: View::Inside(Vec::new()),
         overseer: Arc::new(Lenient),
     };
     let (process, mut said) = (Arc::new(Lasting::start(plan, mounts)?).spawn(launch)?, Vec::new());

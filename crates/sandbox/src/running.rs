@@ -12,12 +12,12 @@ use std::sync::{Arc, OnceLock, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use crate::egress::Proxy;
+use crate::egress::proxy;
 use crate::error::Doing;
 use crate::layout::{self, Layout};
 use crate::sweep::Sweeper;
 use crate::usage::Usage;
-use crate::{Backend, Error, Limit, Limits, Spec, container};
+use crate::{Backend, Egress, Error, Limit, Limits, Spec, container};
 
 /// The status of a process that `SIGXFSZ` ended, for writing past the size limit.
 pub(crate) const FILE_TOO_LARGE: i32 = 128 + 25;
@@ -50,6 +50,19 @@ pub struct Pipes {
     pub stdout: PipeReader,
     pub stderr: PipeReader,
 }
+
+impl Pipes {
+    /// Makes three pipes, and also returns the ends that the process gets.
+    pub(crate) fn open() -> Result<(Self, Streams), Error> {
+        let pipe = || io::pipe().doing("make a pipe");
+        let ((its_stdin, stdin), (stdout, its_stdout), (stderr, its_stderr)) =
+            (pipe()?, pipe()?, pipe()?);
+        Ok((Self { stdin, stdout, stderr }, (its_stdin, its_stdout, its_stderr)))
+    }
+}
+
+/// A confined process's own ends of its standard streams.
+pub(crate) type Streams = (PipeReader, PipeWriter, PipeWriter);
 
 /// A live sandbox. Dropping it ends it.
 pub struct Running {
@@ -107,32 +120,45 @@ impl Command {
     /// Feeds it `input` and passes its output on as it comes, up to the limit, until it ends.
     pub fn relay(
         self,
-        mut input: impl Read + Send + 'static,
+        input: impl Read + Send + 'static,
         stdout: impl Write + Send,
         stderr: impl Write + Send,
     ) -> Result<Outcome, Error> {
-        let Self { running, pipes: Pipes { mut stdin, stdout: out, stderr: err }, output } = self;
-        // Never joined: a terminal may have nothing to read for ever.
-        thread::Builder::new()
-            .spawn(move || pass(&mut input, &mut stdin, |length| length))
-            .doing("start a thread")?;
+        let Self { running, pipes: Pipes { stdin, stdout: out, stderr: err }, output } = self;
+        feed(input, stdin)?;
         let (seen, stopper) = (AtomicU64::new(0), running.stopper());
-        let allow = |length: usize| {
-            let room = output.saturating_sub(seen.fetch_add(length as u64, Ordering::Relaxed));
-            if room < length as u64 {
-                stopper.end(Ending::Limit(Limit::Output));
-            }
-            length.min(room.try_into().unwrap_or(usize::MAX))
-        };
+        let allow = output_limit(output, &seen, &stopper);
         thread::scope(|scope| {
             scope.spawn(|| pass(err, stderr, allow));
             pass(out, stdout, allow);
         });
         let mut outcome = running.wait()?;
-        if seen.into_inner() > output && matches!(outcome.ending, Ending::Exited(_)) {
+        if seen.load(Ordering::Relaxed) > output && matches!(outcome.ending, Ending::Exited(_)) {
             outcome.ending = Ending::Limit(Limit::Output);
         }
         Ok(outcome)
+    }
+}
+
+/// Copies `input` to a command, on a thread that is never joined: a terminal may have nothing to read for ever.
+pub(crate) fn feed(input: impl Read + Send + 'static, stdin: PipeWriter) -> Result<(), Error> {
+    let copy = move || pass(input, stdin, |length| length);
+    thread::Builder::new().spawn(copy).map(drop).doing("start a thread")
+}
+
+/// A function that adds a piece of output to `seen`, and says how much of it fits within `most` bytes. It ends the
+/// command once a piece does not fit.
+pub(crate) fn output_limit(
+    most: u64,
+    seen: &AtomicU64,
+    stopper: &Stopper,
+) -> impl Fn(usize) -> usize + Copy {
+    move |length| {
+        let room = most.saturating_sub(seen.fetch_add(length as u64, Ordering::Relaxed));
+        if room < length as u64 {
+            stopper.end(Ending::Limit(Limit::Output));
+        }
+        length.min(room.try_into().unwrap_or(usize::MAX))
     }
 }
 
@@ -217,9 +243,7 @@ pub(crate) struct Setup<'a> {
     pub spec: &'a Spec,
     pub layout: &'a Layout,
     pub env: BTreeMap<String, OsString>,
-    pub stdin: PipeReader,
-    pub stdout: PipeWriter,
-    pub stderr: PipeWriter,
+    pub streams: Streams,
 }
 
 fn launch(spec: Spec, role: Role) -> Result<(Running, Pipes), Error> {
@@ -231,11 +255,8 @@ fn launch(spec: Spec, role: Role) -> Result<(Running, Pipes), Error> {
         let layout = Layout::plan(&spec)?;
         let sweeper = Sweeper::new(&layout, spec.workspace.as_ref());
         let (mut cell, pipes) = set_up(&spec, &layout)?;
-        let proxy = spec
-            .egress
-            .clone()
-            .map(|egress| Proxy::start(egress, cell.listen(Proxy::PORT)?))
-            .transpose()?;
+        let start_proxy = |egress| proxy::start(egress, cell.listen(proxy::PORT)?);
+        let proxy = spec.egress.clone().map(start_proxy).transpose()?;
         cell.release()?;
         let _ = report.send((pipes, cell.enforcement()));
         let ending = watch(cell.as_mut(), &spec.limits, role, &sweeper, &stop);
@@ -254,22 +275,20 @@ fn launch(spec: Spec, role: Role) -> Result<(Running, Pipes), Error> {
 fn set_up(spec: &Spec, layout: &Layout) -> Result<(Box<dyn Cell>, Pipes), Error> {
     let mut env = BTreeMap::from([("HOME".to_owned(), layout::HOME.into())]);
     env.extend(spec.env.clone());
-    env.extend(spec.egress.iter().flat_map(Proxy::variables));
+    env.extend(spec.egress.iter().flat_map(Egress::variables));
     env.insert("PARCHIN_SANDBOX".into(), "1".into());
-    let pipe = || io::pipe().doing("make a pipe");
-    let ((stdin, our_stdin), (our_stdout, stdout), (our_stderr, stderr)) =
-        (pipe()?, pipe()?, pipe()?);
-    let setup = Setup { spec, layout, env, stdin, stdout, stderr };
+    let (pipes, streams) = Pipes::open()?;
+    let setup = Setup { spec, layout, env, streams };
     let cell: Box<dyn Cell> = match &spec.backend {
         Backend::Container(container) => Box::new(container::set_up(container, setup)?),
         #[cfg(target_os = "linux")]
-        Backend::Bubblewrap => Box::new(crate::linux::bubblewrap::set_up(setup, &our_stderr)?),
+        Backend::Bubblewrap => Box::new(crate::linux::bubblewrap::set_up(setup, &pipes.stderr)?),
         #[cfg(not(target_os = "linux"))]
         Backend::Bubblewrap => {
             return Err(Error::unavailable("bubblewrap needs Linux", "Use Docker or Podman"));
         }
     };
-    Ok((cell, Pipes { stdin: our_stdin, stdout: our_stdout, stderr: our_stderr }))
+    Ok((cell, pipes))
 }
 
 fn watch(

@@ -173,6 +173,13 @@ pub struct Search {
     pub globs: Vec<String>,
 }
 
+impl Search {
+    /// One that leaves out neither hidden nor ignored files. The caller fills in its folders.
+    pub(crate) fn of_everything(links: bool, globs: Vec<String>) -> Self {
+        Self { hidden: true, ignored: true, links, globs, ..Self::default() }
+    }
+}
+
 /// A read-only git command that lists, each followed by NUL, the files that another would show.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Query {

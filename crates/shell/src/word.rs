@@ -272,14 +272,7 @@ impl Walk<'_> {
         }
         let globs = parts.last().map(|name| glob::text(name)).filter(|name| !name.starts_with('!'));
         let (from, globs) = (folder.to_owned(), Vec::from_iter(globs));
-        self.act(Act::Search(Search {
-            root,
-            from,
-            hidden: true,
-            ignored: true,
-            links: true,
-            globs,
-        }));
+        self.act(Act::Search(Search { root, from, ..Search::of_everything(true, globs) }));
     }
 }
 

@@ -8,10 +8,11 @@ use std::io::{self, Read, Write};
 use std::net::Shutdown;
 use std::process::{Command, Stdio};
 
-use super::process::{self, listed};
+use super::process::listed;
 use super::shims::{git, wait};
 use super::wire::{Call, Depth, Opening, PushOptions, Reply, Wire, unexpected};
 use super::{SHIMS, Update, fail};
+use crate::program;
 
 /// The option with which `git fetch-pack` starts this program in place of `git upload-pack`.
 const UPLOAD: &str = "--upload-pack";
@@ -140,7 +141,7 @@ impl Helper {
             // The mirror's own boundary already leaves that history out.
             command.arg(format!("--depth={}", i32::MAX));
         }
-        if !process::feed(command.arg(mirror), &refs)?.stdout(Stdio::null()).status()?.success() {
+        if !program::feed(command.arg(mirror), &refs)?.stdout(Stdio::null()).status()?.success() {
             return fail("git could not store what was fetched. Its reason is above.");
         }
         Ok(String::new())

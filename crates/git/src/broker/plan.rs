@@ -33,15 +33,6 @@ pub fn plan_push(
     folder: &Path,
     args: &[String],
     is_secret_file: &dyn Fn(&Path) -> bool,
-) -> Result<Push, String> {
-    plan(git, folder, args, is_secret_file).map_err(|error| error.to_string())
-}
-
-fn plan(
-    git: &Git,
-    folder: &Path,
-    args: &[String],
-    is_secret_file: &dyn Fn(&Path) -> bool,
 ) -> io::Result<Push> {
     let options = Options::parse(args)?;
     let Some(repository) = Repository::find(&folder.canonicalize()?) else {

@@ -2,7 +2,7 @@
 //!
 //! A program that is given up on is ended together with its children, such as `ssh`.
 
-use std::io::{self, Read, Seek, Write};
+use std::io::{self, Read};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::mpsc::{self, RecvTimeoutError, SyncSender};
 use std::time::{Duration, Instant};
@@ -11,6 +11,7 @@ use parchin_sandbox::Janitor;
 use rustix::process::{Pid, Signal, kill_process_group};
 
 use super::fail;
+use crate::program::feed;
 
 /// The most that a program may print when its output is kept.
 pub(super) const MAX_OUTPUT: usize = 128 << 20;
@@ -82,17 +83,6 @@ pub(super) fn lines(
 ) -> io::Result<Vec<String>> {
     let output = capture(command, input, deadline)?;
     Ok(String::from_utf8_lossy(&output).lines().map(str::to_owned).collect())
-}
-
-/// Gives `command` its input as a file, which unlike a pipe cannot fill up.
-pub(super) fn feed<'a>(command: &'a mut Command, input: &str) -> io::Result<&'a mut Command> {
-    if !input.is_empty() {
-        let mut file = tempfile::tempfile()?;
-        file.write_all(input.as_bytes())?;
-        file.rewind()?;
-        command.stdin(file);
-    }
-    Ok(command)
 }
 
 /// One line for each of `items`, with `prefix` in front.

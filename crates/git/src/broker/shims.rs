@@ -11,6 +11,7 @@ use std::process::{Command, Stdio};
 use super::process::{self, listed};
 use super::wire::{Opening, Reply, State, Tag, Wire, unexpected};
 use super::{SHIMS, fail, helper, is_object_id, is_ref_name, relay};
+use crate::program;
 
 /// Acts as the shim called `name`, with the arguments that follow the program's name.
 ///
@@ -101,7 +102,7 @@ fn send_pack(wire: &Wire, tips: &[String], known: &[String]) -> io::Result<()> {
     let mut command = Command::new("git");
     command.args(["pack-objects", "--revs", "--stdout", "--delta-base-offset", "--quiet"]);
     let range = listed("", tips) + &listed("^", shared);
-    let mut child = process::feed(&mut command, &range)?.stdout(Stdio::piped()).spawn()?;
+    let mut child = program::feed(&mut command, &range)?.stdout(Stdio::piped()).spawn()?;
     let sent = child.stdout.take().map_or(Ok(()), |pack| wire.send_data(pack));
     let status = child.wait()?;
     sent?;

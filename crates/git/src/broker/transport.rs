@@ -16,7 +16,7 @@ use super::route::{REMOTE, Route};
 use super::settings::Project;
 use super::wire::{Call, Depth, PushOptions, Reply, Tag, Wire, unexpected};
 use super::{Broker, Push, Request, Update, fail, is_object_id, is_ref_name, process, secret_text};
-use crate::Repository;
+use crate::{Repository, program};
 
 const MAX_UPDATES: usize = 5000;
 const MAX_NEW_BYTES: usize = 1 << 30;
@@ -276,7 +276,7 @@ impl Transport<'_> {
             "--stdin",
         ]);
         command.args(options).arg(REMOTE);
-        self.talk(process::feed(&mut command, &process::listed("", tips))?).map(drop)
+        self.talk(program::feed(&mut command, process::listed("", tips))?).map(drop)
     }
 
     /// Runs a command that reaches the remote. The shim sees its messages.

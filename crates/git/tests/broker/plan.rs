@@ -7,6 +7,7 @@ use crate::world::{World, is_secret_file, token};
 fn plan(world: &World, args: &str) -> Result<Push, String> {
     let args: Vec<_> = args.split_whitespace().map(str::to_owned).collect();
     plan_push(&world.git, &world.root.join("project"), &args, &is_secret_file)
+        .map_err(|error| error.to_string())
 }
 
 #[test]

@@ -10,7 +10,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -20,7 +20,9 @@ use serde::{Deserialize, Serialize};
 use super::ticket::Tickets;
 use super::{HookGuard, agent};
 use crate::sandbox::Result;
-use crate::sandbox::session::{HostFiles, SessionFolder, SessionSandbox, at_short_path, connect};
+use crate::sandbox::session::{
+    HostFiles, SessionFolder, SessionSandbox, at_short_path, connect, lock,
+};
 use crate::{Guard, Store};
 
 const SOCKET: &str = "socket";
@@ -128,10 +130,8 @@ pub fn supervise(path: &Path) -> Result<()> {
         Rlimit { current: most.map(|it| it.min(1 << 16)), maximum: most },
     );
     let listener = UnixListener::from(io::stdin().as_fd().try_clone_to_owned()?);
-    let (lock, nothing) = (
-        File::from(io::stdout().as_fd().try_clone_to_owned()?),
-        File::options().read(true).write(true).open("/dev/null")?,
-    );
+    let lock_file = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+    let nothing = File::options().read(true).write(true).open("/dev/null")?;
     rustix::stdio::dup2_stdin(&nothing)
         .and_then(|()| rustix::stdio::dup2_stdout(&nothing))
         .map_err(io::Error::from)?;
@@ -143,25 +143,23 @@ pub fn supervise(path: &Path) -> Result<()> {
     let source = HookGuard::source(&store, policy.as_deref(), &session, &project)?;
     let guard = Arc::new(Guard::without_classifiers(store, &source)?);
     let sandbox =
-        Arc::new(SessionSandbox::for_host(Arc::clone(&guard), &session, &project, files, lock));
-    let tickets = Arc::new(Tickets::new(guard, Arc::clone(&sandbox), folder.clone(), project));
+        SessionSandbox::for_host(Arc::clone(&guard), &session, &project, files, lock_file);
+    let tickets = Arc::new(Tickets { guard, sandbox, folder, project, waiting: Mutex::default() });
     let agents = Arc::new(Mutex::new(BTreeSet::new()));
-    let end = {
-        let (sandbox, socket) = (Arc::clone(&sandbox), path.join(SOCKET));
-        move || {
-            let _ = fs::remove_file(&socket);
-            sandbox.end();
-        }
+    let end = |tickets: &Tickets| {
+        let _ = fs::remove_file(tickets.folder.path.join(SOCKET));
+        tickets.sandbox.end();
     };
-    let (watched, known, abandon) = (Arc::clone(&tickets), Arc::clone(&agents), end.clone());
+
+    let (watched, known) = (Arc::clone(&tickets), Arc::clone(&agents));
     thread::Builder::new().spawn(move || {
         loop {
             thread::sleep(PULSE);
             watched.drop_lapsed();
-            let agents = known.lock().unwrap_or_else(PoisonError::into_inner);
+            let agents = lock(&known);
             let have_gone = !agents.is_empty() && !agents.iter().any(agent::Process::is_alive);
-            if (have_gone && !watched.has_fresh()) || !folder.path.exists() {
-                abandon();
+            if (have_gone && !watched.has_fresh()) || !watched.folder.path.exists() {
+                end(&watched);
                 std::process::exit(0);
             }
         }
@@ -173,14 +171,14 @@ pub fn supervise(path: &Path) -> Result<()> {
             .and_then(|()| BufReader::new(&stream).read_line(&mut line));
         match serde_json::from_str(&line) {
             Ok(Message::Expect { agent, ticket }) => {
-                agents.lock().unwrap_or_else(PoisonError::into_inner).extend(agent);
+                lock(&agents).extend(agent);
                 ticket.into_iter().for_each(|(folder, command)| tickets.expect(folder, command));
             }
-            Ok(Message::Hold { call, agent }) => sandbox.hold(&call, &agent),
-            Ok(Message::Edit { paths }) => sandbox.expect_edits(paths),
-            Ok(Message::Release { call, agent }) => sandbox.release(&call, &agent),
+            Ok(Message::Hold { call, agent }) => tickets.sandbox.hold(&call, &agent),
+            Ok(Message::Edit { paths }) => tickets.sandbox.expect_edits(paths),
+            Ok(Message::Release { call, agent }) => tickets.sandbox.release(&call, &agent),
             Ok(Message::End) => {
-                end();
+                end(&tickets);
                 break;
             }
             Err(_) => {}

@@ -11,7 +11,7 @@ use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Write};
 use std::net::TcpListener;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -24,7 +24,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Guard;
 use crate::sandbox::Result;
-use crate::sandbox::session::{Order, SessionFolder, SessionSandbox};
+use crate::sandbox::session::{Order, SessionFolder, SessionSandbox, lock};
 
 pub(super) const FILE: &str = "ticket.json";
 /// The client reads these. A line on the first says that the command has started, and the next is its status.
@@ -58,11 +58,12 @@ pub(super) struct Ticket {
 
 /// The tickets of one session.
 pub(super) struct Tickets {
-    guard: Arc<Guard>,
-    sandbox: Arc<SessionSandbox>,
-    folder: SessionFolder,
-    project: PathBuf,
-    waiting: Mutex<BTreeMap<PathBuf, Instant>>,
+    pub guard: Arc<Guard>,
+    pub sandbox: SessionSandbox,
+    pub folder: SessionFolder,
+    pub project: PathBuf,
+    /// The folders of those whose command the host has yet to start, and since when.
+    pub waiting: Mutex<BTreeMap<PathBuf, Instant>>,
 }
 
 impl Ticket {
@@ -81,22 +82,13 @@ impl Ticket {
 }
 
 impl Tickets {
-    pub fn new(
-        guard: Arc<Guard>,
-        sandbox: Arc<SessionSandbox>,
-        folder: SessionFolder,
-        project: PathBuf,
-    ) -> Self {
-        Self { guard, sandbox, folder, project, waiting: Mutex::default() }
-    }
-
     /// Waits for the host to start `command`, whose ticket is in `folder`, and then runs it.
     pub fn expect(self: &Arc<Self>, folder: PathBuf, command: String) {
-        self.waiting().insert(folder.clone(), Instant::now());
+        lock(&self.waiting).insert(folder.clone(), Instant::now());
         let tickets = Arc::clone(self);
         let _ = thread::Builder::new().spawn(move || {
             let status = File::options().write(true).open(folder.join(STATUS));
-            let is_wanted = tickets.waiting().remove(&folder).is_some();
+            let is_wanted = lock(&tickets.waiting).remove(&folder).is_some();
             let _ = status
                 .ok()
                 .filter(|_| is_wanted)
@@ -106,11 +98,11 @@ impl Tickets {
     }
 
     pub fn has_fresh(&self) -> bool {
-        self.waiting().values().any(|since| since.elapsed() < FRESH)
+        lock(&self.waiting).values().any(|since| since.elapsed() < FRESH)
     }
 
     pub fn drop_lapsed(&self) {
-        let mut waiting = self.waiting();
+        let mut waiting = lock(&self.waiting);
         let mut by_age: Vec<_> =
             waiting.iter().map(|(folder, since)| (since.elapsed(), folder.clone())).collect();
         by_age.sort();
@@ -207,10 +199,6 @@ impl Tickets {
             &code.trim().parse().map_or(Ending::Stopped, Ending::Exited),
             run.map(|run| (self.project.clone(), run.id)),
         )
-    }
-
-    fn waiting(&self) -> MutexGuard<'_, BTreeMap<PathBuf, Instant>> {
-        self.waiting.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -3,16 +3,15 @@
 //! An engine cannot change the mounts of a container that runs, and does not tell us what its processes attempt.
 
 use std::collections::BTreeMap;
-use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::process::Child;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use super::Keeper;
 use crate::error::Doing;
-use crate::lasting::{Change, Killer, Launch, Mount, Mounts, Plan, Shelter, in_root};
+use crate::lasting::{Change, Killer, LastingBackend, Launch, Mount, Mounts, Plan, in_root};
 use crate::layout::{Layout, Tree};
-use crate::running::Cell;
+use crate::running::{Cell, Streams};
 use crate::usage::Usage;
 use crate::{Container, Error, platform};
 
@@ -37,7 +36,7 @@ pub(crate) fn start(container: &Container, plan: &Plan, mounts: &Mounts) -> Resu
             Mount::Private(folder) => (folder.clone(), true),
             Mount::Layered { layer, .. } => (layer.join("upper"), true),
         };
-        Some(Tree { source, place: place.clone(), writable, covers: BTreeMap::new() })
+        Some(Tree::new(source, place.clone(), writable))
     };
     let mut trees: Vec<_> = mounts.iter().filter_map(tree).collect();
     trees.sort_by_key(|tree| tree.place != plan.workspace);
@@ -52,7 +51,7 @@ impl Shared {
     }
 }
 
-impl Shelter for Shared {
+impl LastingBackend for Shared {
     fn pid(&self) -> Option<u32> {
         self.pid
     }
@@ -63,13 +62,13 @@ impl Shelter for Shared {
         ))
     }
 
-    fn spawn(&self, launch: Launch, streams: [OwnedFd; 3]) -> Result<(Child, Killer), Error> {
+    fn spawn(&self, launch: Launch, streams: Streams) -> Result<(Child, Killer), Error> {
         let Launch { command, mut env, directory, .. } = launch;
         let keeper = self.keeper();
         let keeper = keeper.as_ref().ok_or(Error::Spec("the container has ended".into()))?;
         let name = platform::unique_name();
         env.insert(FAMILY.into(), name.clone().into());
-        let [stdin, stdout, stderr] = streams;
+        let (stdin, stdout, stderr) = streams;
         let mut exec = keeper.exec(&env, &directory, &command);
         let child =
             exec.stdin(stdin).stdout(stdout).stderr(stderr).spawn().at("start", &keeper.engine)?;

@@ -83,7 +83,8 @@ fn find_engine(container: &Container, layout: &Layout) -> Result<PathBuf, Error>
 pub(crate) fn set_up(container: &Container, setup: Setup<'_>) -> Result<Keeper, Error> {
     let mut keeper = Keeper::start(container, &setup.spec.limits, setup.layout)?;
     let mut waiting = keeper.exec(&setup.env, &setup.layout.start(), &setup.spec.command);
-    waiting.stdin(setup.stdin).stdout(setup.stdout).stderr(setup.stderr);
+    let (stdin, stdout, stderr) = setup.streams;
+    waiting.stdin(stdin).stdout(stdout).stderr(stderr);
     keeper.waiting = Some(waiting);
     Ok(keeper)
 }

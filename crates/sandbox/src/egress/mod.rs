@@ -4,7 +4,7 @@
 //! address is judged, and only those addresses are dialled. The proxy does not open TLS, so it cannot tell what is
 //! sent to an allowed host, nor which site is asked for where several share that host's address.
 
-mod proxy;
+pub(crate) mod proxy;
 pub(crate) mod relay;
 
 use std::io::{self, BufRead, BufReader, Read, Write};
@@ -13,7 +13,6 @@ use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(crate) use self::proxy::Proxy;
 use crate::Error;
 
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -124,11 +123,6 @@ pub(crate) fn authority(text: &str) -> Option<(String, Option<u16>)> {
 }
 
 impl Egress {
-    /// The variables that send a program's requests to the proxy.
-    pub fn variables(&self) -> Vec<(String, std::ffi::OsString)> {
-        Proxy::variables(self)
-    }
-
     pub(crate) fn lists(&self, host: &str, port: u16) -> bool {
         self.hosts.iter().any(|rule| rule.allows(host, port))
             || self.opened.as_ref().is_some_and(|opened| opened(host, port))

@@ -12,22 +12,17 @@ use crate::error::Doing;
 const MAX_HEAD: usize = 32 << 10;
 const MAX_CONNECTIONS: usize = 128;
 
-/// A running proxy. Dropping it closes every connection.
-pub(crate) struct Proxy {
-    _acceptor: Acceptor,
-}
+/// On the sandbox's own loopback interface, below the range that the kernel hands out.
+pub const PORT: u16 = 31280;
 
-impl Proxy {
-    /// On the sandbox's own loopback interface, below the range that the kernel hands out.
-    pub const PORT: u16 = 31280;
-
-    /// The variables that send programs to the proxy.
-    pub fn variables(egress: &Egress) -> Vec<(String, OsString)> {
-        let url = format!("http://127.0.0.1:{}", Self::PORT);
+impl Egress {
+    /// The variables that send a program's requests to the proxy.
+    pub fn variables(&self) -> Vec<(String, OsString)> {
+        let url = format!("http://127.0.0.1:{PORT}");
         // Servers that the command starts are reached directly, unless the host's own loopback is on the list.
         let own = ["localhost", "127.0.0.1", "::1"].into_iter();
         let own = own
-            .filter(|name| egress.hosts.iter().all(|rule| rule.host != *name))
+            .filter(|name| self.hosts.iter().all(|rule| rule.host != *name))
             .collect::<Vec<_>>()
             .join(",");
         let mut variables = vec![("NODE_USE_ENV_PROXY".into(), "1".into())];
@@ -36,15 +31,15 @@ impl Proxy {
         }
         variables
     }
+}
 
-    pub fn start(egress: Egress, listener: TcpListener) -> Result<Self, Error> {
-        let refuse = |client: &TcpStream| {
-            let _ = answer(client, "503 Service Unavailable", "too many connections are open");
-        };
-        Acceptor::start(listener, MAX_CONNECTIONS, refuse, move |it| serve(&egress, it))
-            .map(|_acceptor| Self { _acceptor })
-            .doing("start the egress proxy")
-    }
+/// Starts the proxy. Dropping the result closes every connection.
+pub fn start(egress: Egress, listener: TcpListener) -> Result<Acceptor, Error> {
+    let refuse = |client: &TcpStream| {
+        let _ = answer(client, "503 Service Unavailable", "too many connections are open");
+    };
+    Acceptor::start(listener, MAX_CONNECTIONS, refuse, move |it| serve(&egress, it))
+        .doing("start the egress proxy")
 }
 
 fn serve(egress: &Egress, connection: &Connection) -> io::Result<()> {

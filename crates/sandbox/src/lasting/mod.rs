@@ -13,7 +13,6 @@ mod process;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::fs;
-use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::process::Child;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -22,6 +21,7 @@ pub use self::network::Network;
 pub use self::process::Process;
 use crate::error::Doing;
 use crate::oversight::Overseer;
+use crate::running::Streams;
 use crate::usage::Usage;
 use crate::{Backend, Error, Limit, Limits, container, platform};
 
@@ -70,13 +70,13 @@ pub struct Launch {
     /// Where it starts.
     pub directory: PathBuf,
     /// What it sees.
-    pub sight: Sight,
+    pub view: View,
     /// Who answers for its attempts. It is dropped when the last of the command's processes has ended.
     pub overseer: Arc<dyn Overseer>,
 }
 
 /// What a command sees. A sandbox that is not [overseen](Lasting::is_overseen) can only show itself as it is.
-pub enum Sight {
+pub enum View {
     /// The sandbox, with these mounts read-only.
     Inside(Vec<PathBuf>),
     /// The whole machine and its processes, read-only and with no network, and with the first of each pair of folders
@@ -104,12 +104,12 @@ pub enum Change {
 }
 
 /// A back end's lasting sandbox.
-pub(crate) trait Shelter: Send + Sync {
+pub(crate) trait LastingBackend: Send + Sync {
     /// Its first process, if that is on this machine and in our reach.
     fn pid(&self) -> Option<u32>;
     fn change(&self, changes: &[Change]) -> Result<(), Error>;
     /// Returns the child that ends with the command, and what kills all that the command has started.
-    fn spawn(&self, launch: Launch, streams: [OwnedFd; 3]) -> Result<(Child, Killer), Error>;
+    fn spawn(&self, launch: Launch, streams: Streams) -> Result<(Child, Killer), Error>;
     /// Stops or resumes every process, where their attempts cannot be held up one by one.
     fn pause(&self, _is_paused: bool) -> Result<(), Error> {
         Ok(())
@@ -123,7 +123,7 @@ pub(crate) type Killer = Box<dyn Fn() + Send>;
 
 /// A sandbox that stands.
 pub struct Lasting {
-    shelter: Box<dyn Shelter>,
+    backend: Box<dyn LastingBackend>,
     plan: Plan,
     mounts: Mutex<Mounts>,
 }
@@ -136,7 +136,7 @@ impl Lasting {
         for (place, mount) in &mounts {
             make_place(&plan.root, &mounts, place, mount)?;
         }
-        let shelter: Box<dyn Shelter> = match &plan.backend {
+        let backend: Box<dyn LastingBackend> = match &plan.backend {
             Backend::Container(it) => Box::new(container::lasting::start(it, &plan, &mounts)?),
             #[cfg(target_os = "linux")]
             Backend::Bubblewrap => Box::new(crate::linux::lasting::start(&plan, &mounts)?),
@@ -145,7 +145,7 @@ impl Lasting {
                 return Err(Error::unavailable("bubblewrap needs Linux", "Use Docker or Podman"));
             }
         };
-        Ok(Self { shelter, plan, mounts: Mutex::new(mounts) })
+        Ok(Self { backend, plan, mounts: Mutex::new(mounts) })
     }
 
     /// Whether its commands' attempts reach their [`Overseer`], and its mounts can change. In a container neither
@@ -168,7 +168,7 @@ impl Lasting {
                 Change::Access(..) => {}
             }
         }
-        if changes.is_empty() { Ok(()) } else { self.shelter.change(changes) }
+        if changes.is_empty() { Ok(()) } else { self.backend.change(changes) }
     }
 
     /// Whether a mount still stands at `place`. One falls off when the host replaces or removes what it covers, and
@@ -176,7 +176,7 @@ impl Lasting {
     pub fn is_mounted(&self, place: &Path) -> Option<bool> {
         #[cfg(target_os = "linux")]
         if self.is_overseen() {
-            return crate::linux::lasting::is_mounted(self.shelter.pid()?, place);
+            return crate::linux::lasting::is_mounted(self.backend.pid()?, place);
         }
         let _ = place;
         None
@@ -189,13 +189,13 @@ impl Lasting {
 
     /// Stops or resumes every process of a sandbox that is not overseen.
     pub fn pause(&self, is_paused: bool) -> Result<(), Error> {
-        self.shelter.pause(is_paused)
+        self.backend.pause(is_paused)
     }
 
     /// Whether it has a process that it calls `pid`.
     pub fn has_process(&self, pid: u32) -> bool {
         let inside = |first| Path::new(&format!("/proc/{first}/root/proc/{pid}")).exists();
-        self.shelter.pid().is_some_and(inside)
+        self.backend.pid().is_some_and(inside)
     }
 
     /// Whether anything but its first process may be running.
@@ -203,7 +203,7 @@ impl Lasting {
         let is_process =
             |entry: &fs::DirEntry| entry.file_name().to_string_lossy().parse::<u32>().is_ok();
         let entries = self
-            .shelter
+            .backend
             .pid()
             .and_then(|first| fs::read_dir(format!("/proc/{first}/root/proc")).ok());
         entries.is_none_or(|entries| entries.flatten().filter(is_process).count() > 1)
@@ -211,26 +211,26 @@ impl Lasting {
 
     /// Whether anything stands at `path` in it. `None` if that cannot be told.
     pub fn has_path(&self, path: &Path) -> Option<bool> {
-        let root = format!("/proc/{}/root", self.shelter.pid()?);
+        let root = format!("/proc/{}/root", self.backend.pid()?);
         Some(in_root(root.as_ref(), path).symlink_metadata().is_ok())
     }
 
     /// What it calls the process that the machine calls `pid`, if that is one of its own.
     pub fn number_inside(&self, pid: u32) -> Option<u32> {
         #[cfg(target_os = "linux")]
-        return crate::linux::processes::number_inside(self.shelter.pid()?, pid);
+        return crate::linux::processes::number_inside(self.backend.pid()?, pid);
         #[cfg(not(target_os = "linux"))]
         None
     }
 
     /// Whether it still stands. If it has hit a limit that bounds all of it, that limit.
     pub fn health(&self) -> Result<(), Option<Limit>> {
-        self.shelter.usage().ok_or(None)?.exceeded(None).map_or(Ok(()), |limit| Err(Some(limit)))
+        self.backend.usage().ok_or(None)?.exceeded(None).map_or(Ok(()), |limit| Err(Some(limit)))
     }
 
     /// Kills every process in it, and waits until they are gone.
     pub fn end(&self) {
-        self.shelter.end();
+        self.backend.end();
     }
 
     /// The user and group that its commands run as.

@@ -18,7 +18,7 @@ use rustix::net::{AddressFamily, SocketType};
 
 use super::dns::Names;
 use super::{Lasting, Publisher};
-use crate::egress::Proxy;
+use crate::egress::proxy;
 use crate::egress::relay::Acceptor;
 use crate::error::Doing;
 use crate::linux::processes::listening;
@@ -42,7 +42,7 @@ pub struct Network {
     name_server: UdpSocket,
     ports: Mutex<Ports>,
     wake: SyncSender<()>,
-    _proxy: Proxy,
+    _proxy: Acceptor,
 }
 
 #[derive(Default)]
@@ -65,11 +65,11 @@ impl Network {
         egress: Egress,
         publisher: Arc<dyn Publisher>,
     ) -> Result<Option<Arc<Self>>, Error> {
-        let Some(pid) = sandbox.shelter.pid() else { return Ok(None) };
+        let Some(pid) = sandbox.backend.pid() else { return Ok(None) };
         let connect = "connect the sandbox to the egress proxy";
         let listener =
-            sys::listen_inside(pid, (Ipv4Addr::LOCALHOST, Proxy::PORT)).doing(connect)?;
-        let _proxy = Proxy::start(egress.clone(), listener)?;
+            sys::listen_inside(pid, (Ipv4Addr::LOCALHOST, proxy::PORT)).doing(connect)?;
+        let _proxy = proxy::start(egress.clone(), listener)?;
         let name_server =
             sys::bind_inside(pid, (Ipv4Addr::LOCALHOST, 53).into(), SocketType::DGRAM);
         let name_server = UdpSocket::from(name_server.doing(connect)?);
@@ -103,7 +103,7 @@ impl Network {
 
     fn dialling_machine(&self, port: u16) {
         let ports = self.ports();
-        let is_inside = port == Proxy::PORT
+        let is_inside = port == proxy::PORT
             || ports.published.contains_key(&port)
             || ports.withheld.contains(&port)
             || ports.forwarded.contains_key(&(LOOPBACK[0], port).into());
@@ -142,7 +142,7 @@ impl Network {
     pub fn refresh(&self) -> bool {
         let mut ports = self.ports();
         let (mut inside, outside) = (listening(self.pid), Self::on_machine());
-        inside.remove(&Proxy::PORT);
+        inside.remove(&proxy::PORT);
         ports.forwarded.retain(|address, _| {
             inside.remove(&address.port());
             // A port that the machine has given up is free for the sandbox's own servers.

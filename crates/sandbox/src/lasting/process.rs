@@ -4,7 +4,7 @@
 
 use std::io::{self, PipeReader, Read, Write};
 use std::process::Child;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -13,7 +13,7 @@ use rustix::event::{PollFd, PollFlags};
 
 use super::{Killer, Lasting, Launch};
 use crate::error::Doing;
-use crate::running::{FILE_TOO_LARGE, pass};
+use crate::running::{FILE_TOO_LARGE, feed, output_limit, pass};
 use crate::{Ending, Error, Limit, Limits, Pipes, Stopper};
 
 const PULSE: Duration = Duration::from_millis(50);
@@ -30,13 +30,9 @@ pub struct Process {
 
 impl Process {
     pub(super) fn start(sandbox: &Arc<Lasting>, launch: Launch) -> Result<Self, Error> {
-        let pipe = || io::pipe().doing("make a pipe");
-        let ((stdin, our_stdin), (our_stdout, stdout), (our_stderr, stderr)) =
-            (pipe()?, pipe()?, pipe()?);
-        let cpu = sandbox.shelter.usage().unwrap_or_default().cpu;
-        let streams = [stdin.into(), stdout.into(), stderr.into()];
-        let (child, kill) = sandbox.shelter.spawn(launch, streams)?;
-        let pipes = Pipes { stdin: our_stdin, stdout: our_stdout, stderr: our_stderr };
+        let (pipes, streams) = Pipes::open()?;
+        let cpu = sandbox.backend.usage().unwrap_or_default().cpu;
+        let (child, kill) = sandbox.backend.spawn(launch, streams)?;
         Ok(Self { sandbox: Arc::clone(sandbox), child, kill, pipes, cpu })
     }
 
@@ -44,26 +40,16 @@ impl Process {
     /// is killed too.
     pub fn relay(
         self,
-        mut input: impl Read + Send + 'static,
+        input: impl Read + Send + 'static,
         [stdout, stderr]: [&mut (dyn Write + Send); 2],
         stopper: &Stopper,
     ) -> Result<Ending, Error> {
         let Self { sandbox, mut child, kill, pipes, cpu } = self;
-        let (Pipes { mut stdin, stdout: out, stderr: err }, limits) = (pipes, sandbox.plan.limits);
+        let (Pipes { stdin, stdout: out, stderr: err }, limits) = (pipes, sandbox.plan.limits);
         let (over, is_over) = io::pipe().doing("make a pipe")?;
-        // Never joined: a terminal may have nothing to read for ever.
-        thread::Builder::new()
-            .spawn(move || pass(&mut input, &mut stdin, |length| length))
-            .doing("start a thread")?;
+        feed(input, stdin)?;
         let (seen, (tell, ended)) = (AtomicU64::new(0), mpsc::channel());
-        let allow = |length: usize| {
-            let before = seen.fetch_add(length as u64, Ordering::Relaxed);
-            let room = limits.output.saturating_sub(before);
-            if room < length as u64 {
-                stopper.end(Ending::Limit(Limit::Output));
-            }
-            length.min(room.try_into().unwrap_or(usize::MAX))
-        };
+        let allow = output_limit(limits.output, &seen, stopper);
         let began = Instant::now();
         let status = thread::scope(|scope| {
             scope.spawn(|| pass_until(out, stdout, &over, allow));
@@ -92,7 +78,7 @@ impl Process {
 }
 
 fn exceeded(sandbox: &Lasting, limits: &Limits, began: Instant, cpu: Duration) -> Option<Limit> {
-    let mut usage = sandbox.shelter.usage()?;
+    let mut usage = sandbox.backend.usage()?;
     usage.cpu = usage.cpu.saturating_sub(cpu);
     usage.exceeded(Some(limits)).or((began.elapsed() >= limits.time).then_some(Limit::Time))
 }

@@ -26,7 +26,7 @@ use super::{identity, sampler, seccomp, trap};
 use crate::error::Doing;
 use crate::layout::{self, Cover, Layout};
 use crate::oversight::Overseer;
-use crate::running::{Cell, Setup};
+use crate::running::{Cell, Setup, Streams};
 use crate::usage::Usage;
 use crate::{Enforcement, Error, Limits, platform};
 
@@ -79,7 +79,7 @@ pub(super) struct Plan<'a> {
     pub limits: Limits,
     pub overseer: Option<Arc<dyn Overseer>>,
     pub group: Option<(Group, Vec<File>)>,
-    pub streams: [OwnedFd; 3],
+    pub streams: Streams,
 }
 
 pub(crate) fn set_up(setup: Setup<'_>, errors: &PipeReader) -> Result<Bubblewrap, Error> {
@@ -106,7 +106,7 @@ pub(crate) fn set_up(setup: Setup<'_>, errors: &PipeReader) -> Result<Bubblewrap
         limits: spec.limits,
         overseer: spec.overseer.clone().filter(|_| trap::is_available()),
         group,
-        streams: [setup.stdin.into(), setup.stdout.into(), setup.stderr.into()],
+        streams: setup.streams,
     };
     let mut cell = plan.start(errors)?;
     let open = |folder| File::open(format!("/proc/{}/root{folder}", cell.pid()));
@@ -135,9 +135,9 @@ impl Plan<'_> {
         let mut command = Command::new(program);
         command.args(["--args", &options_fd]).args(first).env_clear().current_dir("/");
         give_streams(&mut command, streams, user)?;
-        let (group, doors) = group.unzip();
+        let (group, join_files) = group.unzip();
         let prelude = Prelude {
-            groups: doors.unwrap_or_default(),
+            groups: join_files.unwrap_or_default(),
             staged,
             user: identity::is_root().then_some(user),
             file_size: limits.disk,
@@ -194,14 +194,15 @@ pub(super) fn filter(program: Option<Vec<u8>>) -> Result<Vec<u8>, Error> {
 
 pub(super) fn give_streams(
     command: &mut Command,
-    streams: [OwnedFd; 3],
+    (stdin, stdout, stderr): Streams,
     user: (u32, u32),
 ) -> Result<(), Error> {
     // Or the command could not open /dev/stdout.
-    for pipe in streams.iter().filter(|_| identity::is_root()) {
+    for pipe in
+        [stdin.as_fd(), stdout.as_fd(), stderr.as_fd()].iter().filter(|_| identity::is_root())
+    {
         std::os::unix::fs::fchown(pipe, Some(user.0), None).doing("hand over a pipe")?;
     }
-    let [stdin, stdout, stderr] = streams;
     command.stdin(stdin).stdout(stdout).stderr(stderr);
     Ok(())
 }
@@ -388,8 +389,8 @@ impl Bubblewrap {
     }
 
     /// The files by which a process joins the sandbox's control groups.
-    pub(super) fn doors(&self) -> io::Result<Vec<File>> {
-        self.group.as_ref().map_or(Ok(Vec::new()), Group::doors)
+    pub(super) fn join_files(&self) -> io::Result<Vec<File>> {
+        self.group.as_ref().map_or(Ok(Vec::new()), Group::join_files)
     }
 }
 

@@ -26,7 +26,7 @@ impl Group {
         let name = crate::platform::unique_name();
         let folders = parents.map(|parent| parent.join(&name));
         let group = Self { _janitor: Janitor::hire(CLEAN_UP, &folders)?, folders, unified };
-        Ok(group.configure(limits, own_processes).ok().map(|doors| (group, doors)))
+        Ok(group.configure(limits, own_processes).ok().map(|join_files| (group, join_files)))
     }
 
     fn distinct(&self) -> &[PathBuf] {
@@ -46,16 +46,16 @@ impl Group {
             fs::write(memory.join(swap), no_swap)?;
         }
         fs::write(pids.join("pids.max"), (limits.processes + own_processes).to_string())?;
-        self.doors()
+        self.join_files()
     }
 
     /// The files by which a process joins the group.
-    pub fn doors(&self) -> io::Result<Vec<File>> {
+    pub fn join_files(&self) -> io::Result<Vec<File>> {
         // Moving one thread, which is all the child has, spares version 1 a lock that takes milliseconds.
-        let door = if self.unified { "cgroup.procs" } else { "tasks" };
+        let join_file = if self.unified { "cgroup.procs" } else { "tasks" };
         self.distinct()
             .iter()
-            .map(|folder| File::options().write(true).open(folder.join(door)))
+            .map(|folder| File::options().write(true).open(folder.join(join_file)))
             .collect()
     }
 

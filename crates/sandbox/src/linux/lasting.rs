@@ -6,7 +6,6 @@
 use std::ffi::{CString, OsStr};
 use std::fs::{self, File};
 use std::io;
-use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
@@ -21,10 +20,10 @@ use super::sys::{self, Entry, Namespaces, Operation, Staged};
 use super::{identity, processes, seccomp, trap};
 use crate::error::Doing;
 use crate::janitor::Janitor;
-use crate::lasting::{Change, Killer, Launch, Mount, Mounts, Plan, Shelter, Sight, in_root};
-use crate::running::Cell;
+use crate::lasting::{Change, Killer, LastingBackend, Launch, Mount, Mounts, Plan, View, in_root};
+use crate::running::{Cell, Streams};
 use crate::usage::Usage;
-use crate::{Error, Limits, layout, platform};
+use crate::{Error, Limits, Pipes, layout, platform};
 
 /// Each needs a descriptor until it is made.
 const MOUNTS_AT_A_TIME: usize = 200;
@@ -90,8 +89,8 @@ fn set_up(
     options.add(["--proc", "/proc", "--dev", "/dev", "--tmpfs", "/dev/shm"]);
     // A read-only /proc also keeps a command from writing to the first process's memory.
     options.add(["--remount-ro", "/dev", "--remount-ro", "/proc", "--chdir", "/"]);
-    let pipe = || io::pipe().doing("make a pipe");
-    let ((stdin, _), (_, stdout), (errors, stderr)) = (pipe()?, pipe()?, pipe()?);
+    let (Pipes { stdin, stdout, stderr: errors }, streams) = Pipes::open()?;
+    drop((stdin, stdout));
     let plan = bubblewrap::Plan {
         workspace: Some(workspace),
         user,
@@ -101,7 +100,7 @@ fn set_up(
         limits,
         overseer: None,
         group: if limits.are_measured() { Group::create(&limits, 2)? } else { None },
-        streams: [stdin.into(), stdout.into(), stderr.into()],
+        streams,
     };
     plan.start(&errors)
 }
@@ -159,7 +158,7 @@ impl Shared {
     }
 }
 
-impl Shelter for Shared {
+impl LastingBackend for Shared {
     fn pid(&self) -> Option<u32> {
         Some(self.pid)
     }
@@ -199,28 +198,28 @@ impl Shelter for Shared {
         Ok(())
     }
 
-    fn spawn(&self, launch: Launch, streams: [OwnedFd; 3]) -> Result<(Child, Killer), Error> {
-        let Launch { command: words, env, directory, sight, overseer } = launch;
+    fn spawn(&self, launch: Launch, streams: Streams) -> Result<(Child, Killer), Error> {
+        let Launch { command: words, env, directory, view, overseer } = launch;
         let (program, arguments) =
             words.split_first().ok_or(Error::Spec("there is no command".into()))?;
         let mut command = Command::new(program);
         command.args(arguments).env_clear().envs(env);
-        let looks_around = matches!(sight, Sight::Around(_));
+        let looks_around = matches!(view, View::Around(_));
         let owner = if looks_around { (0, 0) } else { self.user };
         bubblewrap::give_streams(&mut command, streams, owner)?;
-        let groups = self.bubblewrap().as_ref().map_or(Ok(Vec::new()), Bubblewrap::doors);
+        let groups = self.bubblewrap().as_ref().map_or(Ok(Vec::new()), Bubblewrap::join_files);
         let groups: Vec<File> = groups.doing("join the sandbox's control group")?;
         let is_bounded =
             groups.is_empty() && !looks_around && self.limits.processes < Limits::NONE.processes;
         let entry = Entry {
             namespaces: Arc::clone(&self.namespaces),
-            sight: match sight {
-                Sight::Inside(folders) => {
-                    sys::Sight::Inside(folders.iter().map(text).collect::<Result<_, _>>()?)
+            view: match view {
+                View::Inside(folders) => {
+                    sys::View::Inside(folders.iter().map(text).collect::<Result<_, _>>()?)
                 }
-                Sight::Around(moved) => {
+                View::Around(moved) => {
                     let moved = moved.iter().map(|(from, to)| Ok((text(from)?, text(to)?)));
-                    sys::Sight::Around(moved.collect::<Result<_, Error>>()?)
+                    sys::View::Around(moved.collect::<Result<_, Error>>()?)
                 }
             },
             // Above the limit, so that a reading can find the limit passed and name it.

@@ -48,11 +48,7 @@ pub(super) fn grep(run: &mut Run, args: &[Word]) -> Option<()> {
         let skipped = options.values("--exclude-dir").into_iter().filter(is_bare);
         globs.extend(skipped.map(|name| format!("!{name}/")));
         let links = options.has("-R --dereference-recursive");
-        walk(
-            run,
-            operands,
-            &Search { hidden: true, ignored: true, links, globs, ..Search::default() },
-        );
+        walk(run, operands, &Search::of_everything(links, globs));
     } else {
         operands.iter().for_each(|word| run.read(word));
     }
@@ -86,8 +82,7 @@ pub(super) fn ripgrep(run: &mut Run, args: &[Word]) -> Option<()> {
 pub(super) fn diff(run: &mut Run, args: &[Word]) -> Option<()> {
     let options = Options::parse(args, DIFF_VALUED)?;
     if !options.operands.is_empty() {
-        let search = Search { hidden: true, ignored: true, links: true, ..Search::default() };
-        walk(run, &options.operands, &search);
+        walk(run, &options.operands, &Search::of_everything(true, Vec::new()));
     }
     options.only(&[DIFF_VALUED, DIFF_PLAIN]).then_some(())
 }
@@ -137,17 +132,7 @@ pub(super) fn find(run: &mut Run, args: &[Word]) -> Option<()> {
                 let is_plain = word.text == "-exec" && only_reads_matches(&inner);
                 if is_plain {
                     let globs = Vec::from_iter(sole_name(before));
-                    walk(
-                        run,
-                        &roots,
-                        &Search {
-                            hidden: true,
-                            ignored: true,
-                            links: true,
-                            globs,
-                            ..Search::default()
-                        },
-                    );
+                    walk(run, &roots, &Search::of_everything(true, globs));
                 }
                 // The search stands for what the matches hold.
                 let stand_in = if is_plain { Word::new("/dev/null") } else { Word::unknown() };

@@ -99,13 +99,8 @@ pub(super) fn copy(run: &mut Run, name: &str, options: &Options) -> Option<()> {
         }
         if name != "ln" && run.walk.files.is_folder(&root) {
             let from = run.folder.clone();
-            run.walk.act(Act::Search(Search {
-                root,
-                from,
-                hidden: true,
-                ignored: true,
-                ..Search::default()
-            }));
+            let search = Search { root, from, ..Search::of_everything(false, Vec::new()) };
+            run.walk.act(Act::Search(search));
         }
         let inside =
             Path::new(&source.text).file_name().filter(|_| run.walk.files.is_folder(&target));

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use base64::Engine;
@@ -47,20 +47,12 @@ impl Registries {
 
     /// Those that the files in `folder` name. The agent may have written those.
     pub fn of_project(folder: &Path) -> Self {
-        Self::named_by(
-            registries::PROJECT_FILES
-                .iter()
-                .map(|name| folder.join(name))
-                .filter(|it| it.is_file()),
-            &[],
-        )
+        let files = registries::PROJECT_FILES.iter().map(|name| folder.join(name));
+        Self::named_by(files.filter(|it| it.is_file()), &[])
     }
 
-    fn named_by(
-        files: impl IntoIterator<Item = std::path::PathBuf>,
-        variables: &[(String, String)],
-    ) -> Self {
-        let read = |file: std::path::PathBuf| {
+    fn named_by(files: impl IntoIterator<Item = PathBuf>, variables: &[(String, String)]) -> Self {
+        let read = |file: PathBuf| {
             Some((file.to_str()?.to_owned(), crate::read_text(&file, MAX_SETTINGS_BYTES).ok()?))
         };
         Self(registries::named(&files.into_iter().filter_map(read).collect::<Vec<_>>(), variables))

@@ -2,7 +2,7 @@
 //! way of, and noting what the mounts will refuse so that its author can be told.
 
 use std::fs::{self, File};
-use std::io::{self, Read};
+use std::io;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
@@ -12,7 +12,7 @@ use parchin_git::guard::{self, Leave, Refusal, Treatment};
 use parchin_sandbox::oversight::{Answer, Deed, Who};
 
 use super::command::Command;
-use super::covers::{Laid, open_plain};
+use super::covers::{Laid, read_plain};
 use super::files::Files;
 use super::holder;
 
@@ -20,15 +20,15 @@ const MAX_CONFIG_BYTES: u64 = 4 << 20;
 /// Programs write these wherever they are installed or have their settings, and go on if they cannot.
 const IN_PASSING: &[&str] = &["__pycache__", "configstore", "shims", "telemetry", ".wget-hsts"];
 
-/// One attempt.
+/// The command and the thread that make an attempt.
 #[derive(Clone, Copy)]
-pub(super) struct Doing<'a> {
+pub(super) struct Actor<'a> {
     pub command: &'a Arc<Command>,
     pub who: Who,
 }
 
 impl Files {
-    pub fn change(&mut self, deed: Deed, path: &Path, doing: Doing) -> io::Result<Answer> {
+    pub fn change(&mut self, deed: Deed, path: &Path, actor: Actor) -> io::Result<Answer> {
         let exists = path.symlink_metadata().is_ok();
         if deed == Deed::Remove && !exists && self.awaited.contains(path) {
             // `mv` clears its way first, and would stop at the read-only folder.
@@ -40,24 +40,24 @@ impl Files {
             return Ok(Answer::Proceed);
         }
         let is_making =
-            matches!(deed, Deed::MakeFolder | Deed::Write) && !doing.command.is_read_only;
+            matches!(deed, Deed::MakeFolder | Deed::Write) && !actor.command.is_read_only;
         if is_making && self.awaited.remove(path) {
             return self.make_opened(deed, path);
         }
-        let answer = self.check(deed, path, doing)?;
+        let answer = self.check(deed, path, actor)?;
         if matches!(answer, Answer::Proceed) {
-            self.claim(deed, path, deed == Deed::Place, doing.command);
+            self.claim(deed, path, deed == Deed::Place, actor.command);
         }
         Ok(answer)
     }
 
-    pub fn rename(&mut self, from: &Path, to: &Path, doing: Doing) -> io::Result<Answer> {
+    pub fn rename(&mut self, from: &Path, to: &Path, actor: Actor) -> io::Result<Answer> {
         let is_config = guard::treatment(to) == Treatment::Config
             || matches!(self.covers.laid.get(to), Some((Laid::Config(_), _)));
         let is_writable =
-            self.covers.root_of(to).is_some_and(|it| it.1) && !doing.command.is_read_only;
+            self.covers.root_of(to).is_some_and(|it| it.1) && !actor.command.is_read_only;
         if is_config && is_writable && from.parent() == to.parent() {
-            return self.set_config(from, to, doing.command);
+            return self.set_config(from, to, actor.command);
         }
         let covered: Vec<_> = self.covers.under(from).filter(|(path, _)| *path != from).collect();
         let is_fixed = |(path, laid): &(&std::path::PathBuf, &Laid)| match laid {
@@ -68,7 +68,7 @@ impl Files {
         if let Some((path, _)) = covered.iter().copied().find(is_fixed) {
             let (from, path) = (self.covers.places.show(from), self.covers.places.show(path));
             self.commands.note(
-                Some(doing.command),
+                Some(actor.command),
                 format!("`{from}` cannot be moved there, since it holds `{path}`"),
             );
             return Ok(Answer::Refuse);
@@ -76,12 +76,12 @@ impl Files {
         // A folder with covers in it is the person's, and is not to be disarmed.
         let is_new = covered.is_empty();
         for (deed, path) in [(Deed::Place, to), (Deed::Remove, from)] {
-            if !matches!(self.check_rename(deed, path, doing)?, Answer::Proceed) {
+            if !matches!(self.check_rename(deed, path, actor)?, Answer::Proceed) {
                 return Ok(Answer::Refuse);
             }
         }
-        self.claim(Deed::Remove, from, false, doing.command);
-        self.claim(Deed::Place, to, is_new, doing.command);
+        self.claim(Deed::Remove, from, false, actor.command);
+        self.claim(Deed::Place, to, is_new, actor.command);
         Ok(Answer::Proceed)
     }
 
@@ -100,12 +100,12 @@ impl Files {
     }
 
     /// What could be deleted for the command cannot be moved for it.
-    fn check_rename(&mut self, deed: Deed, path: &Path, doing: Doing) -> io::Result<Answer> {
+    fn check_rename(&mut self, deed: Deed, path: &Path, actor: Actor) -> io::Result<Answer> {
         match self.covers.over(path) {
             Some((_, Laid::Mask(..) | Laid::Itself | Laid::Config(_))) => {
-                self.check(Deed::Write, path, doing)
+                self.check(Deed::Write, path, actor)
             }
-            _ => self.check(deed, path, doing),
+            _ => self.check(deed, path, actor),
         }
     }
 
@@ -123,8 +123,8 @@ impl Files {
         }
     }
 
-    fn check(&mut self, deed: Deed, path: &Path, doing: Doing) -> io::Result<Answer> {
-        let (command, shown) = (doing.command, || self.covers.places.show(path));
+    fn check(&mut self, deed: Deed, path: &Path, actor: Actor) -> io::Result<Answer> {
+        let (command, shown) = (actor.command, || self.covers.places.show(path));
         let refuse = |note: String| {
             self.commands.note(Some(command), note);
             Ok(Answer::Refuse)
@@ -163,7 +163,7 @@ impl Files {
             }
             _ => {}
         }
-        if self.would_destroy_history(deed, path, doing.who)
+        if self.would_destroy_history(deed, path, actor.who)
             && !command.has(&Opening::Change(path.into()))
         {
             return refuse(
@@ -179,10 +179,10 @@ impl Files {
         if deed == Deed::Place && path.ends_with(".claude") {
             return refuse(format!("`{}` can only be made as a folder", shown()));
         }
-        Ok(self.check_obeyed(deed, path, doing))
+        Ok(self.check_obeyed(deed, path, actor))
     }
 
-    fn check_obeyed(&mut self, deed: Deed, path: &Path, Doing { command, who }: Doing) -> Answer {
+    fn check_obeyed(&mut self, deed: Deed, path: &Path, Actor { command, who }: Actor) -> Answer {
         let cover = self.covers.over(path).map(|(cover, _)| cover.to_owned());
         let obeyed = self.covers.obeyed(path);
         let Some(root) = obeyed.as_ref().map(|it| it.root.clone()).or(cover.clone()) else {
@@ -207,22 +207,16 @@ impl Files {
             self.lift(path, &root, deed == Deed::Remove, command);
             Answer::Proceed
         } else {
-            match is_ours || is_hook_settings(path) && deed != Deed::MakeFolder {
-                true => self.commands.note(
-                    Some(command),
-                    format!(
-                        "`{}` decides how the agent is guarded, so only the user changes it",
-                        self.covers.places.show(path)
-                    ),
-                ),
-                false => self.commands.refuse(
-                    Some(command),
-                    Opening::Change(if deed == Deed::SetMode || path.is_file() {
-                        path.into()
-                    } else {
-                        root
-                    }),
-                ),
+            if is_ours || is_hook_settings(path) && deed != Deed::MakeFolder {
+                let shown = self.covers.places.show(path);
+                let note = format!(
+                    "`{shown}` decides how the agent is guarded, so only the user changes it"
+                );
+                self.commands.note(Some(command), note);
+            } else {
+                let wanted =
+                    if deed == Deed::SetMode || path.is_file() { path.into() } else { root };
+                self.commands.refuse(Some(command), Opening::Change(wanted));
             }
             Answer::Refuse
         }
@@ -282,10 +276,7 @@ impl Files {
         command: &Arc<Command>,
     ) -> io::Result<Answer> {
         let Some(git) = self.covers.git.clone() else { return Ok(Answer::Refuse) };
-        let read = |path: &Path| {
-            let mut bytes = Vec::new();
-            open_plain(path)?.take(MAX_CONFIG_BYTES).read_to_end(&mut bytes).map(|_| bytes)
-        };
+        let read = |path: &Path| read_plain(path, MAX_CONFIG_BYTES);
         let copy = self.covers.laid.get(config).and_then(|(laid, _)| {
             if let Laid::Config(copy) = laid { Some(copy.clone()) } else { None }
         });
@@ -293,13 +284,8 @@ impl Files {
             return Ok(Answer::Refuse);
         };
         let shown = read(copy.as_deref().unwrap_or(config)).unwrap_or_default();
-        match guard::apply_config(
-            &git,
-            config,
-            &shown,
-            &proposed,
-            self.leave(config, Some(command)),
-        ) {
+        let leave = self.leave(config, Some(command));
+        match guard::apply_config(&git, config, &shown, &proposed, leave) {
             Ok(()) => {}
             Err(Refusal::Keys(keys)) => {
                 self.commands.note(
@@ -332,13 +318,11 @@ impl Files {
     /// Deletes a file from outside, where no mount is on it.
     fn remove(&mut self, path: &Path) -> io::Result<Answer> {
         let removed = self.within_root(path).and_then(|(root, rest)| root.remove_file(rest));
-        self.covers
-            .laid
-            .remove(path)
-            .filter(|_| removed.is_err())
-            .into_iter()
-            .for_each(|laid| _ = self.covers.laid.insert(path.into(), laid));
-        Ok(if removed.is_ok() { Answer::Done } else { Answer::Refuse })
+        if removed.is_err() {
+            return Ok(Answer::Refuse);
+        }
+        self.covers.laid.remove(path);
+        Ok(Answer::Done)
     }
 
     /// Whether `path` is in the git folder of the project itself, and not in that of a work tree or a submodule.

@@ -6,7 +6,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fs;
-use std::io::{self, Read};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -16,7 +16,7 @@ use parchin_core::coding::Opening;
 use parchin_sandbox::lasting::Change;
 
 use super::command::Command;
-use super::covers::{Laid, open_plain};
+use super::covers::{Laid, read_plain};
 use super::files::Files;
 use super::lock;
 
@@ -144,8 +144,7 @@ impl Files {
                 );
                 continue;
             } else if path.extension() == Some("quarantined".as_ref())
-                || command
-                    .is_some_and(|it| it.terms.opened.iter().any(|open| open.covers(&opening)))
+                || command.is_some_and(|it| it.had(&opening))
                 || content(&path).is_ok_and(|bytes| self.is_trusted(&path, &bytes))
             {
                 continue;
@@ -195,14 +194,10 @@ impl Files {
 
     /// The folder that `path` is shown under, which no link can lead out of, and the rest of `path`.
     pub fn within_root<'a>(&self, path: &'a Path) -> io::Result<(Dir, &'a Path)> {
-        let root = path
-            .ancestors()
-            .find(|it| self.covers.roots.contains_key(*it))
-            .ok_or(io::ErrorKind::NotFound)?;
-        Ok((
-            Dir::open_ambient_dir(root, cap_std::ambient_authority())?,
-            path.strip_prefix(root).unwrap_or(path),
-        ))
+        let root = path.ancestors().find(|it| self.covers.roots.contains_key(*it));
+        let root = root.ok_or(io::ErrorKind::NotFound)?;
+        let folder = Dir::open_ambient_dir(root, cap_std::ambient_authority())?;
+        Ok((folder, path.strip_prefix(root).unwrap_or(path)))
     }
 }
 
@@ -211,8 +206,7 @@ fn content(path: &Path) -> io::Result<Vec<u8>> {
     if let Ok(target) = fs::read_link(path) {
         return Ok(target.into_os_string().into_encoded_bytes());
     }
-    let mut bytes = Vec::new();
-    open_plain(path)?.take(MAX_BYTES).read_to_end(&mut bytes).map(|_| bytes)
+    read_plain(path, MAX_BYTES)
 }
 
 /// `path` as its work tree names it.

@@ -95,29 +95,17 @@ impl Base<'_> {
             let has_it = text.lines().any(|it| it.split(':').nth(2) == Some(&id.to_string()));
             (!has_it).then(|| text + &line)
         };
-        let (name, home) =
-            (std::env::var("USER").unwrap_or("sandbox".into()), self.places.home.clone());
-        let (name, home) =
-            (if name == "root" { "sandbox".into() } else { name }, home.unwrap_or_default());
+        let name = std::env::var("USER").ok().filter(|it| it != "root").unwrap_or("sandbox".into());
+        let home = self.places.home.clone().unwrap_or_default();
+        let user = format!("{name}:x:{uid}:{gid}::{}:/bin/sh\n", home.display());
         let others = keep(read("/etc/nsswitch.conf"), &|line| !line.starts_with("hosts"));
+        let hosts =
+            keep(read("/etc/hosts"), &is_local) + &own_names(&read("/proc/sys/kernel/hostname"));
         for (place, text) in [
             ("/etc/resolv.conf", Some("nameserver 127.0.0.1\n".into())),
             ("/etc/nsswitch.conf", Some(others + "hosts: files dns\n")),
-            (
-                "/etc/hosts",
-                Some(
-                    keep(read("/etc/hosts"), &is_local)
-                        + &own_names(&read("/proc/sys/kernel/hostname")),
-                ),
-            ),
-            (
-                "/etc/passwd",
-                with(
-                    "/etc/passwd",
-                    uid,
-                    format!("{name}:x:{uid}:{gid}::{}:/bin/sh\n", home.display()),
-                ),
-            ),
+            ("/etc/hosts", Some(hosts)),
+            ("/etc/passwd", with("/etc/passwd", uid, user)),
             ("/etc/group", with("/etc/group", gid, format!("{name}:x:{gid}:\n"))),
         ] {
             // It may be a link into `/run`.

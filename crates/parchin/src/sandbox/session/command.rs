@@ -52,7 +52,22 @@ impl Command {
 
     /// Whether it runs, and its terms include `opening`.
     pub fn has(&self, opening: &Opening) -> bool {
-        self.is_running() && self.terms.opened.iter().any(|open| open.covers(opening))
+        self.is_running() && self.had(opening)
+    }
+
+    /// Whether its terms include `opening`, even if it has ended.
+    pub fn had(&self, opening: &Opening) -> bool {
+        self.terms.opened.iter().any(|open| open.covers(opening))
+    }
+}
+
+impl News {
+    pub fn note(&mut self, note: impl Into<String>) {
+        add(&mut self.notes, note.into());
+    }
+
+    pub fn miss(&mut self, opening: Opening, note: impl Into<String>) {
+        add(&mut self.missed, (opening, note.into()));
     }
 }
 
@@ -88,11 +103,11 @@ impl Commands {
     }
 
     pub fn miss(&self, to: Option<&Command>, opening: Opening, note: String) {
-        self.tell(to, |news| add(&mut news.missed, (opening.clone(), note.clone())));
+        self.tell(to, |news| news.miss(opening.clone(), &note));
     }
 
     pub fn note(&self, to: Option<&Command>, note: String) {
-        self.tell(to, |news| add(&mut news.notes, note.clone()));
+        self.tell(to, |news| news.note(&note));
     }
 
     /// Tells `to` if it still runs. With nobody named, any running command may be the cause, so each is told.

@@ -425,13 +425,18 @@ impl Covers {
 
 /// What stands in for the file at `path`. `None` if it holds no secret.
 pub fn stand_in(path: &Path) -> Option<StandIn> {
-    let mut bytes = Vec::new();
-    let read =
-        open_plain(path).and_then(|file| file.take(MAX_SECRET_BYTES + 1).read_to_end(&mut bytes));
-    match read.is_ok_and(|length| length as u64 <= MAX_SECRET_BYTES) {
-        true => settings::stand_in(&path.file_name()?.to_string_lossy(), &bytes),
-        false => Some(StandIn { bytes: Vec::new(), names: Vec::new(), values: Vec::new() }),
+    match read_plain(path, MAX_SECRET_BYTES + 1) {
+        Ok(bytes) if bytes.len() as u64 <= MAX_SECRET_BYTES => {
+            settings::stand_in(&path.file_name()?.to_string_lossy(), &bytes)
+        }
+        _ => Some(StandIn { bytes: Vec::new(), names: Vec::new(), values: Vec::new() }),
     }
+}
+
+/// The first `most` bytes of a file that a command may have made.
+pub(super) fn read_plain(path: &Path, most: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    open_plain(path)?.take(most).read_to_end(&mut bytes).map(|_| bytes)
 }
 
 /// Opens a file that a command may have made, and so may be a pipe.

@@ -41,27 +41,15 @@ impl Evidence<'_> {
                 && self.sandbox.number_inside(**pid).is_none()
         };
         if let Some(pid) = self.order.signalled.iter().find(is_machines) {
-            add(
-                &mut news.missed,
-                (Opening::Outside, format!("process {pid} is not one of this session's")),
-            );
+            news.miss(Opening::Outside, format!("process {pid} is not one of this session's"));
         }
         let is_unexplained = news.notes.is_empty() && news.refused.is_empty();
         if is_unexplained && self.said.contains("Read-only file system") {
-            add(
-                &mut news.notes,
-                "the sandbox keeps all but the project, /tmp and the caches read-only".into(),
-            );
+            news.note("the sandbox keeps all but the project, /tmp and the caches read-only");
         } else if is_unexplained && self.said.contains("Operation not permitted") {
-            add(
-                &mut news.missed,
-                (Opening::Outside, "the sandbox allows no tracing, mounts or namespaces".into()),
-            );
+            news.miss(Opening::Outside, "the sandbox allows no tracing, mounts or namespaces");
         } else if is_unexplained && news.missed.is_empty() && self.order.is_escalated {
-            add(
-                &mut news.missed,
-                (Opening::Outside, "leaving the host's sandbox does not leave parchin's".into()),
-            );
+            news.miss(Opening::Outside, "leaving the host's sandbox does not leave parchin's");
         }
     }
 
@@ -93,8 +81,8 @@ impl Evidence<'_> {
                 }
                 _ => continue,
             };
-            add(&mut news.notes, note);
-            add(&mut news.missed, (opening, String::new()));
+            news.note(note);
+            news.miss(opening, "");
         }
     }
 
@@ -104,10 +92,9 @@ impl Evidence<'_> {
         };
         let shows_mask = self.said.contains(MASK);
         if shows_mask {
-            add(
-                &mut news.notes,
-                format!("`{MASK}` stands for a secret value, which the sandbox does not have"),
-            );
+            news.note(format!(
+                "`{MASK}` stands for a secret value, which the sandbox does not have"
+            ));
         }
         if matches!(self.order.terms.confinement, Confinement::Around | Confinement::Reading) {
             return;
@@ -115,13 +102,10 @@ impl Evidence<'_> {
         for name in self.withheld {
             let is_named = has_word(&self.order.command, name);
             if is_named || (self.has_failed && has_word(self.said, name)) {
-                add(
-                    &mut news.notes,
-                    format!(
-                        "the variable {name} is set, but may be secret, so the sandbox does not have it"
-                    ),
-                );
-                add(&mut news.missed, (Opening::Variable(name.clone()), String::new()));
+                news.note(format!(
+                    "the variable {name} is set, but may be secret, so the sandbox does not have it"
+                ));
+                news.miss(Opening::Variable(name.clone()), "");
             }
         }
         let is_unauthorised =
@@ -144,7 +128,7 @@ impl Evidence<'_> {
                     "in the sandbox, the secret values in `{}` are masked",
                     self.covers.places.show(path)
                 );
-                add(&mut news.missed, (Opening::SecretFile(path.clone()), note));
+                news.miss(Opening::SecretFile(path.clone()), note);
             }
         }
     }

@@ -80,17 +80,11 @@ impl Files {
         self.covers.roots.insert(root.into(), writable);
         let at = self.covers.changes.len();
         self.covers.laid.retain(|path, _| !path.starts_with(root));
-        self.covers
-            .changes
-            .push(Change::Mount(root.into(), Mount::Shown { source: root.into(), writable }));
-        // This mount hides those that were under it.
-        let inner = self.covers.roots.iter().filter(|(it, _)| it.starts_with(root) && *it != root);
-        let inner: Vec<_> = inner
-            .map(|(it, &writable)| {
-                Change::Mount(it.clone(), Mount::Shown { source: it.clone(), writable })
-            })
-            .collect();
-        self.covers.changes.extend(inner);
+        // Its mount hides those of the roots under it, so they are made again.
+        for (folder, &writable) in self.covers.roots.iter().filter(|(it, _)| it.starts_with(root)) {
+            let mount = Mount::Shown { source: folder.clone(), writable };
+            self.covers.changes.push(Change::Mount(folder.clone(), mount));
+        }
         for found in self.covers.search(root, true, &mut self.watcher)? {
             match found {
                 Found::Obeyed(obeyed) => self.protect_own(&obeyed.root)?,
@@ -330,8 +324,7 @@ impl Files {
     /// How freely `command` may change the git settings at `path`.
     pub fn leave(&self, path: &Path, command: Option<&Command>) -> Leave {
         let opening = Opening::Change(path.into());
-        let is_approved =
-            command.is_some_and(|it| it.terms.opened.iter().any(|open| open.covers(&opening)));
+        let is_approved = command.is_some_and(|it| it.had(&opening));
         let is_guarded = |it: &PathBuf| {
             path.starts_with(it)
                 && (!path.starts_with(it.join("modules")) || self.covers.laid.contains_key(path))

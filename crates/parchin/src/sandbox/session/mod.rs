@@ -180,7 +180,55 @@ impl SessionSandbox {
     /// Starts the sandbox or brings it up to date for `order`. If this fails, nothing has run.
     pub fn prepare(&self, order: &Order) -> Result<Prepared> {
         let (loaded, mut notes) = (self.guard.current()?, Vec::new());
-        let (live, open) = self.ready(&loaded, order, &mut notes)?;
+        let (settings, mut slot) = (loaded.policy.sandbox.clone(), lock(&self.live));
+        let is_container = backend(&settings) != Backend::Bubblewrap;
+        let changes = order.terms.opened.iter().filter_map(|it| {
+            if let Opening::Change(path) = it { Some(path.clone()) } else { None }
+        });
+        let fixed = Fixed {
+            settings,
+            is_read_only: is_container && order.is_read_only(),
+            exempt: changes.filter(|_| is_container).collect(),
+        };
+        if let Some(live) = slot.clone() {
+            if live.fixed.settings != fixed.settings {
+                live.end("the policy's `[sandbox]` settings changed".into());
+            } else if live.fixed != fixed {
+                live.end(
+                    "this command needs other mounts, which a running container does not allow"
+                        .into(),
+                );
+            }
+            drop(slot);
+            if let Some(open) = live.prepare(self, order)? {
+                return Ok(Prepared { loaded, live, open, notes });
+            }
+            slot = lock(&self.live);
+        }
+        let old = slot.take_if(|live| live.sandbox.health().is_err());
+        let cause = old.and_then(|live| lock(&live.cause).clone());
+        if slot.is_none() {
+            if !self.folder.note_start() {
+                notes.push(self.what_was_lost(cause));
+            }
+            self.folder.remove_abandoned();
+            let started = Live::start(self, &loaded, fixed, &order.terms.opened)
+                .inspect_err(|_| self.folder.forget_start())?;
+            let (workspace, from) = (Some(text(&self.project)), Some(text(&loaded.working_folder)));
+            loaded.store.record(
+                self.author.subject(),
+                &Sandboxed { workspace, from, ..happened("start", None) },
+            )?;
+            *slot = Some(started);
+        }
+        let live = slot.clone().ok_or(std::io::Error::from(std::io::ErrorKind::NotFound))?;
+        drop(slot);
+        let ended = || {
+            std::io::Error::other(
+                lock(&live.cause).clone().unwrap_or("the sandbox ended at once".into()),
+            )
+        };
+        let open = live.prepare(self, order)?.ok_or_else(ended)?;
         Ok(Prepared { loaded, live, open, notes })
     }
 
@@ -245,65 +293,6 @@ impl SessionSandbox {
         self.live.try_lock().ok().and_then(|live| live.clone())
     }
 
-    /// A sandbox that is up to date for `order`, and what is open in it.
-    fn ready(
-        &self,
-        loaded: &Arc<LoadedPolicy>,
-        order: &Order,
-        notes: &mut Vec<String>,
-    ) -> Result<(Arc<Live>, Vec<Opening>)> {
-        let (settings, mut slot) = (loaded.policy.sandbox.clone(), lock(&self.live));
-        let is_container = backend(&settings) != Backend::Bubblewrap;
-        let changes = order.terms.opened.iter().filter_map(|it| {
-            if let Opening::Change(path) = it { Some(path.clone()) } else { None }
-        });
-        let fixed = Fixed {
-            settings,
-            is_read_only: is_container && order.is_read_only(),
-            exempt: changes.filter(|_| is_container).collect(),
-        };
-        if let Some(live) = slot.clone() {
-            if live.fixed.settings != fixed.settings {
-                live.end("the policy's `[sandbox]` settings changed".into());
-            } else if live.fixed != fixed {
-                live.end(
-                    "this command needs other mounts, which a running container does not allow"
-                        .into(),
-                );
-            }
-            drop(slot);
-            if let Some(open) = live.prepare(self, order)? {
-                return Ok((live, open));
-            }
-            slot = lock(&self.live);
-        }
-        let old = slot.take_if(|live| live.sandbox.health().is_err());
-        let cause = old.and_then(|live| lock(&live.cause).clone());
-        if slot.is_none() {
-            if !self.folder.note_start() {
-                notes.push(self.what_was_lost(cause));
-            }
-            self.folder.remove_abandoned();
-            let started = Live::start(self, loaded, fixed, &order.terms.opened)
-                .inspect_err(|_| self.folder.forget_start())?;
-            let (workspace, from) = (Some(text(&self.project)), Some(text(&loaded.working_folder)));
-            loaded.store.record(
-                self.author.subject(),
-                &Sandboxed { workspace, from, ..happened("start", None) },
-            )?;
-            *slot = Some(started);
-        }
-        let live = slot.clone().ok_or(std::io::Error::from(std::io::ErrorKind::NotFound))?;
-        drop(slot);
-        let ended = || {
-            std::io::Error::other(
-                lock(&live.cause).clone().unwrap_or("the sandbox ended at once".into()),
-            )
-        };
-        let open = live.prepare(self, order)?.ok_or_else(ended)?;
-        Ok((live, open))
-    }
-
     fn what_was_lost(&self, cause: Option<String>) -> String {
         let ports: Vec<_> = self.folder.ports().iter().map(u16::to_string).collect();
         self.folder.set_ports(&BTreeSet::new());
@@ -342,11 +331,9 @@ impl SessionSandbox {
     pub fn end(&self) {
         if let Some(live) = lock(&self.live).take() {
             live.end("the session ended".into());
-            live.access
-                .commands
-                .running()
-                .iter()
-                .for_each(|it| it.is_running.store(false, Ordering::Relaxed));
+            for command in live.access.commands.running() {
+                command.is_running.store(false, Ordering::Relaxed);
+            }
             live.with_files(|files| files.conclude(&live.sandbox, true));
         }
         self.folder.remove();
@@ -359,6 +346,6 @@ impl Drop for SessionSandbox {
     }
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

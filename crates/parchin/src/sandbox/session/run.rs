@@ -10,12 +10,12 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use parchin_core::coding::{Confinement, Opening, Region};
-use parchin_sandbox::lasting::{Change, Launch, Sight};
+use parchin_sandbox::lasting::{Change, Launch, View};
 use parchin_sandbox::oversight::{Answer, Attempt, Deed, Overseer, Who};
 use parchin_sandbox::{Ending, Limits, Stopper};
 use parchin_text::secrets;
 
-use super::attempts::Doing;
+use super::attempts::Actor;
 use super::base::OURS;
 use super::command::{Command, News};
 use super::covers::{self, Laid};
@@ -144,25 +144,19 @@ impl Live {
         }
         .add_to(&mut news);
         let last = self.access.folder.path.join("folders").join(id.to_string());
-        let read = covers::open_plain(&last)
-            .and_then(|it| io::read_to_string(it.take(8_192)))
-            .ok()
-            .filter(|_| !last.is_symlink());
+        let read = covers::open_plain(&last).and_then(|it| io::read_to_string(it.take(8_192)));
+        let read = read.ok().filter(|_| !last.is_symlink());
         let _ = fs::remove_file(last);
-        let directory =
-            read.and_then(|text| Some(PathBuf::from(text.strip_suffix('\n')?))).map(|folder| {
-                let is_kept = files
-                    .kept_in_tmp
-                    .iter()
-                    .chain(files.of_host.keys())
-                    .any(|it| folder.starts_with(it));
-                folder
-                    .strip_prefix("/tmp")
-                    .ok()
-                    .filter(|_| !is_kept)
-                    .map(|rest| self.access.folder.tmp.join(rest))
-                    .unwrap_or(folder)
-            });
+        let directory = read.as_ref().and_then(|text| text.strip_suffix('\n')).map(|folder| {
+            let folder = Path::new(folder);
+            let mut kept = files.kept_in_tmp.iter().chain(files.of_host.keys());
+            match folder.strip_prefix("/tmp") {
+                Ok(rest) if !kept.any(|it| folder.starts_with(it)) => {
+                    self.access.folder.tmp.join(rest)
+                }
+                _ => folder.into(),
+            }
+        });
         Ok(Outcome { ending, news, directory, run })
     }
 
@@ -180,7 +174,7 @@ impl Live {
         let is_about_session = order.looked_at.iter().any(|pid| self.sandbox.has_process(*pid))
             || (order.looks_at_sockets && self.network.as_ref().is_some_and(|it| it.publishes()));
         let (mut before, mut after) = (String::new(), String::new());
-        let sight = if order.terms.confinement == Confinement::Around
+        let view = if order.terms.confinement == Confinement::Around
             && !is_about_session
             && !is_container
         {
@@ -190,7 +184,7 @@ impl Live {
                 .iter()
                 .chain(files.of_host.keys().take(1))
                 .map(|it| (it.clone(), it.clone()));
-            Sight::Around(
+            View::Around(
                 [(self.access.folder.tmp.clone(), "/tmp".into())].into_iter().chain(kept).collect(),
             )
         } else {
@@ -208,16 +202,16 @@ impl Live {
                 .roots
                 .iter()
                 .filter(|(_, writable)| **writable && command.is_read_only);
-            Sight::Inside(writable.map(|(root, _)| root.clone()).collect())
+            View::Inside(writable.map(|(root, _)| root.clone()).collect())
         };
         let wants_zsh =
             order.env.iter().any(|(name, value)| name == "SHELL" && value.ends_with("/zsh"));
-        let wants_zsh = wants_zsh && matches!(sight, Sight::Inside(_));
+        let wants_zsh = wants_zsh && matches!(view, View::Inside(_));
         let launch = Launch {
             command: environment.shell([&before, &order.command, &after], wants_zsh, is_container),
             env: std::mem::take(&mut environment.variables),
             directory: order.directory.clone(),
-            sight,
+            view,
             overseer: Arc::new(Oversight {
                 live: Arc::downgrade(self),
                 command: Arc::clone(command),
@@ -315,7 +309,7 @@ impl Overseer for Oversight {
         ) {
             live.holds.wait(|| *lock(&live.moved) = Some(Instant::now()));
         }
-        let doing = Doing { command, who };
+        let actor = Actor { command, who };
         let change = |work: &dyn Fn(&mut super::files::Files) -> io::Result<Answer>| {
             let answer = live.with_files(|files| {
                 work(files).and_then(|it| files.apply(&live.sandbox).map(|()| it))
@@ -325,13 +319,13 @@ impl Overseer for Oversight {
         match attempt {
             Attempt::Change(_, path) if path == Path::new("/dev/null") => {}
             Attempt::Change(deed, path) => {
-                return change(&|files| files.change(deed, &path, doing));
+                return change(&|files| files.change(deed, &path, actor));
             }
             Attempt::Link { to, .. } => {
-                return change(&|files| files.change(Deed::Place, &to, doing));
+                return change(&|files| files.change(Deed::Place, &to, actor));
             }
             Attempt::Rename { from, to, .. } => {
-                return change(&|files| files.rename(&from, &to, doing));
+                return change(&|files| files.rename(&from, &to, actor));
             }
             Attempt::Read(path) => return live.read(&path, command),
             Attempt::Connect(address) => live.network.iter().for_each(|it| it.dialling(address)),

@@ -37,7 +37,7 @@ pub(crate) struct Namespaces {
 }
 
 /// What a command sees.
-pub(crate) enum Sight {
+pub(crate) enum View {
     /// The sandbox, with these folders read-only.
     Inside(Vec<CString>),
     /// The whole machine, read-only, with the first of each pair of folders in the place of the second.
@@ -47,7 +47,7 @@ pub(crate) enum Sight {
 /// What the child does before it becomes the command.
 pub(crate) struct Entry {
     pub namespaces: Arc<Namespaces>,
-    pub sight: Sight,
+    pub view: View,
     pub groups: Vec<File>,
     pub directory: CString,
     pub file_size: u64,
@@ -83,9 +83,9 @@ impl Entry {
     fn run(&self, channel: &UnixStream) -> io::Result<()> {
         super::join_groups(&self.groups)?;
         super::limit_files(self.file_size)?;
-        match &self.sight {
-            Sight::Inside(read_only) => self.enter(read_only)?,
-            Sight::Around(moved) => self.look_around(moved)?,
+        match &self.view {
+            View::Inside(read_only) => self.enter(read_only)?,
+            View::Around(moved) => self.look_around(moved)?,
         }
         if let most @ Some(_) = self.processes {
             // If the user's own ceiling is lower, that one stays.

@@ -28,7 +28,7 @@ use rustix::net::{
 };
 use rustix::process::{self, Pid, Resource, Rlimit, Signal, WaitOptions};
 
-pub(crate) use self::enter::{Entry, Namespaces, Sight};
+pub(crate) use self::enter::{Entry, Namespaces, View};
 pub(crate) use self::lease::has_writer;
 pub(crate) use self::mounts::{Operation, STAGE_FOR_MOUNTS};
 pub(crate) use self::notify::{Listener, Notification, Reply, can_listen, read_memory};
