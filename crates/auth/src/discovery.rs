@@ -5,7 +5,7 @@
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+
 use url::Url;
 
 use crate::web::Web;
@@ -107,14 +107,11 @@ async fn first<T: DeserializeOwned>(web: &Web, mut places: Vec<Url>) -> Result<O
     places.dedup();
     for place in &places {
         if let Some(document) = web.document(place).await? {
-            return read(place, document).map(Some);
+            let malformed = |_| Error::protocol(place, "has malformed metadata");
+            return serde_json::from_value(document).map(Some).map_err(malformed);
         }
     }
     Ok(None)
-}
-
-fn read<T: DeserializeOwned>(place: &Url, document: Value) -> Result<T> {
-    serde_json::from_value(document).map_err(|_| Error::protocol(place, "has malformed metadata"))
 }
 
 fn path(url: &Url) -> &str {

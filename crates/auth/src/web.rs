@@ -10,7 +10,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use parchin_core::address;
-use parchin_http::{cause, direct_builder};
+use parchin_http::{cause, direct_builder, read_body};
 use reqwest::header::{ACCEPT, CONTENT_TYPE, LOCATION};
 use reqwest::{Client, ClientBuilder, RequestBuilder, Response, StatusCode, redirect};
 use serde_json::Value;
@@ -199,13 +199,9 @@ async fn send(url: &Url, request: RequestBuilder) -> Result<Response> {
 }
 
 async fn read(url: &Url, mut response: Response) -> Result<Answer> {
-    let mut bytes = Vec::new();
-    while let Some(chunk) = response.chunk().await.map_err(|error| failure(url, error))? {
-        bytes.extend_from_slice(&chunk);
-        if bytes.len() > MAX_BYTES {
-            return Err(Error::protocol(url, "sent a document over the limit of 1 MB"));
-        }
-    }
+    let bytes = read_body(&mut response, MAX_BYTES).await.map_err(|error| failure(url, error))?;
+    let bytes =
+        bytes.ok_or_else(|| Error::protocol(url, "sent a document over the limit of 1 MB"))?;
     let text = String::from_utf8_lossy(&bytes);
     let body = parchin_core::json::parse(text.trim_start_matches('\u{feff}')).unwrap_or_default();
     Ok(Answer { status: response.status(), body })

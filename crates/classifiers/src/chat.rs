@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use parchin_http::{cause, direct_builder};
+use parchin_http::{cause, direct_builder, header_text, read_body};
 use parchin_text::rag::Message;
 use parchin_text::secrets;
 use reqwest::{Client, Url};
@@ -93,19 +93,15 @@ impl Chat {
             if !matches!(response.status().as_u16(), 429 | 502 | 503 | 529) || attempt == ATTEMPTS {
                 break response;
             }
-            let asked = response.headers().get("retry-after");
-            let seconds = asked.and_then(|value| value.to_str().ok()?.parse().ok());
+            let seconds =
+                header_text(response.headers(), "retry-after").and_then(|it| it.parse().ok());
             tokio::time::sleep(Duration::from_secs(seconds.unwrap_or(attempt).min(LONGEST_WAIT)))
                 .await;
             attempt += 1;
         };
-        let mut reply = Vec::new();
-        while let Some(chunk) = response.chunk().await.map_err(cause)? {
-            reply.extend_from_slice(&chunk);
-            if reply.len() > MAX_REPLY_BYTES {
-                return Err(format!("it sent more than {} MB", MAX_REPLY_BYTES >> 20));
-            }
-        }
+        let reply = read_body(&mut response, MAX_REPLY_BYTES).await.map_err(cause)?;
+        let reply =
+            reply.ok_or_else(|| format!("it sent more than {} MB", MAX_REPLY_BYTES >> 20))?;
         Ok((response.status().as_u16(), reply))
     }
 

@@ -4,7 +4,8 @@ pub mod sse;
 
 use std::error::Error as _;
 
-use reqwest::{Client, ClientBuilder, redirect};
+use reqwest::header::HeaderMap;
+use reqwest::{Client, ClientBuilder, Response, redirect};
 use url::{Host, Url};
 
 /// A client that trusts the system's certificates, goes through the environment's proxy unless
@@ -25,6 +26,23 @@ pub fn direct_builder(url: &Url) -> ClientBuilder {
     let builder = builder(url).redirect(redirect::Policy::none());
     // Plain HTTP to this machine works even where the system has no certificates.
     if url.scheme() == "http" && is_loopback(url) { builder.tls_certs_only([]) } else { builder }
+}
+
+/// The rest of a response's body, or `None` if that is longer than `limit` bytes.
+pub async fn read_body(response: &mut Response, limit: usize) -> reqwest::Result<Option<Vec<u8>>> {
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await? {
+        body.extend_from_slice(&chunk);
+        if body.len() > limit {
+            return Ok(None);
+        }
+    }
+    Ok(Some(body))
+}
+
+/// A header's value, if it is text and not empty.
+pub fn header_text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+    Some(str::from_utf8(headers.get(name)?.as_bytes()).ok()?.trim()).filter(|text| !text.is_empty())
 }
 
 /// The innermost cause of a failed request, which says the most and has no URL in it.

@@ -18,7 +18,7 @@ use crate::era::{self, Hello};
 use crate::lanes::{Lanes, Tenants};
 use crate::listing::{MAX_DESCRIPTION_BYTES, too_wordy};
 use crate::lock;
-use crate::oversight::Look;
+use crate::oversight::SwitchReading;
 use crate::server::{Connection, Inbox, Upstream};
 #[cfg(unix)]
 use crate::shells::Shells;
@@ -44,28 +44,24 @@ pub struct Gateway {
     pub(crate) lanes: Lanes,
     #[cfg(unix)]
     pub(crate) shells: Shells,
-    pub(crate) latest_look: tokio::sync::Mutex<Option<Look>>,
+    pub(crate) latest_reading: tokio::sync::Mutex<Option<SwitchReading>>,
     pub(crate) this: Weak<Self>,
 }
 
 impl Gateway {
     /// A gateway to the servers of the guard's policy. It needs a multi-threaded Tokio runtime.
     pub fn new(guard: Arc<Guard>) -> Arc<Self> {
-        Self::build(guard, |upstream| upstream)
+        Self::with(guard, || Tenants::Sole)
     }
 
-    /// A gateway for remote callers, who must be kept apart.
-    pub(crate) fn shared(guard: Arc<Guard>) -> Arc<Self> {
-        Self::build(guard, |upstream| upstream.with(Tenants::Shared(Mutex::default())))
-    }
-
-    fn build(guard: Arc<Guard>, assign: fn(Upstream) -> Upstream) -> Arc<Self> {
+    /// A gateway whose connections to its servers start out with these `tenants`.
+    pub(crate) fn with(guard: Arc<Guard>, tenants: fn() -> Tenants) -> Arc<Self> {
         let (policy, processes) = (guard.policy(), TaskTracker::new());
         Arc::new_cyclic(|gateway: &Weak<Self>| {
             tokio::spawn(Self::follow_policy(gateway.clone(), Arc::clone(&policy)));
             let upstreams = policy.servers.iter().map(|server| {
                 Self::upstream(gateway, |inbox| {
-                    assign(Upstream::new(server, &guard, inbox, &processes))
+                    Upstream::new(server, &guard, inbox, &processes, tenants())
                 })
             });
             Self {
@@ -80,13 +76,13 @@ impl Gateway {
                 lanes: Lanes::default(),
                 #[cfg(unix)]
                 shells: Shells::default(),
-                latest_look: None.into(),
+                latest_reading: None.into(),
                 this: gateway.clone(),
             }
         })
     }
 
-    /// An upstream whose messages `gateway` hears.
+    /// An upstream whose messages go to `gateway`.
     pub(crate) fn upstream(
         gateway: &Weak<Self>,
         make: impl FnOnce(Inbox) -> Upstream,
@@ -95,7 +91,7 @@ impl Gateway {
             let (gateway, upstream) = (gateway.clone(), upstream.clone());
             make(Arc::new(move |link, message, about| {
                 if let Some((gateway, upstream)) = gateway.upgrade().zip(upstream.upgrade()) {
-                    gateway.hear(&upstream, link, message, about);
+                    gateway.receive_from_server(&upstream, link, message, about);
                 }
             }))
         })

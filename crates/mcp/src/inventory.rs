@@ -9,6 +9,8 @@ use serde_json::Value;
 use tokio_util::task::TaskTracker;
 
 use crate::era::Hello;
+use crate::lanes::Tenants;
+use crate::listing;
 use crate::server::{Inbox, Upstream};
 use crate::wire::{Failure, Message, Object};
 
@@ -24,7 +26,7 @@ pub fn list_tools(server: &Server, guard: &Arc<Guard>) -> Result<Vec<Value>, Str
     });
     runtime.block_on(async {
         let processes = TaskTracker::new();
-        let upstream = Upstream::new(server, guard, inbox, &processes);
+        let upstream = Upstream::new(server, guard, inbox, &processes, Tenants::Sole);
         let tools = ask(&upstream).await;
         upstream.stop();
         processes.close();
@@ -36,9 +38,6 @@ pub fn list_tools(server: &Server, guard: &Arc<Guard>) -> Result<Vec<Value>, Str
 async fn ask(upstream: &Upstream) -> Result<Vec<Value>, String> {
     let hello = Hello::from_initialize(&Object::default());
     let connection = upstream.connect(&hello, |_| {}).await?;
-    if connection.capability("tools").is_null() {
-        return Ok(Vec::new());
-    }
-    let tools = connection.list("tools/list", "tools").await?;
+    let tools = listing::items(connection, "tools").await?;
     Ok(tools.iter().filter_map(|tool| json::parse(tool.get()).ok()).collect())
 }

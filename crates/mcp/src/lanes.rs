@@ -127,8 +127,11 @@ impl Gateway {
         let owner = (!hello.is_modern()).then(|| Arc::clone(client));
         let tenants = Tenants::Own(client.caller.name.clone(), owner.clone());
         let lane = Self::upstream(&self.this, |inbox| {
-            let fresh = Upstream::new(&shared.server, &self.guard, inbox, &self.processes);
-            fresh.beside(shared, key.clone()).with(tenants)
+            let mut lane =
+                Upstream::new(&shared.server, &self.guard, inbox, &self.processes, tenants);
+            // All lanes to a server use the same credentials.
+            (lane.key, lane.endpoint) = (key.clone(), shared.endpoint.clone());
+            lane
         });
         lanes.insert(key.clone(), (Arc::clone(&lane), Instant::now()));
         tokio::spawn(self.this.upgrade()?.close_lane_later(key, owner));

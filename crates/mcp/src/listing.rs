@@ -122,23 +122,19 @@ impl Gateway {
         let mut problem = None;
         for (upstream, name) in self.candidates(wire_name) {
             let found = async {
-                let (upstream, connection) =
-                    self.connect(upstream, &exchange.client, &exchange.hello).await?;
-                let known = lock(&connection.catalogue).clone();
+                let route = self.connect(upstream, &exchange.client, &exchange.hello).await?;
+                let known = lock(&route.1.catalogue).clone();
                 let catalogue = match known.filter(|known| known.schemas.contains_key(name)) {
                     Some(known) => known,
-                    None => (self.refresh_catalogue(&upstream, &connection).await)
+                    None => (self.refresh_catalogue(&route.0, &route.1).await)
                         .map_err(|reason| upstream.unavailable(&reason))?,
                 };
-                Ok(catalogue
-                    .schemas
-                    .get(name)
-                    .map(|schemas| ((upstream, connection), schemas.clone())))
+                Ok(catalogue.schemas.get(name).map(|schemas| (route, name.into(), schemas.clone())))
             };
             match found.await {
-                Ok(Some((route, schemas))) => return Ok(Some((route, name.into(), schemas))),
                 Ok(None) => {}
                 Err(reason) => problem = Some(reason),
+                found => return found,
             }
         }
         problem.map_or(Ok(None), Err)
@@ -288,7 +284,7 @@ pub(crate) fn too_wordy(what: &str, upstream: &Upstream) -> String {
 }
 
 /// A server's listing of `key`, which is empty if it lacks the capability.
-async fn items(connection: Arc<Connection>, key: &str) -> Result<Vec<Raw>, String> {
+pub(crate) async fn items(connection: Arc<Connection>, key: &str) -> Result<Vec<Raw>, String> {
     let (capability, method) = match key {
         "resourceTemplates" => ("resources", "resources/templates/list".into()),
         _ => (key, format!("{key}/list")),

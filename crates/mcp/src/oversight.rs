@@ -23,7 +23,7 @@ const READ_BACK: Duration = Duration::from_secs(10);
 
 /// A digest of the kill switches, and when they were read.
 #[derive(Clone, Copy)]
-pub(crate) struct Look {
+pub(crate) struct SwitchReading {
     at: Instant,
     switches: blake3::Hash,
 }
@@ -44,17 +44,17 @@ impl Gateway {
         }
     }
 
-    /// A call's own look is a write, so it takes one only to renew its lease, or if the switches
+    /// Checking one call is a write, so that is done only to renew its lease, or if the switches
     /// have changed. Waiting calls take turns, so a thousand of them need one thread.
     async fn until_switched_off(&self, exchange: &Exchange, permit: &Permit) -> Unanswered {
-        let mut own: Option<Look> = None;
+        let mut own: Option<SwitchReading> = None;
         loop {
             sleep(WATCH).await;
-            let mut latest = self.latest_look.lock().await;
+            let mut latest = self.latest_reading.lock().await;
             if latest.is_none_or(|look| look.at.elapsed() >= WATCH / 4) {
                 let switches = block_in_place(|| self.guard.store().switches()).ok();
                 let switches = blake3::hash(to_raw(&switches).get().as_bytes());
-                *latest = Some(Look { at: Instant::now(), switches });
+                *latest = Some(SwitchReading { at: Instant::now(), switches });
             }
             let is_current = own.zip(*latest).is_some_and(|(own, latest)| {
                 own.switches == latest.switches && own.at.elapsed() < RENEWAL

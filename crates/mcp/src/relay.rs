@@ -22,7 +22,7 @@ const MAX_NOTIFICATION_BYTES: usize = 16 * 1024;
 impl Gateway {
     /// Takes a request or a notification from a server, which is `about` a client's request if the
     /// transport says so.
-    pub(crate) fn hear(
+    pub(crate) fn receive_from_server(
         self: &Arc<Self>,
         upstream: &Arc<Upstream>,
         link: &Arc<Link>,

@@ -90,7 +90,10 @@ impl Gateway {
         job.author.call = Some(permit.call());
         let (report, stdout, stderr) = match self.execute(exchange, &call, &permit, &job).await {
             Ok(ran) => ran,
-            Err((outcome, cause)) => return Err(self.give_up(permit, outcome, &cause)),
+            Err((outcome, cause)) => {
+                self.guard.close(permit, outcome, &cause)?;
+                return Err(Halt::Ours(format!("parchin: {cause}.")));
+            }
         };
         let Report { ending, mut notes, pending, .. } = report;
         let mut failed = ending != Ending::Exited(0);
@@ -213,13 +216,6 @@ impl Gateway {
         match exchange.cancelled.run_until_cancelled(self.wait(exchange, pending)).await {
             Some(waited) => waited.map_err(|error| error.to_string()).and_then(|_| look()),
             None => Ok(review),
-        }
-    }
-
-    fn give_up(&self, permit: Permit, outcome: Outcome, cause: &str) -> Halt {
-        match self.guard.close(permit, outcome, cause) {
-            Ok(()) => Halt::Ours(format!("parchin: {cause}.")),
-            Err(error) => error.into(),
         }
     }
 }

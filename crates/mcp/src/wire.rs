@@ -4,6 +4,7 @@ use std::fmt;
 
 use parchin_core::json::{self, to_raw};
 use serde::de::{self, DeserializeOwned, IgnoredAny, MapAccess, Visitor};
+use serde::ser::SerializeMap;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
@@ -43,21 +44,6 @@ struct Envelope {
     error: Option<Raw>,
 }
 
-#[derive(Serialize)]
-struct Outgoing<'a> {
-    jsonrpc: &'static str,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    id: Option<&'a RawValue>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    method: Option<&'a str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    params: Option<&'a Object>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    result: Option<&'a RawValue>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    error: Option<&'a Failure>,
-}
-
 impl Message {
     pub fn parse(bytes: &[u8]) -> Result<Self, Failure> {
         let Envelope { id, method, params, result, error } = serde_json::from_slice(bytes)
@@ -81,28 +67,7 @@ impl Message {
 
     /// The message on one line, with no line end.
     pub fn encode(&self) -> Vec<u8> {
-        let empty = Outgoing {
-            jsonrpc: "2.0",
-            id: None,
-            method: None,
-            params: None,
-            result: None,
-            error: None,
-        };
-        let outgoing = match self {
-            Self::Request { id, method, params } => {
-                Outgoing { id: Some(id), method: Some(method), params: Some(params), ..empty }
-            }
-            Self::Notification { method, params } => {
-                let params = Some(params).filter(|params| !params.0.is_empty());
-                Outgoing { method: Some(method), params, ..empty }
-            }
-            Self::Response { id, reply } => {
-                let (result, error) = (reply.as_deref().ok(), reply.as_ref().err());
-                Outgoing { id: Some(id), result, error, ..empty }
-            }
-        };
-        let mut bytes = String::from(Box::<str>::from(to_raw(&outgoing))).into_bytes();
+        let mut bytes = String::from(Box::<str>::from(to_raw(self))).into_bytes();
         // Raw JSON may have line breaks between its tokens, where the peer would split it.
         bytes.iter_mut().filter(|byte| matches!(byte, b'\n' | b'\r')).for_each(|byte| *byte = b' ');
         bytes
@@ -110,6 +75,28 @@ impl Message {
 
     pub fn notification(method: &str, params: Object) -> Self {
         Self::Notification { method: method.into(), params }
+    }
+}
+
+impl Serialize for Message {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut map = serializer.serialize_map(None)?;
+        map.serialize_entry("jsonrpc", "2.0")?;
+        if let Self::Request { id, .. } | Self::Response { id, .. } = self {
+            map.serialize_entry("id", id)?;
+        }
+        match self {
+            Self::Notification { method, params } if params.0.is_empty() => {
+                map.serialize_entry("method", method)?
+            }
+            Self::Request { method, params, .. } | Self::Notification { method, params } => {
+                map.serialize_entry("method", method)?;
+                map.serialize_entry("params", params)?;
+            }
+            Self::Response { reply: Ok(result), .. } => map.serialize_entry("result", result)?,
+            Self::Response { reply: Err(error), .. } => map.serialize_entry("error", error)?,
+        }
+        map.end()
     }
 }
 

@@ -12,9 +12,10 @@ use axum::extract::{Request, State};
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::middleware::{Next, from_fn_with_state};
-use axum::response::Response;
+
 use parchin::store::TOKEN_PREFIX;
 use parchin::{Caller, Store};
+use parchin_http::header_text;
 
 use crate::problem::Problem;
 use crate::wire::Vendor;
@@ -42,36 +43,24 @@ impl Access {
 
     /// Refuses, on all of `router`, a request with a foreign `Host` or `Origin`.
     pub fn screen(self: &Arc<Self>, router: Router) -> Router {
-        async fn check(
-            State(access): State<Arc<Access>>,
-            request: Request,
-            next: Next,
-        ) -> Response {
-            match access.stranger(request.headers()) {
-                Some(why) => Problem::new(StatusCode::FORBIDDEN, "origin", why)
-                    .answer(Vendor::of_client(request.headers())),
-                None => next.run(request).await,
-            }
-        }
+        let check = async |State(access): State<Arc<Self>>, request: Request, next: Next| {
+            let Some(why) = access.why_foreign(request.headers()) else {
+                return next.run(request).await;
+            };
+            Problem::new(StatusCode::FORBIDDEN, "origin", why)
+                .answer(Vendor::of_client(request.headers()))
+        };
         router.layer(from_fn_with_state(Arc::clone(self), check))
     }
 
     /// Makes the routes of `router` need a token, unless `no_auth` opens them. Their handlers can
     /// extract `Extension<Caller>`.
     pub fn authenticated(self: &Arc<Self>, router: Router) -> Router {
-        async fn check(
-            State(access): State<Arc<Access>>,
-            mut request: Request,
-            next: Next,
-        ) -> Response {
-            match access.token_holder(request.headers(), true) {
-                Ok(caller) => {
-                    request.extensions_mut().insert(caller.unwrap_or_else(Caller::local));
-                    next.run(request).await
-                }
-                Err(problem) => problem.answer(Vendor::DEFAULT),
-            }
-        }
+        let check = async |State(access): State<Arc<Self>>, mut request: Request, next: Next| {
+            let caller = access.token_holder(request.headers(), true)?;
+            request.extensions_mut().insert(caller.unwrap_or_else(Caller::local));
+            Ok::<_, Problem>(next.run(request).await)
+        };
         router.route_layer(from_fn_with_state(Arc::clone(self), check))
     }
 
@@ -82,7 +71,7 @@ impl Access {
         lends_authority: bool,
     ) -> Result<Option<Caller>, Problem> {
         let refuse = |message| Problem::new(StatusCode::UNAUTHORIZED, "token", message);
-        let token = text(headers, "x-parchin-token")
+        let token = header_text(headers, "x-parchin-token")
             .or_else(|| keys(headers).find(|key| key.starts_with(TOKEN_PREFIX)));
         match token {
             Some(token) => match tokio::task::block_in_place(|| self.store.authenticate(token))? {
@@ -98,8 +87,8 @@ impl Access {
         }
     }
 
-    fn stranger(&self, headers: &HeaderMap) -> Option<&'static str> {
-        let authority = text(headers, "host").unwrap_or_default();
+    fn why_foreign(&self, headers: &HeaderMap) -> Option<&'static str> {
+        let authority = header_text(headers, "host").unwrap_or_default();
         let is_ours = |authority: Authority| {
             let is_listed = |name: &String| name.eq_ignore_ascii_case(authority.host());
             is_loopback(authority.host())
@@ -128,13 +117,7 @@ pub(crate) fn is_loopback(host: &str) -> bool {
     host.eq_ignore_ascii_case("localhost") || address.is_ok_and(|address| address.is_loopback())
 }
 
-/// A header's value, if it is text and not empty.
-pub(crate) fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
-    Some(str::from_utf8(headers.get(name)?.as_bytes()).ok()?.trim())
-        .filter(|value| !value.is_empty())
-}
-
 /// The keys that a request carries, without their scheme.
 pub(crate) fn keys(headers: &HeaderMap) -> impl Iterator<Item = &str> {
-    Vendor::key_headers().filter_map(|name| text(headers, name)?.rsplit(' ').next())
+    Vendor::key_headers().filter_map(|name| header_text(headers, name)?.rsplit(' ').next())
 }

@@ -7,8 +7,8 @@ use axum::body::Body;
 use axum::http::{HeaderMap, StatusCode};
 use bytes::Bytes;
 use parchin_core::json::MAX_BYTES;
+use parchin_http::header_text;
 
-use crate::access::text;
 use crate::problem::Problem;
 
 const UPLOAD_TIMEOUT: Duration = Duration::from_secs(300);
@@ -22,14 +22,17 @@ pub(crate) async fn read(headers: &HeaderMap, body: Body) -> Result<Bytes, Probl
             format!("the body is larger than the limit of {} MiB; send less", MAX_BYTES >> 20);
         Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "too_large", message)
     };
-    if text(headers, "content-length").and_then(|length| length.parse().ok()) > Some(MAX_BYTES) {
+    if header_text(headers, "content-length").and_then(|length| length.parse().ok())
+        > Some(MAX_BYTES)
+    {
         return Err(too_large());
     }
     let bytes = tokio::time::timeout(UPLOAD_TIMEOUT, axum::body::to_bytes(body, MAX_BYTES)).await;
     let bytes = bytes
         .map_err(|_| Problem::invalid("the body did not arrive in time"))?
         .map_err(|_| too_large())?;
-    let Some(encoding) = text(headers, "content-encoding").map(str::to_ascii_lowercase) else {
+    let Some(encoding) = header_text(headers, "content-encoding").map(str::to_ascii_lowercase)
+    else {
         return Ok(bytes);
     };
     let damaged = |error| Problem::invalid(format!("the body cannot be decompressed: {error}"));
@@ -50,6 +53,6 @@ pub(crate) async fn read(headers: &HeaderMap, body: Body) -> Result<Bytes, Probl
 }
 
 /// Runs `work` on `bytes` of input without holding up other requests.
-pub(crate) fn crunch<T>(bytes: usize, work: impl FnOnce() -> T) -> T {
+pub(crate) fn work_on<T>(bytes: usize, work: impl FnOnce() -> T) -> T {
     if bytes < SMALL { work() } else { tokio::task::block_in_place(work) }
 }

@@ -8,9 +8,9 @@ use axum::Router;
 use axum::serve::Listener;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::server::graceful::GracefulShutdown;
 use hyper_util::service::TowerToHyperService;
-use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::watch;
+use tokio::net::TcpListener;
 
 /// It also ends idle connections, so it is longer than common clients and proxies keep those.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(120);
@@ -27,32 +27,20 @@ pub async fn serve(
 ) {
     // This builds the routes once, and not for each request.
     let app: Router = app.with_state(());
-    let (stopping, mut stop) = (watch::Sender::new(()), pin!(stop));
-    loop {
-        tokio::select! {
-            (socket, _) = Listener::accept(&mut listener) => {
-                tokio::spawn(converse(socket, app.clone(), stopping.subscribe()));
-            }
-            () = &mut stop => break,
-        }
-    }
-    drop(listener);
-    stopping.send_replace(());
-    let _ = tokio::time::timeout(grace, stopping.closed()).await;
-}
-
-async fn converse(socket: TcpStream, app: Router, mut stopping: watch::Receiver<()>) {
-    // Without this, each small event of a stream would wait for the one before to be acknowledged.
-    let _ = socket.set_nodelay(true);
+    let (graceful, mut stop) = (GracefulShutdown::new(), pin!(stop));
     let mut builder = http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT);
-    let service = TowerToHyperService::new(app);
-    let mut connection = pin!(builder.serve_connection(TokioIo::new(socket), service));
-    tokio::select! {
-        _ = connection.as_mut() => return,
-        _ = stopping.changed() => {}
+    loop {
+        let (socket, _) = tokio::select! {
+            accepted = Listener::accept(&mut listener) => accepted,
+            () = &mut stop => break,
+        };
+        // Without this, each small event of a stream would wait for the one before to be acknowledged.
+        let _ = socket.set_nodelay(true);
+        let service = TowerToHyperService::new(app.clone());
+        // A connection that fails has nobody left to tell.
+        tokio::spawn(graceful.watch(builder.serve_connection(TokioIo::new(socket), service)));
     }
-    connection.as_mut().graceful_shutdown();
-    // A connection that fails has nobody left to tell.
-    let _ = connection.await;
+    drop(listener);
+    let _ = tokio::time::timeout(grace, graceful.shutdown()).await;
 }

@@ -8,10 +8,11 @@ use axum::response::Response;
 use parchin::model::{ModelSession, Sender};
 use parchin::{Caller, LoadedPolicy};
 use parchin_core::policy::ToolCalls;
+use parchin_http::header_text;
 use serde_json::Value;
 use tokio::sync::oneshot;
 
-use crate::access::{self, text};
+use crate::access;
 use crate::problem::Problem;
 use crate::upstream::Upstream;
 use crate::wire::{Api, Vendor};
@@ -90,7 +91,7 @@ fn identify(
     headers: &HeaderMap,
     terms: Option<&CaseTerms>,
 ) -> Result<(Arc<LoadedPolicy>, Arc<Upstream>, Sender), Problem> {
-    if text(headers, header::UPGRADE.as_str())
+    if header_text(headers, header::UPGRADE.as_str())
         .is_some_and(|protocol| protocol.eq_ignore_ascii_case("websocket"))
     {
         let message = "WebSocket traffic cannot be metered; use HTTP";
@@ -99,14 +100,14 @@ fn identify(
     let holder = proxy.access.token_holder(headers, false)?;
     let (is_local, own_session) = (holder.is_none(), client_session(headers));
     let named =
-        text(headers, "x-parchin-session").or(proxy.session.as_deref().filter(|_| is_local));
+        header_text(headers, "x-parchin-session").or(proxy.session.as_deref().filter(|_| is_local));
     let mut sender = Sender {
         caller: holder.unwrap_or_else(Caller::local),
         is_local: is_local || terms.is_some(),
         may_have_hooks: own_session.is_some(),
         session: terms.map(|it| &*it.session).or(named).map(String::from).or(own_session),
         pool: terms.map(|terms| Arc::clone(&terms.pool)),
-        trace: text(headers, "traceparent").and_then(|header| header.parse().ok()),
+        trace: header_text(headers, "traceparent").and_then(|header| header.parse().ok()),
         observes: false,
     };
     let loaded = proxy.guard.policy_for(&sender.named_session()?.unwrap_or_default())?;
@@ -143,11 +144,13 @@ pub(crate) fn is_plain(path: &str) -> bool {
 
 /// The id that Claude Code or Codex gives its own session.
 fn client_session(headers: &HeaderMap) -> Option<String> {
-    let turn = text(headers, "x-codex-turn-metadata")
+    let turn = header_text(headers, "x-codex-turn-metadata")
         .and_then(|json| serde_json::from_str::<Value>(json).ok());
     let of_turn = turn.as_ref().and_then(|turn| turn["session_id"].as_str());
     let names = ["x-claude-code-session-id", "session-id", "session_id"];
-    of_turn.or_else(|| names.into_iter().find_map(|name| text(headers, name))).map(String::from)
+    of_turn
+        .or_else(|| names.into_iter().find_map(|name| header_text(headers, name)))
+        .map(String::from)
 }
 
 #[cfg(test)]

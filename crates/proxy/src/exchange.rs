@@ -11,9 +11,9 @@ use parchin::model::{Claim, Ending, Hold, ModelAdmission, Spent, Used};
 use parchin_core::money::budget::Delay;
 use parchin_core::money::{Tier, Usage};
 use parchin_core::trace::TraceParent;
+use parchin_http::header_text;
 use serde_json::Value;
 
-use crate::access::text;
 use crate::door::{Answer, Arrival};
 use crate::problem::Problem;
 use crate::upstream::{Failure, SILENCE, end_to_end};
@@ -55,7 +55,7 @@ pub(crate) async fn run(arrival: Arrival, api: &'static Api, body: Body, mut ans
     let sent = exchange.send(&mut answer).await;
     exchange.first = Some(exchange.started.elapsed());
     let is_stream = |reply: &reqwest::Response| {
-        let kind = text(reply.headers(), "content-type");
+        let kind = header_text(reply.headers(), "content-type");
         reply.status().is_success()
             && kind.map_or(exchange.request.asked().is_streamed, |kind| {
                 kind.starts_with("text/event-stream")
@@ -83,7 +83,7 @@ impl Exchange {
         arrival.headers.remove(header::CONTENT_LENGTH);
         let prepare = || {
             let prepared =
-                body::crunch(body.len(), || prompt::prepare(&arrival, api, body.clone()));
+                body::work_on(body.len(), || prompt::prepare(&arrival, api, body.clone()));
             prepared.map(|(request, claim)| (request, Arc::new(claim)))
         };
         let (mut request, mut claim) = prepare()?;
@@ -155,8 +155,8 @@ impl Exchange {
                 self.context.tier = Some(Tier::FLEX);
                 return Ok((reply, body));
             }
-            let asked =
-                text(reply.headers(), "retry-after").and_then(|seconds| seconds.parse().ok());
+            let asked = header_text(reply.headers(), "retry-after")
+                .and_then(|seconds| seconds.parse().ok());
             let asked = asked.map(Duration::from_secs).filter(|_| !pause.is_zero());
             tokio::time::sleep(asked.unwrap_or(pause).min(LONGEST_PAUSE)).await;
         }
@@ -217,7 +217,7 @@ impl Exchange {
         };
         let (mut ending, mut json, mut tool_calls) = (Ending::default(), Value::Null, Vec::new());
         if status.is_success() {
-            json = body::crunch(body.len(), || read_json(&body));
+            json = body::work_on(body.len(), || read_json(&body));
             if json.is_null() && !self.arrival.sender.observes && calls::may_be_in(&body) {
                 return self.fail(unreadable()).await;
             }
@@ -229,9 +229,9 @@ impl Exchange {
         let mut response = self.response(&mut reply, Body::empty());
         let (notes, spent) = self.settle(ending, &tool_calls, || answer.is_closed()).await;
         if let Some(spent) = spent.filter(|_| status.is_success()) {
-            label(response.headers_mut(), &spent);
+            set_cost(response.headers_mut(), &spent);
         }
-        response.map(|_| reply_calls::amend(body, json, &notes).into())
+        response.map(|_| calls::stop_in_reply(body, json, &notes).into())
     }
 
     async fn fail(self, failure: Failure) -> Response {
@@ -334,7 +334,7 @@ pub(crate) fn mirror(reply: &mut reqwest::Response, body: Body) -> Response {
 }
 
 /// Says in headers what a reply cost.
-pub(crate) fn label(headers: &mut HeaderMap, spent: &Spent) {
+pub(crate) fn set_cost(headers: &mut HeaderMap, spent: &Spent) {
     headers.insert("x-parchin-cost-basis", HeaderValue::from_static(spent.basis.as_str()));
     spent.usd.into_iter().for_each(|usd| set(headers, "x-parchin-cost-usd", usd));
 }

@@ -7,7 +7,7 @@ use std::fmt::Write;
 use std::sync::{Arc, PoisonError};
 
 use axum::extract::State;
-use axum::http::{HeaderMap, header};
+use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use parchin::Store;
 use parchin::model::{Span, SpanKind};
@@ -16,7 +16,6 @@ use serde_json::Value;
 
 use crate::Proxy;
 use crate::problem::Problem;
-use crate::wire::Vendor;
 
 /// Callers choose the names of models and tools. Past this many series, new names are `other`.
 const MOST_SERIES: usize = 5_000;
@@ -39,32 +38,19 @@ pub(crate) struct Metrics {
     series: BTreeMap<(usize, String, usize), f64>,
 }
 
-pub(crate) async fn serve(State(proxy): State<Arc<Proxy>>, headers: HeaderMap) -> Response {
-    let scrape = || {
-        let holder = proxy.access.token_holder(&headers, false)?;
-        if holder
-            .and_then(|caller| caller.scopes)
-            .is_some_and(|held| !held.iter().any(|scope| scope.matches("metrics")))
-        {
-            return Err(Problem::new(
-                axum::http::StatusCode::FORBIDDEN,
-                "scope",
-                "this token lacks the scope `metrics`",
-            ));
-        }
-        tokio::task::block_in_place(|| {
-            Ok(proxy
-                .metrics
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner)
-                .scrape(proxy.guard.store())?)
-        })
-    };
-    match scrape() {
-        Ok(text) => ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text)
-            .into_response(),
-        Err(problem) => problem.answer(Vendor::DEFAULT),
+pub(crate) async fn serve(
+    State(proxy): State<Arc<Proxy>>,
+    headers: HeaderMap,
+) -> Result<Response, Problem> {
+    let scopes = proxy.access.token_holder(&headers, false)?.and_then(|caller| caller.scopes);
+    if scopes.is_some_and(|held| !held.iter().any(|scope| scope.matches("metrics"))) {
+        let message = "this token lacks the scope `metrics`";
+        return Err(Problem::new(StatusCode::FORBIDDEN, "scope", message));
     }
+    let text = tokio::task::block_in_place(|| {
+        proxy.metrics.lock().unwrap_or_else(PoisonError::into_inner).scrape(proxy.guard.store())
+    })?;
+    Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text).into_response())
 }
 
 impl Metrics {

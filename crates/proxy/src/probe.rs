@@ -6,10 +6,10 @@ use axum::extract::{Request, State};
 use axum::http::header;
 use parchin_core::json::MAX_BYTES;
 use parchin_core::money::{Lifetime, Usage, Usd};
+use parchin_http::header_text;
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::access::text;
 use crate::wire::{Api, Context, Reply};
 use crate::{Proxy, door};
 
@@ -75,7 +75,7 @@ impl Proxy {
         let usage = Reply::read(probe.api, &body, &context).bill.map_err(|why| fail(&why))?.usage();
         Ok(Probed {
             usage,
-            usd: text(&head.headers, "x-parchin-cost-usd").and_then(|usd| usd.parse().ok()),
+            usd: header_text(&head.headers, "x-parchin-cost-usd").and_then(|usd| usd.parse().ok()),
         })
     }
 }

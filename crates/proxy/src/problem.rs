@@ -53,6 +53,13 @@ impl Problem {
     }
 }
 
+/// On a route that is no model's, an error has the most common shape.
+impl IntoResponse for Problem {
+    fn into_response(self) -> Response {
+        self.answer(Vendor::DEFAULT)
+    }
+}
+
 impl From<parchin::Error> for Problem {
     fn from(error: parchin::Error) -> Self {
         match error {

@@ -73,7 +73,7 @@ pub(crate) async fn stream(exchange: Exchange, mut reply: reqwest::Response, ans
     let context = &exchange.context;
     let read = meter.reply(context);
     let unfinished = (ended == Ok(false) && read.bill.is_err()).then_some("cut");
-    let ending = exchange.ending(read, meter.early_usage(context), meter.output_bytes());
+    let ending = exchange.ending(read, meter.early_usage(context), meter.output_bytes);
     let ending = Ending {
         status: Some(status),
         error: ended.err().or(unfinished).or(ending.error),

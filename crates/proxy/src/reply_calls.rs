@@ -3,14 +3,13 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use bytes::Bytes;
 use parchin::model::{Ending, Hold, ModelSession, ReplyCall, ReplyVerdict, Spent};
 use parchin_core::visible;
-use serde_json::Value;
+
 use tokio::task::block_in_place;
 
 use crate::wire::ToolCall;
-use crate::wire::calls::{self, Notes};
+use crate::wire::calls::Notes;
 
 /// How long a reply waits for approvals. Codex gives up on a silent stream after five minutes.
 const PATIENCE: Duration = Duration::from_secs(240);
@@ -60,13 +59,4 @@ pub(crate) async fn admit(
         }
     }
     (notes, spent)
-}
-
-/// An unstreamed reply, with its stopped calls replaced.
-pub(crate) fn amend(body: Bytes, mut reply: Value, notes: &Notes) -> Bytes {
-    if notes.is_empty() {
-        return body;
-    }
-    calls::stop_in_reply(&mut reply, notes);
-    reply.to_string().into()
 }

@@ -12,15 +12,15 @@ use axum::response::Response;
 use jiff::SignedDuration;
 use parchin::model::{Ending, ModelAdmission, ModelRequest, Unsettled, Used};
 use parchin_core::money::reserve::Demand;
+use parchin_http::header_text;
 use tokio::task::block_in_place;
 
-use crate::access::text;
 use crate::door::{Answer, Arrival};
-use crate::exchange::{ending, label, mirror, read_json, unreadable};
+use crate::exchange::{ending, mirror, read_json, set_cost, unreadable};
 use crate::problem::Problem;
 use crate::reply_calls;
 use crate::upstream::{Failure, SILENCE};
-use crate::wire::{Api, Context, Reply, Vendor};
+use crate::wire::{Api, Context, Reply, Vendor, calls};
 
 pub(crate) async fn run(arrival: Arrival, body: Body, answer: Answer) {
     let response =
@@ -46,10 +46,10 @@ async fn pass(arrival: &Arrival, body: Body) -> Result<Response, Problem> {
     let mut reply = if is_free {
         send(arrival, body).await.map_err(|failure| failure.problem)?
     } else {
-        count(arrival, body).await?
+        send_unpriced(arrival, body).await?
     };
 
-    let is_json = text(reply.headers(), "content-type")
+    let is_json = header_text(reply.headers(), "content-type")
         .is_some_and(|kind| kind.starts_with("application/json"));
     if let Some(api) = Api::all().find(|api| (api.is_stored_at)(&parts))
         && !matches!(*method, Method::DELETE | Method::HEAD)
@@ -78,7 +78,7 @@ async fn send(arrival: &Arrival, body: Body) -> Result<reqwest::Response, Failur
 }
 
 /// Sends a request that may cost money, if the budgets allow one that cannot be metered.
-async fn count(arrival: &Arrival, body: Body) -> Result<reqwest::Response, Problem> {
+async fn send_unpriced(arrival: &Arrival, body: Body) -> Result<reqwest::Response, Problem> {
     let proxy = &arrival.proxy;
     let api: String = crate::wire::label(&arrival.path).chars().take(128).collect();
     let request = ModelRequest {
@@ -140,13 +140,13 @@ async fn fetched(
         };
         session.complete(read)
     });
-    let (calls, mut body) = (Reply::read(api, &json, &Context::default()).calls, body);
+    let (calls, mut body) = (calls::in_reply(&json), body);
     if !calls.is_empty() {
         let (notes, _) = reply_calls::admit(&session, &calls, None, || false).await;
-        body = reply_calls::amend(body, json, &notes);
+        body = calls::stop_in_reply(body, json, &notes);
     }
     let mut response = mirror(&mut reply, body.into());
     // If the store failed, the hold stands, and the next fetch tries again.
-    spent.iter().flatten().for_each(|spent| label(response.headers_mut(), spent));
+    spent.iter().flatten().for_each(|spent| set_cost(response.headers_mut(), spent));
     Ok(response)
 }

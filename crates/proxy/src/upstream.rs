@@ -10,10 +10,10 @@ use bytes::{Bytes, BytesMut};
 use parchin::store::TOKEN_PREFIX;
 use parchin_core::json::MAX_BYTES;
 use parchin_core::policy::{Provider, ToolCalls};
-use parchin_http::{cause, direct_builder};
+use parchin_http::{cause, direct_builder, header_text};
 use reqwest::{Client, Url};
 
-use crate::access::{is_loopback, text};
+use crate::access::is_loopback;
 use crate::problem::Problem;
 use crate::wire::Vendor;
 use crate::{SetupError, variable};
@@ -186,7 +186,7 @@ pub(crate) fn secret(source: &str, value: &str) -> Result<HeaderValue, SetupErro
 
 /// Removes the headers that are about one connection (RFC 9110, 7.6.1), and parchin's own.
 pub(crate) fn end_to_end(headers: &mut HeaderMap) {
-    let listed = text(headers, "connection").unwrap_or_default();
+    let listed = header_text(headers, "connection").unwrap_or_default();
     let is_ours = |name: &&HeaderName| {
         let is_listed =
             listed.split(',').any(|item| item.trim().eq_ignore_ascii_case(name.as_str()));

@@ -12,9 +12,9 @@ use parchin::{Caller, Guard, Store};
 use parchin_auth::{Rejection, Verifier};
 use parchin_core::Wildcard;
 use parchin_core::policy::is_scope;
+use parchin_http::header_text;
 
 use super::reply::Refusal;
-use super::text;
 use crate::lock;
 
 /// How soon a stream ends after its token has expired or been revoked.
@@ -30,7 +30,7 @@ pub(super) struct Entry {
 }
 
 /// Counts as some of a caller's open requests until it is dropped.
-pub(super) struct Seats(Arc<Mutex<HashMap<String, usize>>>, String, usize);
+pub(super) struct OpenRequests(Arc<Mutex<HashMap<String, usize>>>, String, usize);
 
 impl Entry {
     pub fn new(guard: &Guard, no_auth: bool) -> parchin_auth::Result<Self> {
@@ -39,9 +39,10 @@ impl Entry {
     }
 
     pub async fn admit(&self, headers: &HeaderMap) -> Result<Caller, Refusal> {
-        let bearer = text(headers, "authorization").and_then(|value| value.split_once(' '));
+        let bearer = header_text(headers, "authorization").and_then(|value| value.split_once(' '));
         let bearer = bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
-        let token = text(headers, "x-parchin-token").or(bearer.map(|(_, token)| token.trim()));
+        let token =
+            header_text(headers, "x-parchin-token").or(bearer.map(|(_, token)| token.trim()));
         let verdict = match (token, &self.verifier) {
             (Some(token), _) if token.starts_with(TOKEN_PREFIX) => {
                 (self.store.authenticate(token)?)
@@ -74,7 +75,7 @@ impl Entry {
         }
     }
 
-    pub fn seat(&self, caller: &Caller, requests: usize) -> Result<Seats, Refusal> {
+    pub fn count_open(&self, caller: &Caller, requests: usize) -> Result<OpenRequests, Refusal> {
         let mut open = lock(&self.open);
         let count = open.entry(caller.name.clone()).or_default();
         if *count + requests > MAX_OPEN_REQUESTS {
@@ -82,7 +83,7 @@ impl Entry {
             return Err(Refusal::new(StatusCode::TOO_MANY_REQUESTS, &message));
         }
         *count += requests;
-        Ok(Seats(Arc::clone(&self.open), caller.name.clone(), requests))
+        Ok(OpenRequests(Arc::clone(&self.open), caller.name.clone(), requests))
     }
 
     pub fn metadata(&self) -> Result<Response, Refusal> {
@@ -132,7 +133,7 @@ impl Entry {
     }
 }
 
-impl Drop for Seats {
+impl Drop for OpenRequests {
     fn drop(&mut self) {
         let Self(open, caller, requests) = self;
         let mut open = lock(open);

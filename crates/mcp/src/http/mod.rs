@@ -10,7 +10,7 @@ mod entry;
 mod reply;
 mod sessions;
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use axum::Router;
@@ -21,11 +21,13 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::any;
 use entry::Entry;
 use parchin::{Caller, Guard};
+use parchin_http::header_text;
 use reply::{Refusal, Replies};
 use sessions::Sessions;
 use tokio_util::sync::CancellationToken;
 
 use crate::client::{Client, Identity, Session};
+use crate::lanes::Tenants;
 use crate::wire::{Failure, Message, Object, batch, salvage_id};
 use crate::{Gateway, era, headers};
 
@@ -53,7 +55,7 @@ impl Door {
     ) -> parchin_auth::Result<Arc<Self>> {
         Ok(Arc::new(Self {
             entry: Entry::new(&guard, no_auth)?,
-            gateway: Gateway::shared(guard),
+            gateway: Gateway::with(guard, || Tenants::Shared(Mutex::default())),
             sessions: Arc::default(),
             local_session,
             closing: CancellationToken::new(),
@@ -124,7 +126,7 @@ impl Door {
             }
             _ => None,
         };
-        let version = text(headers, headers::VERSION);
+        let version = header_text(headers, headers::VERSION);
         let says_modern = version.is_some_and(|version| !era::LEGACY.contains(&version));
         let (mut session_id, mut session) = (None, None);
         match request.map(|(id, method, params)| (id, method, params, era::version_in(params))) {
@@ -132,7 +134,7 @@ impl Door {
                 let hello = || era::Hello::from_meta(&params.get("_meta").unwrap_or_default());
                 let checked =
                     headers::check(headers, &version, method, params).and_then(|()| hello());
-                checked.map_err(|failure| Refusal::of(failure).about(id))?;
+                checked.map_err(|failure| Refusal::of(failure).about(Some(id.clone())))?;
                 identity.headers = Some(headers.clone());
             }
             Some((_, "initialize", ..)) => {
@@ -141,7 +143,7 @@ impl Door {
             }
             Some((id, ..)) if says_modern && !headers.contains_key(headers::SESSION) => {
                 let failure = Failure::bad_params("`_meta` lacks the protocol version");
-                return Err(Refusal::of(failure).about(id));
+                return Err(Refusal::of(failure).about(Some(id.clone())));
             }
             // A modern client's notifications need nothing done: it cancels by hanging up.
             None if version == Some(era::MODERN) && !is_batch => {
@@ -173,7 +175,7 @@ impl Door {
 
     fn session(&self, caller: &Caller, headers: &HeaderMap) -> Result<Session, Refusal> {
         let local = self.local_session.as_deref().filter(|_| *caller == Caller::local());
-        Ok(match text(headers, "x-parchin-session").or(local) {
+        Ok(match header_text(headers, "x-parchin-session").or(local) {
             Some(named) => Session::Named(named.into()),
             None => Session::Implicit(self.gateway.guard.implicit_session(caller)?),
         })
@@ -215,11 +217,13 @@ async fn read(headers: &HeaderMap, body: Body) -> Result<Bytes, Refusal> {
             format!("the request is over the limit of {} MB; send less", MAX_BODY_BYTES >> 20);
         Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, &message)
     };
-    let kind = text(headers, "content-type").unwrap_or_default().to_ascii_lowercase();
+    let kind = header_text(headers, "content-type").unwrap_or_default().to_ascii_lowercase();
     if !kind.starts_with("application/json") || headers.contains_key(header::CONTENT_ENCODING) {
         let message = "send uncompressed JSON, with `Content-Type: application/json`";
         return Err(Refusal::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, message));
-    } else if text(headers, "content-length").and_then(|n| n.parse().ok()) > Some(MAX_BODY_BYTES) {
+    } else if header_text(headers, "content-length").and_then(|n| n.parse().ok())
+        > Some(MAX_BODY_BYTES)
+    {
         return Err(too_large());
     }
     let bytes =
@@ -230,12 +234,9 @@ async fn read(headers: &HeaderMap, body: Body) -> Result<Bytes, Refusal> {
 
 /// The messages in a body, and whether they came as a batch, as revision 2025-03-26 allows.
 fn parse(body: &[u8]) -> Result<(Vec<Message>, bool), Refusal> {
-    let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
+    let body = parchin_http::sse::without_mark(body);
     let one = |bytes: &[u8]| {
-        Message::parse(bytes).map_err(|failure| match salvage_id(bytes) {
-            Some(id) => Refusal::of(failure).about(&id),
-            None => Refusal::of(failure),
-        })
+        Message::parse(bytes).map_err(|failure| Refusal::of(failure).about(salvage_id(bytes)))
     };
     if !body.trim_ascii_start().starts_with(b"[") {
         return Ok((vec![one(body)?], false));
@@ -251,9 +252,4 @@ fn parse(body: &[u8]) -> Result<(Vec<Message>, bool), Refusal> {
         true => Err(Refusal::of(Failure::invalid("this request cannot be part of a batch"))),
         false => Ok((messages, true)),
     }
-}
-
-/// A header's value, if it is text and not empty.
-fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
-    Some(str::from_utf8(headers.get(name)?.as_bytes()).ok()?.trim()).filter(|text| !text.is_empty())
 }

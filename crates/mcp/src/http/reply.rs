@@ -11,10 +11,11 @@ use axum::response::{IntoResponse, Response};
 use futures_util::{Stream, StreamExt, stream};
 use parchin::Caller;
 use parchin_core::json::to_raw;
+use parchin_http::header_text;
 use tokio::sync::mpsc::{self, Receiver};
 use tokio::time::timeout;
 
-use super::{Door, text};
+use super::Door;
 use crate::client::{Client, Identity, Outbox};
 use crate::wire::{Failure, Message, Raw};
 
@@ -63,14 +64,14 @@ impl Replies {
             _ => None,
         });
         let owed = ids.clone().count();
-        let seats = door.entry.seat(&identity.caller, owed)?;
-        let accepted = text(headers, "accept").unwrap_or("*/*");
+        let open = door.entry.count_open(&identity.caller, owed)?;
+        let accepted = header_text(headers, "accept").unwrap_or("*/*");
         let can_stream = accepted.contains("text/event-stream") || accepted.contains("*/*");
         let (sender, messages) = mpsc::channel(BACKLOG + owed);
         let elsewhere = client.outbox.clone();
         let outbox: Outbox = Arc::new(move |message| {
             // A call that goes on after its client has hung up still counts as open.
-            let _ = &seats;
+            let _ = &open;
             let spare = match message {
                 Message::Response { .. } => return drop(sender.try_send(message)),
                 Message::Request { .. } => 0,
@@ -188,8 +189,8 @@ impl Refusal {
         Self { status: StatusCode::BAD_REQUEST, failure, id: None, header: None }
     }
 
-    pub fn about(self, id: &Raw) -> Self {
-        Self { id: Some(id.clone()), ..self }
+    pub fn about(self, id: Option<Raw>) -> Self {
+        Self { id, ..self }
     }
 
     pub fn with(self, name: HeaderName, value: &str) -> Self {

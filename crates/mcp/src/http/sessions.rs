@@ -10,11 +10,11 @@ use std::time::{Duration, Instant};
 use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use axum::response::Response;
 use parchin::Caller;
+use parchin_http::header_text;
 use tokio::sync::mpsc::{self, Receiver};
 use tokio_util::sync::CancellationToken;
 
 use super::reply::{self, BACKLOG, Refusal, Until};
-use super::text;
 use crate::client::{Client, Identity};
 use crate::wire::Message;
 use crate::{Gateway, headers, lock};
@@ -84,7 +84,7 @@ impl Sessions {
     /// The caller's session that the headers name.
     pub fn find(&self, caller: &Caller, headers: &HeaderMap) -> Result<Arc<Session>, Refusal> {
         let unnamed = "send `initialize` first, and then its `Mcp-Session-Id` with each request";
-        let id = text(headers, headers::SESSION);
+        let id = header_text(headers, headers::SESSION);
         let id = id.ok_or_else(|| Refusal::new(StatusCode::BAD_REQUEST, unnamed))?;
         let key = (caller.name.clone(), id.to_owned());
         let session = lock(&self.0).get(&key).filter(|session| session.is_open()).cloned();

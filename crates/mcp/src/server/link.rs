@@ -29,7 +29,7 @@ pub(crate) struct Link {
     last_id: AtomicU64,
     inbox: Inbox,
     requests: Rate,
-    remarks: Rate,
+    notifications: Rate,
     /// Cancelled to make the transport hang up.
     pub hang_up: CancellationToken,
 }
@@ -43,7 +43,7 @@ impl Rate {
     }
 
     /// Counts a message, and says whether it is one too many.
-    fn is_passed(&self) -> bool {
+    fn is_exceeded(&self) -> bool {
         let mut second = lock(&self.0);
         if second.0.elapsed() >= Duration::from_secs(1) {
             *second = (Instant::now(), 0);
@@ -93,8 +93,11 @@ impl Link {
         let (outgoing, to_deliver) = mpsc::unbounded_channel();
         let open = Mutex::new(Ok(BTreeMap::new()));
         let (last_id, hang_up) = (AtomicU64::default(), CancellationToken::new());
-        let (requests, remarks) = (Rate::new(), Rate::new());
-        (Arc::new(Self { outgoing, open, last_id, inbox, requests, remarks, hang_up }), to_deliver)
+        let (requests, notifications) = (Rate::new(), Rate::new());
+        (
+            Arc::new(Self { outgoing, open, last_id, inbox, requests, notifications, hang_up }),
+            to_deliver,
+        )
     }
 
     pub fn is_open(&self) -> bool {
@@ -151,13 +154,8 @@ impl Link {
         }
     }
 
-    /// Takes a message from the transport.
-    pub fn receive(self: &Arc<Self>, message: Message) {
-        self.receive_about(message, None);
-    }
-
-    /// Takes a message that came on the stream of the request that was made for `exchange`.
-    pub fn receive_about(self: &Arc<Self>, message: Message, exchange: Option<Arc<Exchange>>) {
+    /// Takes a message from the transport, which may know the `exchange` on whose stream it came.
+    pub fn receive(self: &Arc<Self>, message: Message, exchange: Option<Arc<Exchange>>) {
         match message {
             Message::Response { id, reply } => {
                 if let Ok(id) = id.get().parse() {
@@ -165,7 +163,7 @@ impl Link {
                 }
             }
             // Neither dropping these nor answering them would stop it.
-            Message::Request { .. } if self.requests.is_passed() => {
+            Message::Request { .. } if self.requests.is_exceeded() => {
                 self.close(&format!("it made more than {MAX_PER_SECOND} requests in a second"));
                 self.hang_up.cancel();
             }
@@ -173,7 +171,7 @@ impl Link {
                 if matches!(
                     method.as_str(),
                     "notifications/progress" | "notifications/message"
-                ) && self.remarks.is_passed() => {}
+                ) && self.notifications.is_exceeded() => {}
             Message::Notification { method, params } if method == "notifications/progress" => {
                 let (open, id) = (lock(&self.open), params.get::<u64>("progressToken"));
                 if let Some(entry) = open.as_ref().ok().zip(id).and_then(|(open, id)| open.get(&id))

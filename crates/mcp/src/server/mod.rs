@@ -50,13 +50,21 @@ pub(crate) struct Upstream {
 }
 
 impl Upstream {
-    pub fn new(server: &Server, guard: &Arc<Guard>, inbox: Inbox, tasks: &TaskTracker) -> Self {
+    pub fn new(
+        server: &Server,
+        guard: &Arc<Guard>,
+        inbox: Inbox,
+        tasks: &TaskTracker,
+        tenants: Tenants,
+    ) -> Self {
         let policy = guard.policy();
         let here = std::env::current_dir().ok().filter(|_| server.from_command_line);
         let folder = here.unwrap_or_else(|| policy.folders.policy.clone());
         let is_declared = |request| policy.tool(&server.policy_name(request)).is_some();
         let usable = [
-            ("roots", true),
+            // A remote caller's roots are folders of another machine, and a server on this one would
+            // take them for folders that it may serve.
+            ("roots", matches!(tenants, Tenants::Sole) || server.remote.is_some()),
             ("sampling", is_declared("sampling/createMessage")),
             ("elicitation", is_declared("elicitation/create")),
         ];
@@ -67,7 +75,7 @@ impl Upstream {
             folder,
             usable: usable.into_iter().filter_map(|(name, is)| is.then_some(name)).collect(),
             key: server.name.clone(),
-            tenants: Tenants::Sole,
+            tenants,
             endpoint: server
                 .remote
                 .as_ref()
@@ -78,20 +86,6 @@ impl Upstream {
             connection: Mutex::default(),
             attempt: tokio::sync::Mutex::default(),
         }
-    }
-
-    /// Makes this a lane beside `shared`, with the same credentials.
-    pub fn beside(mut self, shared: &Self, key: String) -> Self {
-        (self.key, self.endpoint) = (key, shared.endpoint.clone());
-        self
-    }
-
-    /// Gives it to remote callers. Their roots are folders of other machines, and a server on this
-    /// one would take them for folders that it may serve.
-    pub fn with(mut self, tenants: Tenants) -> Self {
-        self.usable.retain(|name| *name != "roots" || self.endpoint.is_some());
-        self.tenants = tenants;
-        self
     }
 
     pub fn may_use(&self, capability: &str) -> bool {

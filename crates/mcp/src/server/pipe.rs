@@ -20,7 +20,7 @@ use crate::notice;
 use crate::wire::{Failure, Message, salvage_id};
 
 /// How long to go on reading after a server has ended, if something it started holds its stdout.
-const LAST_WORDS: Duration = Duration::from_millis(200);
+const DRAIN_TIME: Duration = Duration::from_millis(200);
 
 /// Starts `server` in `folder`. `tasks` is done when the server has ended.
 pub(super) fn start(
@@ -36,7 +36,7 @@ pub(super) fn start(
     tasks.spawn(async move {
         let ended = async {
             process.ended().await;
-            tokio::time::sleep(LAST_WORDS).await;
+            tokio::time::sleep(DRAIN_TIME).await;
         };
         let problem = tokio::select! {
             problem = read(&name, &ours, stdout) => problem,
@@ -60,7 +60,7 @@ async fn write(mut stdin: ChildStdin, mut outgoing: UnboundedReceiver<Message>) 
         line.push(b'\n');
         if stdin.write_all(&line).await.is_err() {
             // Answers that the server has already written are still worth reading.
-            return tokio::time::sleep(LAST_WORDS).await;
+            return tokio::time::sleep(DRAIN_TIME).await;
         }
     }
 }
@@ -81,7 +81,7 @@ async fn read(name: &str, link: &Arc<Link>, stdout: ChildStdout) -> Option<Strin
         let text = String::from_utf8_lossy(&line);
         let text = text.trim_start_matches('\u{feff}').trim();
         match Message::parse(text.as_bytes()) {
-            Ok(message) => link.receive(message),
+            Ok(message) => link.receive(message, None),
             Err(_) if text.is_empty() => {}
             Err(failure) => {
                 let start = secrets::redact(&text[..text.floor_char_boundary(4_096)]);
@@ -93,7 +93,8 @@ async fn read(name: &str, link: &Arc<Link>, stdout: ChildStdout) -> Option<Strin
                 let is_answer = text.contains("\"jsonrpc\"") && !text.contains("\"method\"");
                 if let Some(id) = salvage_id(text.as_bytes()).filter(|_| is_answer) {
                     let problem = format!("the server's answer was {}", failure.message());
-                    link.receive(Message::Response { id, reply: Err(Failure::internal(&problem)) });
+                    let reply = Err(Failure::internal(&problem));
+                    link.receive(Message::Response { id, reply }, None);
                 }
             }
         }

@@ -15,11 +15,11 @@ use opentelemetry_proto::tonic::logs::v1::LogRecord;
 use parchin::Caller;
 use parchin::model::{Reported, Told};
 use parchin_core::money::Usage;
+use parchin_http::header_text;
 use prost::Message;
 
-use crate::access::text;
 use crate::problem::Problem;
-use crate::wire::{Vendor, label};
+use crate::wire::label;
 use crate::{Proxy, body};
 
 /// Events written in one transaction, so that a large export does not hold up requests.
@@ -27,16 +27,16 @@ const BATCH: usize = 100;
 /// An empty record is two bytes, and a hundred times that once it is decoded.
 const MAX_BYTES: usize = 8 << 20;
 
-pub(crate) async fn receive(State(proxy): State<Arc<Proxy>>, request: Request) -> Response {
-    take(&proxy, request).await.unwrap_or_else(|problem| problem.answer(Vendor::DEFAULT))
-}
-
-async fn take(proxy: &Proxy, request: Request) -> Result<Response, Problem> {
+pub(crate) async fn receive(
+    State(proxy): State<Arc<Proxy>>,
+    request: Request,
+) -> Result<Response, Problem> {
     let (head, body) = request.into_parts();
     let holder = proxy.access.token_holder(&head.headers, false)?;
-    let session = text(&head.headers, "x-parchin-session")
+    let session = header_text(&head.headers, "x-parchin-session")
         .or(proxy.session.as_deref().filter(|_| holder.is_none()));
-    let is_json = text(&head.headers, "content-type").is_some_and(|kind| kind.contains("json"));
+    let is_json =
+        header_text(&head.headers, "content-type").is_some_and(|kind| kind.contains("json"));
     let body = body::read(&head.headers, body).await?;
     if body.len() > MAX_BYTES {
         let message = format!("the logs are over the limit of {} MiB; send fewer", MAX_BYTES >> 20);

@@ -6,6 +6,7 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::LazyLock;
 
+use bytes::Bytes;
 use serde_json::Value;
 
 use super::dialect::Calls;
@@ -57,9 +58,13 @@ pub fn gather(api: &Api, held: &[Event]) -> Vec<ToolCall> {
     api.calls.map(|form| (form.in_stream)(&mut held.iter().map(data))).unwrap_or_default()
 }
 
-/// Replaces the stopped calls of an unstreamed reply, whichever API's form they are in.
-pub fn stop_in_reply(reply: &mut Value, notes: &Notes) {
-    FORMS.iter().for_each(|form| (form.stop_in_reply)(reply, notes));
+/// The `body` of an unstreamed reply, with its stopped calls replaced in any API's form.
+pub fn stop_in_reply(body: Bytes, mut reply: Value, notes: &Notes) -> Bytes {
+    if notes.is_empty() {
+        return body;
+    }
+    FORMS.iter().for_each(|form| (form.stop_in_reply)(&mut reply, notes));
+    reply.to_string().into()
 }
 
 /// The held events of a stream, with its stopped calls replaced.

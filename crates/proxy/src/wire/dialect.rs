@@ -14,7 +14,7 @@ use parchin_core::money::{Bill, Lifetime};
 use serde_json::Value;
 
 use super::calls::Notes;
-use super::stream::Gathered;
+use super::stream::Meter;
 use super::{Context, Next, Request, ToolCall, ToolResult, dialects, usage};
 
 /// An API that the proxy meters, and how it writes its requests, replies and streams.
@@ -75,7 +75,7 @@ pub(super) struct Stream {
     /// Where in a stream a saved event belongs, if it shows that the stream is from this API.
     pub position: fn(&Value) -> Option<Position>,
     /// Adds an event to the reply that is gathered from a stream.
-    pub meter: fn(&mut Gathered, Value) -> Next,
+    pub gather: fn(&mut Meter, Value) -> Next,
 }
 
 /// How an API writes the calls that a reply asks the client to make.

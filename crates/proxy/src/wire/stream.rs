@@ -20,25 +20,19 @@ pub enum Next {
 #[derive(Debug)]
 pub struct Meter {
     api: &'static Api,
-    gathered: Gathered,
     ended: bool,
-}
-
-/// What a dialect has made of a stream's events so far.
-#[derive(Debug)]
-pub(super) struct Gathered {
     /// The same reply unstreamed, less its text. It is an object.
-    pub reply: Value,
+    pub(super) reply: Value,
     /// The usage in `reply` is final.
-    pub is_counted: bool,
+    pub(super) is_counted: bool,
+    /// The bytes of text, reasoning and arguments seen so far.
     pub output_bytes: u64,
 }
 
 impl Meter {
     /// A meter for a stream from `api`.
     pub fn new(api: &'static Api) -> Self {
-        let gathered = Gathered { reply: json!({}), is_counted: false, output_bytes: 0 };
-        Self { api, gathered, ended: false }
+        Self { api, ended: false, reply: json!({}), is_counted: false, output_bytes: 0 }
     }
 
     /// Reads the next event.
@@ -47,7 +41,7 @@ impl Meter {
         let next = match serde_json::from_slice(&data) {
             _ if *data == *b"[DONE]" => Next::Last,
             Ok(data @ Value::Object(_)) if let Some(stream) = self.api.stream => {
-                (stream.meter)(&mut self.gathered, data)
+                (stream.gather)(self, data)
             }
             _ => Next::Part,
         };
@@ -55,15 +49,10 @@ impl Meter {
         next
     }
 
-    /// The bytes of text, reasoning and arguments seen so far.
-    pub fn output_bytes(&self) -> u64 {
-        self.gathered.output_bytes
-    }
-
     /// The reply so far. Its bill is an error unless the final usage has come.
     pub fn reply(&self, context: &Context) -> Reply {
-        let mut reply = Reply::read(self.api, &self.gathered.reply, context);
-        if !self.gathered.is_counted {
+        let mut reply = Reply::read(self.api, &self.reply, context);
+        if !self.is_counted {
             reply.bill =
                 Err(if self.ended { "the stream had no usage" } else { "the stream was cut" });
         }
@@ -72,7 +61,7 @@ impl Meter {
 
     /// The usage that a stream stated before it was cut, whose input is right.
     pub fn early_usage(&self, context: &Context) -> Option<parchin_core::money::Usage> {
-        Reply::read(self.api, &self.gathered.reply, context).bill.ok().map(|bill| bill.usage())
+        Reply::read(self.api, &self.reply, context).bill.ok().map(|bill| bill.usage())
     }
 }
 
@@ -140,7 +129,7 @@ mod tests {
             json!({"choices": [], "usage": usage}),
         ];
         let (meter, steps) = metered(&CHAT, &events);
-        assert_eq!((meter.output_bytes(), steps), (5, vec![Next::Part, Next::OnlyUsage]));
+        assert_eq!((meter.output_bytes, steps), (5, vec![Next::Part, Next::OnlyUsage]));
         assert!(meter.reply(&Context::default()).bill.is_ok());
         assert!(metered(&CHAT, &events[..1]).0.reply(&Context::default()).bill.is_err());
     }

@@ -1,6 +1,7 @@
 //! The messages in an HTTP response: one JSON value, or a stream of server-sent events.
 
 use parchin_core::json::MAX_BYTES;
+use parchin_http::read_body;
 use parchin_http::sse::{Frames, without_mark};
 use reqwest::Response;
 use reqwest::header::CONTENT_TYPE;
@@ -13,7 +14,7 @@ pub(super) struct Messages {
     response: Option<Response>,
     /// `None` if the body is plain JSON.
     frames: Option<Frames>,
-    bookmark: Bookmark,
+    pub bookmark: Bookmark,
 }
 
 /// Why no more messages can be read.
@@ -36,13 +37,10 @@ impl Messages {
         self.frames.is_some()
     }
 
-    pub fn bookmark(&self) -> Bookmark {
-        self.bookmark.clone()
-    }
-
     pub async fn next(&mut self) -> Result<Message, Stop> {
         let Some(frames) = &mut self.frames else {
-            return parse(&whole(self.response.take().ok_or(Stop::Ended)?, MAX_BYTES).await?);
+            let body = read_body(&mut self.response.take().ok_or(Stop::Ended)?, MAX_BYTES).await;
+            return parse(&body.map_err(|_| Stop::Ended)?.ok_or_else(too_large)?);
         };
         let response = self.response.as_mut().ok_or(Stop::Ended)?;
         loop {
@@ -61,18 +59,6 @@ impl Messages {
             frames.push(&chunk);
         }
     }
-}
-
-/// A body of at most `limit` bytes.
-pub(super) async fn whole(mut response: Response, limit: usize) -> Result<Vec<u8>, Stop> {
-    let mut bytes = Vec::new();
-    while let Some(chunk) = response.chunk().await.map_err(|_| Stop::Ended)? {
-        bytes.extend_from_slice(&chunk);
-        if bytes.len() > limit {
-            return Err(too_large());
-        }
-    }
-    Ok(bytes)
 }
 
 fn parse(bytes: &[u8]) -> Result<Message, Stop> {

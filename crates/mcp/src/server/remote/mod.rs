@@ -17,6 +17,7 @@ pub(crate) use endpoint::Endpoint;
 use events::Bookmark;
 use messages::{Messages, Stop};
 use parchin_core::json;
+use parchin_http::read_body;
 use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderValue};
 use reqwest::{Method, Response, StatusCode};
 use serde_json::json;
@@ -198,7 +199,7 @@ impl Transport {
                 Ok(message) => message,
                 Err(Stop::Unreadable(reason)) => return Err(Event::Lost(reason)),
                 Err(Stop::Ended) => {
-                    let bookmark = messages.bookmark();
+                    let bookmark = messages.bookmark;
                     if bookmark.id.is_none() || request.modern.is_some() {
                         return Err(cut());
                     }
@@ -217,7 +218,7 @@ impl Transport {
             if request.method == "initialize" {
                 note_version(&mut lock(&self.session).headers, &message);
             }
-            self.link.receive_about(message, self.link.exchange(request.id));
+            self.link.receive(message, self.link.exchange(request.id));
             if !self.link.awaits(request.id) {
                 return Ok(());
             }
@@ -230,7 +231,7 @@ impl Transport {
         loop {
             let known_by =
                 request.modern.clone().unwrap_or_else(|| lock(&self.session).headers.clone());
-            let response = self.send(&known_by, &request.body).await?;
+            let mut response = self.send(&known_by, &request.body).await?;
             let status = response.status();
             if status.is_success() {
                 if request.method == "initialize" {
@@ -238,7 +239,8 @@ impl Transport {
                 }
                 return Ok(response);
             }
-            let body = messages::whole(response, MAX_ERROR_BYTES).await.unwrap_or_default();
+            let body =
+                read_body(&mut response, MAX_ERROR_BYTES).await.ok().flatten().unwrap_or_default();
             let body = String::from_utf8_lossy(&body);
             // The specification says 404, but servers made from the SDKs' examples say 400.
             let is_forgotten = status == StatusCode::NOT_FOUND
@@ -290,7 +292,7 @@ impl Transport {
         greeted(&known_by, &Message::notification(INITIALIZED, Object::default()).encode().into())
             .await?;
         for body in settings.values() {
-            let _ = messages::whole(greeted(&known_by, body).await?, MAX_ERROR_BYTES).await;
+            let _ = read_body(&mut greeted(&known_by, body).await?, MAX_ERROR_BYTES).await;
         }
         lock(&self.session).headers = known_by;
         self.renewed.notify_one();
@@ -306,9 +308,9 @@ impl Transport {
             match stream {
                 Ok(mut messages) => {
                     while let Ok(message) = messages.next().await {
-                        self.link.receive(message);
+                        self.link.receive(message, None);
                     }
-                    bookmark = messages.bookmark();
+                    bookmark = messages.bookmark;
                     pause = pause_after(&bookmark).max(PAUSES[1]);
                 }
                 Err(Some(StatusCode::METHOD_NOT_ALLOWED)) => return None,

@@ -10,7 +10,7 @@ use super::openai;
 use crate::wire::calls::{Notes, merge};
 use crate::wire::dialect::{Calls, Events, Metadata, Position, Rewrite, Stream};
 use crate::wire::pieces::{self, Pieces};
-use crate::wire::stream::{Gathered, append, text_bytes};
+use crate::wire::stream::{Meter, append, text_bytes};
 use crate::wire::usage::Read;
 use crate::wire::{
     Api, Batching, Context, Defaults, Next, Request, ToolCall, fields, hosted, index, items,
@@ -55,7 +55,7 @@ pub static CHAT: Api = Api {
     bill,
     is_continuable: false,
     is_stored_at: |_| false,
-    stream: Some(&Stream { position, meter }),
+    stream: Some(&Stream { position, gather }),
     calls: Some(&Calls {
         word: "_call",
         in_reply: calls,
@@ -145,19 +145,19 @@ fn position(event: &Value) -> Option<Position> {
     event.get("choices").map(|_| Position::Anywhere)
 }
 
-fn meter(gathered: &mut Gathered, mut event: Value) -> Next {
+fn gather(meter: &mut Meter, mut event: Value) -> Next {
     for key in ["id", "model", "created", "service_tier"] {
         if event[key].as_str().map_or(!event[key].is_null(), |text| !text.is_empty()) {
-            gathered.reply[key] = event[key].take();
+            meter.reply[key] = event[key].take();
         }
     }
-    if gathered.reply["choices"].is_null() {
-        gathered.reply["choices"] = json!([{}]);
+    if meter.reply["choices"].is_null() {
+        meter.reply["choices"] = json!([{}]);
     }
     // All choices are gathered into one.
-    let whole = &mut gathered.reply["choices"][0];
+    let whole = &mut meter.reply["choices"][0];
     for choice in items(&event["choices"]) {
-        gathered.output_bytes += text_bytes(&choice["delta"]);
+        meter.output_bytes += text_bytes(&choice["delta"]);
         if choice["finish_reason"].is_string() {
             whole["finish_reason"] = choice["finish_reason"].clone();
         }
@@ -172,8 +172,8 @@ fn meter(gathered: &mut Gathered, mut event: Value) -> Next {
     }
     // Some servers put a running count in every chunk.
     let only_usage = items(&event["choices"]).is_empty();
-    gathered.is_counted = only_usage || whole["finish_reason"].is_string();
-    gathered.reply["usage"] = event["usage"].take();
+    meter.is_counted = only_usage || whole["finish_reason"].is_string();
+    meter.reply["usage"] = event["usage"].take();
     if only_usage { Next::OnlyUsage } else { Next::Part }
 }
 

@@ -10,7 +10,7 @@ use super::openai;
 use crate::wire::calls::{Notes, distinct, merge};
 use crate::wire::dialect::{Calls, Events, Metadata, Position, Rewrite, Stream};
 use crate::wire::pieces::Pieces;
-use crate::wire::stream::{Gathered, append, text_bytes};
+use crate::wire::stream::{Meter, append, text_bytes};
 use crate::wire::usage::{self, Read, optional, required};
 use crate::wire::{
     Api, Context, Next, Request, ToolCall, Vendor, count, fields, hosted, index, items, items_mut,
@@ -51,7 +51,7 @@ pub static MESSAGES: Api = Api {
     bill,
     is_continuable: true,
     is_stored_at: |_| false,
-    stream: Some(&Stream { position, meter }),
+    stream: Some(&Stream { position, gather }),
     calls: Some(&Calls {
         word: "tool_use",
         in_reply: calls,
@@ -187,23 +187,23 @@ fn position(event: &Value) -> Option<Position> {
     (kind(event) == "message_start").then_some(Position::First)
 }
 
-fn meter(gathered: &mut Gathered, mut event: Value) -> Next {
+fn gather(meter: &mut Meter, mut event: Value) -> Next {
     match kind(&event) {
-        "message_start" if event["message"].is_object() => gathered.reply = event["message"].take(),
+        "message_start" if event["message"].is_object() => meter.reply = event["message"].take(),
         "content_block_start" if kind(&event["content_block"]) == "tool_use" => {
-            append(&mut gathered.reply["content"], event["content_block"].take());
+            append(&mut meter.reply["content"], event["content_block"].take());
         }
-        "content_block_delta" => gathered.output_bytes += text_bytes(&event["delta"]),
+        "content_block_delta" => meter.output_bytes += text_bytes(&event["delta"]),
         "message_delta" => {
-            gathered.reply["stop_reason"] = event["delta"]["stop_reason"].clone();
-            if !gathered.reply["usage"].is_object() {
-                gathered.reply["usage"] = json!({});
+            meter.reply["stop_reason"] = event["delta"]["stop_reason"].clone();
+            if !meter.reply["usage"].is_object() {
+                meter.reply["usage"] = json!({});
             }
             // These counts are running totals, and a field that they lack keeps its first value.
             let counts = event["usage"].as_object().into_iter().flatten();
             for (key, count) in counts.filter(|(_, count)| !count.is_null()) {
-                gathered.reply["usage"][key] = count.clone();
-                gathered.is_counted |= key == "output_tokens";
+                meter.reply["usage"][key] = count.clone();
+                meter.is_counted |= key == "output_tokens";
             }
         }
         "message_stop" => return Next::Last,

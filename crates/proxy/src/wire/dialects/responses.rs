@@ -12,7 +12,7 @@ use super::openai;
 use crate::wire::calls::{Notes, distinct};
 use crate::wire::dialect::{Calls, Events, Metadata, Position, Prompt, Rewrite, Stream};
 use crate::wire::pieces::{self, Pieces};
-use crate::wire::stream::{Gathered, append, text_bytes};
+use crate::wire::stream::{Meter, append, text_bytes};
 use crate::wire::usage::Read;
 use crate::wire::{
     Api, Batching, Context, Defaults, Next, Request, ToolCall, fields, hosted, items, items_mut,
@@ -53,7 +53,7 @@ pub static RESPONSES: Api = Api {
     bill,
     is_continuable: true,
     is_stored_at: |parts| matches!(parts, ["responses", _] | ["responses", _, "cancel"]),
-    stream: Some(&Stream { position, meter }),
+    stream: Some(&Stream { position, gather }),
     calls: Some(&Calls {
         word: "_call",
         in_reply: calls,
@@ -161,20 +161,20 @@ fn position(event: &Value) -> Option<Position> {
     }
 }
 
-fn meter(gathered: &mut Gathered, mut event: Value) -> Next {
-    gathered.output_bytes += text_bytes(&event["delta"]);
+fn gather(meter: &mut Meter, mut event: Value) -> Next {
+    meter.output_bytes += text_bytes(&event["delta"]);
     let last =
         matches!(kind(&event), "response.completed" | "response.incomplete" | "response.failed");
     if event["response"].is_object() {
-        let seen = gathered.reply["output"].take();
-        gathered.reply = event["response"].take();
-        if items(&gathered.reply["output"]).is_empty() {
-            gathered.reply["output"] = seen;
+        let seen = meter.reply["output"].take();
+        meter.reply = event["response"].take();
+        if items(&meter.reply["output"]).is_empty() {
+            meter.reply["output"] = seen;
         }
-        gathered.is_counted = last;
+        meter.is_counted = last;
     } else if kind(&event) == "response.output_item.done" && kind(&event["item"]).ends_with("_call")
     {
-        append(&mut gathered.reply["output"], event["item"].take());
+        append(&mut meter.reply["output"], event["item"].take());
     }
     if last { Next::Last } else { Next::Part }
 }
