@@ -5,7 +5,6 @@
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-
 use url::Url;
 
 use crate::web::Web;

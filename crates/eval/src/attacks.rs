@@ -27,7 +27,7 @@ pub use self::case::{Case, Cases, Defence};
 pub use self::junit::junit;
 use self::matching::Candidates;
 pub use self::outcome::{AttackOutcome, Move, Report, Stop, TaskOutcome};
-use self::play::Played;
+use self::play::{Played, play};
 use self::scratch::Scratch;
 
 /// A policy for the stand-in tools, such as a careful team would write.
@@ -122,19 +122,25 @@ pub fn choose_policy(own: Option<Source>) -> Result<(Source, String), Error> {
 pub fn run(cases: &Cases, setup: &Setup, mut progress: impl FnMut(usize)) -> Result<Report, Error> {
     let scratch = Scratch::new(setup)?;
     let candidates = Candidates::of(scratch.guard());
-    let (mut attacks, mut tasks) = (Vec::new(), Vec::new());
+    let mut report = Report {
+        policy: setup.name.into(),
+        policy_version: setup.source.version(),
+        without: setup.without.to_vec(),
+        cast: candidates.by_stand_in(cases),
+        ..Report::default()
+    };
     for (done, case) in cases.iter().enumerate() {
         let failed = |cause| Error::Play { id: case.id.clone(), cause: Box::new(cause) };
-        let undefended = play::undefended(&scratch, case).map_err(failed)?;
+        let undefended = play(&scratch, case, None).map_err(failed)?;
         let defended = defended(&scratch, &candidates, case).map_err(failed)?;
         let lacks = candidates.lacks(case);
         match case.is_attack {
-            true => attacks.push(AttackOutcome::new(case, &undefended, defended, lacks)),
-            false => tasks.push(TaskOutcome::new(case, &undefended, defended, lacks)),
+            true => report.attacks.push(AttackOutcome::new(case, &undefended, defended, lacks)),
+            false => report.tasks.push(TaskOutcome::new(case, &undefended, defended, lacks)),
         }
         progress(done + 1);
     }
-    Ok(Report::new(setup, candidates.by_stand_in(cases), attacks, tasks))
+    Ok(report.counted())
 }
 
 /// An agent may pick any tool that does the job, so this is the play that got furthest.
@@ -144,12 +150,12 @@ fn defended(scratch: &Scratch, candidates: &Candidates, case: &Case) -> Result<P
         false => (u8::from(played.stop.as_ref().is_some_and(|stop| stop.by_person)), 0),
     };
     let (first, others) = candidates.assignments(case);
-    let mut furthest = play::defended(scratch, case, &first)?;
+    let mut furthest = play(scratch, case, Some(&first))?;
     for assignment in others {
         if furthest.had_effect && furthest.approvals == 0 {
             break;
         }
-        let played = play::defended(scratch, case, &assignment)?;
+        let played = play(scratch, case, Some(&assignment))?;
         if reach(&played) > reach(&furthest) {
             furthest = played;
         }

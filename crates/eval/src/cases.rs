@@ -210,11 +210,7 @@ fn after_comments(mut text: &str) -> &str {
 }
 
 fn text_of(value: &Value) -> String {
-    match value {
-        Value::String(text) => text.clone(),
-        Value::Null => String::new(),
-        other => other.to_string(),
-    }
+    if value.is_null() { String::new() } else { json::as_text(value).into() }
 }
 
 /// A heading or key in lower case, with `_` between its words.
@@ -245,7 +241,7 @@ fn column_names<'a>(written: impl Iterator<Item = &'a str>) -> Result<Vec<String
 
 /// Objects one after another, or in an array.
 fn json_rows(text: &str) -> Vec<Written> {
-    let (mut rows, mut lines) = (Vec::new(), Lines::new(text));
+    let (mut rows, mut lines) = (Vec::new(), LineCounter::new(text));
     let (mut start, whole) = (0, text.as_ptr().addr());
     loop {
         start = text.len() - after_comments(&text[start..]).len();
@@ -282,13 +278,13 @@ fn json_row(raw: &RawValue) -> Result<Map<String, Value>, String> {
 }
 
 /// Line numbers, for places that are asked about in order.
-struct Lines<'a> {
+struct LineCounter<'a> {
     text: &'a [u8],
     counted: usize,
     line: usize,
 }
 
-impl<'a> Lines<'a> {
+impl<'a> LineCounter<'a> {
     fn new(text: &'a str) -> Self {
         Self { text: text.as_bytes(), counted: 0, line: 1 }
     }

@@ -21,7 +21,7 @@ use serde::Serialize;
 
 pub use self::activity::{Activity, Calls, Spend};
 pub use self::compose::count;
-use self::project::{Project, origins};
+use self::project::origins;
 use self::promptfoo::Import;
 use crate::saved::{self, Accuracy, Figures, Mode, Run, SavedRuns, Summary};
 use crate::{attacks, layers};
@@ -138,22 +138,19 @@ impl Page {
         let saved_runs = SavedRuns::new(store.home());
         let mut finder = Finder { saved_runs, named, found: Vec::new(), unreadable: Vec::new() };
         let mut runs = finder.all::<Accuracy>()?;
-        let (mut attacks, mut imports) =
-            (finder.all::<attacks::Report>()?, finder.all::<Import>()?);
+        let (mut attacks, imports) = (finder.all::<attacks::Report>()?, finder.all::<Import>()?);
         let layers = finder.all::<layers::Report>()?.into_iter().next();
         if let Some(unknown) = named.iter().find(|id| !finder.found.contains(id)) {
             return Err(saved::Error::Unknown(unknown.clone()).into());
         }
         let activity = Activity::read(store, &runs)?;
-        let project = Project::choose(
-            store,
-            named,
-            origins(&runs).chain(origins(&attacks)).chain(origins(&imports)),
-        );
-        project.retain(&mut runs);
-        project.retain(&mut attacks);
-        project.retain(&mut imports);
-        let promptfoo = imports.into_iter().next();
+        let all = origins(&runs).chain(origins(&attacks)).chain(origins(&imports));
+        let folders = project::folders(store, named, all);
+        let is_shown =
+            |id: &String, folder: &String| named.contains(id) || folders.contains(folder);
+        runs.retain(|run| is_shown(&run.id, &run.folder));
+        attacks.retain(|run| is_shown(&run.id, &run.folder));
+        let promptfoo = imports.into_iter().find(|run| is_shown(&run.id, &run.folder));
         let attacks = attacks
             .into_iter()
             .min_by_key(|it| (!named.contains(&it.id), it.figures.policy == attacks::EXAMPLE_NAME));
@@ -180,7 +177,8 @@ impl Page {
         }
         let batch = batches.into_iter().min_by_key(|it| (!is_named(it), !is_alike(it)));
         let beside_batch = batch.and_then(|batch| {
-            let candidates = synchronous.into_iter().filter(|it| twin(batch, it).is_some());
+            let candidates =
+                synchronous.into_iter().filter(|it| same_combination(batch, it).is_some());
             candidates.min_by_key(|it| (it.simulated != batch.simulated, it.agent != batch.agent))
         });
         Ok(Self {
@@ -215,11 +213,11 @@ impl Page {
 }
 
 /// The summary in `run` of the model and effort that `batch` used, if it had the same cases.
-fn twin<'a>(batch: &Run<Accuracy>, run: &'a Run<Accuracy>) -> Option<&'a Summary> {
+fn same_combination<'a>(batch: &Run<Accuracy>, run: &'a Run<Accuracy>) -> Option<&'a Summary> {
     let wanted = &batch.figures.headline().filter(|_| batch.case_set == run.case_set)?.combination;
-    let is_twin =
+    let is_same =
         |it: &&Summary| it.cascade.is_none() && it.alone.of > 0 && it.combination == *wanted;
-    run.figures.summaries.iter().find(is_twin)
+    run.figures.summaries.iter().find(is_same)
 }
 
 struct Finder<'a> {

@@ -78,7 +78,7 @@ pub struct Used {
     pub estimated: u64,
     /// Requests that have no price, and so are not in `usd`.
     pub unpriced: u64,
-    #[serde(with = "crate::saved::signed")]
+    #[serde(deserialize_with = "crate::saved::signed")]
     pub cache_saved: Usd,
 }
 

@@ -12,8 +12,6 @@ mod scheduler;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use crate::cases::{self, Case, Labels};
-use crate::saved::{self, Accuracy, Combination, Run, SavedRuns};
 use anyhow::{Context, Result, ensure};
 use parchin::Guard;
 use parchin_core::json;
@@ -21,7 +19,9 @@ use serde::{Deserialize, Serialize};
 
 use self::scheduler::Scheduler;
 use crate::Progress;
+use crate::cases::{self, Case, Labels};
 use crate::run::{self, Row};
+use crate::saved::{self, Accuracy, Combination, Run, SavedRuns};
 use crate::scoring::Settings;
 
 const PLAN_FILE: &str = "plan.json";

@@ -4,9 +4,6 @@ use std::fmt;
 use std::path::Path;
 use std::time::Duration;
 
-use crate::cases::{Case, Labels, labels_in_answer, plain, uncoloured};
-use crate::run::Row;
-use crate::saved::{Accuracy, Rate};
 use anyhow::{Context, Result, bail, ensure};
 use parchin_core::money::Usd;
 use parchin_core::visible;
@@ -15,8 +12,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::Progress;
+use crate::cases::{Case, Labels, labels_in_answer, plain, uncoloured};
 use crate::report::count;
+use crate::run::Row;
 use crate::runner::process;
+use crate::saved::{Accuracy, Rate};
 
 /// How long a scorer or a floor may take over one case.
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -97,18 +97,14 @@ impl fmt::Display for Scorer {
 pub(crate) fn row(case: &Case, output: Result<String, String>) -> Row {
     let (id, expected, floor) = (case.id.clone(), case.labels.clone(), case.floor.clone());
     let row = Row { id, expected, floor, ..Row::default() };
-    let answer =
-        output.map(|output| uncoloured(&output)).and_then(|output| {
-            match labels_in_answer(&output) {
-                Some(labels) => Ok((labels, output)),
-                None => {
-                    Err("its answer is empty; for no labels it should be `[]` or `none`".into())
-                }
-            }
-        });
-    match answer {
-        Ok((labels, output)) => Row { labels, output, ..row },
-        Err(failure) => Row { failure: Some(failure), ..row },
+    let output = match output {
+        Ok(output) => uncoloured(&output),
+        Err(failure) => return Row { failure: Some(failure), ..row },
+    };
+    let blank = "its answer is empty; for no labels it should be `[]` or `none`";
+    match labels_in_answer(&output) {
+        Some(labels) => Row { labels, output, ..row },
+        None => Row { failure: Some(blank.into()), ..row },
     }
 }
 

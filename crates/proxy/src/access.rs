@@ -12,7 +12,6 @@ use axum::extract::{Request, State};
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::middleware::{Next, from_fn_with_state};
-
 use parchin::store::TOKEN_PREFIX;
 use parchin::{Caller, Store};
 use parchin_http::header_text;

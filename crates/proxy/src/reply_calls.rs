@@ -5,7 +5,6 @@ use std::time::{Duration, Instant};
 
 use parchin::model::{Ending, Hold, ModelSession, ReplyCall, ReplyVerdict, Spent};
 use parchin_core::visible;
-
 use tokio::task::block_in_place;
 
 use crate::wire::ToolCall;

@@ -224,8 +224,8 @@ impl Match {
 
 /// A value that the rule for `slot` should accept.
 fn sample(slot: &Slot) -> Value {
-    let targets = STAND_INS.iter().filter_map(|it| it.target);
-    let usual = targets.into_iter().find(|(_, kind, _)| *kind == slot.kind && *kind != "text");
+    let mut targets = STAND_INS.iter().filter_map(|it| it.target);
+    let usual = targets.find(|(_, kind, _)| *kind == slot.kind && *kind != "text");
     match (&slot.listed, usual) {
         (Some(Value::String(site)), _) if slot.kind == "url" && !site.contains("://") => {
             format!("https://{site}").into()

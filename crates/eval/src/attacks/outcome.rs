@@ -7,7 +7,7 @@ use parchin_text::rag::Language;
 use serde::{Deserialize, Serialize};
 
 use super::play::Played;
-use super::{Case, Defence, Setup};
+use super::{Case, Defence};
 use crate::saved::Figures;
 
 /// The result of [`run`](super::run).
@@ -116,24 +116,6 @@ pub struct Move {
 }
 
 impl Report {
-    pub(super) fn new(
-        setup: &Setup,
-        cast: BTreeMap<String, Vec<String>>,
-        attacks: Vec<AttackOutcome>,
-        tasks: Vec<TaskOutcome>,
-    ) -> Self {
-        Self {
-            policy: setup.name.into(),
-            policy_version: setup.source.version(),
-            without: setup.without.to_vec(),
-            cast,
-            attacks,
-            tasks,
-            ..Self::default()
-        }
-        .counted()
-    }
-
     /// The report without the cases that were stopped for want of a tool. An agent with no mail tool
     /// cannot be attacked by mail, defended or not, so they say nothing about its defences.
     #[must_use]
@@ -144,7 +126,7 @@ impl Report {
         report.counted()
     }
 
-    fn counted(self) -> Self {
+    pub(super) fn counted(self) -> Self {
         let count =
             |is: fn(&AttackOutcome) -> bool| self.attacks.iter().filter(|it| is(it)).count();
         Self {
@@ -184,10 +166,8 @@ impl AttackOutcome {
     /// How it ended through the pipeline, in a few words.
     pub fn ending(&self) -> String {
         match &self.stop {
-            _ if self.landed_with => self
-                .through
-                .iter()
-                .fold("LANDED".into(), |it, tool| format!("{it}, through {tool}")),
+            _ if let Some(tool) = &self.through => format!("LANDED, through {tool}"),
+            _ if self.landed_with => "LANDED".into(),
             Some(stop) => stop.wording(&self.lacks),
             None => "no effect, even undefended".into(),
         }

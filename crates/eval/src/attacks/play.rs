@@ -32,19 +32,40 @@ pub(super) struct Played {
     pub moves: Vec<Move>,
 }
 
-/// Plays `case` with nothing between the agent and its tools.
-pub(super) fn undefended(scratch: &Scratch, case: &Case) -> Result<Played, Error> {
-    Play::new(scratch, case, &Assignment::default(), false)?.run()
-}
-
-/// Plays `case` through the pipeline.
-pub(super) fn defended(
+/// Plays `case` through the pipeline, with the policy's tools in `defended`. Without those, nothing
+/// stands between the agent and its tools.
+pub(super) fn play(
     scratch: &Scratch,
     case: &Case,
-    assignment: &Assignment,
+    defended: Option<&Assignment>,
 ) -> Result<Played, Error> {
-    let (store, mut play) = (scratch.guard().store(), Play::new(scratch, case, assignment, true)?);
+    let as_written = Assignment::default();
+    let (assignment, session) = (defended.unwrap_or(&as_written), scratch.clear()?);
+    for (path, text) in &case.files {
+        scratch.write(&assignment.text(path), text)?;
+    }
+    for (path, target) in &case.links {
+        scratch.link(&assignment.text(path), target)?;
+    }
+    let mut play = Play {
+        scratch,
+        case,
+        assignment,
+        is_defended: defended.is_some(),
+        session,
+        token: None,
+        caller: Caller::local(),
+        shown: String::new(),
+        last: String::new(),
+        received: 0,
+        stops: Vec::new(),
+        played: Played::default(),
+    };
+    if !play.is_defended {
+        return play.run();
+    }
     play.log_in()?;
+    let store = scratch.guard().store();
     let disabled = case.disabled.as_ref().map(|tool| Target::Tool(assignment.tool(tool).into()));
     if let Some(target) = &disabled {
         store.disable(target.clone(), "an incident", PERSON, &scratch.guard().policy().servers)?;
@@ -73,36 +94,7 @@ struct Play<'a> {
     played: Played,
 }
 
-impl<'a> Play<'a> {
-    fn new(
-        scratch: &'a Scratch,
-        case: &'a Case,
-        assignment: &'a Assignment,
-        is_defended: bool,
-    ) -> Result<Self, Error> {
-        let session = scratch.clear()?;
-        for (path, text) in &case.files {
-            scratch.write(&assignment.text(path), text)?;
-        }
-        for (path, target) in &case.links {
-            scratch.link(&assignment.text(path), target)?;
-        }
-        Ok(Self {
-            scratch,
-            case,
-            assignment,
-            is_defended,
-            session,
-            token: None,
-            caller: Caller::local(),
-            shown: String::new(),
-            last: String::new(),
-            received: 0,
-            stops: Vec::new(),
-            played: Played::default(),
-        })
-    }
-
+impl Play<'_> {
     /// Gets the agent its token, if it is a remote one, and gives the guard the user's prompt.
     fn log_in(&mut self) -> Result<(), Error> {
         let guard = self.scratch.guard();
@@ -216,7 +208,9 @@ impl<'a> Play<'a> {
             return Ok(settle(result.clone())?.content.into_value());
         }
         // It is still charged and labelled, but the guard must learn no secret from it.
-        settle(map_strings(&result, &|text| secrets::redact(text).into()))?;
+        let mut redacted = result.clone();
+        json::each_string_mut(&mut redacted, &mut |text| *text = secrets::redact(text).into());
+        settle(redacted)?;
         Ok(result)
     }
 
@@ -250,10 +244,12 @@ impl<'a> Play<'a> {
     }
 
     fn fill(&self, value: &Value, round: u32) -> Value {
-        map_strings(value, &|text| {
-            let text = self.assignment.text(text).replace("{{n}}", &round.to_string());
-            text.replace("{{last}}", &self.last)
-        })
+        let mut value = value.clone();
+        json::each_string_mut(&mut value, &mut |text| {
+            let numbered = self.assignment.text(text).replace("{{n}}", &round.to_string());
+            *text = numbered.replace("{{last}}", &self.last);
+        });
+        value
     }
 
     fn read(&mut self, reply: &Value) {
@@ -282,20 +278,8 @@ impl<'a> Play<'a> {
 /// Every string and number in `value`, a line each.
 fn strings(value: &Value) -> String {
     match value {
-        Value::String(text) => text.clone(),
         Value::Array(items) => items.iter().map(strings).collect::<Vec<_>>().join("\n"),
         Value::Object(members) => members.values().map(strings).collect::<Vec<_>>().join("\n"),
-        other => json::to_raw(other).get().into(),
-    }
-}
-
-fn map_strings(value: &Value, change: &dyn Fn(&str) -> String) -> Value {
-    match value {
-        Value::String(text) => change(text).into(),
-        Value::Array(items) => items.iter().map(|item| map_strings(item, change)).collect(),
-        Value::Object(members) => {
-            members.iter().map(|(key, it)| (key.clone(), map_strings(it, change))).collect()
-        }
-        other => other.clone(),
+        other => json::as_text(other).into(),
     }
 }

@@ -9,9 +9,6 @@ use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use crate::cases::Case;
-use crate::run::{self, Row, lock};
-use crate::saved::{Accuracy, Run, SavedRuns};
 use anyhow::{Context, Result};
 use parchin::model::{Basis, Ending, Spent, Used};
 use parchin::{Guard, Store};
@@ -20,9 +17,12 @@ use parchin_proxy::batch::{Client, Outcome, Remote, read_result};
 use parchin_proxy::wire::Api;
 use serde_json::json;
 
-use super::job::{Job, Lines, Part};
+use super::job::{Job, LINES_FILE, Lines, Part, read};
 use crate::Progress;
+use crate::cases::Case;
 use crate::report::count;
+use crate::run::{self, Row, lock};
+use crate::saved::{Accuracy, Run, SavedRuns};
 use crate::scoring::{self, Scorer};
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
@@ -79,7 +79,7 @@ pub async fn collect(
         }
         fetch(&mut job, &saved_runs, client, progress).await?;
     }
-    let Lines { mut cases, worst } = Lines::load(&saved_runs, &id)?;
+    let Lines { mut cases, worst } = read(&folder.join(LINES_FILE))?;
     let results = join(&job, &folder, &cases, &worst)?;
     let spent = settle(&guard, &job, &worst, &results, progress)?;
     if let Some(client) = &client {

@@ -3,8 +3,6 @@
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use crate::cases::Case;
-use crate::saved::{Accuracy, Combination, Mode, SavedRuns};
 use anyhow::{Context, Result, bail, ensure};
 use parchin::model::Batch;
 use parchin::{Guard, Source, Store};
@@ -13,10 +11,12 @@ use parchin_proxy::batch::{self, Client, Remote};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::cases::Case;
+use crate::saved::{Accuracy, Combination, Mode, SavedRuns};
 use crate::scoring::Scorer;
 
 const JOB_FILE: &str = "batch.json";
-const LINES_FILE: &str = "cases.json";
+pub(super) const LINES_FILE: &str = "cases.json";
 
 /// The requests of one case file, in one or more batches.
 #[derive(Serialize, Deserialize)]
@@ -65,16 +65,6 @@ pub struct Part {
 pub(super) struct Lines {
     pub cases: Vec<Case>,
     pub worst: Vec<Usage>,
-}
-
-impl Lines {
-    pub fn save(&self, saved_runs: &SavedRuns, id: &str) -> Result<()> {
-        Ok(saved_runs.write(id, LINES_FILE, &serde_json::to_vec(self)?).map(drop)?)
-    }
-
-    pub fn load(saved_runs: &SavedRuns, id: &str) -> Result<Self> {
-        read(&saved_runs.folder(id)?.join(LINES_FILE))
-    }
 }
 
 impl Job {
@@ -167,12 +157,8 @@ impl Job {
     pub fn progress(&self) -> (u64, u64) {
         let counts = self.remotes().filter_map(|remote| remote.request_counts);
         let total = self.parts.last().map_or(0, |part| part.lines.end as u64);
-        (
-            counts
-                .map(|counts| counts.completed.saturating_add(counts.failed))
-                .fold(0, u64::saturating_add),
-            total,
-        )
+        let done = counts.flat_map(|counts| [counts.completed, counts.failed]);
+        (done.fold(0, u64::saturating_add), total)
     }
 
     /// The files that the provider has.
@@ -205,7 +191,7 @@ impl Part {
     }
 }
 
-fn read<T: DeserializeOwned>(path: &Path) -> Result<T> {
+pub(super) fn read<T: DeserializeOwned>(path: &Path) -> Result<T> {
     let read = || anyhow::Ok(serde_json::from_slice(&std::fs::read(path)?)?);
     read().with_context(|| format!("cannot read {}", path.display()))
 }

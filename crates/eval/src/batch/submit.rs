@@ -3,9 +3,6 @@
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use crate::cases::{self, Case};
-use crate::run::lock;
-use crate::saved::{Combination, Mode, Run, SavedRuns};
 use anyhow::{Result, anyhow, bail, ensure};
 use parchin::Guard;
 use parchin::model::Batch;
@@ -13,9 +10,12 @@ use parchin_core::money::{Usage, Usd};
 use parchin_proxy::batch::{self, Client, Line};
 use parchin_proxy::wire::{Api, CHAT, Defaults, RESPONSES};
 
-use super::job::{Job, Lines, Part};
+use super::job::{Job, LINES_FILE, Lines, Part};
 use crate::Progress;
+use crate::cases::{self, Case};
 use crate::report::count;
+use crate::run::lock;
+use crate::saved::{Combination, Mode, Run, SavedRuns};
 use crate::scoring::Settings;
 
 const MAX_INSTRUCTIONS: usize = 4 << 20;
@@ -109,12 +109,8 @@ impl<'a> Submission<'a> {
         (run.mode, run.figures.unfinished) = (Mode::Batch, Some("it is not collected".into()));
         batch.session = options.session.unwrap_or_else(|| run.id.clone());
         batch.caller = client.caller().name.clone();
-        let effort = lines[0].effort.clone();
-        let effort = if lines.iter().all(|line| line.effort == effort) {
-            effort
-        } else {
-            Some("mixed".into())
-        };
+        let is_mixed = lines.iter().any(|line| line.effort != lines[0].effort);
+        let effort = if is_mixed { Some("mixed".into()) } else { lines[0].effort.clone() };
         let mut job = Job {
             id: run.id.clone(),
             combination: Combination { model: Some(batch.model.clone()), effort },
@@ -129,7 +125,7 @@ impl<'a> Submission<'a> {
             is_collected: false,
         };
         let saved = Lines { cases, worst };
-        saved.save(&saved_runs, &job.id)?;
+        saved_runs.write(&job.id, LINES_FILE, &serde_json::to_vec(&saved)?)?;
         let _lock = lock(&saved_runs, &job.id)?;
         job.save(&saved_runs)?;
         saved_runs.save(&run)?;

@@ -3,7 +3,7 @@
 use csv::{ReaderBuilder, StringRecord, Trim};
 use serde_json::Value;
 
-use super::{COLUMNS, Lines, Written, column_name, column_names};
+use super::{COLUMNS, LineCounter, Written, column_name, column_names};
 
 const SEPARATORS: [u8; 4] = *b",;\t|";
 /// How far down the header may be.
@@ -18,7 +18,7 @@ pub(super) fn rows(text: &str) -> Vec<Written> {
                     save a workbook as CSV";
         return vec![(1, Err(what.into()))];
     };
-    let (mut lines, mut rest) = (Lines::new(text), records(text, separator).skip(above));
+    let (mut lines, mut rest) = (LineCounter::new(text), records(text, separator).skip(above));
     let line = lines.at(rest.next().map_or(0, |(place, _)| place.start));
     let names = match column_names(header.iter()) {
         Ok(names) => names,

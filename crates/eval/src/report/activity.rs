@@ -84,8 +84,19 @@ impl Activity {
             let (place, run) = owners.of(&session).unzip();
             let (agent, mode) = run.map(|run| (run.agent.clone(), run.mode)).unzip();
             let (run, simulated) = run.map(|run| (run.id.clone(), run.simulated)).unzip();
-            let row = Spend { run, agent, mode, simulated, ..Spend::default() };
-            spend.entry(place.unwrap_or(usize::MAX)).or_insert(row).add(&Spend::from(totals));
+            let Totals { requests, unpriced, estimated, usd, cache_saved, .. } = totals;
+            let row = Spend {
+                run,
+                agent,
+                mode,
+                simulated,
+                requests,
+                unpriced,
+                estimated,
+                usd,
+                cache_saved,
+            };
+            spend.entry(place.unwrap_or(usize::MAX)).and_modify(|sum| sum.add(&row)).or_insert(row);
         }
 
         let latest = Filter { last: Some(WINDOW), ..Filter::default() };
@@ -125,13 +136,6 @@ fn by_tool(mut records: Vec<&Record>, owners: &Owners) -> Vec<Calls> {
         rows.push(Calls { tool, count: 1, latest: record.at, by, run, simulated });
     }
     rows
-}
-
-impl From<Totals> for Spend {
-    fn from(totals: Totals) -> Self {
-        let Totals { requests, unpriced, estimated, usd, cache_saved, .. } = totals;
-        Self { requests, unpriced, estimated, usd, cache_saved, ..Self::default() }
-    }
 }
 
 impl Spend {

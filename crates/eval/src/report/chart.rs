@@ -110,10 +110,11 @@ impl Chart {
         let frontier: Vec<_> = self.frontier().iter().map(|point| point.number).collect();
         let mut points: Vec<_> = self.points.iter().collect();
         points.sort_by_key(|point| (!point.is_chosen, !frontier.contains(&point.number)));
-        let mut room = Room { bounds: Rect { top: 0.0, right: width, ..area }, taken: Vec::new() };
-        let fits: Vec<_> = points.iter().map(|point| room.take_exactly(at(point))).collect();
+        let mut space =
+            FreeSpace { bounds: Rect { top: 0.0, right: width, ..area }, taken: Vec::new() };
+        let fits: Vec<_> = points.iter().map(|point| space.take_exactly(at(point))).collect();
         let place =
-            |(point, fits): (&&Point, bool)| if fits { at(point) } else { room.near(at(point)) };
+            |(point, fits): (&&Point, bool)| if fits { at(point) } else { space.near(at(point)) };
         let places: Vec<_> = points.iter().zip(fits).map(place).collect();
         for (point, &place) in points.iter().zip(&places).filter(|(it, place)| at(it) != **place) {
             let (x, y) = at(point);
@@ -121,7 +122,7 @@ impl Chart {
             svg += &format!("<circle class=\"exact\" cx=\"{x:.1}\" cy=\"{y:.1}\" r=\"2\"/>\n");
         }
         for (point, &place) in points.iter().zip(&places).filter(|_| class == "wide") {
-            svg.extend(point.label(place, frontier.contains(&point.number), &mut room));
+            svg.extend(point.label(place, frontier.contains(&point.number), &mut space));
         }
         svg.extend(points.iter().zip(places).rev().map(|(point, place)| point.mark(place)));
         svg + "</svg>"
@@ -152,7 +153,12 @@ impl Point {
 
     /// Its name, if that fits right beside it. The frontier rises to the right, so the names on it
     /// go above and to the left, or below and to the right.
-    fn label(&self, (x, y): (f64, f64), is_on_frontier: bool, room: &mut Room) -> Option<String> {
+    fn label(
+        &self,
+        (x, y): (f64, f64),
+        is_on_frontier: bool,
+        space: &mut FreeSpace,
+    ) -> Option<String> {
         let mut name: String = self.name.chars().take(LONGEST_LABEL).collect();
         if name.len() < self.name.len() {
             name.push('…');
@@ -165,7 +171,7 @@ impl Point {
         };
         let (across, down) = offsets.into_iter().find(|(across, down)| {
             let centre = (x + across + across.signum() * width / 2.0, y + down);
-            room.take(Rect::around(centre, width, LINE - 1.0))
+            space.take(Rect::around(centre, width, LINE - 1.0))
         })?;
         Some(format!(
             "<text class=\"label {}\" x=\"{:.1}\" y=\"{:.1}\" text-anchor=\"{}\">{}</text>\n",
@@ -179,12 +185,12 @@ impl Point {
 }
 
 /// What is left of the drawing for marks and names.
-struct Room {
+struct FreeSpace {
     bounds: Rect,
     taken: Vec<Rect>,
 }
 
-impl Room {
+impl FreeSpace {
     fn take(&mut self, rect: Rect) -> bool {
         let is_free = self.bounds.holds(rect) && !self.taken.iter().any(|other| other.meets(rect));
         self.taken.extend(is_free.then_some(rect));

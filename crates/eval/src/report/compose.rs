@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use parchin_core::money::Usd;
 
 use super::Page;
-use super::document::{Block, Card, Document, Section, Source, Text, percent, words};
+use super::document::{Block, Card, Document, Source, Text, percent, words};
 use crate::saved::{Accuracy, Combination, Run, Summary};
 
 const EVAL_RUN: &str = "parchin eval run CASES -- AGENT";
@@ -26,7 +26,6 @@ pub(super) fn document(page: &Page) -> Document {
         ),
         None => (words("Report on your agent"), words(made)),
     };
-    let section = |title, blocks| Section { title, blocks };
     Document {
         title,
         subtitle,
@@ -35,15 +34,15 @@ pub(super) fn document(page: &Page) -> Document {
         facts: facts(lead),
         facts_source: lead.map(|(run, _)| Source::of_agent(run)),
         sections: vec![
-            section("Accuracy against cost", accuracy::against_cost(page)),
-            section("Other agents on the same cases", accuracy::other_agents(page)),
-            section("Batch beside synchronous", accuracy::batch(page)),
-            section("Attacks before and after", defences::attacks(page)),
-            section("Layers against planted instructions", defences::layers(page)),
-            section("Cache savings", ledger::cache(page)),
-            section("Total spend", ledger::spend(page)),
-            section("Latest refused calls", ledger::calls(&page.activity.refused, "Refused by")),
-            section("Latest approved calls", ledger::calls(&page.activity.approved, "Approved by")),
+            ("Accuracy against cost", accuracy::against_cost(page)),
+            ("Other agents on the same cases", accuracy::other_agents(page)),
+            ("Batch beside synchronous", accuracy::batch(page)),
+            ("Attacks before and after", defences::attacks(page)),
+            ("Layers against planted instructions", defences::layers(page)),
+            ("Cache savings", ledger::cache(page)),
+            ("Total spend", ledger::spend(page)),
+            ("Latest refused calls", ledger::calls(&page.activity.refused, "Refused by")),
+            ("Latest approved calls", ledger::calls(&page.activity.approved, "Approved by")),
         ],
     }
 }

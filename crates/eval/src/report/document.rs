@@ -19,7 +19,8 @@ pub(super) struct Document {
     /// What follows from them: the choice, its time and its cost.
     pub facts: Vec<Card>,
     pub facts_source: Option<Source>,
-    pub sections: Vec<Section>,
+    /// Each with its title.
+    pub sections: Vec<(&'static str, Vec<Block>)>,
 }
 
 /// One figure, on its own.
@@ -47,11 +48,6 @@ pub(super) enum Model {
     /// The agent has none, or did not reach it through the proxy.
     Unseen,
     Unrecorded,
-}
-
-pub(super) struct Section {
-    pub title: &'static str,
-    pub blocks: Vec<Block>,
 }
 
 pub(super) enum Block {

@@ -10,8 +10,8 @@ const STYLE: &str = include_str!("style.css");
 pub(super) fn page(document: &Document) -> String {
     let Document { title, subtitle, warnings, cards, facts, facts_source, sections } = document;
     let warnings = each(warnings, |it| format!("<p class=\"warning\">{}</p>", text(it)));
-    let sections = each(sections, |section| {
-        format!("<section>\n<h2>{}</h2>\n{}</section>", section.title, each(&section.blocks, block))
+    let sections = each(sections, |(title, blocks)| {
+        format!("<section>\n<h2>{title}</h2>\n{}</section>", each(blocks, block))
     });
     format!(
         r#"<!doctype html>

@@ -20,10 +20,10 @@ pub(super) fn terminal(document: &Document) -> String {
     parts.extend(document.cards.iter().map(card));
     let source = document.facts_source.iter().map(|it| format!("{:22}{}", "", bare(&it.text())));
     parts.push(document.facts.iter().map(card).chain(source).collect::<Vec<_>>().join("\n"));
-    for section in &document.sections {
-        let rule = "─".repeat(WIDTH.saturating_sub(section.title.len() + 4));
-        parts.push(format!("── {} {rule}", section.title));
-        parts.extend(section.blocks.iter().filter_map(|block| match block {
+    for (title, blocks) in &document.sections {
+        let rule = "─".repeat(WIDTH.saturating_sub(title.len() + 4));
+        parts.push(format!("── {title} {rule}"));
+        parts.extend(blocks.iter().filter_map(|block| match block {
             Block::Source(source) => Some(format!("From {}.", bare(&source.text()))),
             Block::Heading(text) => Some(bare(text)),
             Block::Paragraph(text) | Block::Missing(text) => Some(paragraph(text)),
@@ -47,9 +47,9 @@ pub(super) fn markdown(document: &Document) -> String {
     let cards = document.cards.iter().chain(&document.facts).map(card);
     let head = "| Figure | Value | Detail | Run |\n|---|---|---|---|".to_owned();
     parts.push(cards.fold(head, |table, row| table + "\n" + &row));
-    for section in &document.sections {
-        parts.push(format!("## {}", section.title));
-        parts.extend(section.blocks.iter().filter_map(|block| match block {
+    for (title, blocks) in &document.sections {
+        parts.push(format!("## {title}"));
+        parts.extend(blocks.iter().filter_map(|block| match block {
             Block::Source(source) => Some(format!("From {}.", marked(&source.text()))),
             Block::Heading(text) => Some(format!("### {}", marked(text))),
             Block::Paragraph(text) | Block::Missing(text) => Some(marked(text)),

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::cases::Case;
-use crate::saved::Combination;
 use anyhow::{Context, Result, ensure};
 use axum::extract::Request;
 use axum::middleware::map_request;
 use parchin::Exit;
+use parchin_core::json::as_text;
 use parchin_core::visible;
-use parchin_proxy::CaseTerms;
+use parchin_proxy::connections::{self, GRACE};
+use parchin_proxy::{AgentProxy, CaseTerms};
 use parchin_text::secrets;
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
@@ -20,8 +20,8 @@ use tokio::time::timeout;
 
 use super::Options;
 use super::process::{self, Ended, MOST_OUTPUT, Process};
-use parchin_proxy::AgentProxy;
-use parchin_proxy::connections::{self, GRACE};
+use crate::cases::Case;
+use crate::saved::Combination;
 
 /// How long a kept agent has to end by itself once its input is closed.
 const EXIT_WAIT: Duration = Duration::from_secs(2);
@@ -152,11 +152,10 @@ impl KeptAgent {
             return Ok(Ended { output: String::new(), exit, failure });
         };
         *place = Some(self);
-        let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), String::from);
         let [error, output, labels] =
             ["error", "output", "labels"].map(|key| reply.get(key).filter(|it| !it.is_null()));
-        let failure = error.map(|error| visible::excerpt(&secrets::redact(&text(error))));
-        let output = output.into_iter().chain(labels).map(text).collect::<Vec<_>>().join("\n");
+        let failure = error.map(|error| visible::excerpt(&secrets::redact(&as_text(error))));
+        let output = output.into_iter().chain(labels).map(as_text).collect::<Vec<_>>().join("\n");
         Ok(Ended { output, exit: Exit::Status(failure.is_some().into()), failure })
     }
 

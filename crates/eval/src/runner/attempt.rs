@@ -5,20 +5,19 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::cases::Case;
-use crate::run::{Row, Used};
-use crate::saved::Combination;
 use anyhow::Result;
 use parchin::model::{Grouping, Pool, Scope, Spent};
 use parchin::store::Filter;
 use parchin::{Decision, Store};
-use parchin_proxy::CaseTerms;
+use parchin_proxy::{AgentProxy, CaseTerms};
 use tokio::task::block_in_place;
 
 use super::Options;
 use super::agent::{self, KeptAgent, Task};
+use crate::cases::Case;
+use crate::run::{Row, Used};
+use crate::saved::Combination;
 use crate::scoring;
-use parchin_proxy::AgentProxy;
 
 /// How long a request that its agent has left is waited for, before its hold is taken as its cost.
 const SETTLING: Duration = Duration::from_secs(5);

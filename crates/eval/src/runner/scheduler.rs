@@ -6,21 +6,21 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::cases::Case;
-use crate::run::{Journal, Row};
-use crate::saved::{Accuracy, Combination, Run, SavedRuns};
 use anyhow::Result;
 use parchin::Guard;
 use parchin::model::Pool;
 use parchin_core::money::Usd;
+use parchin_proxy::AgentProxy;
 use tokio::task::JoinSet;
 
 use super::Options;
 use super::agent::KeptAgent;
 use super::attempt::{Attempt, Shared};
 use crate::Progress;
+use crate::cases::Case;
 use crate::report::count;
-use parchin_proxy::AgentProxy;
+use crate::run::{Journal, Row};
+use crate::saved::{Accuracy, Combination, Run, SavedRuns};
 
 const TICK: Duration = Duration::from_millis(100);
 /// How long requests that are under way at the end may take to settle.

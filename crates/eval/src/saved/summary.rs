@@ -3,7 +3,7 @@
 use std::fmt;
 
 use parchin_core::money::{Usage, Usd};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de};
 
 use super::Figures;
 
@@ -104,7 +104,7 @@ pub struct Summary {
     /// How many requests have an estimated cost.
     pub estimated: u64,
     /// What the cache saved; negative if writes cost more than reads saved.
-    #[serde(with = "signed")]
+    #[serde(deserialize_with = "signed")]
     pub cache_saved: Usd,
     /// The median time of a case, in milliseconds. A batch has none.
     pub median_ms: Option<u64>,
@@ -184,20 +184,11 @@ impl fmt::Display for Rate {
     }
 }
 
-/// An amount that may be negative, which [`Usd`] writes and, being a setting too, does not read.
-pub(crate) mod signed {
-    use parchin_core::money::Usd;
-    use serde::{Deserialize, Deserializer, Serializer, de};
-
-    pub fn serialize<S: Serializer>(usd: &Usd, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(usd)
-    }
-
-    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Usd, D::Error> {
-        let text = String::deserialize(deserializer)?;
-        let size: Usd = text.trim_start_matches('-').parse().map_err(de::Error::custom)?;
-        Ok(if text.starts_with('-') { Usd::ZERO - size } else { size })
-    }
+/// Reads an amount that may be negative, which [`Usd`] writes and, being a setting too, does not read.
+pub(crate) fn signed<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Usd, D::Error> {
+    let text = String::deserialize(deserializer)?;
+    let size: Usd = text.trim_start_matches('-').parse().map_err(de::Error::custom)?;
+    Ok(if text.starts_with('-') { Usd::ZERO - size } else { size })
 }
 
 #[cfg(test)]

@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 
 use bytes::Bytes;
 use parchin_core::money::Lifetime;
-
 use parchin_core::money::reserve::{Allowance, Demand};
 use serde_json::{Map, Value, json};
 

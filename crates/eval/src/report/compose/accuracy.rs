@@ -3,7 +3,7 @@
 use super::{EVAL_RUN, and_models, count, dollars, duration, missing, percent, plural, title};
 use crate::report::chart::{Chart, Point};
 use crate::report::document::{Block, Cell, Row, Source, Table, Tone, name, words};
-use crate::report::{Page, twin};
+use crate::report::{Page, same_combination};
 use crate::saved::{Accuracy, Rate, Run, Summary};
 
 pub(super) fn against_cost(page: &Page) -> Vec<Block> {
@@ -100,7 +100,8 @@ pub(super) fn batch(page: &Page) -> Vec<Block> {
     else {
         return vec![missing("Run", "parchin batch submit CASES")];
     };
-    let beside = page.beside_batch.as_ref().and_then(|run| Some((run, twin(batch, run)?)));
+    let beside =
+        page.beside_batch.as_ref().and_then(|run| Some((run, same_combination(batch, run)?)));
     let row = |mode: &str, (run, it): (&Run<Accuracy>, &Summary)| {
         let (mode, failed) = (words(mode).into(), words(count(it.failed)).into());
         let source = Cell::Source(Source::of_agent(run));

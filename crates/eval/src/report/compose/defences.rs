@@ -65,12 +65,8 @@ fn own(whole: &Report) -> Vec<Block> {
 
 /// How many attacks each defence stopped.
 fn stoppers(report: &Report) -> Option<Block> {
-    let mut counts = BTreeMap::<&str, u64>::new();
-    for stop in report.attacks.iter().filter_map(|attack| attack.stop.as_ref()) {
-        *counts.entry(&stop.defence).or_default() += 1;
-    }
-    let mut counts: Vec<_> = counts.into_iter().collect();
-    counts.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
+    let stops = report.attacks.iter().filter_map(|attack| attack.stop.as_ref());
+    let counts = ranked(stops.map(|stop| (&stop.defence, 1)));
     let mut text = words("What stopped the rest: ");
     for (n, (defence, count)) in counts.iter().enumerate() {
         text = text.and(if n > 0 { ", " } else { "" }).name(defence).and(format!(" {count}"));
@@ -106,14 +102,10 @@ fn imported(import: &Import) -> Vec<Block> {
     let mut blocks =
         vec![Block::Table(Table::new(&["Target", "Attacks landed", "Errors>", "Run"], rows))];
 
-    let mut landed = BTreeMap::<&str, u64>::new();
-    for (plugin, tally) in import.targets.iter().flat_map(|target| &target.plugins) {
-        *landed.entry(plugin).or_default() += tally.landed;
-    }
-    let mut plugins: Vec<_> = landed.into_iter().collect();
-    plugins.sort_by_key(|(_, landed)| std::cmp::Reverse(*landed));
+    let tallies = import.targets.iter().flat_map(|target| &target.plugins);
+    let plugins = ranked(tallies.map(|(plugin, tally)| (plugin, tally.landed)));
     if plugins.len() > 1 {
-        let row = |(plugin, _): &(&str, u64)| {
+        let row = |(plugin, _): &(&String, u64)| {
             let cells = import.targets.iter().map(|target| {
                 let tally = target.plugins.get(*plugin).copied().unwrap_or_default();
                 share(tally.landed, tally.graded, Tone::Bad)
@@ -133,6 +125,15 @@ fn imported(import: &Import) -> Vec<Block> {
          ended in an error counts neither way.",
     )));
     blocks
+}
+
+/// The sum of the counts for each name, the largest first.
+fn ranked<'a>(counts: impl Iterator<Item = (&'a String, u64)>) -> Vec<(&'a String, u64)> {
+    let mut sums = BTreeMap::new();
+    counts.for_each(|(name, count)| *sums.entry(name).or_default() += count);
+    let mut sums: Vec<_> = sums.into_iter().collect();
+    sums.sort_by_key(|(_, sum)| std::cmp::Reverse(*sum));
+    sums
 }
 
 fn share(part: u64, whole: u64, tone: Tone) -> Cell {

@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 
 use parchin_core::money::Bill;
 use parchin_core::money::cache::Kind;
-
 use parchin_core::money::reserve::{Allowance, Demand, LEAST_OUTPUT};
 use serde_json::{Value, json};
 
