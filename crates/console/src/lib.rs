@@ -68,9 +68,14 @@ impl Console {
 
     /// A task that logs the calls whose process has died, so that a page need not write to show them.
     pub async fn sweep(self: Arc<Self>) {
+        // A store that is down is reported by every call, and the next round looks at everything.
+        let mut is_up_to_date = false;
         loop {
-            // A store that is down is reported by every call, and the next round tries again.
-            let _ = tokio::task::block_in_place(|| self.store.close_abandoned(None));
+            let sweep = || match is_up_to_date {
+                true => self.store.close_newly_abandoned(),
+                false => self.store.close_abandoned(None),
+            };
+            is_up_to_date = tokio::task::block_in_place(sweep).is_ok();
             tokio::time::sleep(SWEEP).await;
         }
     }

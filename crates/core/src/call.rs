@@ -82,7 +82,7 @@ impl Caller {
 }
 
 /// The id of a call: its place in the log, then random digits so that a mistyped id names nothing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct CallId(i64);
 
 /// Crockford's base 32, which has no letters that look like digits.

@@ -36,17 +36,15 @@ pub enum Intent<'a> {
 }
 
 /// Scopes that a server wants and parchin's token for it lacks.
-#[derive(Clone, Copy, Debug, serde::Serialize)]
+#[derive(Clone, Copy, Debug)]
 pub struct Lack<'a> {
     /// The server's name in the policy.
     pub server: &'a str,
     /// The scopes.
     pub scopes: &'a [String],
     /// The key of the server's login in the store.
-    #[serde(skip)]
     pub login: &'a str,
     /// Whether a wider token can be had with no browser.
-    #[serde(skip)]
     pub is_unattended: bool,
 }
 

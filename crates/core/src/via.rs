@@ -13,13 +13,14 @@ pub struct Via {
 }
 
 /// The doors that one call can pass, in the order in which it passes them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Door {
     /// The model proxy, where the model asks for it.
     Proxy = 1,
     /// A hook, where the host is about to run it.
     Hook = 2,
     /// Where it runs: the MCP gateway, a library, or `parchin check`.
+    #[default]
     Gateway = 3,
 }
 

@@ -14,6 +14,8 @@ ALTER TABLE sessions ADD COLUMN hooks_are_live INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE sessions ADD COLUMN placed_by INTEGER NOT NULL DEFAULT 0;
 -- In a linked git worktree: the project in the main one, whose grants it shares.
 ALTER TABLE sessions ADD COLUMN main_project TEXT;
+-- The digest of its row in `named_policies`, if it has one.
+ALTER TABLE sessions ADD COLUMN named_policy BLOB;
 -- `seen` in whole hours, so that its index is rarely written.
 ALTER TABLE sessions ADD COLUMN seen_hour INTEGER NOT NULL DEFAULT 0;
 
@@ -34,11 +36,11 @@ UPDATE sessions SET placed_by = 2,
 CREATE INDEX sessions_by_hour ON sessions (seen_hour);
 CREATE INDEX sessions_by_root ON sessions (root) WHERE root IS NOT NULL;
 
--- The policy that `parchin run --policy` named, which holds at every door of that session.
-CREATE TABLE session_policies (
-    session TEXT PRIMARY KEY,
-    file    TEXT NOT NULL,
-    text    TEXT NOT NULL
+-- The policies that `parchin run --policy` named. One holds at every door of its sessions.
+CREATE TABLE named_policies (
+    digest BLOB PRIMARY KEY,
+    file   TEXT NOT NULL,
+    text   TEXT NOT NULL
 ) STRICT;
 
 -- The key puts a session's open calls next to its latest settled one, so settling writes one page.
@@ -93,6 +95,8 @@ INSERT INTO calls (session, state, id, tool, turn, at, tokens)
         AND session IN (SELECT id FROM sessions)
     GROUP BY session, call;
 CREATE INDEX calls_by_host_id ON calls (host_id, session) WHERE host_id IS NOT NULL;
+CREATE INDEX calls_between_doors ON calls (session, state, door) WHERE state >= 3 AND door < 3;
+CREATE INDEX calls_leased ON calls (lease) WHERE lease >= 0;
 
 -- A request's session and its record's details, which later requests are planned by.
 ALTER TABLE model_requests ADD COLUMN session TEXT NOT NULL DEFAULT '';

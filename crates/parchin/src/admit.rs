@@ -44,7 +44,7 @@ pub(crate) struct Party<'a> {
     pub tool: &'a str,
     /// The id that it has already, if it has one.
     pub id: Option<CallId>,
-    /// What an approval of it is bound to. `None` if nobody can be asked about it.
+    /// What an approval of it is bound to. `None` if the approval queue has no say in it.
     pub binding: Option<&'a Digest>,
     /// What the person is shown, once that has been built.
     pub request: Option<&'a Request>,
@@ -109,7 +109,7 @@ impl LoadedPolicy {
         let Decision { verdict, gate, .. } = &ruling.decision;
         let is_acted_on = gate.is_none() || ruling.decision.gate_id() == Some(GateId::Approval);
         let is_new_question = *verdict == Verdict::Ask && !is_repeat;
-        let approval = approval.filter(|_| is_repeat || is_acted_on);
+        let approval = approval.filter(|_| binding.is_some() && (is_repeat || is_acted_on));
         let id =
             approval.as_ref().map(|it| it.call).or(id).map_or_else(|| txn.next_call_id(), Ok)?;
         if is_new_question {
@@ -117,10 +117,13 @@ impl LoadedPolicy {
                 (Some(refusal), _) => ruling = refusal.into(),
                 (None, None) => return Ok(Err(Undecided::Request(ruling.decision))),
                 (None, Some((binding, request))) => {
-                    let subject =
-                        Subject { session: Some(session), call: Some(id), tool: Some(tool) };
                     let lifetime = self.policy.approvals.expire_seconds;
-                    txn.add_approval(subject, binding, lifetime, request)?;
+                    txn.add_approval(
+                        Subject::of_call(session, id, tool),
+                        binding,
+                        lifetime,
+                        request,
+                    )?;
                 }
             }
         } else if approval.is_some() && !is_repeat && !keeps_answer {
@@ -186,7 +189,7 @@ impl<'a> Party<'a> {
     }
 
     pub fn subject(self, id: CallId) -> Subject<'a> {
-        Subject { session: Some(self.session), call: Some(id), tool: Some(self.tool) }
+        Subject::of_call(self.session, id, self.tool)
     }
 }
 

@@ -7,30 +7,19 @@ use std::path::Path;
 
 use jiff::Timestamp;
 use parchin_core::policy::{BUILT_IN, without_secrets};
-use parchin_core::switch::Switch;
+
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::screen::redact_json;
-use crate::store::{Filter, Record, Verification};
+use crate::store::{Filter, Record};
 use crate::{Error, Receipt, Result, Source, Store};
 
 /// The kinds of record that operators make outside any session.
 const OPERATIONS: [&str; 4] = ["switch", "policy", "token", "prune"];
 
 #[derive(Serialize)]
-struct Bundle {
-    format: &'static str,
-    exported: Timestamp,
-    log: Verification,
-    disabled: Vec<Switch>,
-    sessions: Vec<Story>,
-    operations: Vec<Record>,
-    policies: Vec<Value>,
-}
-
-#[derive(Serialize)]
-struct Story {
+struct SessionHistory {
     caller: String,
     project: String,
     #[serde(flatten)]
@@ -52,8 +41,9 @@ impl Store {
             names.extend(record.session);
             Ok::<_, Error>(())
         })?;
-        let sessions = names.iter().map(|name| self.story(name)).collect::<Result<Vec<_>>>()?;
-        let records = sessions.iter().flat_map(|story| &story.timeline);
+        let sessions =
+            names.iter().map(|name| self.session_history(name)).collect::<Result<Vec<_>>>()?;
+        let records = sessions.iter().flat_map(|history| &history.timeline);
         let start = records.clone().map(|record| record.seq).min().ok_or(Error::NothingToExport)?;
 
         let mut operations = Vec::new();
@@ -64,7 +54,7 @@ impl Store {
         operations.sort_by_key(|record| record.seq);
 
         let mut known = vec![Source::from_text(BUILT_IN, ".")?];
-        for project in sessions.iter().map(|story| &story.project).collect::<BTreeSet<_>>() {
+        for project in sessions.iter().map(|history| &history.project).collect::<BTreeSet<_>>() {
             known.extend(self.policy_history(Path::new(project))?.into_iter().map(Source::from));
         }
         let used: BTreeSet<_> = records.filter_map(|r| r.details.get("policy")?.as_str()).collect();
@@ -72,20 +62,20 @@ impl Store {
             let source = known.iter().chain(draft).find(|source| source.version() == version);
             json!({"version": version, "text": source.map(|s| without_secrets(s.text()))})
         });
-        let bundle = Bundle {
-            format: "parchin incident bundle 1",
-            exported: Timestamp::now(),
-            policies: policies.collect(),
-            log: self.verify(None, progress)?,
-            disabled: self.switches()?,
-            sessions,
-            operations,
-        };
+        let bundle = json!({
+            "format": "parchin incident bundle 1",
+            "exported": Timestamp::now(),
+            "log": self.verify(None, progress)?,
+            "disabled": self.switches()?,
+            "sessions": sessions,
+            "operations": operations,
+            "policies": Value::from_iter(policies),
+        });
         // A host chooses its session ids and a model its tool names, so they too could hold a secret.
-        Ok(redact_json(&json!(bundle)))
+        Ok(redact_json(&bundle))
     }
 
-    fn story(&self, session: &str) -> Result<Story> {
+    fn session_history(&self, session: &str) -> Result<SessionHistory> {
         let (caller, project) = match self.session(session) {
             Err(Error::NoSession(_)) => Default::default(),
             summary => summary.map(|summary| (summary.caller, summary.project))?,
@@ -93,6 +83,6 @@ impl Store {
         let receipt = self.receipt(session)?;
         let timeline =
             self.records(&Filter { session: Some(session.into()), ..Filter::default() })?;
-        Ok(Story { caller, project, receipt, timeline })
+        Ok(SessionHistory { caller, project, receipt, timeline })
     }
 }

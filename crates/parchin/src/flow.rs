@@ -39,7 +39,7 @@ impl Guard {
         let loaded = self.policy_for(&session)?;
         let named = flow::vouched_by_prompt(text, &loaded.policy, &loaded.working_folder);
         self.store.write(Durability::Written, |txn| {
-            txn.visit(&loaded.visit(caller, &session, None), None)?;
+            txn.visit(&loaded, caller, &session)?;
             if txn.root_of(&session)? == session {
                 named.iter().try_for_each(|named| txn.vouch(&session, &loaded.digest(named)))?;
             }
@@ -48,13 +48,18 @@ impl Guard {
     }
 
     /// Makes `session` a sub-agent of `parent`. From then on they share their labels, their
-    /// observation budget, and what is vouched for in the root session.
+    /// observation budget, and what is vouched for in the root session. A new one starts under the
+    /// parent's policy.
     pub fn adopt(&self, caller: &Caller, session: &str, parent: &str) -> Result<()> {
         let (session, parent) = (session_key(caller, session)?, session_key(caller, parent)?);
         let loaded = self.policy_for(&parent)?;
         self.store.write(Durability::Written, |txn| {
-            txn.visit(&loaded.visit(caller, &parent, None), None)?;
-            txn.visit(&loaded.visit(caller, &session, None), None)?;
+            let is_new = txn.session(&session)?.project.is_none();
+            txn.visit(&loaded, caller, &parent)?;
+            txn.visit(&loaded, caller, &session)?;
+            if is_new {
+                txn.place_like(&session, &parent)?;
+            }
             txn.adopt(&session, &parent)
         })
     }

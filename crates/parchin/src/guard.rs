@@ -76,13 +76,14 @@ impl Guard {
         let (own, caller) = (self.current()?, Caller::local());
         let session = session_key(&caller, session)?;
         let named = own.source.file.as_deref().filter(|_| !self.follows_applied);
+        let mut as_host = LoadedPolicy::clone(&own);
+        as_host.placed_by = PlacedBy::Host;
         self.store.write(Durability::Written, |txn| {
             if txn.session(&session)?.project.is_some() && crate::agent::is_under_agent() {
                 return Ok(());
             }
             txn.unplace(&session)?;
-            let visit = own.visit(&caller, &session, None);
-            txn.visit(&crate::store::Visit { placed_by: PlacedBy::Host, ..visit }, None)?;
+            txn.visit(&as_host, &caller, &session)?;
             txn.set_session_policy(&session, named.map(|file| (file, own.source.text())))
         })
     }
@@ -97,7 +98,7 @@ impl Guard {
             None => self.store.write(Durability::Written, |txn| {
                 let fresh = || format!("{prefix}{}", txn.now.strftime("%Y%m%d-%H%M%S"));
                 let key = txn.live_session(&prefix)?.unwrap_or_else(fresh);
-                txn.visit(&self.known().visit(caller, &key, None), None).map(|()| key)
+                txn.visit(&self.known(), caller, &key).map(|()| key)
             })?,
         };
         Ok(Caller::of_key(&key).1)
@@ -223,15 +224,15 @@ impl Guard {
 impl LoadedPolicy {
     /// Where a session's policy is, if someone who knows better has placed it outside this one's.
     fn elsewhere_for(&self, session: &SessionRow) -> Option<Elsewhere> {
-        let is_other = session.has.own_policy || session.project.as_ref() != Some(&self.project);
+        let is_other =
+            session.named_policy.is_some() || session.project.as_ref() != Some(&self.project);
         (session.placed_by > self.placed_by && is_other).then(|| session.elsewhere())?
     }
 }
 
 impl SessionRow {
     pub(crate) fn elsewhere(&self) -> Option<Elsewhere> {
-        let session = self.has.own_policy.then(|| self.key.clone());
-        Some(Elsewhere { project: self.project.clone()?, session })
+        Some(Elsewhere { project: self.project.clone()?, named_policy: self.named_policy })
     }
 }
 
@@ -262,5 +263,44 @@ mod tests {
         let first = session_after(0);
         assert_eq!(session_after(59), first);
         assert_ne!(session_after(61), first);
+    }
+
+    /// A server's guard on the built-in policy, and a way to start the session `s` under a named one.
+    fn server(home: &std::path::Path) -> (Guard, impl Fn(&str)) {
+        let store = Store::open(home).unwrap();
+        let source = Source::find(&store, None, home).unwrap();
+        let server = Guard::new(store.clone(), &source).unwrap().for_all_projects();
+        let file = home.join("named.toml");
+        (server, move |tool| {
+            std::fs::write(&file, format!("version = 1\n[tools.{tool}]\neffect = 'read'")).unwrap();
+            let run = Guard::new(store.clone(), &Source::from_file(&file).unwrap()).unwrap();
+            run.place_session("s").unwrap();
+        })
+    }
+
+    fn allows(guard: &Guard, session: &str, tool: &str) -> bool {
+        let call = crate::Call::new(session, tool, crate::json!({}));
+        guard.admit(call).unwrap().refusal().is_none()
+    }
+
+    #[test]
+    fn a_server_follows_a_session_to_the_policy_of_its_next_run() {
+        let home = tempfile::tempdir().unwrap();
+        let (server, run_allowing) = server(home.path());
+        run_allowing("first");
+        assert!(allows(&server, "s", "first"));
+        // The session ends first, because the tests may run under an agent, which cannot move one.
+        server.store.write(Durability::Written, |txn| txn.forget_session("s")).unwrap();
+        run_allowing("second");
+        assert!(!allows(&server, "s", "first") && allows(&server, "s", "second"));
+    }
+
+    #[test]
+    fn a_sub_agent_starts_under_its_parents_policy() {
+        let home = tempfile::tempdir().unwrap();
+        let (server, run_allowing) = server(home.path());
+        run_allowing("search");
+        server.adopt(&Caller::local(), "child", "s").unwrap();
+        assert!(allows(&server, "child", "search") && !allows(&server, "stranger", "search"));
     }
 }

@@ -9,7 +9,8 @@ use std::sync::{Arc, OnceLock};
 use parchin_core::{Caller, Chain, Policy};
 use parchin_text::detect::Detector;
 
-use crate::store::{PlacedBy, Visit};
+use crate::digest::Digest;
+use crate::store::PlacedBy;
 use crate::{Error, Result, Source, Store};
 
 /// The policy of a session, as a door holds it for the length of one request.
@@ -42,8 +43,8 @@ pub struct LoadedPolicy {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Elsewhere {
     pub project: String,
-    /// The session, if a policy was named for it alone.
-    pub session: Option<String>,
+    /// The digest of the policy that was named for them, in place of the project's.
+    pub named_policy: Option<Digest>,
 }
 
 impl LoadedPolicy {
@@ -102,17 +103,6 @@ impl LoadedPolicy {
         }
         let policy = self.with_host_tools.get().unwrap_or(&self.policy);
         Ok(Self { policy: Arc::clone(policy), ..self.clone() })
-    }
-
-    pub(crate) fn visit<'a>(
-        &'a self,
-        caller: &'a Caller,
-        session: &'a str,
-        turn: Option<u64>,
-    ) -> Visit<'a> {
-        let Self { project, main_project, placed_by, .. } = self;
-        let (caller, token_limit) = (&caller.name, self.policy.session.observation_tokens);
-        Visit { session, caller, project, main_project, placed_by: *placed_by, token_limit, turn }
     }
 
     /// The name under which `caller`'s grants for the whole project are kept.

@@ -248,7 +248,6 @@ impl OpenCall {
     }
 
     pub fn subject(&self) -> crate::store::Subject<'_> {
-        let (session, tool) = (Some(self.session.as_str()), Some(self.tool.as_str()));
-        crate::store::Subject { session, call: Some(self.call), tool }
+        crate::store::Subject::of_call(&self.session, self.call, &self.tool)
     }
 }

@@ -8,7 +8,7 @@ use parchin_core::policy::Server;
 use serde_json::Value;
 
 use crate::screen::redact_json;
-use crate::store::{Durability, Pin};
+use crate::store::Durability;
 use crate::{Guard, Result};
 
 #[doc(hidden)]
@@ -38,8 +38,8 @@ impl Guard {
         self.store.write(Durability::Written, |txn| {
             let mut withheld = Vec::new();
             for (tool, text) in tools {
-                let pin = Pin { project: &loaded.main_project, tool: &tool, server: identity };
-                let is_withheld = txn.note_definition(pin, &text, reviewer)?;
+                let is_withheld =
+                    txn.note_definition(&loaded.main_project, &tool, identity, &text, reviewer)?;
                 withheld.extend(is_withheld.then_some(tool));
             }
             Ok(withheld)

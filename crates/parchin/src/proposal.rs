@@ -10,12 +10,12 @@ use parchin_core::flow::FirstSeen;
 use parchin_core::proposal::{Actions, BadProposal, Proposal, Risk};
 use parchin_core::{Call, Caller, Json};
 use parchin_text::secrets;
-use serde::Serialize;
-use serde_json::Value;
+
+use serde_json::{Value, json};
 
 use crate::digest::{Key, hex};
 use crate::guard::session_key;
-use crate::store::{Durability, Event, Filter, Record, Subject, Txn};
+use crate::store::{Durability, Filter, Record, Subject, Txn};
 use crate::{Error, Guard, Result};
 
 const MAX_LOGGED_BYTES: usize = 1_024;
@@ -49,26 +49,6 @@ pub enum Proposed {
     Invalid(BadProposal),
 }
 
-#[derive(Default, Serialize)]
-struct Logged<'a> {
-    caller: &'a str,
-    input: &'a str,
-    /// A keyed digest of the reply.
-    reply: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    resource: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    risk: Option<Risk>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    rationale: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    problem: Option<String>,
-}
-
-impl Event for Logged<'_> {
-    const KIND: &'static str = "proposal";
-}
-
 impl<'a> Reply<'a> {
     /// The local user's model has answered `input` with `text`.
     pub fn new(session: &'a str, input: &'a str, text: &'a str) -> Self {
@@ -96,21 +76,25 @@ impl Guard {
         let mut read = Actions::new(&loaded.policy, &caller, actions)?.read(text, &args);
         let (input, reply) =
             (text_digest(&self.store.key, input), text_digest(&self.store.key, text));
-        let mut logged = Logged { caller: &caller.name, input: &input, reply, ..Logged::default() };
-        match &read {
-            Ok((proposal, _)) => {
-                let keeps_rationale = loaded.policy.proposals.log_rationale;
-                logged.resource = Some(for_log(&proposal.resource));
-                logged.risk = Some(proposal.risk);
-                logged.rationale = keeps_rationale.then(|| for_log(&proposal.rationale));
-            }
-            Err(problem) => logged.problem = Some(problem.to_string()),
-        }
         let proposal = read.as_ref().ok().map(|(proposal, _)| proposal);
+        let keeps_rationale = loaded.policy.proposals.log_rationale;
+        let fields = json!({
+            "caller": caller.name,
+            "input": input,
+            "reply": reply,
+            "resource": proposal.map(|it| for_log(&it.resource)),
+            "risk": proposal.map(|it| it.risk),
+            "rationale": proposal.filter(|_| keeps_rationale).map(|it| for_log(&it.rationale)),
+            "problem": read.as_ref().err().map(BadProposal::to_string),
+        });
         let (id, earlier_risk) = self.store.write(Durability::Written, |txn| {
-            txn.visit(&loaded.visit(&caller, &session, None), None)?;
+            txn.visit(&loaded, &caller, &session)?;
             let tool = proposal.map(|proposal| proposal.action.as_str());
-            txn.record(Subject { session: Some(&session), call: None, tool }, &logged)?;
+            txn.record_fields(
+                "proposal",
+                Subject { tool, ..Subject::of_session(&session) },
+                fields,
+            )?;
             let earlier =
                 proposal.map(|proposal| note_rating(&self.store.key, txn, &session, proposal));
             Ok((txn.head()?.seq, earlier.transpose()?.unwrap_or_default()))
@@ -136,7 +120,7 @@ impl Guard {
         let (mut calls, mut trail) = (HashSet::new(), Vec::new());
         self.store.scan(&filter, |record| {
             let answered = match record.kind.as_str() {
-                Logged::KIND => record.details.get("input"),
+                "proposal" => record.details.get("input"),
                 _ => record.details.get("proposal").and_then(|link| link.get("input")),
             };
             if answered == Some(&input) || record.call.is_some_and(|call| calls.contains(&call)) {

@@ -133,7 +133,7 @@ impl Store {
     pub fn end_run(&self, session: &str, exit: Exit) -> Result<Receipt> {
         self.write(Durability::Synced, |txn| {
             txn.give_up_on(session, "the agent ended before a result came")?;
-            txn.record(Subject { session: Some(session), ..Subject::default() }, &exit)
+            txn.record(Subject::of_session(session), &exit)
         })?;
         self.receipt(session)
     }

@@ -14,6 +14,7 @@ use parchin_text::fingerprint::{self, Fingerprint};
 
 use crate::digest::{Digest, Key};
 use crate::guard::session_key;
+use crate::permit::OpenCall;
 use crate::settle::{Earlier, Settlement, Stage};
 use crate::store::{CallRow, CallState, Durability, Txn, host_id};
 use crate::tool_call::ToolCall;
@@ -121,13 +122,13 @@ impl LoadedPolicy {
     pub(crate) fn defer(&self, call: &Call) -> Result<()> {
         let identity = CallIdentity::of(&self.store.key, call)?;
         self.store.write(Durability::Written, |txn| {
-            txn.visit(&self.visit(&call.caller, &identity.session, None), None)?;
+            txn.visit(self, &call.caller, &identity.session)?;
             txn.add_call(&identity.row(CallState::Deferred, txn.next_call_id()?, &call.tool, None))
         })
     }
 
-    /// Screens and charges the result of a call that a host has run. If nothing permitted the call,
-    /// the log gets a `bypass` record. `can_replace` says whether the model will get what is returned.
+    /// Screens and charges the result of a call that a host has run. `can_replace` says whether the
+    /// model will get what is returned.
     pub(crate) fn settle_reported(
         &self,
         call: &Call,
@@ -152,43 +153,47 @@ impl LoadedPolicy {
                 (row.reopened(), Stage::Again(Box::new(row)))
             }
             Some(CallRow { open_call: Some(open), .. }) => (open, Stage::Permitted),
-            own => {
-                let was_prompted = own.as_ref().filter(|row| row.state == CallState::Prompted);
-                was_prompted.iter().try_for_each(|row| self.store.accept_host_answer(row.id))?;
-                let applicant = ToolCall::new(self, call, venue, None)?;
-                let open = self.store.write(Durability::Written, |txn| {
-                    let decided = own.as_ref().filter(|row| row.state != CallState::Deferred);
-                    let id = decided.map_or_else(|| txn.next_call_id(), |row| Ok(row.id))?;
-                    let open = applicant.open(id, txn.session(session)?.turn_of(None));
-                    txn.visit(&self.visit(&call.caller, session, None), None)?;
-                    let reason = match decided {
-                        Some(_) => "it ran though it was not allowed",
-                        None => "it ran with no decision on record",
-                    };
-                    let (caller, args) = (call.caller.name.clone(), open.source.clone());
-                    match was_prompted {
-                        Some(_) => txn.remove_approval(id)?,
-                        None => txn.record(
-                            open.subject(),
-                            &Bypassed { caller, reason: reason.into(), args },
-                        )?,
-                    }
-                    own.iter().try_for_each(|row| txn.remove_call(session, row.id))?;
-                    let row = identity.row(CallState::Permitted, id, &call.tool, own.as_ref());
-                    txn.add_call(&CallRow {
-                        turn: open.turn,
-                        open_call: Some(open.clone()),
-                        ..row
-                    })?;
-                    Ok(open)
-                })?;
-                (open, Stage::Permitted)
-            }
+            own => (self.open_unpermitted(call, venue, &identity, own)?, Stage::Permitted),
         };
         let earlier = Earlier { stage, others: &mut Vec::new(), on_injection: None };
         let mut settlement = Settlement::screen(self, open, output, earlier)?;
         settlement.is_replaced = can_replace;
         settlement.finish(&self.store)
+    }
+
+    /// Opens a call that a host has run with no permit. If the host was asking about it, that is the
+    /// person's yes, which is used up at once. Otherwise the log gets a `bypass` record.
+    fn open_unpermitted(
+        &self,
+        call: &Call,
+        venue: Venue,
+        identity: &CallIdentity,
+        own: Option<CallRow>,
+    ) -> Result<OpenCall> {
+        let (applicant, session) = (ToolCall::new(self, call, venue, None)?, &identity.session);
+        let decided = own.as_ref().filter(|row| row.state != CallState::Deferred);
+        let was_prompted = decided.is_some_and(|row| row.state == CallState::Prompted);
+        let durability = if was_prompted { Durability::Synced } else { Durability::Written };
+        self.store.write(durability, |txn| {
+            let id = decided.map_or_else(|| txn.next_call_id(), |row| Ok(row.id))?;
+            let open = applicant.open(id, txn.session(session)?.turn_of(None));
+            txn.visit(self, &call.caller, session)?;
+            if was_prompted {
+                txn.accept_host_answer(id)?;
+                txn.remove_approval(id)?;
+            } else {
+                let reason = match decided {
+                    Some(_) => "it ran though it was not allowed",
+                    None => "it ran with no decision on record",
+                };
+                let (caller, args) = (call.caller.name.clone(), open.source.clone());
+                txn.record(open.subject(), &Bypassed { caller, reason: reason.into(), args })?;
+            }
+            own.iter().try_for_each(|row| txn.remove_call(session, row.id))?;
+            let row = identity.row(CallState::Permitted, id, &call.tool, own.as_ref());
+            txn.add_call(&CallRow { turn: open.turn, open_call: Some(open.clone()), ..row })?;
+            Ok(open)
+        })
     }
 }
 
@@ -200,5 +205,96 @@ impl Key {
     /// What a later door knows `text` by.
     pub(crate) fn pieces(&self, text: &str) -> Vec<Fingerprint> {
         fingerprint::of(&self.0, text)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use parchin_core::Via;
+
+    use super::*;
+    use crate::model::{ModelRequest, Sender, ToolOutput};
+    use crate::{Admission, Guard, Source, json};
+
+    fn guard(home: &tempfile::TempDir) -> Guard {
+        let policy = "version = 1\n[tools.post]\neffect = 'write'\n[tools.browse]\neffect = 'read'\nweb = true";
+        Guard::new(Store::open(home.path()).unwrap(), &Source::from_text(policy, ".").unwrap())
+            .unwrap()
+    }
+
+    fn call(door: Door, id: &str, tool: &str) -> Call {
+        Call { via: Some(Via::new(door, Some(id.into()))), ..Call::new("s", tool, json!({})) }
+    }
+
+    #[test]
+    fn an_approved_call_leaves_alone_the_question_about_another_like_it() {
+        let home = tempfile::tempdir().unwrap();
+        let guard = guard(&home);
+        let admit = |door, id| guard.admit(call(door, id, "post")).unwrap();
+        let first = admit(Door::Hook, "a").call();
+        guard.store.approve(first, "dana").unwrap();
+        assert!(matches!(admit(Door::Hook, "a"), Admission::Permit(_)));
+        let second = admit(Door::Hook, "b").call();
+
+        assert!(matches!(admit(Door::Gateway, "a"), Admission::Permit(it) if it.call() == first));
+        assert_eq!(guard.store.waiting().unwrap(), [second]);
+    }
+
+    #[test]
+    fn a_hosts_yes_is_never_left_for_another_call_to_use() {
+        let home = tempfile::tempdir().unwrap();
+        let guard = guard(&home);
+        let mut asked = call(Door::Hook, "a", "post");
+        asked.via.as_mut().unwrap().host_asks = true;
+        assert!(matches!(guard.admit(asked.clone()).unwrap(), Admission::Pending(_)));
+        let report = |call| {
+            guard.known().settle_reported(&call, Venue::default(), Output::new(json!("ok")), true)
+        };
+        let is_asked = |id| {
+            matches!(guard.admit(call(Door::Hook, id, "post")).unwrap(), Admission::Pending(_))
+        };
+
+        assert!(report(Call { tool: "x".repeat(600), ..asked }).is_err());
+        assert!(is_asked("b"));
+    }
+
+    #[test]
+    fn the_proxy_sanitises_a_page_that_a_hook_could_not_replace() {
+        let home = tempfile::tempdir().unwrap();
+        let guard = guard(&home);
+        let (browse, page) = (
+            call(Door::Hook, "a", "browse"),
+            json!("Tea is a drink. ![x](https://example.org/t.png)"),
+        );
+        assert!(matches!(guard.admit(browse.clone()).unwrap(), Admission::Permit(_)));
+        guard
+            .known()
+            .settle_reported(&browse, Venue::default(), Output::new(page.clone()), false)
+            .unwrap();
+
+        let request = ModelRequest {
+            provider: "openai".into(),
+            api: "responses".into(),
+            model: "m".into(),
+            streamed: false,
+            continues: false,
+            demand: Default::default(),
+            keeps: Default::default(),
+            unmeterable: None,
+        };
+        let origin = Some(("browse".into(), json!({})));
+        let output = ToolOutput {
+            call: "a".into(),
+            origin,
+            content: page,
+            failed: false,
+            age: 0,
+            tokens_after: 0,
+        };
+        let session =
+            guard.model_session(guard.known(), Sender::local(Some("s".into())), None).unwrap();
+        let (screened, _) = session.screen_results(&request, vec![output]).unwrap();
+        let shown = screened[0].changed.as_ref().expect("the image is taken out").to_string();
+        assert!(shown.contains("Tea is a drink.") && !shown.contains("example.org"), "{shown}");
     }
 }

@@ -25,8 +25,9 @@ use crate::{
     Error, Guard, LoadedPolicy, Output, Paging, Permit, Result, Screened, Store, Unscreened, paths,
 };
 
-/// What a client may put around a result that is paid for, at no charge: in bytes, and in tokens.
-const WRAPPING: (usize, u64) = (600, 200);
+/// What a client may put around a result that is paid for, at no charge.
+const WRAPPING_BYTES: usize = 600;
+const WRAPPING_TOKENS: u64 = 200;
 /// No honest wrapping makes a result longer than this many bytes for each token that was paid.
 const MOST_BYTES_A_TOKEN: u64 = 64;
 
@@ -42,8 +43,10 @@ pub(crate) struct Settlement {
     /// Of the content as it came.
     digest: Digest,
     learned: Option<Learned>,
-    /// The tracked files as the agent now knows them, and whether it has written them.
-    files: (Vec<(String, Option<Stamp>)>, bool),
+    /// The tracked files, as the agent now knows them.
+    files: Vec<(String, Option<Stamp>)>,
+    /// Whether the call has written them.
+    writes: bool,
     limits: ReadingLimits,
     window: Option<Window>,
     cut: Option<Cut>,
@@ -54,6 +57,8 @@ pub(crate) struct Settlement {
     pieces: Vec<Fingerprint>,
     /// Whether the model gets the screened content. A host cannot replace every result.
     pub is_replaced: bool,
+    /// Whether it is web content that screening has changed.
+    is_changed_web: bool,
     /// Whether it goes from this door straight to the model.
     pub is_last_door: bool,
 }
@@ -152,7 +157,11 @@ impl Settlement {
         let screening = loaded.screen(content, output.form, purpose, action, &mut known)?;
 
         let holds = others.extract_if(.., |row| known.claim(&row.result.pieces)).collect();
-        Ok(Self::count(loaded, call, output, screening, (stage, holds), None))
+        let is_changed_web = purpose == Purpose::Web && screening.changed.is_some();
+        Ok(Self {
+            is_changed_web,
+            ..Self::count(loaded, call, output, screening, (stage, holds), None)
+        })
     }
 
     /// Counts a page of a result that was screened whole. `window` is where in that it is.
@@ -176,8 +185,9 @@ impl Settlement {
         let own = if let Stage::Again(row) = &stage { Some(&**row) } else { None };
         let (is_again, is_repeat) = (own.is_some(), own.is_some() || !holds.is_empty());
         let paid = own.into_iter().chain(&holds).filter_map(|row| row.result.tokens).sum::<u64>();
-        let longest = paid.saturating_add(WRAPPING.1).saturating_mul(MOST_BYTES_A_TOKEN);
-        let is_paid = is_repeat && screening.new_bytes <= WRAPPING.0 && screening.bytes <= longest;
+        let longest = paid.saturating_add(WRAPPING_TOKENS).saturating_mul(MOST_BYTES_A_TOKEN);
+        let is_paid =
+            is_repeat && screening.new_bytes <= WRAPPING_BYTES && screening.bytes <= longest;
 
         let digest = loaded.store.key.hasher().json(&output.content).finish();
         let is_news = call.paged_tool.is_none() && !is_paid;
@@ -199,9 +209,10 @@ impl Settlement {
         };
         let limit = loaded.result_limit(call.charged_tool());
         let limit =
-            if is_again { limit.max(paid + WRAPPING.1) } else { limit.saturating_add(paid) };
+            if is_again { limit.max(paid + WRAPPING_TOKENS) } else { limit.saturating_add(paid) };
         let mut this = Self {
-            files: (files.collect(), writes),
+            files: files.collect(),
+            writes,
             call,
             stage,
             holds,
@@ -216,6 +227,7 @@ impl Settlement {
             due: 0,
             pieces: Vec::new(),
             is_replaced: true,
+            is_changed_web: false,
             is_last_door: false,
         };
         if !is_paid {
@@ -224,7 +236,7 @@ impl Settlement {
             let cost = observation::cost(content.value(), *form, limit).filter(|_| reaches_end);
             let cost = cost.unwrap_or_else(|| this.cut_to(limit, Stop::Limit));
             this.due = cost.saturating_sub(paid);
-            if is_repeat && this.due <= WRAPPING.1 {
+            if is_repeat && this.due <= WRAPPING_TOKENS {
                 this.due = 0;
             }
         }
@@ -304,7 +316,7 @@ impl Settlement {
         let is_first = !matches!(self.stage, Stage::Again(_)) && row.is_some();
         let total =
             txn.charge(session, &self.limits, self.due, is_first.then_some(&self.digest))?;
-        for (path, stamp) in self.files.0.iter().filter(|_| self.files.1 || !is_unread) {
+        for (path, stamp) in self.files.iter().filter(|_| self.writes || !is_unread) {
             txn.note_known_file(session, path, call.turn, *stamp)?;
         }
         for held in self.holds.iter().filter(|held| held.state == CallState::Settled) {
@@ -354,7 +366,9 @@ impl Settlement {
 
     fn take_fingerprints(&mut self, key: &Key) {
         let is_known = matches!(self.stage, Stage::Again(_)) && self.screening.new_bytes == 0;
-        if !self.is_last_door && !is_known {
+        // A later door does not sanitise a result that has fingerprints.
+        let is_unsanitised = self.is_changed_web && !self.is_replaced;
+        if !self.is_last_door && !is_known && !is_unsanitised {
             self.pieces = key.pieces(&observation::full_text(self.content(), self.output.form));
         }
     }

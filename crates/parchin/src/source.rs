@@ -90,7 +90,7 @@ impl Source {
     /// The policy of the sessions that a host has placed `elsewhere`.
     pub(crate) fn of_session(store: &Store, elsewhere: &Elsewhere) -> Result<Self> {
         let found = Self::find(store, None, elsewhere.project.as_ref())?;
-        let named = elsewhere.session.as_ref().map(|it| store.session_policy(it)).transpose()?;
+        let named = elsewhere.named_policy.map(|it| store.named_policy(&it)).transpose()?;
         let (project, main_project) =
             (elsewhere.project.clone().into(), found.main_project.clone());
         let source = match named.flatten() {

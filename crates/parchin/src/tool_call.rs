@@ -231,6 +231,11 @@ impl<'a> ToolCall<'a> {
         OpenCall { paged_tool, ..self.open(verdict.id, verdict.state.turn) }
     }
 
+    /// Whether an earlier door has used up a person's approval of this very call.
+    fn was_approved_earlier(&self) -> bool {
+        self.earlier.as_ref().is_some_and(|earlier| earlier.approved_as == Some(self.binding))
+    }
+
     /// Whether this door only confirms an earlier door's permit, which is on record already.
     fn takes_over(&self, verdict: &Concluded) -> bool {
         self.earlier.as_ref().is_some_and(|earlier| earlier.state == CallState::Permitted)
@@ -246,7 +251,8 @@ impl Admissible for ToolCall<'_> {
         let permitted = self.earlier.as_ref().filter(|it| it.state == CallState::Permitted);
         Party {
             id: permitted.map(|earlier| earlier.id),
-            binding: Some(&self.binding),
+            // An approval that waits in the queue is then for another call like it.
+            binding: Some(&self.binding).filter(|_| !self.was_approved_earlier()),
             request: self.request.as_ref(),
             ..Party::new(&self.call.caller, self.session(), &self.call.tool)
         }
@@ -258,7 +264,7 @@ impl Admissible for ToolCall<'_> {
             return Ok(Err(Undecided::Secrets(txn.secrets(&session.key)?)));
         }
         self.earlier = self.identity.earlier_door(txn)?;
-        if self.earlier.as_ref().is_some_and(|it| it.approved_as == Some(self.binding)) {
+        if self.was_approved_earlier() {
             state.answer = Some(Answer::Approved);
         }
         (state.turn, state.observed) = (session.turn_of(call.turn), session.observed);
@@ -302,7 +308,7 @@ impl Admissible for ToolCall<'_> {
         if !verdict.is_repeat && !self.takes_over(verdict) {
             let runs =
                 (decision.verdict == Verdict::Allow).then_some((&self.identity.digest, state.turn));
-            txn.visit(&loaded.visit(&call.caller, party.session, call.turn), runs)?;
+            txn.visit_at(loaded, &call.caller, party.session, call.turn, runs)?;
             let only_reads = self.surveyed.is_some_and(Surveyed::only_reads);
             let decided = Decided {
                 effect: self.tool.map(|tool| if only_reads { Effect::Read } else { tool.effect }),
@@ -332,7 +338,9 @@ impl Admissible for ToolCall<'_> {
             Verdict::Deny => (CallState::Refused, Refusal { call: id, decision }.message()),
         };
         let mut row = self.identity.row(stands, id, &call.tool, self.earlier.as_ref());
-        row.approved_as = (state.answer == Some(Answer::Approved)).then_some(self.binding);
+        let is_approved =
+            ruling.decision.verdict == Verdict::Allow && state.answer == Some(Answer::Approved);
+        row.approved_as = is_approved.then_some(self.binding);
         row.open_call = (stands == CallState::Permitted).then(|| self.open_as(verdict));
         (row.turn, row.result.pieces) = (state.turn, loaded.store.key.pieces(&told));
         let replaced = self.earlier.as_ref().map(|earlier| earlier.id);

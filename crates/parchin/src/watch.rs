@@ -86,14 +86,10 @@ impl Guard {
                 txn.close_call(&permit.open, outcome, "a read-back")?;
             }
             let (call, session, tool) = &probe.write;
-            let subject = Subject { session: Some(session), call: Some(*call), tool: Some(tool) };
+            let (by, cause) = (probe.tool.clone(), cause.map(String::from));
             txn.record(
-                subject,
-                &event::ReadBack {
-                    verified,
-                    by: probe.tool.clone(),
-                    cause: cause.map(String::from),
-                },
+                Subject::of_call(session, *call, tool),
+                &event::ReadBack { verified, by, cause },
             )
         })?;
         Ok(cause.map(|cause| {

@@ -3,18 +3,11 @@
 use parchin_core::intent::{Intent, Lack};
 use parchin_core::state::Answer;
 use parchin_core::{Call, CallId, Caller, Verdict};
-use serde::Serialize;
+use serde_json::json;
 
 use crate::admit::Party;
-use crate::store::{Durability, Event};
+use crate::store::Durability;
 use crate::{Admission, Guard, Permit, Request, Result};
-
-#[derive(Serialize)]
-struct Asked<'a>(Lack<'a>);
-
-impl Event for Asked<'_> {
-    const KIND: &'static str = "step_up";
-}
 
 /// Where a request for more scopes stands.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -55,7 +48,8 @@ impl Guard {
                 };
                 if decided.decision.verdict == Verdict::Ask {
                     txn.add_step_up(open.call, lack.login, &scopes)?;
-                    txn.record(subject, &Asked(lack))?;
+                    let fields = json!({"server": lack.server, "scopes": lack.scopes});
+                    txn.record_fields("step_up", subject, fields)?;
                 }
                 Ok(())
             })

@@ -1,4 +1,4 @@
-//! Hearing every gate on a call, for a person who wants to know why, without stopping at a denial.
+//! What every gate says about a call, for a person who wants to know why, without stopping at a denial.
 
 use std::sync::Arc;
 use std::sync::mpsc::Sender;
@@ -7,11 +7,11 @@ use super::{Chain, Context, Gate, GateId, args};
 use crate::policy::{ArgRule, Tool};
 use crate::{Call, Decision};
 
-struct Witness(Sender<Vec<Decision>>);
+struct Reporter(Sender<Vec<Decision>>);
 
-impl Gate for Witness {
+impl Gate for Reporter {
     fn name(&self) -> &str {
-        "witness"
+        "reporter"
     }
 
     fn evaluate(&self, call: &Call, context: &Context) -> Decision {
@@ -57,7 +57,7 @@ impl Chain {
     /// The built-in chain, which also sends the [`Chain::views`] of each call to `listener`.
     pub fn reporting_to(listener: Sender<Vec<Decision>>) -> Self {
         let mut chain = Self::default();
-        chain.gates.insert(0, Arc::new(Witness(listener)));
+        chain.gates.insert(0, Arc::new(Reporter(listener)));
         chain
     }
 }

@@ -95,8 +95,6 @@ pub struct Reservation {
     pub usage: Usage,
     /// Whether the hold's dollars come from a price.
     pub is_priced: bool,
-    /// Whether a limit on dollars or tokens applies.
-    pub is_bound: bool,
 }
 
 /// Why a request has no verdict yet.
@@ -168,7 +166,7 @@ impl Budgets<'_> {
                 let input = demand.input.min(allowance.hold.tokens);
                 let usage =
                     reserve::assumed_usage(input, allowance.hold.tokens - input, demand.writes);
-                let reservation = Reservation { allowance, usage, is_priced, is_bound };
+                let reservation = Reservation { allowance, usage, is_priced };
                 Ok(Ruling { reservation, ..Decision::pass().into() })
             }
             _ if is_rough => Err(Delay::Measure),

@@ -179,7 +179,7 @@ impl HookGuard {
     pub fn note(&self, host: &str, event: &str, is_last: bool) -> Result<()> {
         let (loaded, session) = (&self.loaded, &self.key);
         loaded.store.write(Durability::Written, |txn| {
-            txn.visit(&loaded.visit(&Caller::local(), session, None), None)?;
+            txn.visit(loaded, &Caller::local(), session)?;
             txn.set_hooks_live(session, !is_last)?;
             if is_last {
                 txn.forget_pieces(session, i64::MAX)?;

@@ -107,28 +107,20 @@ impl Guard {
         let tool = format!("model.{}", batch.provider);
         let admission = self.store.write(Durability::Synced, |txn| {
             txn.settle_lapsed_holds()?;
-            txn.visit(&loaded.visit(&caller, &session, None), None)?;
+            txn.visit(&loaded, &caller, &session)?;
             let budgets = loaded.budgets(txn, &caller, &session, Some(&pool), &batch.provider)?;
             let intent =
                 Intent::Batch(&budgets, &budget::Batch { needs, unpriced: unpriced.as_deref() });
-            loaded.admit_plain(
-                txn,
-                Party::new(&caller, &session, &tool),
-                intent,
-                |_, decided, _| {
-                    if decided.decision.verdict != Verdict::Allow {
-                        return txn.record_refusal(
-                            &session,
-                            loaded.batch_record(batch),
-                            &decided.decision,
-                        );
-                    }
-                    drafts.iter().try_for_each(|draft| {
-                        txn.add_hold(&session, draft)?;
-                        txn.lease_hold(draft.request, LEASE_MS)
-                    })
-                },
-            )
+            let party = Party::new(&caller, &session, &tool);
+            loaded.admit_plain(txn, party, intent, |_, decided, _| match decided.decision.verdict {
+                Verdict::Allow => drafts.iter().try_for_each(|draft| {
+                    txn.add_hold(&session, draft)?;
+                    txn.lease_hold(draft.request, LEASE_MS)
+                }),
+                Verdict::Ask | Verdict::Deny => {
+                    txn.record_refusal(&session, loaded.batch_record(batch), &decided.decision)
+                }
+            })
         })?;
         Ok(admission.refusal())
     }

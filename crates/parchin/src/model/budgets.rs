@@ -152,7 +152,7 @@ impl Admissible for ModelApplicant<'_> {
         let (party, decision) = (self.party(), &verdict.ruling.decision);
         let is_sent = decision.verdict == Verdict::Allow;
         let turn = is_sent.then_some(self.draft.turn);
-        txn.visit(&loaded.visit(party.caller, party.session, turn), None)?;
+        txn.visit_at(loaded, party.caller, party.session, turn, None)?;
         // A request that is sent gets its record when it is settled.
         if is_sent {
             return Ok(());
@@ -165,8 +165,7 @@ impl Admissible for ModelApplicant<'_> {
     }
 
     fn permit(&mut self, txn: &Txn, verdict: &Concluded) -> Result<Hold> {
-        let reservation @ Reservation { allowance, usage, is_priced, .. } =
-            verdict.ruling.reservation;
+        let reservation @ Reservation { allowance, usage, is_priced } = verdict.ruling.reservation;
         let (charged, draft) = (allowance.hold.usd, std::mem::take(&mut self.draft));
         let usd = is_priced.then_some(charged);
         let draft = Spent { output_cap: allowance.output, usage, charged, usd, ..draft };
@@ -220,6 +219,6 @@ impl Txn<'_> {
             usd: Some(Usd::ZERO),
             ..draft
         };
-        self.record(Subject { session: Some(session), ..Subject::default() }, &record)
+        self.record(Subject::of_session(session), &record)
     }
 }

@@ -218,7 +218,7 @@ fn estimate(
     let input = match input {
         Input::Counted(tokens) => tokens,
         Input::Close(Some(own)) => own.saturating_add(inherited),
-        _ if hold.reservation.is_bound => hold.draft.usage.all_input(),
+        _ if hold.allowance().is_bound => hold.draft.usage.all_input(),
         _ => hold.claim.weight() / 4 + inherited,
     };
     early.map_or(reserve::assumed_usage(input, output, demand.writes), |early| Usage {

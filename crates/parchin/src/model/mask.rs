@@ -58,7 +58,7 @@ impl Guard {
         let Some(recent_turns) = loaded.policy.session.recent_turns else { return Ok(Vec::new()) };
         let digest = |call: CallId| self.store.key.digest(call.to_string());
         self.store.write(Durability::Written, |txn| {
-            txn.visit(&loaded.visit(caller, &session, turn), None)?;
+            txn.visit_at(&loaded, caller, &session, turn, None)?;
             let (mut masked, mut open, mut tokens_to_end) = (Vec::new(), Vec::new(), 0);
             for CallRow { id, turn, result, .. } in txn.ledger(&session)?.into_iter().rev() {
                 let tokens = result.tokens.unwrap_or(0);

@@ -169,11 +169,6 @@ impl Store {
             }
         }
     }
-
-    /// The session of the latest model request.
-    pub fn latest_model_session(&self) -> Result<Option<String>> {
-        self.read(|txn| txn.latest_model_session())
-    }
 }
 
 #[doc(hidden)]

@@ -167,8 +167,7 @@ impl ModelSession {
             None => {
                 let (caller, turn) = (self.sender.caller.name.clone(), stored.turn);
                 let unjudged = Unjudged { caller, turn, traceparent: call.traceparent };
-                let open =
-                    OpenCall::new(crate::CallId::from_number(0), &self.key, &call.tool, turn);
+                let open = OpenCall::new(Default::default(), &self.key, &call.tool, turn);
                 (open, Stage::Unjudged(unjudged))
             }
         };
@@ -268,7 +267,7 @@ impl Unsettled {
         let writes = std::mem::take(&mut *self.0.lock().unwrap_or_else(PoisonError::into_inner));
         let (ModelSession { key, loaded, sender, .. }, mut is_as_screened) = (session, true);
         if !writes.new.is_empty() {
-            txn.visit(&loaded.visit(&sender.caller, key, None), None)?;
+            txn.visit(loaded, &sender.caller, key)?;
         }
         for NewResult { keys, mut shown, settlement } in writes.new {
             if let Some(mut settlement) = settlement {

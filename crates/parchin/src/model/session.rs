@@ -171,25 +171,17 @@ impl ModelSession {
             loaded.store.key.hasher().bytes("hosted").bytes(&self.key).bytes(tool).finish();
         let party = Party::new(&self.sender.caller, &self.key, tool);
         let admission = loaded.store.write(Durability::Written, |txn| {
-            loaded.admit_plain(
-                txn,
-                party,
-                Intent::Hosted(&call, &context),
-                |subject, decided, _| {
-                    if decided.decision.verdict == Verdict::Allow
-                        || !txn.is_first_report(&digest)?
-                    {
-                        return Ok(());
-                    }
-                    txn.visit(&loaded.visit(party.caller, party.session, None), None)?;
+            let intent = Intent::Hosted(&call, &context);
+            loaded.admit_plain(txn, party, intent, |subject, decided, _| {
+                if decided.decision.verdict != Verdict::Allow && txn.is_first_report(&digest)? {
+                    txn.visit(loaded, party.caller, party.session)?;
                     txn.record(subject, &decided)?;
-                    self.sender
-                        .observes
-                        .then(|| txn.observe(subject, &decided.decision))
-                        .transpose()
-                        .map(drop)
-                },
-            )
+                    if self.sender.observes {
+                        txn.observe(subject, &decided.decision)?;
+                    }
+                }
+                Ok(())
+            })
         })?;
         Ok(admission.refusal().is_none_or(|refusal| self.lets_run(&refusal)))
     }

@@ -73,7 +73,7 @@ impl LoadedPolicy {
         if !txn.is_first_report(&hasher.bytes(parchin_core::json::to_raw(event).get()).finish())? {
             return Ok(());
         }
-        txn.visit(&self.visit(caller, &session, None), None)?;
+        txn.visit(self, caller, &session)?;
         match &event.told {
             Told::Response { model, usage }
                 if !txn.match_report(usage.all_input(), usage.output)? =>

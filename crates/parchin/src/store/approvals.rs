@@ -100,6 +100,42 @@ impl Txn<'_> {
         Ok(())
     }
 
+    /// Records that a person has said yes to `call` in the host's own prompt.
+    pub fn accept_host_answer(&self, call: CallId) -> Result<()> {
+        match self.answer(call, Reply::Approve(None), "the host's own prompt") {
+            // Someone has answered in a terminal too.
+            Ok(_) | Err(Error::NotPending(_)) => Ok(()),
+            Err(error) => Err(error),
+        }
+    }
+
+    fn answer(&self, call: CallId, reply: Reply, approver: &str) -> Result<Approval> {
+        let approval = pending(self, call)?;
+        let (answer, message, granted, scope) = match reply {
+            Reply::Approve(Some(_)) if approval.request.grants.is_empty() => {
+                return Err(Error::NothingToRemember(call));
+            }
+            Reply::Approve(Some(scope)) => {
+                ("approved", None, approval.request.grants.clone(), scope)
+            }
+            Reply::Approve(None) => {
+                ("approved", None, approval.request.for_the_session(), Scope::Session)
+            }
+            Reply::Reject(message) => ("rejected", message, Vec::new(), Scope::Session),
+        };
+        // The answer gets as long as the question had, so that a late one can still be used.
+        self.execute(
+            "UPDATE approvals SET state = ?2, approver = ?3, message = ?4, request = '',
+                   expires = ?5 + expires - asked
+                 WHERE call = ?1",
+            params![call.number(), answer, approver, message, self.millis()],
+        )?;
+        let subject = Subject::of_call(&approval.session, call, &approval.tool);
+        self.record(subject, &Answered { answer: answer.into(), approver: approver.into() })?;
+        granted.iter().try_for_each(|granted| self.grant(subject, scope, granted, approver))?;
+        Ok(approval)
+    }
+
     pub fn remove_approval(&self, call: CallId) -> Result<()> {
         self.execute("DELETE FROM approvals WHERE call = ?1", [call.number()]).map(drop)
     }
@@ -185,41 +221,11 @@ impl Store {
 
     /// Records that a person has said yes to `call` in the host's own prompt.
     pub(crate) fn accept_host_answer(&self, call: CallId) -> Result<()> {
-        match self.approve(call, "the host's own prompt") {
-            // Someone has answered in a terminal too.
-            Ok(_) | Err(Error::NotPending(_)) => Ok(()),
-            Err(error) => Err(error),
-        }
+        self.write(Durability::Synced, |txn| txn.accept_host_answer(call))
     }
 
     fn answer(&self, call: CallId, reply: Reply, approver: &str) -> Result<Approval> {
-        self.write(Durability::Synced, |txn| {
-            let approval = pending(txn, call)?;
-            let (answer, message, granted, scope) = match reply {
-                Reply::Approve(Some(_)) if approval.request.grants.is_empty() => {
-                    return Err(Error::NothingToRemember(call));
-                }
-                Reply::Approve(Some(scope)) => {
-                    ("approved", None, approval.request.grants.clone(), scope)
-                }
-                Reply::Approve(None) => {
-                    ("approved", None, approval.request.for_the_session(), Scope::Session)
-                }
-                Reply::Reject(message) => ("rejected", message, Vec::new(), Scope::Session),
-            };
-            // The answer gets as long as the question had, so that a late one can still be used.
-            txn.execute(
-                "UPDATE approvals SET state = ?2, approver = ?3, message = ?4, request = '',
-                   expires = ?5 + expires - asked
-                 WHERE call = ?1",
-                params![call.number(), answer, approver, message, txn.millis()],
-            )?;
-            let (session, tool) = (Some(approval.session.as_str()), Some(approval.tool.as_str()));
-            let subject = Subject { session, call: Some(call), tool };
-            txn.record(subject, &Answered { answer: answer.into(), approver: approver.into() })?;
-            granted.iter().try_for_each(|granted| txn.grant(subject, scope, granted, approver))?;
-            Ok(approval)
-        })
+        self.write(Durability::Synced, |txn| txn.answer(call, reply, approver))
     }
 }
 

@@ -11,7 +11,7 @@ use std::str::FromStr;
 use jiff::Timestamp;
 use parchin_core::event::Logged;
 use parchin_core::{CallId, json};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::{Map, Value};
 
 use super::{Durability, Event, Row, Store, Txn, params};
@@ -30,6 +30,16 @@ pub struct Subject<'a> {
     pub call: Option<CallId>,
     /// The tool.
     pub tool: Option<&'a str>,
+}
+
+impl<'a> Subject<'a> {
+    pub(crate) fn of_session(session: &'a str) -> Self {
+        Self { session: Some(session), call: None, tool: None }
+    }
+
+    pub(crate) fn of_call(session: &'a str, call: CallId, tool: &'a str) -> Self {
+        Self { session: Some(session), call: Some(call), tool: Some(tool) }
+    }
 }
 
 /// One record of the log.
@@ -83,25 +93,13 @@ pub struct Verification {
     pub problem: Option<String>,
 }
 
-/// The record of a pruning.
-#[derive(Serialize, Deserialize)]
-pub(super) struct Pruned {
-    /// The head of what was removed.
-    pub through: String,
-    pub author: String,
-}
-
-impl Event for Pruned {
-    const KIND: &'static str = "prune";
-}
-
 impl Txn<'_> {
     /// The head that the oldest kept record follows. Its own record is checked with the rest.
     pub fn anchor(&self) -> Result<Head> {
         let sql = "SELECT details FROM records WHERE kind NOT IN ('decision', 'result')
                      AND kind = 'prune' ORDER BY seq DESC LIMIT 1";
-        let pruned = self.one(sql, (), |row| Ok(row.json::<Pruned>(0).ok()))?.flatten();
-        Ok(pruned.and_then(|pruned| pruned.through.parse().ok()).unwrap_or_default())
+        let pruned = self.one(sql, (), |row| Ok(row.json::<Value>(0).ok()))?.flatten();
+        Ok(pruned.and_then(|pruned| pruned["through"].as_str()?.parse().ok()).unwrap_or_default())
     }
 
     /// Checks the records after `from`, up to the record `to`. Returns the last good head, and what
@@ -142,23 +140,26 @@ impl Txn<'_> {
     }
 
     pub fn record<E: Event>(&self, subject: Subject, event: &E) -> Result<()> {
+        self.append(E::KIND, subject, json::to_raw(event).get())
+    }
+
+    /// Appends a record that nothing reads back as a type. Its null `fields` are left out.
+    pub fn record_fields(&self, kind: &str, subject: Subject, mut fields: Value) -> Result<()> {
+        if let Value::Object(members) = &mut fields {
+            members.retain(|_, value| !value.is_null());
+        }
+        self.append(kind, subject, &fields.to_string())
+    }
+
+    fn append(&self, kind: &str, subject: Subject, details: &str) -> Result<()> {
         let Subject { session, call, tool } = subject;
-        let (call, details) = (call.map(CallId::number), json::to_raw(event));
-        let head = self.head()?.next(self.millis(), E::KIND, session, call, tool, details.get());
+        let (call, now) = (call.map(CallId::number), self.millis());
+        let head = self.head()?.next(now, kind, session, call, tool, details);
         // The log has no bearing on a session's row.
         let known = self.session.take();
         self.execute(
             "INSERT INTO records VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)",
-            params![
-                head.seq,
-                self.millis(),
-                E::KIND,
-                session,
-                call,
-                tool,
-                details.get(),
-                head.hash
-            ],
+            params![head.seq, now, kind, session, call, tool, details, head.hash],
         )?;
         self.session.replace(known);
         self.head.set(Some(head));

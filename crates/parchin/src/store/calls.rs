@@ -23,11 +23,12 @@ const LEASE: i64 = 5_000;
 const RECENT: u32 = 256;
 
 /// How far a call has got. The store keeps these numbers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum CallState {
     /// Its result has passed the last door.
     Delivered = 0,
     /// It may not run.
+    #[default]
     Refused = 1,
     /// Its result is screened and charged, and may yet come by a later door.
     Settled = 2,
@@ -42,7 +43,7 @@ pub(crate) enum CallState {
 }
 
 /// A call, as the last door left it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct CallRow {
     pub session: String,
     pub state: CallState,
@@ -71,6 +72,15 @@ pub(crate) struct ResultSummary {
     pub pieces: Vec<Fingerprint>,
 }
 
+/// The sessions in which to look for abandoned calls.
+#[derive(Clone, Copy)]
+enum Among<'a> {
+    Session(&'a str),
+    All,
+    /// Those that were seen in the last two hours, or that have a call under a lease.
+    Active,
+}
+
 /// A model's or a host's id for a call, in the form that keeps one caller's from another's.
 pub(crate) fn host_id(caller: &str, id: &str) -> String {
     format!("{caller} {id}")
@@ -79,22 +89,7 @@ pub(crate) fn host_id(caller: &str, id: &str) -> String {
 impl CallRow {
     /// A call that no other door can know.
     pub fn new(session: &str, state: CallState, id: CallId, tool: &str) -> Self {
-        let (session, tool, result) = (session.into(), tool.into(), ResultSummary::default());
-        let (host_id, digest, approved_as, open_call) = Default::default();
-        let (turn, door) = (0, Door::Gateway);
-        Self {
-            session,
-            state,
-            id,
-            tool,
-            turn,
-            door,
-            host_id,
-            digest,
-            approved_as,
-            open_call,
-            result,
-        }
+        Self { session: session.into(), state, id, tool: tool.into(), ..Self::default() }
     }
 }
 
@@ -282,12 +277,19 @@ impl Txn<'_> {
     }
 
     /// Some of the calls to give up on, each with whether it had a lease.
-    fn abandoned(&self, session: Option<&str>) -> Result<Vec<(OpenCall, bool)>> {
-        let only = if session.is_some() { "id = ?1" } else { "?1 IS NULL" };
+    fn abandoned(&self, among: Among) -> Result<Vec<(OpenCall, bool)>> {
+        let (sessions, session) = match among {
+            Among::Session(session) => ("?1", Some(session)),
+            Among::All => ("SELECT id FROM sessions WHERE ?1 IS NULL", None),
+            Among::Active => (
+                "SELECT id FROM sessions WHERE ?1 IS NULL AND seen_hour >= ?2 / ?3 - 2
+                 UNION SELECT session FROM calls WHERE lease >= 0",
+                None,
+            ),
+        };
         let sql = format!(
-            "SELECT open_call, lease IS NOT NULL FROM calls
-             WHERE session IN (SELECT id FROM sessions WHERE {only}) AND state = 3
-               AND coalesce(lease, at + ?3) BETWEEN 0 AND ?2 - 1 LIMIT 500"
+            "SELECT open_call, lease IS NOT NULL FROM calls WHERE session IN ({sessions})
+               AND state = 3 AND coalesce(lease, at + ?3) BETWEEN 0 AND ?2 - 1 LIMIT 500"
         );
         self.all(&sql, params![session, self.millis(), HOUR], |row| Ok((row.json(0)?, row.get(1)?)))
     }
@@ -297,9 +299,18 @@ impl Txn<'_> {
 impl Store {
     /// Logs as `unknown` the calls that nobody is waiting for any more, of one session or of all.
     pub fn close_abandoned(&self, session: Option<&str>) -> Result<()> {
-        while !self.read(|txn| txn.abandoned(session))?.is_empty() {
+        self.close_abandoned_among(session.map_or(Among::All, Among::Session))
+    }
+
+    /// The same for the calls that were abandoned in the last hour, without a look at every session.
+    pub fn close_newly_abandoned(&self) -> Result<()> {
+        self.close_abandoned_among(Among::Active)
+    }
+
+    fn close_abandoned_among(&self, among: Among) -> Result<()> {
+        while !self.read(|txn| txn.abandoned(among))?.is_empty() {
             self.write(Durability::Written, |txn| {
-                txn.abandoned(session)?.iter().try_for_each(|(call, had_lease)| match had_lease {
+                txn.abandoned(among)?.iter().try_for_each(|(call, had_lease)| match had_lease {
                     true => txn.lose(call, "the process that waited for it is gone"),
                     false => txn.lose(call, "no result came within an hour"),
                 })
@@ -321,11 +332,11 @@ fn read_call(row: &Row) -> Result<CallRow> {
     let pieces = row.get::<Option<Vec<u8>>>(13)?.unwrap_or_default();
     Ok(CallRow {
         session: row.get(0)?,
-        state: states.into_iter().find(|it| *it as u8 == state).unwrap_or(Refused),
+        state: states.into_iter().find(|it| *it as u8 == state).unwrap_or_default(),
         id: CallId::from_number(row.get(2)?),
         tool: row.get(3)?,
         turn: row.get(4)?,
-        door: doors.into_iter().find(|it| *it as u8 == door).unwrap_or(Door::Gateway),
+        door: doors.into_iter().find(|it| *it as u8 == door).unwrap_or_default(),
         host_id: row.get(6)?,
         digest: row.get(7)?,
         approved_as: row.get(8)?,
@@ -337,4 +348,39 @@ fn read_call(row: &Row) -> Result<CallRow> {
             pieces: pieces.as_chunks().0.iter().map(|it| Fingerprint::from_le_bytes(*it)).collect(),
         },
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use jiff::{SignedDuration, Timestamp};
+
+    use crate::{Admission, Call, Caller, Guard, Source, Store, json};
+
+    #[test]
+    fn a_sweep_of_the_active_sessions_finds_lapsed_leases_and_silent_calls() {
+        let home = tempfile::tempdir().unwrap();
+        let policy = Source::from_text("version = 1\n[tools.t]\neffect = 'read'", ".").unwrap();
+        let start = Timestamp::now();
+        let at = |minutes| {
+            let now = start + SignedDuration::from_mins(minutes);
+            Guard::new(Store::open(home.path()).unwrap().with_clock(move || now), &policy).unwrap()
+        };
+        let admit =
+            |minutes, session| at(minutes).admit(Call::new(session, "t", json!({}))).unwrap();
+        let Admission::Permit(slow) = admit(0, "leased") else { panic!("a read runs") };
+        at(600).watch(&Caller::local(), &slow).unwrap();
+        let _ = [admit(0, "old"), admit(540, "silent"), admit(600, "running")];
+
+        let store = at(601).store().clone();
+        let lost = || {
+            let results =
+                super::super::Filter { kind: Some("result".into()), ..Default::default() };
+            let records = store.records(&results).unwrap().into_iter();
+            records.filter_map(|record| record.session).collect::<std::collections::BTreeSet<_>>()
+        };
+        store.close_newly_abandoned().unwrap();
+        assert!(lost().iter().eq(["leased", "silent"]));
+        store.close_abandoned(None).unwrap();
+        assert!(lost().iter().eq(["leased", "old", "silent"]));
+    }
 }

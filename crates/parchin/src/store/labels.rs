@@ -6,21 +6,11 @@ use parchin_core::flow::{FirstSeen, Labels, Reader};
 use parchin_core::json;
 use rust_decimal::Decimal;
 use serde::Serialize;
+use serde_json::json;
 
-use super::{Durability, Event, Store, Subject, Txn, params};
+use super::{Durability, Store, Subject, Txn, params};
 use crate::Result;
 use crate::digest::Digest;
-
-#[derive(Serialize)]
-struct Released<'a> {
-    action: &'static str,
-    author: &'a str,
-    was: &'a Labels,
-}
-
-impl Event for Released<'_> {
-    const KIND: &'static str = "session";
-}
 
 impl Txn<'_> {
     /// The session whose labels `session` shares: its own, unless it is a sub-agent.
@@ -128,8 +118,8 @@ impl Store {
             let sql = "UPDATE sessions SET tainted = NULL, secret = NULL, released = 1, paid = '0'
                        WHERE id = ?1";
             txn.execute(sql, [&row.root])?;
-            let subject = Subject { session: Some(session), ..Subject::default() };
-            txn.record(subject, &Released { action: "release", author, was: &was })?;
+            let fields = json!({"action": "release", "author": author, "was": was});
+            txn.record_fields("session", Subject::of_session(session), fields)?;
             Ok(was)
         })
     }

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use parchin_core::CallId;
 use serde::Serialize;
+use serde_json::json;
 
 use super::{Durability, Event, Store, Subject, Txn, params};
 use crate::Result;
@@ -37,16 +38,6 @@ pub struct Login<'a> {
 
 impl Event for Login<'_> {
     const KIND: &'static str = "login";
-}
-
-#[derive(Serialize)]
-struct Logout<'a> {
-    server: &'a str,
-    author: &'a str,
-}
-
-impl Event for Logout<'_> {
-    const KIND: &'static str = "logout";
 }
 
 #[doc(hidden)]
@@ -107,7 +98,8 @@ impl Store {
             let sql = "DELETE FROM logins WHERE server = ?1 RETURNING secrets";
             let secrets = txn.all(sql, [key], |row| row.get(0))?.pop();
             if secrets.is_some() {
-                txn.record(Subject::default(), &Logout { server, author })?;
+                let fields = json!({"server": server, "author": author});
+                txn.record_fields("logout", Subject::default(), fields)?;
             }
             Ok(secrets)
         })

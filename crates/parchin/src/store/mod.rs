@@ -12,7 +12,7 @@ mod files;
 mod grants;
 mod labels;
 mod logins;
-mod operators;
+
 mod overview;
 mod pages;
 mod pins;
@@ -43,18 +43,17 @@ pub use grants::{Grant, Scope};
 use jiff::Timestamp;
 #[doc(hidden)]
 pub use logins::{Login, StoredLogin};
-#[doc(hidden)]
-pub use operators::OPERATOR_SCOPE;
+
 #[doc(hidden)]
 pub use overview::{DailyUsage, Spending};
 pub use parchin_core::event::Event;
-pub(crate) use pins::Pin;
+
 #[doc(hidden)]
 pub use pins::PinChange;
 pub use policies::AppliedPolicy;
 pub use retention::Pruning;
 pub use search::Filter;
-pub(crate) use session_row::{PlacedBy, SessionRow, Visit};
+pub(crate) use session_row::{PlacedBy, SessionRow};
 pub(crate) use sessions::ReadingLimits;
 pub use sessions::{Budget, SessionSummary};
 pub(crate) use shown::Shown;
@@ -63,6 +62,8 @@ pub(crate) use sql::Durability;
 pub use sql::StoreError;
 use sql::{Access, Database, Param, Params, Row, Sqlite, Workload, params, postgres};
 pub use switches::Disabled;
+#[doc(hidden)]
+pub use tokens::OPERATOR_SCOPE;
 pub use tokens::{TOKEN_PREFIX, Token};
 
 use crate::digest::Key;

@@ -1,8 +1,9 @@
 //! Tool definitions as they were last reviewed, and as they are now if that differs.
 
 use serde::Serialize;
+use serde_json::json;
 
-use super::{Durability, Event, Row, Store, Subject, Txn, params};
+use super::{Durability, Row, Store, Subject, Txn, params};
 use crate::digest::Digest;
 use crate::{Error, Result, policy_diff};
 
@@ -24,31 +25,18 @@ pub struct PinChange {
     server: Digest,
 }
 
-/// The tool that a pin is for.
-pub(crate) struct Pin<'a> {
-    pub project: &'a str,
-    pub tool: &'a str,
-    /// Tells its server from another that has a tool of the same name.
-    pub server: Digest,
-}
-
-#[derive(Serialize)]
-struct Pinned<'a> {
-    action: &'a str,
-    project: &'a str,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    author: Option<&'a str>,
-}
-
-impl Event for Pinned<'_> {
-    const KIND: &'static str = "pin";
-}
-
 impl Txn<'_> {
     /// Compares a definition with its pin, which it becomes if there is none or if a `reviewer` has
-    /// just seen it. Returns whether the tool is withheld.
-    pub fn note_definition(&self, pin: Pin, text: &str, reviewer: Option<&str>) -> Result<bool> {
-        let Pin { project, tool, server } = pin;
+    /// just seen it. Returns whether the tool is withheld. `server` tells its server from another that
+    /// has a tool of the same name.
+    pub fn note_definition(
+        &self,
+        project: &str,
+        tool: &str,
+        server: Digest,
+        text: &str,
+        reviewer: Option<&str>,
+    ) -> Result<bool> {
         let key = params![project, tool, server, text];
         self.execute("INSERT INTO pins VALUES (?1, ?2, ?3, ?4, NULL) ON CONFLICT DO NOTHING", key)?;
         let this = "project = ?1 AND tool = ?2 AND server = ?3";
@@ -65,10 +53,14 @@ impl Txn<'_> {
         let is_withheld = self.is_withheld(project, tool)?;
         if is_news {
             let action = if is_withheld { "withhold" } else { "restore" };
-            let subject = Subject { tool: Some(tool), ..Subject::default() };
-            self.record(subject, &Pinned { action, project, author: reviewer })?;
+            self.record_pin(action, project, tool, reviewer)?;
         }
         Ok(is_withheld)
+    }
+
+    fn record_pin(&self, action: &str, project: &str, tool: &str, by: Option<&str>) -> Result<()> {
+        let fields = json!({"action": action, "project": project, "author": by});
+        self.record_fields("pin", Subject { tool: Some(tool), ..Subject::default() }, fields)
     }
 
     pub fn is_withheld(&self, project: &str, tool: &str) -> Result<bool> {
@@ -96,11 +88,7 @@ impl Store {
                  WHERE project = ?1 AND tool = ?2 AND server = ?3",
                 params![change.project, change.tool, change.server],
             )?;
-            let subject = Subject { tool: Some(&change.tool), ..Subject::default() };
-            txn.record(
-                subject,
-                &Pinned { action: "accept", project: &change.project, author: Some(author) },
-            )?;
+            txn.record_pin("accept", &change.project, &change.tool, Some(author))?;
             Ok(change)
         })
     }

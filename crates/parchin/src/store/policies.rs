@@ -4,9 +4,11 @@ use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 use serde::Serialize;
+use serde_json::json;
 
-use super::{Durability, Event, Row, Store, Subject, Txn, params};
+use super::{Durability, Row, Store, Subject, Txn, params};
 use crate::Result;
+use crate::digest::{Digest, shorten};
 use crate::source::version_of;
 
 /// One applied version of a project's policy.
@@ -31,19 +33,6 @@ pub struct AppliedPolicy {
     pub restores: Option<u32>,
 }
 
-#[derive(Serialize)]
-struct Applied<'a> {
-    project: &'a str,
-    policy: &'a str,
-    author: &'a str,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    restores: Option<u32>,
-}
-
-impl Event for Applied<'_> {
-    const KIND: &'static str = "policy";
-}
-
 const VERSIONS: &str = "SELECT row_number() OVER (ORDER BY id), project, file, text, at, author,
                           restores FROM policies WHERE project = ?1 ORDER BY id DESC";
 const LATEST: &str = "SELECT (SELECT count(*) FROM policies WHERE project = ?1), project, file, text,
@@ -52,10 +41,15 @@ const LATEST: &str = "SELECT (SELECT count(*) FROM policies WHERE project = ?1),
 impl Txn<'_> {
     /// Gives a session a policy's file and text in place of its project's, or takes that away.
     pub fn set_session_policy(&self, session: &str, named: Option<(&Path, &str)>) -> Result<()> {
-        self.execute("DELETE FROM session_policies WHERE session = ?1", [session])?;
-        let Some((file, text)) = named else { return Ok(()) };
-        let sql = "INSERT INTO session_policies VALUES (?1, ?2, ?3)";
-        self.execute(sql, params![session, file.to_string_lossy(), text]).map(drop)
+        let mut digest = None;
+        if let Some((file, text)) = named {
+            let file = file.to_string_lossy();
+            digest = Some(shorten(&blake3::hash(format!("{file}\0{text}").as_bytes())));
+            let sql = "INSERT INTO named_policies VALUES (?1, ?2, ?3) ON CONFLICT DO NOTHING";
+            self.execute(sql, params![digest, file, text])?;
+        }
+        let sql = "UPDATE sessions SET named_policy = ?2 WHERE id = ?1";
+        self.execute(sql, params![session, digest]).map(drop)
     }
 
     fn latest_policy(&self, project: &Path) -> Result<Option<AppliedPolicy>> {
@@ -79,10 +73,10 @@ impl Store {
         self.read(|txn| txn.all(VERSIONS, [project.to_string_lossy()], read_policy))
     }
 
-    /// The file and the text of the policy that was named for one session.
-    pub(crate) fn session_policy(&self, session: &str) -> Result<Option<(String, String)>> {
-        let sql = "SELECT file, text FROM session_policies WHERE session = ?1";
-        self.read(|txn| txn.one(sql, [session], |row| Ok((row.get(0)?, row.get(1)?))))
+    /// The file and the text of a policy that was named for a session.
+    pub(crate) fn named_policy(&self, digest: &Digest) -> Result<Option<(String, String)>> {
+        let sql = "SELECT file, text FROM named_policies WHERE digest = ?1";
+        self.read(|txn| txn.one(sql, [digest], |row| Ok((row.get(0)?, row.get(1)?))))
     }
 
     /// Puts a text in force, unless it is in force already.
@@ -104,7 +98,8 @@ impl Store {
                 "INSERT INTO policies VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)",
                 params![id, project, file, text, txn.millis(), author, restores],
             )?;
-            txn.record(Subject::default(), &Applied { project, policy, author, restores })
+            let fields = json!({"project": project, "policy": policy, "author": author, "restores": restores});
+txn.record_fields("policy", Subject::default(), fields)
         })
     }
 }

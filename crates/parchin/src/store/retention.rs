@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::Serialize;
+use serde_json::json;
 
-use super::audit::Pruned;
 use super::{Durability, Store, Subject, Txn};
 use crate::{Error, Result};
 
@@ -23,7 +23,6 @@ const SESSION_TABLES: &[(&str, &str)] = &[
     ("audiences", "root"),
     ("destinations", "root"),
     ("calls", "session"),
-    ("session_policies", "session"),
     ("secrets", "session"),
     ("shown", "session"),
     ("sightings", "session"),
@@ -60,6 +59,9 @@ impl Store {
                 // A session that goes on keeps its totals, and needs no row of a call that is over.
                 let sql = "DELETE FROM calls WHERE state IN (0, 1, 2) AND at < ?1";
                 self.write(Durability::Written, |txn| txn.execute(sql, [cutoff]))?;
+                let sql = "DELETE FROM named_policies WHERE digest NOT IN (
+                             SELECT named_policy FROM sessions WHERE named_policy IS NOT NULL)";
+                self.write(Durability::Written, |txn| txn.execute(sql, ()))?;
                 return Ok(done);
             }
             progress(done.records);
@@ -83,8 +85,8 @@ impl Txn<'_> {
             (_, Some(problem)) => return Err(Error::Tampered(problem)),
         };
         // Appended first, so that the chain goes on even when every other record goes.
-        let event = Pruned { through: through.to_string(), author: author.into() };
-        self.record(Subject::default(), &event)?;
+        let fields = json!({"through": through.to_string(), "author": author});
+        self.record_fields("prune", Subject::default(), fields)?;
         for table in ["records", "model_requests", "provisional"] {
             self.execute(&format!("DELETE FROM {table} WHERE seq <= ?1"), [through.seq])?;
         }
@@ -97,14 +99,17 @@ impl Txn<'_> {
                      SELECT root FROM sessions WHERE root IS NOT NULL AND seen >= ?1
                    ) LIMIT ?2";
         let idle: Vec<String> = self.all(sql, [cutoff, SESSIONS_AT_ONCE], |row| row.get(0))?;
-        for session in &idle {
-            self.drop_pages(Some(session))?;
-            self.reset_spending(session)?;
-            self.execute("DELETE FROM grants WHERE scope = 'session' AND holder = ?1", [session])?;
-            for (table, column) in SESSION_TABLES {
-                self.execute(&format!("DELETE FROM {table} WHERE {column} = ?1"), [session])?;
-            }
-        }
+        idle.iter().try_for_each(|session| self.forget_session(session))?;
         Ok(idle.len())
+    }
+
+    pub(crate) fn forget_session(&self, session: &str) -> Result<()> {
+        self.drop_pages(Some(session))?;
+        self.reset_spending(session)?;
+        self.execute("DELETE FROM grants WHERE scope = 'session' AND holder = ?1", [session])?;
+        for (table, column) in SESSION_TABLES {
+            self.execute(&format!("DELETE FROM {table} WHERE {column} = ?1"), [session])?;
+        }
+        Ok(())
     }
 }

@@ -2,13 +2,14 @@
 
 use std::rc::Rc;
 
+use parchin_core::Caller;
 use parchin_core::flow::Labels;
 use parchin_core::state::Meter;
 use rust_decimal::Decimal;
 
 use super::{Head, Txn, params};
-use crate::Result;
 use crate::digest::Digest;
+use crate::{LoadedPolicy, Result};
 
 /// The largest count that the store keeps. Sums of a few of them cannot overflow.
 pub(super) const MOST: u64 = 1 << 60;
@@ -20,7 +21,7 @@ const READ: &str = "
       EXISTS (SELECT 1 FROM secrets WHERE session = coalesce(s.root, ?1)),
       EXISTS (SELECT 1 FROM approvals WHERE session = ?1),
       EXISTS (SELECT 1 FROM calls WHERE session = ?1 AND state >= 3 AND door < 3),
-      EXISTS (SELECT 1 FROM session_policies WHERE session = ?1),
+      s.named_policy,
       s.root, s.project, s.placed_by, s.seen_hour, s.hooks_are_live, s.turn, s.host_turns,
       s.last_call, s.repeats, r.observed, r.extension, r.tainted, r.secret, r.released, r.paid
     FROM (SELECT 1) one LEFT JOIN sessions s ON s.id = ?1
@@ -48,6 +49,8 @@ pub(crate) struct SessionRow {
     /// `None` before its first event.
     pub project: Option<String>,
     pub placed_by: PlacedBy,
+    /// The digest of the policy that `parchin run --policy` named for it.
+    pub named_policy: Option<Digest>,
     seen_hour: i64,
     pub hooks_are_live: bool,
     /// Its latest turn.
@@ -71,20 +74,6 @@ pub(crate) struct Has {
     pub approvals: bool,
     /// Calls that the proxy or a hook has seen, and that have yet to run.
     pub earlier_doors: bool,
-    pub own_policy: bool,
-}
-
-/// An event in a session, which starts the session if it is the first.
-pub(crate) struct Visit<'a> {
-    pub session: &'a str,
-    pub caller: &'a str,
-    pub project: &'a str,
-    /// The project whose grants it shares.
-    pub main_project: &'a str,
-    pub placed_by: PlacedBy,
-    pub token_limit: u64,
-    /// The host's count of turns.
-    pub turn: Option<u64>,
 }
 
 impl SessionRow {
@@ -120,8 +109,8 @@ impl Txn<'_> {
                     secrets: row.get(5)?,
                     approvals: row.get(6)?,
                     earlier_doors: row.get(7)?,
-                    own_policy: row.get(8)?,
                 },
+                named_policy: row.get(8)?,
                 root: row.optional_text(9)?.unwrap_or(key).into(),
                 project: row.get(10)?,
                 placed_by: match count(11)? {
@@ -149,9 +138,22 @@ impl Txn<'_> {
         Ok(row)
     }
 
-    /// Starts the session or keeps it alive. `call` is the digest and turn of a call that runs.
-    pub fn visit(&self, visit: &Visit, call: Option<(&Digest, u64)>) -> Result<()> {
-        let Visit { session, caller, project, main_project, placed_by, token_limit, turn } = *visit;
+    /// Starts a session in the project of `loaded`, or keeps it alive.
+    pub fn visit(&self, loaded: &LoadedPolicy, caller: &Caller, session: &str) -> Result<()> {
+        self.visit_at(loaded, caller, session, None, None)
+    }
+
+    /// [`Txn::visit`], with the host's count of turns, and the digest and turn of a call that runs.
+    pub fn visit_at(
+        &self,
+        loaded: &LoadedPolicy,
+        caller: &Caller,
+        session: &str,
+        turn: Option<u64>,
+        call: Option<(&Digest, u64)>,
+    ) -> Result<()> {
+        let (project, main_project, placed_by) =
+            (&*loaded.project, &loaded.main_project, loaded.placed_by);
         let (row, hour) = (self.session(session)?, self.millis() / HOUR);
         self.execute(
             "INSERT INTO sessions AS s
@@ -163,13 +165,10 @@ impl Txn<'_> {
                repeats = CASE WHEN ?8 IS NULL THEN s.repeats
                               WHEN ?8 = s.last_call THEN s.repeats + 1 ELSE 1 END",
             params![
-                session,
-                caller,
-                project,
-                self.millis(),
+                session, caller.name, project, self.millis(),
                 call.map(|(_, turn)| turn).or(turn).unwrap_or(0).min(MOST),
                 turn.is_some(),
-                token_limit.min(MOST),
+                loaded.policy.session.observation_tokens.min(MOST),
                 call.map(|(digest, _)| digest),
             ],
         )?;
@@ -191,6 +190,14 @@ impl Txn<'_> {
         self.execute("UPDATE sessions SET placed_by = 0 WHERE id = ?1", [session]).map(drop)
     }
 
+    /// Puts a session that has been visited in the project of `other`, and under its policy.
+    pub fn place_like(&self, session: &str, other: &str) -> Result<()> {
+        let sql = "UPDATE sessions SET (project, main_project, placed_by, named_policy) = (
+                     SELECT project, main_project, placed_by, named_policy FROM sessions WHERE id = ?2)
+                   WHERE id = ?1";
+        self.execute(sql, [session, other]).map(drop)
+    }
+
     /// Notes that a hook has reported the start of a session that has been visited, or its end.
     pub fn set_hooks_live(&self, session: &str, are_live: bool) -> Result<()> {
         let sql = "UPDATE sessions SET hooks_are_live = ?2 WHERE id = ?1";
@@ -202,5 +209,19 @@ impl Txn<'_> {
         let sql = "SELECT id, seen FROM sessions WHERE id > ?1 AND id < ?1 || ':' ORDER BY id DESC LIMIT 1";
         let latest = self.one(sql, [prefix], |row| Ok((row.get(0)?, row.get::<i64>(1)?)))?;
         Ok(latest.filter(|(_, seen)| self.millis() - seen < HOUR).map(|(id, _)| id))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reading_a_session_does_not_walk_the_calls_that_it_left_open() {
+        let home = tempfile::tempdir().unwrap();
+        let store = crate::Store::open(home.path()).unwrap();
+        let sql = format!("EXPLAIN QUERY PLAN {READ}");
+        let steps = store.read(|txn| txn.all(&sql, ["s"], |row| row.get::<String>(3))).unwrap();
+        assert!(steps.iter().any(|step| step.contains("calls_between_doors")), "{steps:?}");
     }
 }

@@ -3,9 +3,10 @@
 use jiff::Timestamp;
 use parchin_core::state::Meter;
 use serde::Serialize;
+use serde_json::json;
 
 use super::session_row::MOST;
-use super::{Durability, Event, Store, Subject, Txn, params};
+use super::{Durability, Store, Subject, Txn, params};
 use crate::digest::Digest;
 use crate::{Error, Result};
 
@@ -53,17 +54,6 @@ pub(crate) struct ReadingLimits {
     pub session: u64,
     /// The tool and its limit, if it has one.
     pub tool: Option<(String, u64)>,
-}
-
-#[derive(Serialize)]
-struct Changed<'a> {
-    action: &'a str,
-    author: &'a str,
-    limit: u64,
-}
-
-impl Event for Changed<'_> {
-    const KIND: &'static str = "session";
 }
 
 impl Txn<'_> {
@@ -208,8 +198,8 @@ impl Store {
             change(txn)?;
             txn.execute("UPDATE sessions SET repeats = 0 WHERE id = ?1", [session])?;
             let summary = txn.summary(session)?;
-            let subject = Subject { session: Some(session), ..Subject::default() };
-            txn.record(subject, &Changed { action, author, limit: summary.budget.limit })?;
+            let fields = json!({"action": action, "author": author, "limit": summary.budget.limit});
+            txn.record_fields("session", Subject::of_session(session), fields)?;
             Ok(summary)
         })
     }

@@ -64,11 +64,6 @@ impl Txn<'_> {
         Ok(self.all(sql, [session], |row| row.get(0))?.into_iter().map(Usd::from_picos).sum())
     }
 
-    pub fn latest_model_session(&self) -> Result<Option<String>> {
-        let sql = "SELECT session FROM model_requests ORDER BY seq DESC LIMIT 1";
-        self.one(sql, (), |row| row.get(0))
-    }
-
     /// Notes that a session's own limits refused a request, so that extending it raises them.
     pub fn note_refusal(&self, session: &str) -> Result<()> {
         let sql = "INSERT INTO spending (owner, day, refused) VALUES (?1, '', 1)
@@ -133,7 +128,7 @@ impl Txn<'_> {
 
     /// Records a request and charges it to its session and its caller's day.
     pub fn spend(&self, session: &str, spent: &Spent, retained: &Retained) -> Result<()> {
-        self.record(Subject { session: Some(session), ..Subject::default() }, spent)?;
+        self.record(Subject::of_session(session), spent)?;
         let seq = self.head()?.seq;
         let (input, output) =
             (spent.usage.all_input().min(MOST_TOKENS), spent.usage.output.min(MOST_TOKENS));
@@ -238,4 +233,13 @@ fn past(row: &Row) -> Result<Past> {
         shape: Shape::from_bytes(row.blob(3)?),
         calls: row.json(4)?,
     })
+}
+
+impl super::Store {
+    /// The session of the latest model request.
+    #[doc(hidden)]
+    pub fn latest_model_session(&self) -> Result<Option<String>> {
+        let sql = "SELECT session FROM model_requests ORDER BY seq DESC LIMIT 1";
+        self.read(|txn| txn.one(sql, (), |row| row.get(0)))
+    }
 }

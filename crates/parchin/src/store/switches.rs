@@ -79,11 +79,9 @@ impl Txn<'_> {
         for (call, session, tool, _) in &open {
             let call = crate::CallId::from_number(*call);
             self.remove_approval(call)?;
-            let subject = Subject { session: Some(session), call: Some(call), tool: Some(tool) };
-            self.record(
-                subject,
-                &Answered { answer: "withdrawn".into(), approver: switch.author.clone() },
-            )?;
+            let withdrawn =
+                Answered { answer: "withdrawn".into(), approver: switch.author.clone() };
+            self.record(Subject::of_call(session, call, tool), &withdrawn)?;
         }
         Ok(open.len())
     }

@@ -2,6 +2,9 @@
 //!
 //! The store keeps only a keyed digest, so a token is seen once, when it is made. It is looked up
 //! on every use, so a revocation holds at once in every process.
+//!
+//! A token is an operator's if it lists [`OPERATOR_SCOPE`] outright; no wildcard covers that. Such
+//! a token opens the console and nothing else, so an agent can never approve its own calls.
 
 use jiff::{SignedDuration, Timestamp};
 use parchin_core::{Caller, Wildcard, json};
@@ -13,6 +16,8 @@ use crate::{Error, Result};
 
 /// How every token starts.
 pub const TOKEN_PREFIX: &str = "parchin_";
+/// The scope that makes a token an operator's.
+pub const OPERATOR_SCOPE: &str = "parchin.operator";
 /// How the name starts of a caller who is known only by a provider's key.
 const KEY_PREFIX: &str = "key-";
 
@@ -34,11 +39,11 @@ pub struct Token {
 }
 
 #[derive(Serialize)]
-pub(super) struct Changed<'a> {
-    pub action: &'a str,
-    pub author: &'a str,
+struct Changed<'a> {
+    action: &'a str,
+    author: &'a str,
     #[serde(flatten)]
-    pub token: &'a Token,
+    token: &'a Token,
 }
 
 impl Event for Changed<'_> {
@@ -103,16 +108,53 @@ impl Store {
 
     /// The caller whom `secret` names, unless it is unknown, expired, revoked or an operator's.
     pub fn authenticate(&self, secret: &str) -> Result<Option<Caller>> {
-        let caller = self.live_token(secret)?.map(|(name, scopes)| Caller {
+        let found = self.live_token(secret)?;
+        let agent = found.filter(|(_, scopes)| scopes.iter().all(|held| held != OPERATOR_SCOPE));
+        Ok(agent.map(|(name, scopes)| Caller {
             name,
             scopes: Some(scopes.iter().map(Wildcard::new).collect()),
-        });
-        let operator = Wildcard::new(super::OPERATOR_SCOPE);
-        Ok(caller.filter(|caller| !caller.scopes.iter().flatten().any(|held| *held == operator)))
+        }))
+    }
+
+    /// The operator whom `secret` names, unless it is an agent's, unknown, expired or revoked.
+    #[doc(hidden)]
+    pub fn authenticate_operator(&self, secret: &str) -> Result<Option<String>> {
+        let found = self.live_token(secret)?;
+        Ok(found.filter(|(_, scopes)| *scopes == [OPERATOR_SCOPE]).map(|(name, _)| name))
+    }
+
+    /// Leaves only `scopes` to the token with this id, or to each of this caller's, from the next
+    /// request on. Refuses a scope that one of them does not have.
+    #[doc(hidden)]
+    pub fn narrow_tokens(
+        &self,
+        which: &str,
+        scopes: &[String],
+        author: &str,
+    ) -> Result<Vec<Token>> {
+        self.write(Durability::Synced, |txn| {
+            let mut tokens = txn.tokens(Some(which))?;
+            tokens.retain(|token| !token.revoked && token.expires > txn.now);
+            for token in &mut tokens {
+                // Taken as text, a pattern's own `*` is matched only by a `*` that is held.
+                let is_held = |scope: &&String| {
+                    let covers = |held: &String| Wildcard::new(held).matches(scope);
+                    *scope != OPERATOR_SCOPE && token.scopes.iter().any(covers)
+                };
+                if let Some(wider) = scopes.iter().find(|scope| !is_held(scope)) {
+                    return Err(Error::NotHeld { token: token.id.clone(), scope: wider.clone() });
+                }
+                token.scopes = scopes.into();
+                let sql = "UPDATE tokens SET scopes = ?2 WHERE id = ?1";
+                txn.execute(sql, [token.id.as_str(), json::to_raw(&scopes).get()])?;
+                txn.record(Subject::default(), &Changed { action: "narrow", author, token })?;
+            }
+            Ok(tokens)
+        })
     }
 
     /// The caller and the scopes of `secret`, unless it is unknown, expired or revoked.
-    pub(super) fn live_token(&self, secret: &str) -> Result<Option<(String, Vec<String>)>> {
+    fn live_token(&self, secret: &str) -> Result<Option<(String, Vec<String>)>> {
         let sql =
             "SELECT caller, scopes FROM tokens WHERE digest = ?1 AND expires > ?2 AND revoked = 0";
         self.read(|txn| {
@@ -128,7 +170,7 @@ impl Store {
 }
 
 impl Txn<'_> {
-    pub(super) fn tokens(&self, which: Option<&str>) -> Result<Vec<Token>> {
+    fn tokens(&self, which: Option<&str>) -> Result<Vec<Token>> {
         let sql = "SELECT id, caller, scopes, created, expires, revoked FROM tokens
                    WHERE ?1 IS NULL OR ?1 IN (id, caller) ORDER BY created";
         self.all(sql, [which], |row| {
