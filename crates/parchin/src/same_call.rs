@@ -214,10 +214,13 @@ mod tests {
 
     use super::*;
     use crate::model::{ModelRequest, Sender, ToolOutput};
-    use crate::{Admission, Guard, Source, json};
+    use crate::{Admission, Guard, Source, Value, json};
 
     fn guard(home: &tempfile::TempDir) -> Guard {
-        let policy = "version = 1\n[tools.post]\neffect = 'write'\n[tools.browse]\neffect = 'read'\nweb = true";
+        let policy = "version = 1
+            tools.post = { effect = 'write' }
+            tools.browse = { effect = 'read', web = true }
+            tools.payroll = { effect = 'read', secret = true }";
         Guard::new(Store::open(home.path()).unwrap(), &Source::from_text(policy, ".").unwrap())
             .unwrap()
     }
@@ -272,6 +275,25 @@ mod tests {
             .settle_reported(&browse, Venue::default(), Output::new(page.clone()), false)
             .unwrap();
 
+        let shown = by_proxy(&guard, "browse", page).expect("the image is taken out").to_string();
+        assert!(shown.contains("Tea is a drink.") && !shown.contains("example.org"), "{shown}");
+    }
+
+    #[test]
+    fn a_secret_result_from_another_session_labels_the_one_that_shows_it_to_the_model() {
+        let home = tempfile::tempdir().unwrap();
+        let guard = guard(&home);
+        let pay = json!("Dana earns more than the others do");
+        let read = Call::new("library", "payroll", json!({}));
+        let _ = guard.run(read, |_| Ok::<_, String>(pay.clone())).unwrap();
+
+        assert_eq!(by_proxy(&guard, "payroll", pay), None);
+        assert_eq!(guard.store.session("s").unwrap().budget.tokens, 0);
+        assert!(guard.store.labels("s").unwrap().secret.is_some());
+    }
+
+    /// Sends the result of the call `a` to the model. Returns what replaces it.
+    fn by_proxy(guard: &Guard, tool: &str, content: Value) -> Option<Value> {
         let request = ModelRequest {
             provider: "openai".into(),
             api: "responses".into(),
@@ -282,19 +304,20 @@ mod tests {
             keeps: Default::default(),
             unmeterable: None,
         };
-        let origin = Some(("browse".into(), json!({})));
+        let origin = Some((tool.into(), json!({})));
         let output = ToolOutput {
             call: "a".into(),
             origin,
-            content: page,
+            content,
             failed: false,
             age: 0,
             tokens_after: 0,
         };
         let session =
             guard.model_session(guard.known(), Sender::local(Some("s".into())), None).unwrap();
-        let (screened, _) = session.screen_results(&request, vec![output]).unwrap();
-        let shown = screened[0].changed.as_ref().expect("the image is taken out").to_string();
-        assert!(shown.contains("Tea is a drink.") && !shown.contains("example.org"), "{shown}");
+        let (mut screened, results) = session.screen_results(&request, vec![output]).unwrap();
+        let claim = session.claim(request, &[], results).unwrap().into();
+        let _ = guard.store.with_budgets(|budgets| budgets.admit(&claim, false)).unwrap();
+        screened.remove(0).changed
     }
 }

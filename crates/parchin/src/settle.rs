@@ -190,7 +190,10 @@ impl Settlement {
             is_repeat && screening.new_bytes <= WRAPPING_BYTES && screening.bytes <= longest;
 
         let digest = loaded.store.key.hasher().json(&output.content).finish();
-        let is_news = call.paged_tool.is_none() && !is_paid;
+        // What was paid for in another session has set only that session's labels.
+        let ran_elsewhere =
+            |row: &CallRow| row.session != call.session && row.state == CallState::Settled;
+        let is_news = call.paged_tool.is_none() && (!is_paid || holds.iter().any(ran_elsewhere));
         let learned = is_news.then(|| loaded.learn(&call, output.content.value(), output.failed));
         if let Some(mut changed) = screening.changed.take() {
             output.schema.iter().for_each(|schema| observation::conform(&mut changed, schema));
