@@ -14,6 +14,7 @@ use parchin_core::Json;
 use parchin_core::observation::{Form, is_media_payload};
 use parchin_core::policy::OnInjection;
 use parchin_text::detect::{Action, Family, neutralise};
+use parchin_text::edits::Edits;
 use parchin_text::fingerprint::{Fresh, Known};
 use parchin_text::sanitise;
 use parchin_text::secrets::{self, Placeholder};
@@ -160,7 +161,7 @@ impl LoadedPolicy {
         }
         let new: Vec<_> = fresh.iter().map(|(index, span)| &texts[*index][span.clone()]).collect();
         let scans = if new.is_empty() { Vec::new() } else { self.detector()?.scan_parts(&new) };
-        let mut replacements = vec![Vec::new(); texts.len()];
+        let mut edits: Vec<_> = texts.iter().map(|text| Edits::new(text)).collect();
         for ((index, span), mut scan) in fresh.into_iter().zip(scans) {
             let is_judged = scan.failure.is_none();
             scan.findings.retain(|finding| !is_judged || purpose.rules_out(finding.family));
@@ -178,17 +179,11 @@ impl LoadedPolicy {
                 span: span.start + found.span.start..span.start + found.span.end,
                 action,
             }));
-            replacements[index].push((span, neutral));
+            edits[index].replace(span, &neutral);
         }
-        for (text, replacements) in texts.iter_mut().zip(replacements).filter(|it| !it.1.is_empty())
-        {
-            let (mut changed, mut copied) = (String::new(), 0);
-            for (span, neutral) in replacements {
-                changed.extend([&text[copied..span.start], &neutral]);
-                copied = span.end;
-            }
-            *text = (changed + &text[copied..]).into();
-        }
+        let edited: Vec<_> = edits.into_iter().map(Edits::finish).collect();
+        let texts = texts.into_iter().zip(edited).map(|(old, new)| new.map_or(old, Cow::Owned));
+        let mut texts: Vec<_> = texts.collect();
         screening.findings.truncate(MAX_LISTED_FINDINGS);
         for ((text, part), decoded) in
             texts.iter_mut().zip(&parts).zip(&cleaned).filter(|((_, part), _)| is_encoded(part))

@@ -3,19 +3,20 @@
 use std::ops::Range;
 
 /// A text, and the replacements made in it so far.
-pub(crate) struct Edits<'a> {
+pub struct Edits<'a> {
     source: &'a str,
     out: String,
     done: usize,
 }
 
 impl<'a> Edits<'a> {
-    pub(crate) fn new(source: &'a str) -> Self {
+    /// A text with no replacement yet.
+    pub fn new(source: &'a str) -> Self {
         Self { source, out: String::new(), done: 0 }
     }
 
-    /// Replaces `span`, which must not be empty, nor start before [`Edits::done`].
-    pub(crate) fn replace(&mut self, span: Range<usize>, with: &str) {
+    /// Replaces `span`, which must not be empty, nor start before the end of the last one.
+    pub fn replace(&mut self, span: Range<usize>, with: &str) {
         if self.done == 0 {
             self.out.reserve(self.source.len());
         }
@@ -35,7 +36,7 @@ impl<'a> Edits<'a> {
     }
 
     /// The whole text, unless nothing was replaced.
-    pub(crate) fn finish(mut self) -> Option<String> {
+    pub fn finish(mut self) -> Option<String> {
         (self.done > 0).then(|| {
             self.out.push_str(&self.source[self.done..]);
             self.out

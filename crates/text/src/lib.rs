@@ -1,7 +1,7 @@
 //! Everything that parchin does to text, with no I/O.
 
 pub mod detect;
-mod edits;
+pub mod edits;
 pub mod fingerprint;
 pub mod normalise;
 pub mod rag;

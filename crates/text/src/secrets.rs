@@ -156,18 +156,9 @@ pub fn redact_for_review<'a>(text: &'a str, before: &str) -> Cow<'a, str> {
 
 /// `text` with `secrets`, as [`find`] returned them for it, replaced by placeholders.
 pub fn replace<'a>(text: &'a str, secrets: &[Secret]) -> Cow<'a, str> {
-    if secrets.is_empty() {
-        return Cow::Borrowed(text);
-    }
-    let mut out = String::with_capacity(text.len());
-    let mut at = 0;
-    for secret in secrets {
-        out.push_str(&text[at..secret.span.start]);
-        out.push_str(&Placeholder(secret.kind).to_string());
-        at = secret.span.end;
-    }
-    out.push_str(&text[at..]);
-    Cow::Owned(out)
+    let mut edits = crate::edits::Edits::new(text);
+    secrets.iter().for_each(|it| edits.replace(it.span.clone(), &Placeholder(it.kind).to_string()));
+    edits.finish().map_or(Cow::Borrowed(text), Cow::Owned)
 }
 
 /// Whether `text` holds one of our placeholders. Writing it to a file would destroy the real text.

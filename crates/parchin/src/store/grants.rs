@@ -7,8 +7,9 @@ use parchin_core::CallId;
 use parchin_core::coding::Opening;
 use parchin_core::flow::Destination;
 use serde::Serialize;
+use serde_json::json;
 
-use super::{Durability, Event, Row, Store, Subject, Txn, params};
+use super::{Durability, Row, Store, Subject, Txn, params};
 use crate::{Error, Result};
 
 const COLUMNS: &str = "id, scope, holder, kind, value, author, at";
@@ -40,19 +41,6 @@ pub struct Grant {
     pub author: String,
     /// When.
     pub at: Timestamp,
-}
-
-#[derive(Serialize)]
-struct Changed<'a> {
-    action: &'a str,
-    author: &'a str,
-    scope: Scope,
-    holder: &'a str,
-    granted: &'a Destination,
-}
-
-impl Event for Changed<'_> {
-    const KIND: &'static str = "grant";
 }
 
 impl Scope {
@@ -106,7 +94,10 @@ impl Txn<'_> {
                 subject.session
             ],
         )?;
-        self.record(subject, &Changed { action: "give", author, scope, holder, granted })
+        let fields = json!({
+            "action": "give", "author": author, "scope": scope, "holder": holder, "granted": granted,
+        });
+        self.record_fields("grant", subject, fields)
     }
 
     fn holder(&self, session: &str, scope: Scope) -> Result<String> {
@@ -149,9 +140,11 @@ impl Store {
         self.write(Durability::Synced, |txn| {
             let sql = format!("DELETE FROM grants WHERE id = ?1 RETURNING {COLUMNS}");
             let grant = txn.all(&sql, [id], read_grant)?.pop().ok_or(Error::NoGrant(id))?;
-            let Grant { scope, holder, destination: granted, .. } = &grant;
-            let event = Changed { action: "withdraw", author, scope: *scope, holder, granted };
-            txn.record(Subject::default(), &event)?;
+            let fields = json!({
+                "action": "withdraw", "author": author, "scope": grant.scope, "holder": grant.holder,
+                "granted": grant.destination,
+            });
+            txn.record_fields("grant", Subject::default(), fields)?;
             Ok(grant)
         })
     }

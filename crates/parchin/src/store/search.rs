@@ -3,12 +3,13 @@
 //! Each search is led by one index, chosen here. The other conditions are written so that the
 //! database cannot prefer theirs, since it does not know which values are rare.
 
-use Operand::{Number, Text};
+use std::rc::Rc;
+
 use jiff::Timestamp;
 use parchin_core::{CallId, Wildcard};
 
 use super::audit::{COLUMNS, read_record};
-use super::sql::Value;
+
 use super::{Param, Record, Store, Txn};
 use crate::{Error, Result};
 
@@ -46,29 +47,14 @@ pub struct Filter {
 #[derive(Clone, Default)]
 struct Query {
     sql: String,
-    values: Vec<Operand>,
+    values: Vec<Rc<dyn Param>>,
     is_led: bool,
-}
-
-#[derive(Clone)]
-enum Operand {
-    Number(i64),
-    Text(String),
-}
-
-impl Param for Operand {
-    fn value(&self) -> Value<'_> {
-        match self {
-            Self::Number(number) => number.value(),
-            Self::Text(text) => text.value(),
-        }
-    }
 }
 
 impl Query {
     /// Adds a condition, whose `?` is `value`.
-    fn and(&mut self, condition: &str, value: Operand) {
-        self.values.push(value);
+    fn and(&mut self, condition: &str, value: impl Param + 'static) {
+        self.values.push(Rc::new(value));
         self.sql += &format!(" AND {}", condition.replace('?', &format!("?{}", self.values.len())));
     }
 
@@ -91,7 +77,7 @@ impl Txn<'_> {
             let sql = format!(
                 "SELECT seq FROM records WHERE true{sql} ORDER BY seq {order} LIMIT {most}"
             );
-            let values: Vec<_> = values.iter().map(|value| value as &dyn Param).collect();
+            let values: Vec<_> = values.iter().map(Rc::as_ref).collect();
             found.extend(self.all(&sql, &values[..], |row| row.get::<i64>(0))?);
         }
         found.sort_unstable();
@@ -114,18 +100,18 @@ impl Txn<'_> {
                 Some(first) if first.call != Some(call) => return Ok(Vec::new()),
                 first => session = session.or(first.and_then(|first| first.session)),
             }
-            query.and("call = ?", Number(call.number()));
+            query.and("call = ?", call.number());
         }
         if let Some(since) = filter.since.map(Timestamp::as_millisecond) {
             let sql = "SELECT min(seq + 0) FROM records WHERE seq % 1024 = 0 AND at >= ?1";
             let sampled: Option<i64> = self.one(sql, [since], |row| row.get(0))?.flatten();
             after = after.max(sampled.unwrap_or(self.head()?.seq) - SAMPLE);
-            query.and("at + 0 >= ?", Number(since));
+            query.and("at + 0 >= ?", since);
         }
-        query.and("seq > ?", Number(after));
-        query.and("seq < ?", Number(filter.before.unwrap_or(i64::MAX)));
+        query.and("seq > ?", after);
+        query.and("seq < ?", filter.before.unwrap_or(i64::MAX));
         if let Some(session) = session {
-            query.and("session = ?", Text(session));
+            query.and("session = ?", session);
             query.is_led = true;
         }
         let kind = filter.kind.as_deref();
@@ -135,22 +121,22 @@ impl Txn<'_> {
         match filter.verdict.as_deref() {
             Some("ask") => query.and_indexed("details ->> 'verdict' = 'ask'"),
             Some("deny") => query.and_indexed("details ->> 'verdict' = 'deny'"),
-            Some(other) => query.and("coalesce(details ->> 'verdict', '') = ?", Text(other.into())),
+            Some(other) => query.and("coalesce(details ->> 'verdict', '') = ?", other.to_owned()),
             None => {}
         }
         if kind.is_some_and(|kind| !matches!(kind, "decision" | "result")) {
             query.and_indexed("kind NOT IN ('decision', 'result')");
         }
-        kind.iter().for_each(|kind| query.and("kind = ?", Text((*kind).into())));
+        kind.iter().for_each(|kind| query.and("kind = ?", kind.to_string()));
         let Some(pattern) = &filter.tool else { return Ok(vec![query]) };
         if query.is_led {
             let like = pattern.replace('!', "!!").replace('%', "!%").replace('_', "!_");
-            query.and("coalesce(tool, '') LIKE ? ESCAPE '!'", Text(like.replace('*', "%")));
+            query.and("coalesce(tool, '') LIKE ? ESCAPE '!'", like.replace('*', "%"));
             return Ok(vec![query]);
         }
-        let for_tool = |tool| {
+        let for_tool = |tool: String| {
             let mut query = query.clone();
-            query.and("tool = ?", Text(tool));
+            query.and("tool = ?", tool);
             query
         };
         Ok(self.tools_like(pattern)?.into_iter().map(for_tool).collect())
