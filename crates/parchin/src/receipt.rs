@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::model::{Basis, Spent};
-use crate::store::{Durability, Event, Filter, Record, Subject};
+use crate::store::{Durability, Event, Filter, Record, SessionSummary, Subject};
 use crate::{Error, Result, Store};
 
 /// How a run ended, and what it did.
@@ -121,6 +121,8 @@ struct Reading {
     findings: u64,
     /// Whether any call has had a verdict.
     has_judged: bool,
+    /// Whether its agent has ended.
+    has_exited: bool,
     /// What has gone by with no verdict.
     unjudged: Option<String>,
     /// What the last exit or refused model request says of the run, until something else happens.
@@ -151,7 +153,7 @@ impl Store {
             Err(Error::NoSession(_)) if first.is_some() => None,
             summary => Some(summary?),
         };
-        let Reading { calls, findings, has_judged, unjudged, ending } = reading;
+        let Reading { calls, findings, has_judged, has_exited, unjudged, ending } = reading;
         let mut calls: Vec<_> = calls.into_values().collect();
         for call in calls.iter_mut().filter(|call| call.outcome == Fate::Waiting) {
             if self.approval_state(call.call)? == crate::store::ApprovalState::Gone {
@@ -164,9 +166,12 @@ impl Store {
         })?;
         let is_cut = kept_since.is_some_and(|at| summary.as_ref().is_some_and(|s| s.started < at));
         let cut = is_cut.then(|| (Status::Interrupted, "part of its log may be pruned".into()));
-        let unjudged = match summary {
-            None => Some("nothing of it was seen".into()),
-            Some(_) => unjudged.or((!has_judged).then(|| "no tool call of it was judged".into())),
+        // `parchin run` starts a session itself, before any door has seen it.
+        let is_only_started =
+            |it: &SessionSummary| has_exited && !has_judged && it.seen == it.started;
+        let unjudged = match summary.as_ref().is_none_or(is_only_started) {
+            true => Some("nothing of it was seen".into()),
+            false => unjudged.or((!has_judged).then(|| "no tool call of it was judged".into())),
         };
         let unseen = unjudged.map(|cause| (Status::Interrupted, cause));
         let (status, cause) = ending.or_else(|| trouble(&calls)).or(cut).or(unseen).unzip();
@@ -282,6 +287,7 @@ impl Reading {
     }
 
     fn take_exit(&mut self, exit: Exit) {
+        self.has_exited = true;
         self.ending = Some(match exit {
             Exit::Signal(signal) => {
                 (Status::Interrupted, format!("the agent was stopped by signal {signal}"))
