@@ -31,6 +31,8 @@ pub struct State {
     pub exposure: Option<Exposure>,
     /// For a call to a coding agent's built-in tool: the verdict on what it would do.
     pub survey: Option<Decision>,
+    /// A file that the call would write, and that is too large for undo to keep a copy of.
+    pub too_large: Option<PathBuf>,
     /// A person's unused answer to this very call.
     pub answer: Option<Answer>,
 }

@@ -160,6 +160,15 @@ impl Gateway {
         form: Form,
         schema: Option<Arc<Schema>>,
     ) -> Result<Raw, Halt> {
+        let step = match self.guard.begin_step(&permit) {
+            Ok(step) => step,
+            Err(error) => {
+                self.guard.close(permit, Outcome::Failed, "its files could not be saved")?;
+                return Err(Halt::Ours(format!(
+                    "parchin: the call has not run, since undo could not have taken it back: {error}."
+                )));
+            }
+        };
         let cancelled = || Err((Outcome::Interrupted, "the client cancelled it".into()));
         let answer =
             self.watched(exchange, &permit, self.converse(exchange, route, &permit, params));
@@ -177,6 +186,8 @@ impl Gateway {
                 return Err(Halt::Ours(format!("parchin: {cause}.{advice}")));
             }
         };
+        // With no answer, or if this fails, the step stays open on its record, which an undo treats as a doubt.
+        let _ = step.map(|step| tokio::task::block_in_place(|| step.finish()));
         let is_quick = content.original().is_none_or(|raw| raw.get().len() <= QUICK_BYTES);
         let output = Output {
             failed: is_error || content.value()["isError"] == true,

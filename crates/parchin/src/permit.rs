@@ -3,6 +3,7 @@
 //! Only this crate can make a [`Permit`] or open an [`Unscreened`], so a door that forgets a step
 //! does not compile.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use parchin_core::coding::Terms;
@@ -73,6 +74,8 @@ pub struct Permit {
     pub(crate) args: Json,
     pub(crate) decision: Decision,
     pub(crate) terms: Terms,
+    /// The files that it may write, and that undo is to save first.
+    pub(crate) written: Vec<PathBuf>,
     /// Whether it was judged by another policy than its guard's own.
     pub(crate) is_elsewhere: bool,
 }

@@ -1,15 +1,15 @@
 //! Admitting a call to a tool. A coding agent's command is one too, and comes with a survey.
 
-use std::collections::HashSet;
-use std::path::PathBuf;
+use std::collections::{BTreeSet, HashSet};
+use std::path::{Path, PathBuf};
 
-use parchin_core::argument::{self, Argument};
+use parchin_core::argument::{self, Argument, Place};
 use parchin_core::event::Decided;
 use parchin_core::flow::Reach;
 use parchin_core::intent::Intent;
 use parchin_core::policy::{Approval, Effect, PAGER, Tool};
 use parchin_core::state::{Answer, State};
-use parchin_core::{Call, CallId, Chain, Context, Decision, Schema, Verdict, json};
+use parchin_core::{Call, CallId, Chain, Context, Decision, Door, Schema, Verdict, json};
 use parchin_text::secrets;
 use rust_decimal::Decimal;
 use serde_json::{Map, Value};
@@ -53,6 +53,8 @@ pub(crate) struct ToolCall<'a> {
     /// `None` if the flow gate has no say in the call.
     reach: Option<Reach>,
     surveyed: Option<&'a Surveyed>,
+    /// See [`LoadedPolicy::written`].
+    written: Vec<PathBuf>,
     request: Option<Request>,
     /// The same call, as an earlier door left it.
     earlier: Option<CallRow>,
@@ -120,12 +122,14 @@ impl Guard {
                 continue;
             };
             let terms = surveyed.map(|it| it.terms.clone()).unwrap_or_default();
+            let written = std::mem::take(&mut applicant.written);
             let (args, is_elsewhere) = (call.args, loaded.elsewhere.is_some());
             return Ok(admission.map(|(open, decision)| Permit {
                 open,
                 args,
                 decision,
                 terms,
+                written,
                 is_elsewhere,
             }));
         }
@@ -155,6 +159,7 @@ impl<'a> ToolCall<'a> {
         let reach =
             reach.map(|tool| Reach::of(call.args.value(), &arguments, tool, &loaded.policy));
         Ok(Self {
+            written: loaded.written(call, &arguments, surveyed),
             call,
             identity,
             tool,
@@ -273,6 +278,7 @@ impl Admissible for ToolCall<'_> {
         state.repeats =
             session.repeats_of(&self.identity.digest).saturating_sub(counted.is_some().into());
         state.carries_secret = self.carries_secret == Some(true);
+        state.too_large = self.written.iter().find(|path| loaded.is_too_large(path)).cloned();
         state.survey = self.surveyed.map(|surveyed| surveyed.decision.clone());
         state.withheld =
             session.has.changed_pins && txn.is_withheld(&loaded.main_project, &call.tool)?;
@@ -372,6 +378,47 @@ impl LoadedPolicy {
         tool.map_or_else(Vec::new, |tool| {
             argument::collect(tool, call.args.value(), |path| paths::resolve(&path, folders, home))
         })
+    }
+
+    /// The files that a hook's or the gateway's call may write, and that undo follows. A command's are not known yet.
+    pub(crate) fn written(
+        &self,
+        call: &Call,
+        arguments: &[Argument],
+        surveyed: Option<&Surveyed>,
+    ) -> Vec<PathBuf> {
+        let is_followed = self.policy.sandbox.snapshot != Some(false)
+            && self.policy.tool(&call.tool).is_some_and(Tool::writes)
+            && call.via.as_ref().is_some_and(|via| matches!(via.door, Door::Hook | Door::Gateway));
+        let paths: BTreeSet<_> = match surveyed.map(|it| &it.survey) {
+            _ if !is_followed => return Vec::new(),
+            Some(survey) if survey.is_command => return Vec::new(),
+            Some(survey) if survey.targets().next().is_some() => {
+                let is_scratch = |path: &Path| {
+                    survey
+                        .places
+                        .temporary
+                        .iter()
+                        .chain(&survey.places.notes)
+                        .any(|it| path.starts_with(it))
+                };
+                survey
+                    .targets()
+                    .filter(|path| survey.places.tree_of(path).is_some() || !is_scratch(path))
+                    .collect()
+            }
+            _ => {
+                let places =
+                    arguments.iter().filter_map(Argument::resolved).flat_map(Place::targets);
+                places.filter(|path| path.starts_with(&self.project)).collect()
+            }
+        };
+        paths.into_iter().cloned().collect()
+    }
+
+    fn is_too_large(&self, path: &Path) -> bool {
+        path.metadata()
+            .is_ok_and(|it| it.is_file() && it.len() > self.policy.sandbox.largest_undo_file())
     }
 
     pub(crate) fn context<'a>(

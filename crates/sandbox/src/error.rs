@@ -18,21 +18,34 @@ pub enum Error {
         /// What to do about it.
         remedy: String,
     },
-    /// A snapshot cannot be taken, found or used.
+    /// A step cannot be recorded, found or taken back.
     #[error("{0}")]
     History(String),
-    /// This workspace has more bytes or files than a snapshot takes.
+    /// No copy can be kept of this file or folder.
+    #[error("{0:?} is too large for undo to keep a copy of it, or cannot be read")]
+    TooLarge(PathBuf),
+    /// This step's record cannot be read.
     #[error(
-        "{0:?} is too large to snapshot (over 4 GiB or {1} files): add its large folders to .gitignore, or name a \
-         smaller workspace"
+        "the record of step {0} is damaged, so it cannot be taken back. `parchin undo --keep {0}` passes over it"
     )]
-    TooLarge(PathBuf, usize),
-    /// These files changed since the run, so nothing was written.
-    #[error("nothing was written, because these files have changed since: {}", list(.0))]
-    Conflict(Vec<PathBuf>),
-    /// This run deleted or moved these paths, which had no copy, so it was not undone.
-    #[error("nothing was written, because run {0} deleted or moved what had no copy: {paths}", paths = list(.1))]
-    Unsaved(u64, Vec<PathBuf>),
+    Damaged(u64),
+    /// These paths have changed since, so nothing was written.
+    #[error("nothing was written, because these files have changed since: {}", list(.paths))]
+    Conflict {
+        /// The paths.
+        paths: Vec<PathBuf>,
+        /// Whether a person's consent would get past all of them.
+        can_force: bool,
+    },
+    /// The changes to these paths may be someone else's, so nothing was written.
+    #[error(
+        "nothing was written, because parchin cannot tell whether the step alone changed these files ({0}): {paths}",
+        paths = list(.1)
+    )]
+    Unsure(crate::history::Doubt, Vec<PathBuf>),
+    /// These paths cannot be brought back, so nothing was written.
+    #[error("nothing was written, because there is no whole copy of these files: {}", list(.0))]
+    NoCopy(Vec<PathBuf>),
     /// The operating system refused.
     #[error("cannot {action}: {cause}")]
     Io {

@@ -316,7 +316,7 @@ pub fn shown_path(path: &Path, role: &str, hidden: &[PathBuf]) -> Result<PathBuf
 
 /// The repository that a linked git work tree belongs to. It must name the work tree in turn, so that a planted
 /// `.git` file cannot bring some other folder into view.
-fn linked_repository(root: &Path) -> Option<PathBuf> {
+pub(crate) fn linked_repository(root: &Path) -> Option<PathBuf> {
     let follow = |folder: &Path, file: &str| {
         let file = Some(folder.join(file))
             .filter(|file| file.metadata().is_ok_and(|it| it.is_file() && it.len() < 4096))?;

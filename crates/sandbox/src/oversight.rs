@@ -43,6 +43,17 @@ pub enum Attempt {
     Read(PathBuf),
 }
 
+impl Attempt {
+    /// The paths at which it would change something.
+    pub fn paths(&self) -> Vec<&PathBuf> {
+        match self {
+            Self::Change(_, path) => vec![path],
+            Self::Rename { from, to, .. } | Self::Link { from, to } => vec![from, to],
+            _ => Vec::new(),
+        }
+    }
+}
+
 /// A kind of change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Deed {

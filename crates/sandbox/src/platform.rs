@@ -4,6 +4,7 @@
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, FileType, Metadata};
 use std::hash::{BuildHasher, RandomState};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::SystemTime;
@@ -103,12 +104,37 @@ pub fn private_folder(path: &Path) -> Result<(), Error> {
 /// Whether any process has the regular file at `path` open or mapped for writing. `None` if that cannot be told.
 ///
 /// It opens and closes the file, which drops any POSIX lock that this process holds on it.
-#[expect(dead_code, reason = "the history is yet to ask it")]
 pub(crate) fn is_being_written(path: &Path) -> Option<bool> {
     match path.symlink_metadata() {
         #[cfg(target_os = "linux")]
         Ok(metadata) if metadata.is_file() => crate::linux::sys::has_writer(path).ok(),
         _ => None,
+    }
+}
+
+/// Opens a file or folder for reading, unless there is a link on the way to it. It never waits for a pipe's writer.
+pub(crate) fn open_exactly(path: &Path) -> io::Result<fs::File> {
+    #[cfg(target_os = "linux")]
+    {
+        use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
+        let flags = OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+        Ok(rustix::fs::openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?.into())
+    }
+    #[cfg(not(target_os = "linux"))]
+    match path.canonicalize()? == path && path.is_file() {
+        true => fs::File::open(path),
+        false => Err(io::Error::other("it is no plain file")),
+    }
+}
+
+/// Opens a folder, unless there is a link on the way to it.
+pub(crate) fn open_folder_exactly(path: &Path) -> io::Result<cap_std::fs::Dir> {
+    #[cfg(target_os = "linux")]
+    return open_exactly(path).map(cap_std::fs::Dir::from_std_file);
+    #[cfg(not(target_os = "linux"))]
+    match path.canonicalize()? == path {
+        true => cap_std::fs::Dir::open_ambient_dir(path, cap_std::ambient_authority()),
+        false => Err(io::Error::other("there is a link on the way to it")),
     }
 }
 
@@ -132,6 +158,11 @@ mod imp {
         SystemTime::UNIX_EPOCH + Duration::new(seconds, nanos.unwrap_or(0))
     }
 
+    /// How many names a file has.
+    pub(crate) fn names(metadata: &Metadata) -> u64 {
+        metadata.nlink()
+    }
+
     pub(crate) fn bytes_on_disk(metadata: &Metadata) -> u64 {
         metadata.blocks().saturating_mul(512)
     }
@@ -142,6 +173,10 @@ mod imp {
 
     pub(crate) fn mode(metadata: &Metadata) -> u32 {
         metadata.mode() & 0o7777
+    }
+
+    pub(crate) fn set_mode(file: &fs::File, mode: u32) -> io::Result<()> {
+        file.set_permissions(std::os::unix::fs::PermissionsExt::from_mode(mode))
     }
 
     /// Whether a program outside the sandbox may be listening at this file.
@@ -178,6 +213,10 @@ mod imp {
         metadata.modified().unwrap_or_else(|_| SystemTime::now())
     }
 
+    pub(crate) fn names(_: &Metadata) -> u64 {
+        1
+    }
+
     pub(crate) fn bytes_on_disk(metadata: &Metadata) -> u64 {
         metadata.len()
     }
@@ -188,6 +227,10 @@ mod imp {
 
     pub(crate) fn mode(_: &Metadata) -> u32 {
         0o755
+    }
+
+    pub(crate) fn set_mode(_: &fs::File, _: u32) -> io::Result<()> {
+        Ok(())
     }
 
     pub(crate) fn is_channel(_: FileType) -> bool {

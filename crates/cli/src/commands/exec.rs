@@ -160,10 +160,14 @@ impl Args {
     }
 }
 
-/// Lets Ctrl-C end the command and not us, so that what it changed is still checked and recorded.
+/// Lets Ctrl-C or a closed terminal end the command and not us, so that what it changed is still checked and recorded.
 fn stop_on_signal(stopper: Stopper) -> Result<Arc<AtomicUsize>> {
     let caught = Arc::new(AtomicUsize::new(0));
-    for &signal in TERM_SIGNALS {
+    #[cfg(unix)]
+    let signals = [TERM_SIGNALS, &[signal_hook::consts::SIGHUP]].concat();
+    #[cfg(not(unix))]
+    let signals = TERM_SIGNALS.to_vec();
+    for signal in signals {
         signal_hook::flag::register_usize(signal, Arc::clone(&caught), usize::try_from(signal)?)?;
     }
     let seen = Arc::clone(&caught);

@@ -38,7 +38,7 @@ fn with_no_back_end_nothing_runs_and_the_cause_is_named() {
         assert!(String::from_utf8_lossy(&output.stderr).contains(cause), "{output:?}");
     }
     assert_eq!(read(&project, "ran"), None);
-    assert!(project.run(&["undo"]).stderr.contains("no sandboxed command has changed"));
+    assert!(project.run(&["undo"]).stderr.contains("no agent or sandboxed command has changed"));
 
     let output = without(&["doctor", "--json"]);
     let checks: Value = serde_json::from_slice(&output.stdout).unwrap();

@@ -30,6 +30,8 @@ pub enum Opening {
     Remote(String),
     /// For one command: changing this file or folder, which other programs obey.
     Change(PathBuf),
+    /// For one command: changing this file or folder, of which undo can keep no copy.
+    Discard(PathBuf),
     /// For one command: a push.
     Push(Push),
     /// For one command: `gh` with these first words, with the user's credentials.
@@ -82,7 +84,9 @@ impl Opening {
             Self::SecretFile(path) => ("secret-file", text(path)?),
             Self::Variable(name) => ("variable", name.clone()),
             Self::Remote(url) => ("remote", url.clone()),
-            Self::Change(_) | Self::Push(_) | Self::Forge(_) | Self::Outside => return None,
+            Self::Change(_) | Self::Discard(_) | Self::Push(_) | Self::Forge(_) | Self::Outside => {
+                return None;
+            }
         };
         Some(Destination { kind: kind.into(), value })
     }
@@ -112,6 +116,7 @@ impl Opening {
         match (self, other) {
             (Self::Read(open) | Self::Write(open), Self::Read(path))
             | (Self::Write(open), Self::Write(path))
+            | (Self::Discard(open), Self::Discard(path))
             | (Self::Change(open), Self::Change(path)) => path.starts_with(open),
             (Self::Forge(open), Self::Forge(words)) => words.starts_with(open),
             (Self::Push(open), Self::Push(push)) => open == push || open.covers(push),
@@ -160,6 +165,9 @@ impl fmt::Display for Opening {
             Self::Remote(url) => write!(f, "fetch from {} with your credentials", excerpt(url)),
             Self::Change(it) => {
                 write!(f, "change {}, which other programs will obey later", path(it))
+            }
+            Self::Discard(it) => {
+                write!(f, "change {} for good, since undo can keep no copy of it", path(it))
             }
             Self::Push(push) => write!(f, "push {}", push.summary),
             Self::Forge(words) => {

@@ -1,6 +1,7 @@
-//! Asking a person about the tools that the policy says to ask about.
+//! Asking a person about the tools that the policy says to ask about, and about what cannot be taken back.
 
 use super::{BuiltIn, Context, Hides};
+use crate::coding::Opening;
 use crate::policy::{Approval, Effect};
 use crate::replay::Recheck;
 use crate::{Call, Decision};
@@ -15,6 +16,10 @@ impl BuiltIn for ApprovalGate {
     }
 
     fn evaluate(_call: &Call, context: &Context) -> Decision {
+        if let Some(path) = &context.state.too_large {
+            let reason = format!("this call would {}", Opening::Discard(path.clone()));
+            return Decision::ask(reason).by_rule("sandbox.undo_mb");
+        }
         let Some(tool) = context.tool.filter(|tool| tool.approval == Some(Approval::Always)) else {
             return Decision::pass();
         };

@@ -47,8 +47,10 @@ pub struct Sandbox {
     pub pass_env: Vec<String>,
     /// Whether a command works on a copy, whose changes a person then approves.
     pub prepare: bool,
-    /// Whether the workspace is saved before a command, for `parchin undo`. Default: true.
+    /// Whether what the agent changes is saved first, for `parchin undo`. Default: true.
     pub snapshot: Option<bool>,
+    /// The room for each project's saved files, in MiB. One file may take an eighth of it. Default: 4,096.
+    pub undo_mb: Option<u32>,
     /// A command's time on the clock. Default: 600.
     pub seconds: Option<u32>,
     /// A command's processor time, over all cores. Default: 3,600.
@@ -118,12 +120,13 @@ impl Sandbox {
 
     fn check(&self) -> Result<(), Mistake> {
         let refuse = |key, cause: String, fix: &str| Err(Mistake::new(cause, fix).under(&[key]));
-        let ranges: [(_, _, RangeInclusive<u32>); 6] = [
+        let ranges: [(_, _, RangeInclusive<u32>); 7] = [
             ("seconds", self.seconds, 1..=u32::MAX),
             ("cpu_seconds", self.cpu_seconds, 1..=u32::MAX),
             ("memory_mb", self.memory_mb, 16..=1 << 30),
             ("processes", self.processes, 16..=1_000_000),
             ("disk_mb", self.disk_mb, 1..=1 << 30),
+            ("undo_mb", self.undo_mb, 1..=1 << 30),
             ("output_mb", self.output_mb, 1..=u32::MAX),
         ];
         for (key, value, range) in ranges {
@@ -145,6 +148,16 @@ impl Sandbox {
             return refuse("snapshot", cause, "remove `snapshot` or `prepare`");
         }
         Ok(())
+    }
+
+    /// The room for a project's saved files, in bytes.
+    pub fn undo_bytes(&self) -> u64 {
+        u64::from(self.undo_mb.unwrap_or(4_096)) << 20
+    }
+
+    /// The largest file that is saved, in bytes.
+    pub fn largest_undo_file(&self) -> u64 {
+        self.undo_bytes() / 8
     }
 
     /// These settings of a server, with the back end of `shared` and whatever that hides. A server

@@ -89,7 +89,12 @@ impl Hook<'_> {
         if !hooks.asks_user && self.is_answered_in_time(&judged.admission)? {
             judged = self.guard.admit(&call, &event.cwd)?;
         }
+        // The gateway knows which folder a server reads a path from, so it saves the files.
+        let is_gateways = |(server, _)| servers::is_behind_gateway(self.host, &self.roots, server);
+        judged.written.retain(|_| !event.mcp_tool().is_some_and(is_gateways));
         let hand_over = || {
+            let saved = self.guard.begin_step(&call, &judged);
+            saved.context("the call has not run, since undo could not have taken it back")?;
             let input = self.guard.hand_over(&call, &judged, hooks.keeps_folder);
             input.context("cannot hand the call to the session's sandbox")
         };

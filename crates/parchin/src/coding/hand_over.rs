@@ -109,6 +109,7 @@ impl HookGuard {
     /// Ends the session's sandbox.
     pub fn end(&self) -> Result<()> {
         self.tell(&Message::End, true).map_err(Error::Sandbox)?;
+        let _ = self.close_steps();
         if !self.folder.is_served() && self.folder.path.exists() {
             self.folder.remove();
         }

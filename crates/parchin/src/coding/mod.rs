@@ -11,6 +11,7 @@ mod foresee;
 mod hand_over;
 mod look;
 mod probe;
+mod steps;
 mod supervisor;
 mod survey;
 mod ticket;
@@ -80,6 +81,8 @@ pub struct Judged {
     pub admission: Admission,
     /// Whether it can change nothing.
     pub only_reads: bool,
+    /// The files that the host's tool may write, and that undo is to save first.
+    pub written: Vec<PathBuf>,
     found: Findings,
 }
 
@@ -191,6 +194,8 @@ impl HookGuard {
 
     /// Notes what a person typed. See [`Guard::prompt`].
     pub fn prompt(&self, text: &str) -> Result<()> {
+        // Without this the steps are only listed under an earlier prompt, which is no reason to hold this one up.
+        let _ = self.begin_turn(text);
         self.guard.prompt(&Caller::local(), &self.session, text)
     }
 
@@ -209,10 +214,15 @@ impl HookGuard {
             }
             false => self.release(""),
         }
+        let written = |surveyed| {
+            let arguments = loaded.arguments(call, loaded.policy.tool(&call.tool), venue);
+            if self.is_remote { Vec::new() } else { loaded.written(call, &arguments, surveyed) }
+        };
         let Some(mut found) = self.survey(call, folder) else {
             return Ok(Judged {
                 admission: self.guard.admit_at(call.clone(), venue)?,
                 only_reads: false,
+                written: written(None),
                 found: Findings::default(),
             });
         };
@@ -246,7 +256,7 @@ impl HookGuard {
         {
             self.release(&id);
         }
-        let only_reads = surveyed.only_reads();
+        let (only_reads, written) = (surveyed.only_reads(), written(Some(&surveyed)));
         let session = Some(session_key(&call.caller, &call.session)?);
         let author = Author { session, call: Some(admission.call()), tool: call.tool.clone() };
         found.order = Order {
@@ -256,7 +266,7 @@ impl HookGuard {
             author,
             ..found.order
         };
-        Ok(Judged { admission, only_reads, found })
+        Ok(Judged { admission, only_reads, written, found })
     }
 
     /// Why the `coding` gate would deny a call, if it would. Nothing is recorded or used up.
@@ -288,6 +298,8 @@ impl HookGuard {
         mut output: Output,
         can_replace: bool,
     ) -> Result<Screened> {
+        // If this fails the step stays open on its record, which an undo treats as a doubt.
+        let _ = self.finish_step(call);
         let folders = [folder.to_owned()];
         // A command's own output has lost these already, but it may have written them into a file.
         if let Some(opened) = self.opened_secrets()? {

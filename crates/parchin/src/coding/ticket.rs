@@ -171,14 +171,15 @@ impl Tickets {
         [mut status, stdout, input]: [&File; 3],
     ) -> Result<()> {
         let loaded = self.guard.current()?;
-        let recording = match loaded.policy.sandbox.snapshot != Some(false) {
-            true => Some(
-                loaded
-                    .history_of(&self.project)?
-                    .record(&parchin_text::secrets::redact(&order.command)),
-            ),
-            false => None,
-        };
+        let label = parchin_text::secrets::redact(&order.command);
+        let recording = loaded.history_of(&self.project)?.map(|history| {
+            let recording = history.begin_unwatched(&label, order.author.session.as_deref())?;
+            // The host's sandbox cannot be told to keep such a file read-only.
+            match recording.too_large_files().pop() {
+                Some(file) => recording.finish().and(Err(parchin_sandbox::Error::TooLarge(file))),
+                None => Ok(recording),
+            }
+        });
         let recording = recording
             .transpose()
             .inspect_err(|_| _ = fs::write(self.folder.path.join(super::UNCONFINED), ""))?;
@@ -189,7 +190,7 @@ impl Tickets {
         if is_open(&folder.join(NOT_CONFINED)) {
             fs::write(self.folder.path.join(super::UNCONFINED), "")?;
         }
-        let run = recording.map(|recording| recording.finish()).transpose()?.flatten();
+        let step = recording.map(|recording| recording.finish()).transpose()?.flatten();
         // The client has written the command's status before it hung up, unless it was stopped.
         let mut code = String::new();
         rustix::fs::fcntl_setfl(input, OFlags::NONBLOCK).map_err(io::Error::from)?;
@@ -197,7 +198,8 @@ impl Tickets {
         loaded.note_end(
             &order.author,
             &code.trim().parse().map_or(Ending::Stopped, Ending::Exited),
-            run.map(|run| (self.project.clone(), run.id)),
+            &self.project,
+            step.map(|step| step.id),
         )
     }
 }

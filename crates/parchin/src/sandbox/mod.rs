@@ -8,6 +8,9 @@ mod review;
 #[cfg(unix)]
 pub mod session;
 mod spec;
+mod step;
+mod summary;
+mod undo;
 
 use std::ffi::OsString;
 use std::io::{Read, Write};
@@ -18,19 +21,21 @@ use parchin_core::event::Sandboxed;
 use parchin_core::intent::Intent;
 use parchin_core::policy::{Sandbox, Server};
 use parchin_core::{CallId, Caller, Verdict};
-use parchin_sandbox::history::{History, Recording, Run};
+use parchin_sandbox::history::{History, Settled, Step};
 pub use parchin_sandbox::{Ending, Limit, Pipes, Running, Stopper};
-use parchin_sandbox::{Limits, Spec, Workspace};
+use parchin_sandbox::{Limits, Spec};
 use parchin_text::secrets;
 pub use review::Review;
 use serde::{Deserialize, Serialize};
 use spec::limits_over;
 pub use spec::{backend, limits};
+use step::Recorded;
+pub use summary::{ChangeSummary, StepSummary};
 
 use crate::LoadedPolicy;
 use crate::admit::Party;
-use crate::store::{Durability, Filter, Subject};
-use crate::{Guard, Pending, Permit, Store};
+use crate::store::{Durability, Subject};
+use crate::{Guard, Pending, Permit};
 
 /// Why something did not run in the sandbox, or its changes could not be recorded.
 #[derive(Debug, thiserror::Error)]
@@ -84,7 +89,7 @@ pub struct Started {
     job: Job,
     limits: Limits,
     command: parchin_sandbox::Command,
-    recording: Option<(History, Recording)>,
+    recording: Option<(History, Recorded)>,
 }
 
 /// How a command ended, and what became of its changes.
@@ -99,9 +104,9 @@ pub struct Report {
     pub directory: Option<PathBuf>,
 }
 
-/// The log's record of `event`, with the `run` that it is about.
-fn happened(event: &str, run: Option<&Run>) -> Sandboxed {
-    let (run, changed) = run.map(|run| (run.id, run.changes.len())).unzip();
+/// The log's record of `event`, with the `step` that it is about.
+fn happened(event: &str, step: Option<&Step>) -> Sandboxed {
+    let (run, changed) = step.map(|step| (step.id, step.changes().len())).unzip();
     Sandboxed { event: event.into(), run, changed, ..Sandboxed::default() }
 }
 
@@ -136,19 +141,16 @@ impl Guard {
         self.start(job)
     }
 
-    /// Starts a command in the sandbox, after a snapshot of its workspace or on a copy of it.
+    /// Starts a command in the sandbox, and records what it changes.
     fn start(&self, job: Job) -> Result<Started> {
         let loaded = self.current()?;
         let mut spec = loaded.job_spec(&job)?;
         let Sandbox { prepare, snapshot, read_only, .. } = job.settings;
         let recording = match spec.workspace.as_ref().filter(|_| !read_only) {
             Some(workspace) if prepare || snapshot != Some(false) => {
-                let history = self.store.history(workspace, &spec.hide)?;
-                let label = job.label();
-                let recording =
-                    if prepare { history.prepare(&label) } else { history.record(&label) }?;
-                spec.workspace = Some(recording.workspace());
-                Some((history, recording))
+                let history =
+                    self.store.history(workspace.clone(), &spec.hide, undo::room(&job.settings))?;
+                Some((history.clone(), Recorded::begin(&history, &job, &mut spec)?))
             }
             None if prepare => {
                 let problem = "there is nothing to prepare without a workspace that can be written";
@@ -161,7 +163,7 @@ impl Guard {
         match started.and_then(|()| Ok(parchin_sandbox::start(spec)?)) {
             Ok(command) => Ok(Started { loaded, job, limits, command, recording }),
             Err(error) => {
-                recording.into_iter().for_each(|(_, recording)| recording.discard());
+                recording.map(|(_, recorded)| recorded.finish(&mut Vec::new()));
                 let _ = self.store.record(job.author.subject(), &happened("did not start", None));
                 Err(error)
             }
@@ -179,21 +181,15 @@ impl Guard {
 }
 
 impl LoadedPolicy {
-    /// The recorded runs in the folder `workspace`, which hold no secret file.
-    pub(crate) fn history_of(&self, workspace: &Path) -> Result<History> {
-        let (policy, mut workspace) = (Arc::clone(&self.policy), Workspace::new(workspace));
-        workspace.secret = Arc::new(move |path| policy.is_secret(path));
-        self.store.history(&workspace, &[self.store.home().to_owned()])
-    }
-
-    /// Logs the end of a session's command, with the workspace that it changed and its run there.
+    /// Logs the end of a session's command, with its step if it changed anything.
     pub(crate) fn note_end(
         &self,
         author: &Author,
         ending: &Ending,
-        run: Option<(PathBuf, u64)>,
+        workspace: &Path,
+        step: Option<u64>,
     ) -> Result<()> {
-        let (workspace, run) = run.map(|(workspace, run)| (text(&workspace), run)).unzip();
+        let (run, workspace) = (step, step.map(|_| text(workspace)));
         let ended =
             Sandboxed { ending: Some(describe(ending)), run, workspace, ..happened("end", None) };
         Ok(self.store.write(Durability::Written, |txn| {
@@ -241,8 +237,9 @@ impl Started {
         stderr: impl Write + Send,
     ) -> Result<Report> {
         let Self { loaded, job, limits, command, recording } = self;
+        let step = recording.as_ref().and_then(|(_, recorded)| recorded.watched());
         let parchin_sandbox::Outcome { ending, quarantined } =
-            command.relay(input, stdout, stderr)?;
+            command.relay(input, Settled(step, stdout), Settled(step, stderr))?;
         let mut notes = Vec::from_iter(explain(&ending, &limits));
         let quarantined: Vec<_> = quarantined.iter().take(20).map(|path| text(path)).collect();
         if !quarantined.is_empty() {
@@ -253,11 +250,7 @@ impl Started {
             ));
         }
         let (history, recording) = recording.unzip();
-        let run = recording.map(Recording::finish).transpose();
-        let run = run.map(Option::flatten).unwrap_or_else(|error| {
-            notes.push(format!("the command ran, but its changes could not be recorded: {error}"));
-            None
-        });
+        let run = recording.and_then(|recorded| recorded.finish(&mut notes));
         let ended = Sandboxed {
             ending: Some(describe(&ending)),
             quarantined,
@@ -317,47 +310,6 @@ pub fn explain(ending: &Ending, limits: &Limits) -> Option<String> {
                  `sandbox.{key}` sets it"
             ))
         }
-    }
-}
-
-#[doc(hidden)]
-impl Store {
-    fn history(&self, workspace: &Workspace, hide: &[PathBuf]) -> Result<History> {
-        Ok(History::open(&self.home().join("snapshots"), workspace, hide)?)
-    }
-
-    /// The recorded runs in the folder `workspace`.
-    pub fn runs_in(&self, workspace: &Path) -> Result<History> {
-        self.history(&Workspace::new(workspace), &[self.home().to_owned()])
-    }
-
-    /// The workspaces of recent commands that were started from `folder`, or that hold it.
-    pub fn workspaces_near(&self, folder: &Path) -> Result<Vec<PathBuf>> {
-        let filter =
-            Filter { kind: Some("sandbox".into()), last: Some(5_000), ..Filter::default() };
-        let mut found = Vec::new();
-        for record in self.records(&filter)?.iter().rev() {
-            let path = |key| record.details.get(key)?.as_str().map(PathBuf::from);
-            let Some(workspace) = path("workspace").filter(|it| !found.contains(it)) else {
-                continue;
-            };
-            let is_near = folder.starts_with(&workspace) || path("from").as_deref() == Some(folder);
-            if is_near && workspace.is_dir() {
-                found.push(workspace);
-            }
-        }
-        Ok(found)
-    }
-
-    /// Takes back a run, as [`History::undo`] does, and logs that.
-    pub fn undo(&self, history: &History, id: Option<u64>, force: bool) -> Result<(Run, Run)> {
-        let (undone, undoing) = history.undo(id, force)?;
-        let workspace = Some(text(history.workspace()));
-        self.record(
-            Subject::default(),
-            &Sandboxed { workspace, ..happened("undo", Some(&undone)) },
-        )?;
-        Ok((undone, undoing))
     }
 }
 

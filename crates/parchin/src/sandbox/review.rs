@@ -9,7 +9,7 @@ use parchin_core::intent::{self, Intent};
 use parchin_core::policy::Effect;
 use parchin_core::state::Answer;
 use parchin_core::{CallId, Caller};
-use parchin_sandbox::history::{History, Run, State};
+use parchin_sandbox::history::{History, State, Step};
 use parchin_text::secrets;
 use serde_json::json;
 
@@ -58,17 +58,21 @@ impl Guard {
         }
         let spec = loaded.job_spec(job)?;
         let Some(workspace) = &spec.workspace else { return Ok(None) };
-        let (history, label) = (self.store.history(workspace, &spec.hide)?, job.label());
+        let history =
+            self.store.history(workspace.clone(), &spec.hide, super::undo::room(&job.settings))?;
+        let label = job.label();
         let session = job.author.session.as_deref().unwrap_or_default();
-        for run in
-            history.runs()?.iter().filter(|run| run.state == State::Prepared && run.label == label)
+        for step in history
+            .steps()?
+            .iter()
+            .filter(|step| step.state == State::Prepared && step.origin.label == label)
         {
-            let binding = bind_changes(&self.store.key, job, &history, run);
+            let binding = bind_changes(&self.store.key, job, &history, step);
             let answered = self.store.write(Durability::Synced, |txn| {
                 let Some(approval) = txn.matching_approval(session, &binding)? else {
                     return Ok(None);
                 };
-                Ok(Some((loaded.admit_changes(txn, job, run, &binding, None)?, approval.answer)))
+                Ok(Some((loaded.admit_changes(txn, job, step, &binding, None)?, approval.answer)))
             })?;
             return Ok(Some(match answered {
                 None => continue,
@@ -80,10 +84,10 @@ impl Guard {
                     Review::Rejected(Some(refusal.decision.reason.into()))
                 }
                 Some((Admission::Permit(call), _)) => {
-                    history.apply(run.id)?;
+                    history.apply(step.id)?;
                     let subject = Subject { call: Some(call), ..job.author.subject() };
-                    self.store.record(subject, &happened("apply", Some(run)))?;
-                    Review::Applied(run.changes.len())
+                    self.store.record(subject, &happened("apply", Some(step)))?;
+                    Review::Applied(step.changes().len())
                 }
             }));
         }
@@ -92,29 +96,34 @@ impl Guard {
 }
 
 impl LoadedPolicy {
-    pub(super) fn ask_to_apply(&self, job: &Job, history: &History, run: &Run) -> Result<Pending> {
+    pub(super) fn ask_to_apply(
+        &self,
+        job: &Job,
+        history: &History,
+        step: &Step,
+    ) -> Result<Pending> {
         let refuse = |why: &str| {
             parchin_sandbox::Error::History(format!(
                 "the command's changes were dropped, because {why}"
             ))
         };
-        let diff = history.diff(run, MAX_DIFF_BYTES)?.ok_or_else(|| {
+        let diff = history.diff(&step.changes(), MAX_DIFF_BYTES).ok_or_else(|| {
             refuse(
                 "their diff is over 4 MiB: make them in steps, or let git ignore what is generated",
             )
         })?;
         let before: String = diff.split_inclusive('\n').filter(|it| !it.starts_with('+')).collect();
         let (decision, binding) =
-            (intent::question_to_apply(), bind_changes(&self.store.key, job, history, run));
+            (intent::question_to_apply(), bind_changes(&self.store.key, job, history, step));
         let request = Request {
             gate: decision.gate,
             grants: Vec::new(),
             reason: decision.reason.into(),
             targets: vec![text(history.workspace())],
-            args: json!({"command": run.label, "paths": run.changes.len()}),
+            args: json!({"command": step.origin.label, "paths": step.changes().len()}),
             diff: Some(secrets::redact_for_review(&diff, &before).into_owned()),
         };
-        let admit = |txn: &Txn| self.admit_changes(txn, job, run, &binding, Some(&request));
+        let admit = |txn: &Txn| self.admit_changes(txn, job, step, &binding, Some(&request));
         match self.store.write(Durability::Synced, admit)? {
             Admission::Pending(pending) => Ok(pending),
             other => Err(refuse(&other.refusal().unwrap_or_default().reason).into()),
@@ -126,7 +135,7 @@ impl LoadedPolicy {
         &self,
         txn: &Txn,
         job: &Job,
-        run: &Run,
+        step: &Step,
         binding: &Digest,
         request: Option<&Request>,
     ) -> crate::Result<Admission<CallId>> {
@@ -134,16 +143,16 @@ impl LoadedPolicy {
         let (caller, binding) = (Caller::of_key(session).0, Some(binding));
         let party = Party { binding, request, ..Party::new(&caller, session, &job.author.tool) };
         self.admit_plain(txn, party, Intent::Apply, |subject, decided, _| {
-            let (effect, changes) = (Some(Effect::Write), Some(run.digest()));
-            txn.record(subject, &Decided { effect, run: Some(run.id), changes, ..decided })
+            let (effect, changes) = (Some(Effect::Write), Some(step.digest()));
+            txn.record(subject, &Decided { effect, run: Some(step.id), changes, ..decided })
         })
     }
 }
 
-fn bind_changes(key: &Key, job: &Job, history: &History, run: &Run) -> Digest {
+fn bind_changes(key: &Key, job: &Job, history: &History, step: &Step) -> Digest {
     let mut hasher = key.hasher();
     hasher.bytes("prepared").bytes(history.workspace().as_os_str().as_encoded_bytes());
-    hasher.bytes(run.id.to_le_bytes()).bytes(run.digest());
+    hasher.bytes(step.id.to_le_bytes()).bytes(step.digest());
     hasher.bytes(job.directory.as_deref().map(text).unwrap_or_default());
     job.command.iter().for_each(|word| _ = hasher.bytes(word.as_encoded_bytes()));
     hasher.finish()

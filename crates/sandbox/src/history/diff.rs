@@ -1,73 +1,106 @@
-//! Recorded changes as a unified diff, for the person who approves them. Every change is named, even one with no
-//! lines to show.
+//! Recorded changes as a unified diff, and as counts of lines. Every change is named, even one with no lines to show.
 
 use std::io::Read;
 use std::time::{Duration, Instant};
 
-use similar::TextDiff;
+use similar::{ChangeTag, TextDiff};
 
-use super::Change;
-use super::scan::{Content, Objects};
-use crate::Error;
-use crate::error::Doing;
+use super::content::{Change, Content, Why};
+use super::{History, git};
 
 const MAX_TEXT: u64 = 1 << 20;
+/// Past this, diffs are still right but no longer the shortest.
+const PATIENCE: Duration = Duration::from_secs(2);
 
-pub(super) fn render(
-    changes: &[Change],
-    objects: &Objects,
-    limit: usize,
-) -> Result<Option<String>, Error> {
-    // Past this, diffs are still right but no longer the shortest.
-    let deadline = Instant::now() + Duration::from_secs(2);
-    let mut diff = String::new();
-    for change in changes {
-        // A name may hold a line break, and must not pass for a line of the diff.
-        let name = change.path().to_string_lossy().escape_debug().to_string();
-        let kinds: Vec<_> =
-            [&change.before, &change.after].into_iter().flatten().map(kind).collect();
-        let kinds = if kinds.first() == kinds.last() {
-            kinds[..kinds.len().min(1)].concat()
-        } else {
-            kinds.join(" -> ")
-        };
-        diff.push_str(&format!("{} {name} ({kinds})\n", change.verb()));
-        match (text(&change.before, objects)?, text(&change.after, objects)?) {
-            (Some(before), Some(after)) => {
-                let lines = TextDiff::configure().deadline(deadline).diff_lines(&before, &after);
-                diff.push_str(
-                    &lines
-                        .unified_diff()
+impl History {
+    /// `changes` as a unified diff, unless that is over `limit` bytes. It is the agent's text: escape it.
+    pub fn diff(&self, changes: &[Change], limit: usize) -> Option<String> {
+        let (deadline, mut diff) = (Instant::now() + PATIENCE, String::new());
+        for change in changes {
+            // A name may hold a line break, and must not pass for a line of the diff.
+            let name = change.path().to_string_lossy().escape_debug().to_string();
+            let mut kinds: Vec<_> = change.contents().map(kind).collect();
+            kinds.dedup();
+            diff += &format!("{} {name} ({})\n", change.verb(), kinds.join(" -> "));
+            match self.texts(change) {
+                Ok([before, after]) => {
+                    let lines =
+                        TextDiff::configure().deadline(deadline).diff_lines(&before, &after);
+                    let context = if change.contents().any(|it| matches!(it, Content::Index { .. }))
+                    {
+                        0
+                    } else {
+                        3
+                    };
+                    let mut unified = lines.unified_diff();
+                    diff += &unified
+                        .context_radius(context)
                         .header(&format!("a/{name}"), &format!("b/{name}"))
-                        .to_string(),
-                );
+                        .to_string();
+                }
+                Err(why) => diff += &format!("NOT SHOWN: {why}\n"),
             }
-            _ => diff.push_str("NOT SHOWN: the content is binary, or over 1 MiB\n"),
+            if diff.len() > limit {
+                return None;
+            }
         }
-        if diff.len() > limit {
-            return Ok(None);
-        }
+        Some(diff)
     }
-    Ok(Some(diff))
+
+    /// How many lines `change` added and removed, if it is to a text file.
+    pub fn lines(&self, change: &Change) -> Option<(usize, usize)> {
+        change.contents().all(|it| matches!(it, Content::File { .. })).then_some(())?;
+        let [before, after] = self.texts(change).ok()?;
+        let lines = TextDiff::configure().timeout(PATIENCE / 20).diff_lines(&before, &after);
+        let count = |tag| lines.iter_all_changes().filter(|it| it.tag() == tag).count();
+        Some((count(ChangeTag::Insert), count(ChangeTag::Delete)))
+    }
+
+    /// The text before and after `change`, or why it cannot be shown.
+    pub fn texts(&self, change: &Change) -> Result<[String; 2], &'static str> {
+        let text = |content: &Option<Content>| match content {
+            Some(Content::File { digest, .. }) if self.copies.size(digest) > Some(MAX_TEXT) => {
+                Err("it is over 1 MiB")
+            }
+            Some(Content::File { digest, .. }) => {
+                let mut bytes = Vec::new();
+                self.copies
+                    .open(digest)
+                    .and_then(|mut it| it.read_to_end(&mut bytes))
+                    .or(Err("its copy is damaged"))?;
+                if bytes.contains(&0) {
+                    Err("it is binary")
+                } else {
+                    Ok(String::from_utf8_lossy(&bytes).into())
+                }
+            }
+            Some(Content::Index { digest, .. }) => {
+                let folder = self.locate(&change.path).with_file_name("");
+                let entries =
+                    git::entries(&folder, &self.copies, digest).or(Err("git cannot read it"))?;
+                let line = |it: Vec<u8>| {
+                    format!("{}\n", String::from_utf8_lossy(&it).replace('\t', " ").escape_debug())
+                };
+                Ok(entries.into_values().flatten().map(line).collect())
+            }
+            Some(Content::Uncopied { why: Why::Secret, .. }) => {
+                Err("it is a secret file, of which no copy is kept")
+            }
+            Some(Content::Uncopied { .. }) => Err("there is no copy of it"),
+            _ => Ok(String::new()),
+        };
+        Ok([text(&change.before)?, text(&change.after)?])
+    }
 }
 
 fn kind(content: &Content) -> String {
     match content {
-        Content::File { mode, .. } => format!("file {mode:03o}"),
-        Content::Folder { mode } => format!("folder {mode:03o}"),
+        Content::Folder { mode } | Content::Uncopied { mode, why: Why::Rebuilt, .. } => {
+            format!("folder {mode:03o}")
+        }
+        Content::File { mode, .. } | Content::Uncopied { mode, .. } => format!("file {mode:03o}"),
         Content::Link(target) => format!("link to {target:?}"),
+        Content::Ref(value) => format!("ref {}", value.escape_debug()),
+        Content::Index { .. } => "staged files".into(),
     }
-}
-
-fn text(content: &Option<Content>, objects: &Objects) -> Result<Option<String>, Error> {
-    let mut bytes = Vec::new();
-    if let Some(digest) = content.as_ref().and_then(Content::digest) {
-        objects
-            .open(&digest)?
-            .take(MAX_TEXT + 1)
-            .read_to_end(&mut bytes)
-            .doing("read saved content")?;
-    }
-    Ok((bytes.len() as u64 <= MAX_TEXT && !bytes.contains(&0))
-        .then(|| String::from_utf8_lossy(&bytes).into_owned()))
 }

@@ -198,15 +198,15 @@ impl Lasting {
         self.backend.pid().is_some_and(inside)
     }
 
-    /// Whether anything but its first process may be running.
-    pub fn has_jobs(&self) -> bool {
+    /// Whether anything but its first process is running. `None` if that cannot be told.
+    pub fn has_jobs(&self) -> Option<bool> {
         let is_process =
             |entry: &fs::DirEntry| entry.file_name().to_string_lossy().parse::<u32>().is_ok();
         let entries = self
             .backend
             .pid()
             .and_then(|first| fs::read_dir(format!("/proc/{first}/root/proc")).ok());
-        entries.is_none_or(|entries| entries.flatten().filter(is_process).count() > 1)
+        entries.map(|entries| entries.flatten().filter(is_process).count() > 1)
     }
 
     /// Whether anything stands at `path` in it. `None` if that cannot be told.

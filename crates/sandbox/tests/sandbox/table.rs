@@ -339,8 +339,9 @@ fn a_prepared_command_changes_only_its_copy(rig: &Rig) {
     rig.write("node_modules/.env", "SECRET");
     rig.write("conf/real", "SECRET");
     symlink("real", rig.workspace.join("conf/.env")).unwrap();
-    let history = History::open(&rig.path("history"), &rig.named(), &[]).unwrap();
-    let recording = history.prepare("edit").unwrap();
+    let history =
+        History::open(&rig.path("history"), &rig.named(), &[], crate::history::ROOM).unwrap();
+    let recording = history.prepare("edit", None).unwrap();
     let script = "cat .git/HEAD node_modules/dep node_modules/.env .env conf/real; echo >node_modules/dep; echo new >a";
     assert_eq!(
         run(Spec { workspace: Some(recording.workspace()), ..rig.spec(script) }).succeeded(),
@@ -350,14 +351,13 @@ fn a_prepared_command_changes_only_its_copy(rig: &Rig) {
     assert_eq!((rig.read("a"), rig.read("node_modules/dep")), ("old\n".into(), "dep".into()));
     assert!(
         history
-            .diff(&prepared, 1000)
-            .unwrap()
+            .diff(&prepared.changes(), 1000)
             .unwrap()
             .ends_with("--- a/a\n+++ b/a\n@@ -1 +1 @@\n-old\n+new\n")
     );
     history.apply(prepared.id).unwrap();
     assert_eq!(rig.read("a"), "new\n");
-    history.undo(None, false).unwrap();
+    history.undo(&Default::default(), Default::default()).unwrap();
     assert_eq!(rig.read("a"), "old\n");
 }
 

@@ -9,12 +9,13 @@ use std::time::Instant;
 
 use parchin_core::coding::{Opening, Region, is_hook_settings};
 use parchin_git::guard::{self, Leave, Refusal, Treatment};
-use parchin_sandbox::oversight::{Answer, Deed, Who};
+use parchin_sandbox::oversight::{Answer, Attempt, Deed, Who};
 
 use super::command::Command;
 use super::covers::{Laid, read_plain};
 use super::files::Files;
 use super::holder;
+use crate::sandbox::undo::is_git_config_with_secret;
 
 const MAX_CONFIG_BYTES: u64 = 4 << 20;
 /// Programs write these wherever they are installed or have their settings, and go on if they cannot.
@@ -41,7 +42,9 @@ impl Files {
         }
         let is_making =
             matches!(deed, Deed::MakeFolder | Deed::Write) && !actor.command.is_read_only;
-        if is_making && self.awaited.remove(path) {
+        if is_making && self.awaited.contains(path) {
+            self.keep(&Attempt::Change(deed, path.into()), actor.command);
+            self.awaited.remove(path);
             return self.make_opened(deed, path);
         }
         let answer = self.check(deed, path, actor)?;
@@ -117,7 +120,7 @@ impl Files {
         }
         if self.covers.root_of(path).is_none() {
         } else if !self.covers.is_unwatched(path) {
-            self.journal.claim(path, command, deed == Deed::Remove, is_placed);
+            self.claims.add(path, command, is_placed);
         } else if deed != Deed::Remove && path.iter().any(|name| name == ".git") {
             self.unsettled.insert(path.into(), Arc::clone(command));
         }
@@ -150,7 +153,10 @@ impl Files {
                 return self.remove(path);
             }
             Some((_, Laid::Config(_))) if deed == Deed::Remove && !self.is_own_git(path) => {
-                return self.remove(path);
+                return match self.keep(&Attempt::Change(deed, path.into()), command) {
+                    Answer::Proceed => self.remove(path),
+                    refusal => Ok(refusal),
+                };
             }
             Some((_, Laid::Mask(..) | Laid::Itself | Laid::Hidden)) => {
                 return refuse(format!(
@@ -285,6 +291,9 @@ impl Files {
         };
         let shown = read(copy.as_deref().unwrap_or(config)).unwrap_or_default();
         let leave = self.leave(config, Some(command));
+        if !is_git_config_with_secret(config) {
+            self.keep(&Attempt::Change(Deed::Remove, config.into()), command);
+        }
         match guard::apply_config(&git, config, &shown, &proposed, leave) {
             Ok(()) => {}
             Err(Refusal::Keys(keys)) => {
@@ -310,7 +319,7 @@ impl Files {
         }
         match copy {
             Some(_) => self.covers.show_config(&git, config)?,
-            None => self.journal.claim(config, command, false, false),
+            None => self.claims.add(config, command, false),
         }
         self.remove(draft)
     }
@@ -331,7 +340,7 @@ impl Files {
         rest.is_some_and(|rest| !rest.starts_with("worktrees") && !rest.starts_with("modules"))
     }
 
-    /// No snapshot holds git's own files, so `rm -r .git` would be for good.
+    /// Nobody means to have the agent run `rm -r .git`, and a repository may be too large to keep.
     fn would_destroy_history(&self, deed: Deed, path: &Path, who: Who) -> bool {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         let is_scratch = name.ends_with(".lock") || name.contains("tmp") || name.ends_with("MSG");

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex};
 
 use parchin_core::coding::{Opening, Terms};
 use parchin_sandbox::Stopper;
+use parchin_sandbox::history::Watched;
 
 use super::lock;
 
@@ -15,14 +16,14 @@ const MAX_TOLD: usize = 8;
 
 pub(super) struct Command {
     pub id: u64,
-    /// Its text, without secrets.
-    pub label: String,
     pub terms: Terms,
     /// Whether it sees the project read-only.
     pub is_read_only: bool,
     pub stopper: Stopper,
     /// The files that it has opened for writing, if their size is limited.
     pub written: Option<Mutex<BTreeSet<PathBuf>>>,
+    /// Where its changes are recorded, if its attempts are reported.
+    pub step: Option<Watched>,
     pub is_running: AtomicBool,
     /// What its jobs in the background have been refused. A later command is told of each once.
     pub refused_later: Mutex<Vec<Opening>>,

@@ -22,19 +22,19 @@ use parchin_sandbox::watch::Watcher;
 
 use super::audit::Audit;
 use super::base::OURS;
+use super::claims::Claims;
 use super::command::{Command, Commands};
 use super::covers::{Covers, Found, Laid, open_plain};
-use super::journal::Journal;
 use super::lock;
 use crate::sandbox::backend;
 
 /// A change that comes this soon after one of the sandbox's attempts may be its doing.
-pub(super) const SUSPICIOUS: Duration = Duration::from_millis(250);
+const SUSPICIOUS: Duration = Duration::from_millis(250);
 
 pub(super) struct Files {
     pub covers: Covers,
     pub watcher: Watcher,
-    pub journal: Journal,
+    pub claims: Claims,
     pub audit: Audit,
     pub commands: Arc<Commands>,
     /// The history that the agent cannot have made.
@@ -199,7 +199,7 @@ impl Files {
                 self.settle(found, maker)?;
             }
         }
-        self.journal.note(changed, was_busy, sandbox.is_overseen(), &self.commands);
+        self.claims.note(changed, self.commands.running().pop().filter(|_| !sandbox.is_overseen()));
         self.apply(sandbox)
     }
 
@@ -221,12 +221,12 @@ impl Files {
             self.covers.guard_repository(&own)?;
         }
         self.apply(sandbox)?;
-        self.journal.fold(is_thorough, &self.commands);
+        self.claims.lapse(is_thorough);
         Ok(())
     }
 
     fn maker(&self, path: &Path, was_busy: bool, sandbox: &Lasting) -> Maker {
-        match self.journal.claimant(path) {
+        match self.claims.claimant(path) {
             _ if self.hosts.iter().any(|it| it.starts_with(path)) => Maker::Person,
             Some(command) => Maker::Command(command),
             // A container does not say what it attempts.
@@ -240,8 +240,8 @@ impl Files {
 
     /// A file that the sandbox has just made holds nothing that it does not know.
     fn note_if_own(&mut self, path: &Path, maker: &Maker, sandbox: &Lasting) {
-        let is_its = maker.command().is_some()
-            && (self.journal.was_just_claimed(path) || !sandbox.is_overseen());
+        let is_its =
+            maker.command().is_some() && (self.claims.is_fresh(path) || !sandbox.is_overseen());
         let is_channel = || path.symlink_metadata().is_ok_and(|it| it.file_type().is_fifo());
         if !is_its {
             self.covers.own.remove(path);
@@ -308,7 +308,7 @@ impl Files {
             }
             (Maker::Person, ..) => {}
             // What is in any other folder is looked at file by file, since some of it may be the person's.
-            (_, _, Ok(kind)) if kind.is_dir() && !self.journal.was_placed(path) => {}
+            (_, _, Ok(kind)) if kind.is_dir() && !self.claims.was_placed(path) => {}
             (_, _, Ok(kind))
                 if kind.is_dir()
                     || treatment != Treatment::Free

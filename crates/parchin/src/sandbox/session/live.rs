@@ -21,11 +21,12 @@ use super::covers::Covers;
 use super::files::Files;
 use super::holds::Holds;
 use super::remotes::{Permits, Remotes};
+use super::steps::Steps;
 use super::{SessionSandbox, lock, setting};
 use crate::LoadedPolicy;
 use crate::sandbox::{Result, backend, explain};
 
-/// How often what running commands have changed is saved, and limits are checked.
+/// How often what running commands have changed is judged, and limits are checked.
 const PULSE: Duration = Duration::from_millis(250);
 
 /// What cannot change while a sandbox stands.
@@ -43,6 +44,8 @@ pub(super) struct Live {
     pub network: Option<Arc<Network>>,
     pub access: Arc<Access>,
     pub files: Mutex<Files>,
+    /// `None` if the policy wants no undo.
+    pub steps: Option<Steps>,
     pub holds: Arc<Holds>,
     pub limits: Limits,
     /// When a link or a rename was last let through.
@@ -127,7 +130,7 @@ impl Live {
         let mut files = Files {
             covers,
             watcher: Watcher::default(),
-            journal: Default::default(),
+            claims: Default::default(),
             audit: Default::default(),
             commands: Arc::clone(&access.commands),
             trusted: Arc::clone(&trusted),
@@ -143,6 +146,15 @@ impl Live {
             of_host: base::of_host(&session.host),
         };
         files.furnish(&places, repository.as_ref(), &fixed, is_container)?;
+        let key = session.author.session.clone().unwrap_or_default();
+        let steps =
+            loaded.history_of(&places.project)?.map(|it| Steps::new(it, key)).transpose()?;
+        for steps in steps.iter().filter(|_| is_container && !fixed.is_read_only) {
+            steps
+                .too_large_files(&files.writable_roots())?
+                .iter()
+                .try_for_each(|file| files.covers.protect(file))?;
+        }
         files.open(&[&access.open()[..], terms].concat(), None)?;
         files.tell_git()?;
         merge(&mut mounts, std::mem::take(&mut files.covers.changes), state);
@@ -165,6 +177,7 @@ impl Live {
             network,
             access,
             files,
+            steps,
             holds,
             limits,
             moved,

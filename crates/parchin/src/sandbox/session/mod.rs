@@ -7,6 +7,7 @@ mod access;
 mod attempts;
 mod audit;
 mod base;
+mod claims;
 mod command;
 mod covers;
 mod environment;
@@ -14,13 +15,13 @@ mod explain;
 mod files;
 mod folder;
 mod holds;
-mod journal;
 mod live;
 mod obeyed;
 mod output;
 mod remotes;
 mod run;
 mod setting;
+mod steps;
 
 use std::collections::{BTreeSet, HashSet};
 use std::io::{Read, Write};
@@ -241,7 +242,7 @@ impl SessionSandbox {
         stopper: &Stopper,
     ) -> Result<Report> {
         let id = self.commands.fetch_add(1, Ordering::Relaxed) + 1;
-        let run::Outcome { ending, news, directory, run } =
+        let run::Outcome { ending, news, directory, step } =
             live.run(id, order, &open, streams, stopper)?;
         notes.extend(super::explain(&ending, &live.limits));
         if live.sandbox.health().is_err() && !matches!(ending, Ending::Limit(_)) {
@@ -262,7 +263,7 @@ impl SessionSandbox {
         if !wished.is_empty() {
             self.folder.wish(&order.command, &wished)?;
         }
-        loaded.note_end(&order.author, &ending, run)?;
+        loaded.note_end(&order.author, &ending, &self.project, step)?;
         Ok(Report { ending, notes, pending: None, directory })
     }
 
@@ -270,7 +271,10 @@ impl SessionSandbox {
     pub fn hold(&self, call: &str, agent: &str) {
         self.holds.hurry(agent);
         self.holds.begin(call, agent);
-        self.standing().iter().for_each(|live| live.hold_still());
+        if let Some(live) = self.standing() {
+            live.hold_still();
+            live.steps.iter().for_each(|steps| steps.recorder.give_way("/".as_ref()));
+        }
     }
 
     /// Notes that the host's tool is about to write `paths`, so that the changes are not taken for a command's.
@@ -335,6 +339,10 @@ impl SessionSandbox {
                 command.is_running.store(false, Ordering::Relaxed);
             }
             live.with_files(|files| files.conclude(&live.sandbox, true));
+            if let Some(steps) = &live.steps {
+                steps.recorder.finish();
+                let _ = steps.finish_jobs();
+            }
         }
         self.folder.remove();
     }

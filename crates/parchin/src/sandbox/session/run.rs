@@ -10,6 +10,7 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use parchin_core::coding::{Confinement, Opening, Region};
+use parchin_sandbox::history::Settled;
 use parchin_sandbox::lasting::{Change, Launch, View};
 use parchin_sandbox::oversight::{Answer, Attempt, Deed, Overseer, Who};
 use parchin_sandbox::{Ending, Limits, Stopper};
@@ -36,8 +37,8 @@ pub(super) struct Outcome {
     pub ending: Ending,
     pub news: News,
     pub directory: Option<PathBuf>,
-    /// Its workspace and its run there, if it changed anything.
-    pub run: Option<(PathBuf, u64)>,
+    /// Its step, if it changed anything.
+    pub step: Option<u64>,
 }
 
 /// Answers for one command.
@@ -72,24 +73,6 @@ impl Live {
         if prepared.is_none() || self.sandbox.health().is_err() {
             return Ok(None);
         }
-        let mut files = lock(&self.files);
-        if order.terms.confinement == Confinement::Project && settings.snapshot != Some(false) {
-            files.journal.reread_rules();
-            let is_work = |(root, writable): &(&PathBuf, &bool)| {
-                **writable && root.is_dir() && Some(*root) != files.covers.own_git.as_ref()
-            };
-            let roots: Vec<_> =
-                files.covers.roots.iter().filter(is_work).map(|it| it.0.clone()).collect();
-            for root in roots.into_iter().filter(|it| !files.journal.tracks(it)).collect::<Vec<_>>()
-            {
-                // The other folders may be large, and are saved file by file as they change.
-                let is_project = root == files.covers.places.project
-                    && files.covers.places.home.as_ref() != Some(&root);
-                files
-                    .journal
-                    .track(&loaded.history_of(&root)?, is_project || !self.sandbox.is_overseen())?;
-            }
-        }
         self.network
             .iter()
             .filter(|_| !self.sandbox.is_overseen())
@@ -105,9 +88,15 @@ impl Live {
         (input, [stdout, stderr]): (impl Read + Send + 'static, [&mut (dyn Write + Send); 2]),
         stopper: &Stopper,
     ) -> Result<Outcome> {
+        let (label, is_overseen) = (secrets::redact(&order.command), self.sandbox.is_overseen());
+        let steps = self.steps.as_ref().filter(|_| !order.is_read_only());
+        let unwatched =
+            steps.filter(|_| !is_overseen && order.terms.confinement == Confinement::Project);
+        let roots = lock(&self.files).writable_roots();
+        let snapshot = unwatched.map(|steps| steps.begin_unwatched(&label, &roots)).transpose()?;
         let command = Arc::new(Command {
             id,
-            label: secrets::redact(&order.command).into_owned(),
+            step: steps.filter(|_| is_overseen).map(|steps| steps.watch(&label)),
             terms: order.terms.clone(),
             is_read_only: order.is_read_only(),
             stopper: stopper.clone(),
@@ -121,7 +110,9 @@ impl Live {
         });
         let opened =
             Opened::new(in_files.flat_map(|it| it.values).chain(environment.opened).collect());
-        let [mut stdout, mut stderr] = [stdout, stderr].map(|stream| Output::new(stream, &opened));
+        let mut streams = [stdout, stderr].map(|stream| Settled(command.step.as_ref(), stream));
+        let [mut stdout, mut stderr] =
+            streams.each_mut().map(|stream| Output::new(stream, &opened));
         self.access.commands.begin(&command);
         let ended = self
             .sandbox
@@ -130,9 +121,21 @@ impl Live {
         command.is_running.store(false, Ordering::Relaxed);
         let said = stdout.finish() + "\n" + &stderr.finish();
         self.with_files(|files| files.conclude(&self.sandbox, true));
+        let step = match (&command.step, snapshot.zip(unwatched)) {
+            (Some(step), _) => step.end(),
+            (_, Some((step, steps))) => {
+                step.finish().and_then(|it| steps.begin_jobs(&self.sandbox, &roots).map(|()| it))
+            }
+            _ => Ok(None),
+        };
+        let step = step.unwrap_or_else(|error| {
+            let note = format!("not all its changes could be recorded: {error}");
+            self.access.commands.note(Some(&command), note);
+            None
+        });
         self.network.iter().for_each(|network| network.settle());
-        let (mut news, mut files) = (self.access.commands.end(&command), lock(&self.files));
-        let (run, ending) = (files.journal.close(&command), ended?);
+        let (mut news, files) = (self.access.commands.end(&command), lock(&self.files));
+        let (step, ending) = (step.map(|it| it.id), ended?);
         let (has_failed, covers) = (ending != Ending::Exited(0), &files.covers);
         Evidence {
             order,
@@ -157,7 +160,7 @@ impl Live {
                 _ => folder.into(),
             }
         });
-        Ok(Outcome { ending, news, directory, run })
+        Ok(Outcome { ending, news, directory, step })
     }
 
     fn launch(
@@ -237,7 +240,9 @@ impl Live {
     /// Makes sure that nothing is being moved, now that a hold has begun.
     pub fn hold_still(&self) {
         if !self.sandbox.is_overseen() {
-            if self.sandbox.has_jobs() && !self.is_paused.swap(true, Ordering::Relaxed) {
+            if self.sandbox.has_jobs() != Some(false)
+                && !self.is_paused.swap(true, Ordering::Relaxed)
+            {
                 let _ = self
                     .sandbox
                     .pause(true)
@@ -312,30 +317,34 @@ impl Overseer for Oversight {
         let actor = Actor { command, who };
         let change = |work: &dyn Fn(&mut super::files::Files) -> io::Result<Answer>| {
             let answer = live.with_files(|files| {
-                work(files).and_then(|it| files.apply(&live.sandbox).map(|()| it))
+                let answer = match work(files)? {
+                    Answer::Proceed => files.keep(&attempt, command),
+                    answer => answer,
+                };
+                files.apply(&live.sandbox).map(|()| answer)
             });
             answer.unwrap_or(Answer::Refuse)
         };
-        match attempt {
+        match &attempt {
             Attempt::Change(_, path) if path == Path::new("/dev/null") => {}
             Attempt::Change(deed, path) => {
-                return change(&|files| files.change(deed, &path, actor));
+                return change(&|files| files.change(*deed, path, actor));
             }
             Attempt::Link { to, .. } => {
-                return change(&|files| files.change(Deed::Place, &to, actor));
+                return change(&|files| files.change(Deed::Place, to, actor));
             }
             Attempt::Rename { from, to, .. } => {
-                return change(&|files| files.rename(&from, &to, actor));
+                return change(&|files| files.rename(from, to, actor));
             }
-            Attempt::Read(path) => return live.read(&path, command),
-            Attempt::Connect(address) => live.network.iter().for_each(|it| it.dialling(address)),
+            Attempt::Read(path) => return live.read(path, command),
+            Attempt::Connect(address) => live.network.iter().for_each(|it| it.dialling(*address)),
             Attempt::Listen => live.network.iter().for_each(|it| it.listening()),
             Attempt::ConnectLocal(path) => {
                 let is_passing =
                     path.iter().any(|name| TRIED_IN_PASSING.iter().any(|it| name == *it));
                 let is_machines = path.metadata().is_ok_and(|it| it.file_type().is_socket())
-                    && (live.sandbox.has_path(&path) == Some(false)
-                        || lock(&live.files).covers.places.region(&path) == Region::Project);
+                    && (live.sandbox.has_path(path) == Some(false)
+                        || lock(&live.files).covers.places.region(path) == Region::Project);
                 if is_machines && !is_passing && command.terms.confinement != Confinement::Around {
                     let note = format!(
                         "the socket {} is outside the sandbox. A TCP port could be opened",
