@@ -248,7 +248,7 @@ def test_a_batch_is_answered_together(wire):
 @pytest.mark.sqlite
 def test_a_call_does_not_run_while_the_store_fails(wire, project):
     with sqlite3.connect(project.state / "parchin.db") as database:
-        database.execute("DROP TABLE open_calls")
+        database.execute("DROP TABLE calls")
     assert "store failed" in text(wire.call("echo"))
     assert wire.reached_server("tools/call") == []
 

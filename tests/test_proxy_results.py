@@ -97,7 +97,7 @@ def test_a_namesake_of_a_settled_call_is_still_screened(project, provider, serve
     check(project, policy, {"op": "result", "call": permit["call"], "content": "Clean."})
     serve(policy).ask(**conversation("responses", [PLANTED], "mcp__other__read"))
     assert "evil@attacker" not in provider.seen[0].raw.decode()
-    assert [row["tool"] for row in ledger(project)] == ["read", "mcp__other__read"]
+    assert [row["tool"] for row in ledger(project)] == ["read", "other.read"]
 
 
 def masked_by_turn(provider, server, turns):
