@@ -1,4 +1,4 @@
-"""The limits of the sandbox, its snapshots and its egress proxy."""
+"""The limits of the sandbox, undo and its egress proxy."""
 
 import json
 import textwrap
@@ -29,34 +29,14 @@ def _(door, most):
     assert f"at most {most}" in door.run("exec", "-w", ".", "--", "true")
 
 
-@trial("A snapshot")
+@trial("A file that undo keeps, unless `sandbox.undo_mb` is set")
 def _(door, most):
     door.sparse("film.bin", most + 1)
-    assert f"over {most >> 30} GiB" in door.run("exec", "-w", ".", "--", "true")
-
-
-def undo_after_deleting(door, ignored):
-    """What `undo` says, when the ignored folders `kept` and `ignored` have been deleted."""
-    door.project.write(".gitignore", f"kept/\n{ignored}\n")
-    kept = door.project.write("kept/notes", "tea")
-    door.run("exec", "-w", ".", "--", "rm", "-r", "kept", ignored)
-    refusal = door.run("undo")
-    door.run("undo", "--force")
-    assert kept.read_text() == "tea"
-    return refusal
-
-
-@trial("Ignored files that get a spare copy")
-def _(door, most):
-    door.sparse("film.bin", most + 1)
-    assert 'no copy: "film.bin".' in undo_after_deleting(door, "film.bin")
-
-
-@trial("Ignored paths that get one")
-def _(door, most):
-    for number in range(most + 1):
-        door.project.write(f"many/{number}", "")
-    assert 'no copy: "many".' in undo_after_deleting(door, "many")
+    door.project.write("notes", "tea")
+    assert "too large for undo" in door.run("exec", "-w", ".", "--", "rm", "film.bin", "notes")
+    assert {"film.bin", "notes"} & {file.name for file in door.project.path.iterdir()} == {
+        "film.bin"
+    }
 
 
 @trial("The diff of prepared changes")

@@ -394,18 +394,15 @@ impl LoadedPolicy {
             _ if !is_followed => return Vec::new(),
             Some(survey) if survey.is_command => return Vec::new(),
             Some(survey) if survey.targets().next().is_some() => {
-                let is_scratch = |path: &Path| {
-                    survey
-                        .places
-                        .temporary
-                        .iter()
-                        .chain(&survey.places.notes)
-                        .any(|it| path.starts_with(it))
+                let places = &survey.places;
+                let is_work = |path: &&PathBuf| {
+                    let mut scratch = places.temporary.iter().chain(&places.notes);
+                    places.tree_of(path).is_some() || !scratch.any(|it| path.starts_with(it))
                 };
-                survey
-                    .targets()
-                    .filter(|path| survey.places.tree_of(path).is_some() || !is_scratch(path))
-                    .collect()
+                // A tool may remove or replace a link, and not what it leads to.
+                let links =
+                    survey.links().filter(|it| places.tree_of(it).is_some() && it.is_symlink());
+                survey.targets().filter(is_work).chain(links).collect()
             }
             _ => {
                 let places =

@@ -17,7 +17,7 @@
 //!
 //! This crate knows no policy: the caller says which files are secret and which addresses may be reached.
 //! A [`lasting`] sandbox runs many commands, as a coding agent's session needs.
-//! [`history`] takes the snapshots that make a command's changes reviewable and reversible.
+//! [`history`] records what commands change, so that it can be reviewed and taken back.
 //!
 //! The sandbox shares the host's kernel, so it does not stop a kernel exploit.
 

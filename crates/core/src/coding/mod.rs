@@ -167,8 +167,17 @@ impl Survey {
 
     /// The files that the call would change.
     pub fn targets(&self) -> impl Iterator<Item = &PathBuf> {
+        self.changed_places().map(|place| &place.path)
+    }
+
+    /// The other names that lead to those, among them the links on the way.
+    pub fn links(&self) -> impl Iterator<Item = &PathBuf> {
+        self.changed_places().flat_map(|place| &place.aliases)
+    }
+
+    fn changed_places(&self) -> impl Iterator<Item = &Place> {
         self.facts.iter().filter_map(|fact| match fact {
-            Fact::Write(target) | Fact::Remove(target) => Some(&target.place.path),
+            Fact::Write(target) | Fact::Remove(target) => Some(&target.place),
             _ => None,
         })
     }

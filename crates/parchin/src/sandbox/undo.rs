@@ -43,7 +43,7 @@ impl LoadedPolicy {
             return Ok(None);
         };
         // A tool that is given a whole repository may change any of it.
-        if paths.iter().any(|path| project.starts_with(path)) {
+        if paths.iter().any(|path| project.starts_with(path) || path.join(".git").exists()) {
             return Ok(Some((history.clone(), history.begin_unwatched(tool, Some(session))?)));
         }
         let names: Vec<_> =

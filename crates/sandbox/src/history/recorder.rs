@@ -103,6 +103,11 @@ impl Watched {
         claimed.map(|()| Answer::Proceed)
     }
 
+    /// See [`Recording::is_kept`].
+    pub fn is_kept(&self, path: &Path) -> bool {
+        lock(&self.slot).as_mut().is_none_or(|recording| recording.is_kept(path))
+    }
+
     /// Tells it of a secret file or folder whose name does not give it away.
     pub fn note_secret(&self, path: &Path) {
         lock(&self.slot).iter_mut().for_each(|recording| recording.note_secret(path));

@@ -11,13 +11,13 @@ use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use super::History;
 use super::content::{Stamp, stamp};
 use super::git::{self, InGit, Role};
+use crate::platform;
 
 /// Folders of installed packages. A command on a copy still needs to read them.
 pub(super) const DEPENDENCIES: &[&str] = &["node_modules", ".venv", "venv", "vendor"];
 /// Other folders that a build makes again, if git ignores them.
 const OUTPUT: &[&str] = &[
     ".gradle",
-    ".mypy_cache",
     ".next",
     ".nox",
     ".nuxt",
@@ -31,7 +31,14 @@ const OUTPUT: &[&str] = &[
     "target",
 ];
 /// These hold nobody's work, whatever git says.
-const ALWAYS: &[&str] = &["__pycache__", "node_modules", "site-packages"];
+const ALWAYS: &[&str] = &[
+    ".mypy_cache",
+    ".pytest_cache",
+    ".ruff_cache",
+    "__pycache__",
+    "node_modules",
+    "site-packages",
+];
 /// A tool tags its cache as it makes it. A tag that came later could be a way to have work left unkept.
 const TAGGED_WITHIN: Duration = Duration::from_secs(60);
 
@@ -67,12 +74,11 @@ fn is_named(folder: &Path, names: &[&str]) -> bool {
 }
 
 fn is_tagged(folder: &Path) -> bool {
-    let born = |path: &Path| path.symlink_metadata().map(|it| it.created().ok());
-    ["CACHEDIR.TAG", "pyvenv.cfg"].iter().any(|tag| {
-        born(&folder.join(tag)).is_ok_and(|tagged| {
-            let made = born(folder).ok().flatten();
-            tagged.zip(made).is_none_or(|(tagged, made)| tagged <= made + TAGGED_WITHIN)
-        })
+    let mut tags =
+        ["CACHEDIR.TAG", "pyvenv.cfg"].iter().flat_map(|it| folder.join(it).symlink_metadata());
+    tags.any(|tag| {
+        let made = folder.symlink_metadata().and_then(|it| it.created());
+        made.is_ok_and(|made| platform::changed(&tag) <= made + TAGGED_WITHIN)
     })
 }
 

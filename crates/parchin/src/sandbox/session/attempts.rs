@@ -148,7 +148,9 @@ impl Files {
         match self.covers.over(path) {
             Some((_, Laid::Layer)) => return Ok(Answer::Proceed),
             Some((_, Laid::Mask(..) | Laid::Itself))
-                if deed == Deed::Remove && is_disposable(path) =>
+                if deed == Deed::Remove
+                    && is_disposable(path)
+                    && command.step.as_ref().is_none_or(|it| !it.is_kept(path)) =>
             {
                 return self.remove(path);
             }

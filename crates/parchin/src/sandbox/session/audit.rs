@@ -14,6 +14,7 @@ use std::time::{Duration, Instant};
 use cap_std::fs::Dir;
 use parchin_core::coding::Opening;
 use parchin_sandbox::lasting::Change;
+use parchin_sandbox::oversight::Attempt;
 
 use super::command::Command;
 use super::covers::{Laid, read_plain};
@@ -150,7 +151,11 @@ impl Files {
                 continue;
             }
             let shown = self.covers.places.show(&path);
-            let note = match self.quarantine(&path, before.as_ref().filter(|_| path == top)) {
+            let note = match self.quarantine(
+                &path,
+                command,
+                before.as_ref().filter(|_| path == top),
+            ) {
                 Ok(()) => format!(
                     "other programs would obey `{shown}`, so what was written there is now `{shown}.quarantined`"
                 ),
@@ -176,12 +181,18 @@ impl Files {
     fn quarantine(
         &self,
         path: &Path,
+        command: Option<&Command>,
         before: Option<&(Vec<u8>, fs::Permissions)>,
     ) -> io::Result<()> {
-        let (root, path) = self.within_root(path)?;
+        let (from, (root, path)) = (path.to_owned(), self.within_root(path)?);
         let mut name = path.as_os_str().to_owned();
         while root.symlink_metadata(&name).is_ok() {
             name.push(".quarantined");
+        }
+        // It is part of the command's step, so that an undo leaves nothing of it.
+        let to = from.with_file_name(Path::new(&name).file_name().unwrap_or_default());
+        if let Some(step) = command.and_then(|it| it.step.as_ref()) {
+            let _ = step.allow(&Attempt::Rename { from, to, swaps: false }, |_| true);
         }
         root.rename(path, &root, name)?;
         before.map_or(Ok(()), |(bytes, mode)| {
