@@ -54,7 +54,7 @@ enum Command {
     Uninstall(install::UninstallArgs),
     /// Run a command in the sandbox
     Exec(Box<exec::Args>),
-    /// Bring back what a sandboxed command changed
+    /// Review what an agent changed, and take it back
     Undo(undo::Args),
     /// Show what works on this machine, and how to get the rest
     Doctor(doctor::Args),

@@ -33,7 +33,7 @@ pub struct Args {
     /// Work on a copy, and put the changes to a person before they are applied
     #[arg(long)]
     prepare: bool,
-    /// Do not save the workspace for `parchin undo`
+    /// Save nothing for `parchin undo`
     #[arg(long, conflicts_with = "prepare")]
     no_snapshot: bool,
     /// Make the workspace read-only too
