@@ -27,7 +27,9 @@ fn main() {
         let mut times: Vec<_> = (0..RUNS).map(|_| milliseconds(is_trapped)).collect();
         times.sort_unstable();
         let (least, median) = (times[0], times[RUNS / 2]);
-        println!("{FILES} files created, overwritten and deleted {name}: median {median} ms, least {least} ms");
+        println!(
+            "{FILES} files created, overwritten and deleted {name}: median {median} ms, least {least} ms"
+        );
     }
 }
 

@@ -1,4 +1,7 @@
 //! What a command is about to do, as it is reported to an [`Overseer`], and what that may answer.
+//!
+//! Each opening of a file for writing is reported, but not the writes that follow. Nor are changes to times, owners
+//! and extended attributes (of which an ACL also sets the mode), or the file that binding a Unix socket makes.
 
 use std::fs::{self, File};
 use std::net::SocketAddr;
@@ -18,7 +21,10 @@ pub fn is_overseen(backend: &Backend) -> bool {
 
 /// Answers for a command's attempts, while the attempting thread waits.
 pub trait Overseer: Send + Sync {
-    /// What becomes of `attempt`. A hostile program can make the kernel see another path than the one given here.
+    /// What becomes of `attempt`. A change that proceeds is made to exactly the paths given here, before the same
+    /// command's next attempt is reported. If another command moves one of them meanwhile, it is reported again.
+    ///
+    /// The address of a socket is only a hint, since the kernel reads it afresh.
     fn answer(&self, attempt: Attempt, who: Who) -> Answer;
 }
 
@@ -71,7 +77,7 @@ pub enum Deed {
 
 /// What becomes of an attempt.
 pub enum Answer {
-    /// The kernel deals with it.
+    /// It is carried out, as far as the sandbox's mounts and the command's own rights allow.
     Proceed,
     /// It fails, as on a read-only file system.
     Refuse,

@@ -13,8 +13,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
@@ -63,8 +62,8 @@ pub(crate) struct Bubblewrap {
     group: Option<Group>,
     /// The thread that answers the command's attempts.
     trap: Option<JoinHandle<()>>,
-    /// Whether the command has been told to run.
-    is_released: Arc<AtomicBool>,
+    /// The first process, once it has been told to run the command.
+    released: Arc<OnceLock<u32>>,
 }
 
 /// What differs between the sandbox of one command and one that lasts.
@@ -161,7 +160,7 @@ impl Plan<'_> {
             limits,
             group,
             trap: None,
-            is_released: Arc::default(),
+            released: Arc::default(),
         };
         let overseen = overseer.map_or(Ok(()), |overseer| cell.oversee(overseer));
         if let Err(error) = overseen.and_then(|()| cell.await_ready(info)) {
@@ -350,10 +349,8 @@ impl Bubblewrap {
     /// Bubblewrap cannot make a listener for us, so it runs under the trap itself, and waits for this thread.
     fn oversee(&mut self, overseer: Arc<dyn Overseer>) -> io::Result<()> {
         let listener = Listener::receive(self.control.get_ref())?;
-        let is_released = Arc::clone(&self.is_released);
-        let serve = move || {
-            trap::serve(&listener, overseer.as_ref(), || is_released.load(Ordering::SeqCst))
-        };
+        let released = Arc::clone(&self.released);
+        let serve = move || trap::serve(&listener, overseer.as_ref(), |_| released.get().copied());
         self.trap = Some(thread::Builder::new().name("trap".into()).spawn(serve)?);
         Ok(())
     }
@@ -405,7 +402,7 @@ impl Cell for Bubblewrap {
     }
 
     fn release(&mut self) -> Result<(), Error> {
-        self.is_released.store(true, Ordering::SeqCst);
+        self.released.get_or_init(|| self.pid());
         self.control.get_mut().write_all(b"\n").doing("start the command")
     }
 
@@ -453,7 +450,7 @@ impl Drop for Bubblewrap {
         }
         let _ = self.control.get_ref().shutdown(std::net::Shutdown::Both);
         let _ = self.child.wait();
-        if let Some(trap) = self.trap.take().filter(|_| self.is_released.load(Ordering::SeqCst)) {
+        if let Some(trap) = self.trap.take().filter(|_| self.released.get().is_some()) {
             let _ = trap.join();
         }
     }

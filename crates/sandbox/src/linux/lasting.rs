@@ -238,7 +238,7 @@ impl LastingBackend for Shared {
         let janitor = looks_around.then(|| Janitor::killing(child.id()));
         let kill = move || processes::kill_all(&family);
         let serve = move || {
-            trap::serve(&listener, overseer.as_ref(), || true);
+            trap::serve(&listener, overseer.as_ref(), Some);
             drop(janitor);
         };
         thread::Builder::new().name("trap".into()).spawn(serve).doing("start a thread")?;

@@ -5,7 +5,7 @@
 
 use libc::c_long;
 
-use super::trap::{Shape, TRAPPED, WRITING};
+use super::trap::request::{OPENING, TRAPPED, WRITING};
 
 #[cfg(target_arch = "x86_64")]
 const ARCH: Option<u32> = Some(0xc000_003e);
@@ -106,6 +106,10 @@ pub(crate) fn program(writes_as_root: bool, is_overseen: bool) -> Option<Vec<u8>
     if writes_as_root || is_overseen {
         on(libc::SYS_openat2, &[missing]);
     }
+    if is_overseen {
+        // Its rules would not bind what we do for the command. This way a program knows that it has none.
+        on(libc::SYS_landlock_create_ruleset, &[missing]);
+    }
     if writes_as_root {
         // O_CREAT and O_TMPFILE. Without one of them, the mode of an `open` is whatever was left in the register.
         let creates = 0o100 | 0o2000_0000;
@@ -125,15 +129,10 @@ pub(crate) fn program(writes_as_root: bool, is_overseen: bool) -> Option<Vec<u8>
 /// writes, unless `looks_around`, which also takes the network away.
 pub(crate) fn notifying(looks_around: bool) -> Option<Vec<u8>> {
     const NOTIFY: Instruction = (RETURN, 0, 0, libc::SECCOMP_RET_USER_NOTIF);
-    let mut code = Vec::new();
-    for &(call, shape) in TRAPPED {
-        code.extend(match shape {
-            Shape::Open { flags, .. } if !looks_around => {
-                let writes = (HAS_ANY, 0, 1, WRITING as u32);
-                case(call, &[argument(flags as u32), writes, NOTIFY, ALLOW])
-            }
-            _ => case(call, &[NOTIFY]),
-        });
+    let mut code: Vec<_> = TRAPPED.iter().flat_map(|&call| case(call, &[NOTIFY])).collect();
+    for &(call, flags) in OPENING {
+        let if_writing = [argument(flags), (HAS_ANY, 0, 1, WRITING as u32), NOTIFY, ALLOW];
+        code.extend(case(call, if looks_around { &[NOTIFY] } else { &if_writing }));
     }
     if looks_around {
         let is = |family: i32, skip, otherwise| (EQUALS, skip, otherwise, family as u32);

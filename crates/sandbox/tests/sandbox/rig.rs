@@ -146,14 +146,19 @@ impl Rig {
 
     /// Builds `probe.c` in the workspace.
     pub fn build_probe(&self) {
-        self.write("probe.c", include_str!("probe.c"));
+        self.build("probe", include_str!("probe.c"));
+    }
+
+    /// Builds a C program in the workspace.
+    pub fn build(&self, name: &str, source: &str) {
+        let file = format!("{name}.c");
+        self.write(&file, source);
         host(
             Command::new("cc")
                 .current_dir(&self.workspace)
-                .args(["-static", "-o", "probe", "probe.c"]),
+                .args(["-static", "-pthread", "-o", name, &file]),
         );
-        fs::set_permissions(self.workspace.join("probe"), fs::Permissions::from_mode(0o755))
-            .unwrap();
+        fs::set_permissions(self.workspace.join(name), fs::Permissions::from_mode(0o755)).unwrap();
     }
 
     pub fn named(&self) -> Workspace {

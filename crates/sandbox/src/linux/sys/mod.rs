@@ -8,6 +8,7 @@ mod enter;
 mod lease;
 mod mounts;
 mod notify;
+mod rights;
 
 use std::ffi::{CStr, CString, c_int, c_long, c_void};
 use std::fs::{self, File};
@@ -32,6 +33,7 @@ pub(crate) use self::enter::{Entry, Namespaces, View};
 pub(crate) use self::lease::has_writer;
 pub(crate) use self::mounts::{Operation, STAGE_FOR_MOUNTS};
 pub(crate) use self::notify::{Listener, Notification, Reply, can_listen, read_memory};
+pub(crate) use self::rights::{Rights, own_umask};
 
 /// A detached mount, where it is to stand, and whether it is a folder.
 pub(crate) type Staged = (OwnedFd, CString, bool);
