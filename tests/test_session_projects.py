@@ -78,6 +78,22 @@ def test_an_opened_name_can_be_copied_or_moved_to(bench, command):
     assert bench.read("~/copy") == "apples\n"
 
 
+@pytest.mark.parametrize(
+    ("command", "name", "asks"),
+    [
+        ("install -m 600 notes.txt copy", "copy", 0),
+        ("install -m 600 notes.txt .env.local", ".env.local", 0),
+        ("install -m 600 notes.txt ~/copy", "~/copy", 1),
+        ("sed -i s/pears/apples/ AGENTS.md", "AGENTS.md", 1),
+    ],
+)
+def test_a_file_that_may_be_written_may_have_its_mode_set(bench, command, name, asks):
+    bench.write("AGENTS.md", "pears\n")
+    bench.path("AGENTS.md").chmod(0o600)
+    ran(bench.agent(approves=True).bash(command), asks=asks)
+    assert bench.read(name) == "apples\n" and bench.path(name).stat().st_mode & 0o777 == 0o600
+
+
 def test_removing_a_submodule_takes_one_question(bench):
     bench.sh("git clone -q . ~/library")
     bench.sh("git -c protocol.file.allow=always submodule add ~/library lib && git commit -m Add")
