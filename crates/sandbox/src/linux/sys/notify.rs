@@ -135,7 +135,11 @@ impl Listener {
 
 /// Whether a child could put itself under `filter`. The kernel allows one listener in a chain of filters.
 pub(crate) fn can_listen(filter: &[u8]) -> bool {
-    super::in_child(|| listen(filter).map(drop)).is_ok()
+    // A filter binds only the thread that installs it, and ends with that thread.
+    std::thread::scope(|scope| {
+        let trial = std::thread::Builder::new().spawn_scoped(scope, || listen(filter).is_ok());
+        trial.is_ok_and(|trial| trial.join().unwrap_or(false))
+    })
 }
 
 /// Puts this thread under `filter`, and returns the descriptor on which its trapped calls arrive.
@@ -190,7 +194,6 @@ mod tests {
     fn no_listener_is_given_under_another() {
         let filter = crate::linux::seccomp::notifying(false).unwrap();
         assert!(super::can_listen(&filter));
-        // A filter binds only the thread that installs it.
         let nested = std::thread::spawn(move || {
             let _outer = super::listen(&filter).unwrap();
             super::can_listen(&filter)
