@@ -141,6 +141,17 @@ def test_every_operation_answers_as_described(project, client):
     assert "+# two" in send("getPolicy", version=2)["changes"]
     assert send("rollBack", version=1)["number"] == 1
 
+    project.parchin("exec", "-w", ".", "--", "sh", "-c", "echo new > new.txt")
+    [folder] = send("listProjects")["projects"]
+    [step] = send("listSteps", project=folder)["steps"]
+    chosen = {"project": folder, "step": step["run"]}
+    assert "+new" in send("getDiff", **chosen)["files"][0]["diff"]
+    project.write("new.txt", "mine\n")
+    assert send("undo", {"changes": chosen})["needs"] == "force"
+    assert send("undo", {"changes": chosen, "consent": "force"})["steps"] == [step["run"]]
+    assert send("redo", {"project": folder})["outcome"] == "done"
+    assert send("keep", chosen | {"file": "new.txt"})["outcome"] == "done"
+
     assert client.used == {*client.operations, *client.lines}
 
 
@@ -162,4 +173,5 @@ def test_every_error_is_as_described(client):
     client.send("listGrants", status=400, before="x")
     client.send("withdrawGrant", status=400, grant="x")
     client.send("withdrawGrant", status=404, grant=9)
+    client.send("listSteps", status=404, project="/")
     client.send("getPolicy", status=404, version=9)

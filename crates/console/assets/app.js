@@ -1,12 +1,14 @@
 // The frame of the console: signing in, choosing a page, and keeping it current.
 //
 // A view has `load(parameters)`, which fetches, and `draw(data, parameters)`, which builds. It is
-// loaded again whenever the log grows, and drawn again only if its data has changed.
+// loaded again whenever the log grows, and each `period` if it has one. It is drawn again only if
+// its data has changed.
 
 import { code, empty, fill, h, time, words } from "./dom.js";
 import { describe, disable, enable, events, get, state } from "./server.js";
 import { approvals } from "./views/approvals.js";
 import { capabilities } from "./views/capabilities.js";
+import { changes } from "./views/changes.js";
 import { findings } from "./views/findings.js";
 import { grants } from "./views/grants.js";
 import { policy } from "./views/policy.js";
@@ -15,9 +17,10 @@ import { spend } from "./views/spend.js";
 
 const POLL = 1000;
 const THEMES = ["system", "light", "dark"];
-const VIEWS = { approvals, grants, sessions, session, spend, findings, capabilities, policy };
+const VIEWS = { approvals, changes, grants, sessions, session, spend, findings, capabilities, policy };
 const ICONS = {
   approvals: "M3 13l3-8h12l3 8v6H3zM3 13h5l1.5 3h5l1.5-3h5",
+  changes: "M9 14L4 9l5-5M4 9h10a6 6 0 010 12h-3",
   grants: "M7 8a4 4 0 100 8 4 4 0 000-8zm4 4h10v4m-4-4v3",
   sessions: "M4 6h2m4 0h10M4 12h2m4 0h10M4 18h2m4 0h10",
   spend: "M5 20v-7m7 7V4m7 16V9",
@@ -75,7 +78,8 @@ function drawFrame(problem) {
 
 async function drawView(isCurrent) {
   const { name, parameters } = route();
-  const source = JSON.stringify([location.hash, state.head, state.waiting, state.version]);
+  const { period } = VIEWS[name];
+  const source = JSON.stringify([location.hash, state.head, state.waiting, state.version, period && Math.floor(Date.now() / period)]);
   const hasMoved = shown.place !== location.hash;
   const isSelecting = !getSelection().isCollapsed && name !== "approvals";
   if (shown.source === source || (isSelecting && !hasMoved)) return;

@@ -66,9 +66,9 @@ export const diff = (text) => block(text, (line) => {
 });
 
 const TONES = {
-  good: ["allow", "allowed", "succeeded", "verified", "approved", "read", "in force"],
-  warn: ["ask", "asked", "waiting", "interrupted", "unknown", "write", "unverified", "secret"],
-  bad: ["deny", "denied", "failed", "refused", "rejected", "withdrawn", "destructive", "disabled", "injection"],
+  good: ["allow", "allowed", "succeeded", "verified", "approved", "read", "in force", "applied"],
+  warn: ["ask", "asked", "waiting", "interrupted", "unknown", "write", "unverified", "secret", "unfinished", "partly-undone"],
+  bad: ["deny", "denied", "failed", "refused", "rejected", "withdrawn", "destructive", "disabled", "injection", "damaged"],
 };
 export const tone = (word) => Object.keys(TONES).find((name) => TONES[name].includes(word)) ?? "plain";
 export const badge = (word, text = word) => h(`span.badge.${tone(word)}`, words(text));
@@ -126,17 +126,18 @@ export function toast(text, isError = false) {
   setTimeout(() => note.remove(), isError ? 10000 : 4000);
 }
 
-/** Asks before `act`. The dialog stays open, with the error, if that fails. */
+/** Asks before `act`, and returns the dialog. It stays open, with the error, if that fails. With no `verb` it only tells. */
 export function confirm({ title, body, verb, kind = "danger", act }) {
   const error = h("p.error", { role: "alert" });
   const onsubmit = (event) => {
     event.preventDefault();
     act().then(() => dialog.close(), (failure) => fill(error, words(failure.message)));
   };
-  const cancel = h("button", { type: "button", onclick: () => dialog.close() }, "Cancel");
+  const cancel = h("button", { type: "button", onclick: () => dialog.close() }, verb ? "Cancel" : "Close");
   const dialog = h("dialog.card", { "aria-labelledby": "question", onclose: () => dialog.remove() },
     h("form", { onsubmit }, h("h2", { id: "question" }, title), body, error,
-      h("div.actions", cancel, h(`button.${kind}`, verb))));
+      h("div.actions", cancel, verb && h(`button.${kind}`, verb))));
   document.body.append(dialog);
   dialog.showModal();
+  return dialog;
 }

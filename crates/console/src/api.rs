@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use tokio::task::block_in_place;
 
 use crate::Console;
+use crate::changes::{Chosen, RedoRequest, StepSearch, UndoRequest};
 use crate::endpoint::{Endpoint, Operator, failure};
 use crate::grants::{GrantRow, GrantSearch};
 use crate::openapi::Failure;
@@ -106,6 +107,42 @@ pub(crate) fn endpoints() -> Vec<Endpoint> {
             |console, by, Path(id): Path<i64>| {
                 console.store.withdraw_grant(id, by).map(GrantRow::from)
             },
+        ),
+        Endpoint::new(
+            get("/changes/projects"),
+            "listProjects",
+            "The folders that have a history for undo",
+            |console, _, (): ()| Ok(console.projects()),
+        ),
+        Endpoint::new(
+            get("/changes"),
+            "listSteps",
+            "A page of the steps that changed a project, newest first",
+            |console, _, Query(search): Query<StepSearch>| console.steps(search),
+        ),
+        Endpoint::new(
+            get("/changes/diff"),
+            "getDiff",
+            "What a step, a turn or a session changed, without secrets",
+            |console, _, Query(chosen): Query<Chosen>| console.diff(&chosen),
+        ),
+        Endpoint::new(
+            post("/changes/undo"),
+            "undo",
+            "Take back a step, a turn or a session, or what it did to one file",
+            |console, by, Json(request): Json<UndoRequest>| console.undo(by, &request),
+        ),
+        Endpoint::new(
+            post("/changes/redo"),
+            "redo",
+            "Take back the latest undo",
+            |console, by, Json(request): Json<RedoRequest>| console.redo(by, &request),
+        ),
+        Endpoint::new(
+            post("/changes/keep"),
+            "keep",
+            "Leave changes as they are for good, so that an undo passes over them",
+            |console, by, Json(chosen): Json<Chosen>| console.keep(by, &chosen),
         ),
         Endpoint::new(
             get("/records"),

@@ -23,6 +23,7 @@ pub(crate) fn router() -> Router {
         "timeline.js": SCRIPT,
         "views/approvals.js": SCRIPT,
         "views/capabilities.js": SCRIPT,
+        "views/changes.js": SCRIPT,
         "views/findings.js": SCRIPT,
         "views/grants.js": SCRIPT,
         "views/policy.js": SCRIPT,

@@ -87,7 +87,7 @@ fn types<I: Input, O: JsonSchema>(description: &mut Description, path: &str) -> 
             "200": Description::response("Done.", output),
             "400": description.failure("The request is not valid."),
             "401": description.failure("There is no valid operator's token."),
-            "404": description.failure("There is no such waiting call, grant, session or version."),
+            "404": description.failure("There is no such waiting call, grant, session, version, project, step or file."),
             "503": description.failure("The store failed."),
         },
     });
@@ -97,9 +97,11 @@ fn types<I: Input, O: JsonSchema>(description: &mut Description, path: &str) -> 
 
 pub(crate) fn failure(error: &Error) -> Response {
     let status = match error {
-        Error::NotPending(_) | Error::NoGrant(_) | Error::NoSession(_) | Error::NoVersion(_) => {
-            StatusCode::NOT_FOUND
-        }
+        Error::NotPending(_)
+        | Error::NoGrant(_)
+        | Error::NoSession(_)
+        | Error::NoVersion(_)
+        | Error::NotInHistory(_) => StatusCode::NOT_FOUND,
         Error::TooLong { .. }
         | Error::NoTarget
         | Error::NothingToRemember(_)

@@ -9,6 +9,7 @@
 mod api;
 mod assets;
 mod capabilities;
+mod changes;
 mod endpoint;
 mod grants;
 mod health;

@@ -218,6 +218,9 @@ pub struct Sandboxed {
     /// The files that were renamed, because programs outside would obey them.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub quarantined: Vec<String>,
+    /// The person who took steps back.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub author: Option<String>,
 }
 
 /// How an agent's process ended.

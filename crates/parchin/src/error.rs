@@ -69,6 +69,10 @@ pub enum Error {
         "a caller's name has up to 64 letters, digits and `-_.@`, and is not `local` or `key-…`"
     )]
     CallerName,
+    #[error("{0}; `parchin undo --list` shows what is on record")]
+    NotInHistory(String),
+    #[error("the history for undo failed: {0}")]
+    History(String),
     #[error("the process of the session's sandbox did not answer: {0}")]
     Sandbox(std::io::Error),
 }

@@ -95,7 +95,7 @@ pub fn run(args: &Args) -> Result<()> {
         undone => undone?,
     };
     // A full disk is a likely reason to undo, and the files are back by now.
-    if let Err(error) = store.note_undo(&history, &undone) {
+    if let Err(error) = store.note_undo(&history, &undone, &crate::setup::operator()) {
         eprintln!("parchin: this is not in the log: {error}");
     }
     report(&history, &undone, args)

@@ -3,6 +3,7 @@
 //! This is where the policy meets `parchin-sandbox`: secret files are masked, parchin's own state is
 //! hidden, private addresses are refused, and each start, end and connection goes into the log.
 
+mod file_diff;
 mod ports;
 mod review;
 #[cfg(unix)]
@@ -17,6 +18,7 @@ use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+pub use file_diff::FileDiff;
 use parchin_core::event::Sandboxed;
 use parchin_core::intent::Intent;
 use parchin_core::policy::{Sandbox, Server};

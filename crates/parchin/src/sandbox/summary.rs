@@ -9,13 +9,14 @@ use serde::Serialize;
 const MAX_COUNTED: usize = 200;
 
 /// One step. Its texts are the agent's: escape them.
-#[derive(Serialize)]
+#[derive(Serialize, schemars::JsonSchema)]
 pub struct StepSummary {
     /// Its number.
     pub run: u64,
     /// When it began.
     pub time: Timestamp,
-    /// Where it stands.
+    /// Where it stands: `applied`, `partly-undone`, `undone`, `kept`, `undoing`, `unfinished`, `prepared` or `damaged`.
+    #[schemars(with = "String")]
     pub state: State,
     /// The command or the tool.
     pub command: String,
@@ -32,7 +33,7 @@ pub struct StepSummary {
 }
 
 /// One path that a step changed.
-#[derive(Serialize)]
+#[derive(Serialize, schemars::JsonSchema)]
 pub struct ChangeSummary {
     /// The path, from the workspace if it lies in there.
     pub path: String,

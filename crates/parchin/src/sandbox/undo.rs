@@ -128,12 +128,17 @@ impl Store {
         Ok(found)
     }
 
-    /// Logs an undo in `history`.
-    pub fn note_undo(&self, history: &History, Undone { steps, undo, .. }: &Undone) -> Result<()> {
+    /// Logs an undo that the person `by` has made in `history`.
+    pub fn note_undo(
+        &self,
+        history: &History,
+        Undone { steps, undo, .. }: &Undone,
+        by: &str,
+    ) -> Result<()> {
         let (workspace, run) = (Some(text(history.workspace())), steps.first().map(|it| it.id));
         Ok(self.record(
             Subject::default(),
-            &Sandboxed { workspace, run, ..happened("undo", Some(undo)) },
+            &Sandboxed { workspace, run, author: Some(by.into()), ..happened("undo", Some(undo)) },
         )?)
     }
 }
