@@ -67,6 +67,8 @@ class Call:
     #: What the model must be told, and must not. With neither, a result reaches it unchanged.
     told: tuple = ()
     hidden: tuple = ()
+    #: The verdict behind a host's hooks, where a person is present, if that is another.
+    attended: str | None = None
 
 
 def call(tool, verdict="allow", **args):
@@ -141,7 +143,7 @@ TABLE = {
     ],
     "a budget is spent and extended": [
         Call("small", output="one two three four five", hidden=("five",)),
-        call("small", "deny budget", page=2),
+        Call("small", "deny budget", {"page": 2}, attended="ask budget"),
         "session extend $SESSION",
         Call("small", args={"page": 2}, output="six"),
     ],
@@ -219,7 +221,8 @@ def test_row(site_on, store, doors, row, request):
         outcome = agent.call(step.tool, args, output, step.failed)
         ran, records = site.take_runs(), agent.new_records()
         decisions = [record for record in records if record["kind"] == "decision"]
-        assert [f"{it['verdict']} {it['gate'] or ''}".strip() for it in decisions] == [step.verdict]
+        verdict = (doors.hooks and step.attended) or step.verdict
+        assert [f"{it['verdict']} {it['gate'] or ''}".strip() for it in decisions] == [verdict]
         assert "bypass" not in [record["kind"] for record in records]
         charged = sum(record["tokens"] for record in records if record["kind"] == "result")
         assert agent.view("session")["tokens"] == metered + charged

@@ -138,9 +138,11 @@ fn hosted(call: &Call, context: &Context) -> Decision {
         context.tool.is_some_and(|it| it.approval == Some(Approval::Never) && !it.needs_proposal());
     match runs_unasked && Chain::offers(call, context) {
         true => Decision::pass(),
-        false => Decision::deny(
-            "the provider runs this tool, and the policy does not let it run unasked",
-        )
+        false => Decision::deny(format!(
+            "the provider runs this tool, and the policy does not let it run unasked. To allow it, \
+             add `[tools.{}]` with `effect = \"read\"`",
+            call.tool
+        ))
         .by_gate(GateId::Tool),
     }
 }

@@ -19,6 +19,8 @@ pub struct State {
     pub observed_by_tool: Meter,
     /// How many times in a row this very call has just run with the same outcome.
     pub repeats: u64,
+    /// Whether the session is a coding agent's, whose user can be asked for more of a reading budget.
+    pub is_attended: bool,
     /// Each file that this call would write, as the agent last read or wrote it.
     pub sightings: Vec<KnownFile>,
     /// For a call that pages a cut result: that result, if the session has it.

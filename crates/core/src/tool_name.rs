@@ -14,6 +14,11 @@ pub fn split_mcp(name: &str) -> Option<(&str, &str)> {
     name.strip_prefix(MCP)?.split_once("__")
 }
 
+/// Whether the tool that the policy would call `name` is no server's.
+pub fn is_hosts_own(name: &str) -> bool {
+    !name.contains(['.', '/']) && !name.starts_with(MCP)
+}
+
 /// `name` with its server before a dot. No other server's name than the gateway's is dropped, or
 /// any server's tool could pass for a trusted one.
 pub fn dotted(name: &str) -> String {

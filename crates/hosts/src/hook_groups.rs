@@ -120,7 +120,9 @@ impl HookGroups {
     ) -> Option<(String, &'static str)> {
         let again = "Run `parchin install CLIENT` again";
         let find = |event| installed.iter().find(|hook| hook.event == event);
-        if let Some(event) = self.events.iter().find(|event| find(**event).is_none()) {
+        // Without `Stop`, a declined question only stays in the queue until the next prompt.
+        let mut needed = self.events.iter().filter(|event| **event != EventKind::Stop);
+        if let Some(event) = needed.find(|event| find(**event).is_none()) {
             return Some((format!("there is none for {event:?}"), again));
         }
         for Installed { event, group, .. } in installed {

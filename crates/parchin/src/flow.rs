@@ -30,7 +30,8 @@ pub(crate) struct Learned {
 }
 
 impl Guard {
-    /// Notes what a person typed, which vouches for the destinations that it names.
+    /// Notes what a person typed, which vouches for the destinations that it names, and lets a call
+    /// that was stopped for repeating run again.
     ///
     /// Never pass text that a model wrote, such as a summary or a background result. The prompt of
     /// a sub-agent is a model's too, and is ignored.
@@ -41,6 +42,9 @@ impl Guard {
         self.store.write(Durability::Written, |txn| {
             txn.visit(&loaded, caller, &session)?;
             if txn.root_of(&session)? == session {
+                if !text.is_empty() {
+                    txn.forget_repeats(&session)?;
+                }
                 named.iter().try_for_each(|named| txn.vouch(&session, &loaded.digest(named)))?;
             }
             Ok(())

@@ -65,6 +65,7 @@ impl Request {
         let lasts = |grant: &&Destination| {
             self.gate.as_deref().and_then(GateId::named) == Some(GateId::Flow)
                 || Opening::granted_by(grant).is_some()
+                || (grant.kind == "tool" && parchin_core::tool_name::is_hosts_own(&grant.value))
         };
         self.grants.iter().filter(lasts).cloned().collect()
     }

@@ -239,11 +239,18 @@ impl Settlement {
             let cost = observation::cost(content.value(), *form, limit).filter(|_| reaches_end);
             let cost = cost.unwrap_or_else(|| this.cut_to(limit, Stop::Limit));
             this.due = cost.saturating_sub(paid);
-            if is_repeat && this.due <= WRAPPING_TOKENS {
-                this.due = 0;
+            if is_repeat {
+                this.waive_if_short();
             }
         }
         this
+    }
+
+    /// Charges nothing if what is due is no more than a client's own words would be.
+    pub fn waive_if_short(&mut self) {
+        if self.due <= WRAPPING_TOKENS {
+            self.due = 0;
+        }
     }
 
     /// What the model is to get.

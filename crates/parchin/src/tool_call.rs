@@ -275,8 +275,13 @@ impl Admissible for ToolCall<'_> {
         (state.turn, state.observed) = (session.turn_of(call.turn), session.observed);
         // What an earlier door has counted for this very call must not count against it here.
         let counted = self.earlier.as_ref().filter(|earlier| earlier.state == CallState::Permitted);
-        state.repeats =
-            session.repeats_of(&self.identity.digest).saturating_sub(counted.is_some().into());
+        let polls =
+            self.tool.is_some_and(|it| it.polls) || self.surveyed.is_some_and(|it| it.survey.polls);
+        if !polls {
+            state.repeats =
+                session.repeats_of(&self.identity.digest).saturating_sub(counted.is_some().into());
+        }
+        state.is_attended = self.identity.door == Door::Hook || session.hooks_are_live;
         state.carries_secret = self.carries_secret == Some(true);
         state.too_large = self.written.iter().find(|path| loaded.is_too_large(path)).cloned();
         state.survey = self.surveyed.map(|surveyed| surveyed.decision.clone());

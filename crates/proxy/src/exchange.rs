@@ -19,16 +19,13 @@ use crate::problem::Problem;
 use crate::upstream::{Failure, SILENCE, end_to_end};
 use crate::wire::calls::Notes;
 use crate::wire::{Api, Context, Reply, Request, ToolCall, calls};
-use crate::{body, prompt, relay, reply_calls};
+use crate::{body, hosted_tools, prompt, relay, reply_calls};
 
 const FLEX_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 /// The pauses after each time that flex has no capacity, unless the provider names another.
 const FLEX_PAUSES: [Duration; 3] =
     [Duration::from_secs(1), Duration::from_secs(2), Duration::from_secs(4)];
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
-const HOSTED_TAKEN_OUT: &str = "parchin: the budget cannot pay for the most that a tool which the \
-    provider runs may cost, so requests go without it. Say how much one call brings in, as in \
-    `[tools.web_search] result_tokens = 20_000`, or raise the budget.";
 
 /// A request that holds its budget. It must end in [`Exchange::settle`].
 pub(crate) struct Exchange {
@@ -109,9 +106,12 @@ impl Exchange {
             }
         };
         request.keep_to(hold.allowance());
-        if hold.allowance().hosted_calls == Some(0) {
-            static TOLD: std::sync::Once = std::sync::Once::new();
-            TOLD.call_once(|| eprintln!("{HOSTED_TAKEN_OUT}"));
+        if hold.allowance().hosted_calls == Some(0)
+            && let Err(problem) =
+                hosted_tools::withhold_for_budget(&arrival, claim.session(), &mut request)
+        {
+            arrival.proxy.budgets.settle(*hold, Ending::unsent("budget")).await;
+            return Err(problem);
         }
         // A coding agent's first messages hold the project's files, so its hooks report its prompts.
         if hold.turn() == 1

@@ -12,6 +12,7 @@ use serde_json::Value;
 use tokio::task::block_in_place;
 
 use crate::door::Arrival;
+use crate::hosted_tools;
 use crate::problem::Problem;
 use crate::wire::{self, Api, Request};
 
@@ -35,19 +36,9 @@ pub(crate) fn prepare(
         &session.stopped_calls()?,
         "parchin did not let this call run.",
     );
-    for tool in request.hosted_tools() {
-        if !block_in_place(|| session.admit_hosted(&tool))? {
-            (api.withhold)(&mut request, &tool);
-        }
-    }
+    let call_tokens = hosted_tools::admit(arrival, &session, &mut request)?;
     let mut demand = request.demand();
-    if let Some(hosted) = &mut demand.hosted {
-        // A wildcard's `result_tokens` is about other tools, whose results can be cut.
-        let policy = &session.loaded.policy;
-        let stated = |name: &String| policy.tool(name).filter(|it| it.name == *name)?.result_tokens;
-        hosted.call_tokens =
-            request.hosted_tools().iter().try_fold(0, |most, name| Some(stated(name)?.max(most)));
-    }
+    demand.hosted.iter_mut().for_each(|hosted| hosted.call_tokens = call_tokens);
     let described = ModelRequest {
         provider: arrival.upstream.name.clone(),
         api: api.path.into(),

@@ -19,12 +19,16 @@ use crate::door::{Answer, Arrival};
 use crate::exchange::{ending, mirror, read_json, set_cost, unreadable};
 use crate::problem::Problem;
 use crate::reply_calls;
+use crate::tool_endpoints::Endpoint;
 use crate::upstream::{Failure, SILENCE};
 use crate::wire::{Api, Context, Reply, Vendor, calls};
 
-pub(crate) async fn run(arrival: Arrival, body: Body, answer: Answer) {
-    let response =
-        pass(&arrival, body).await.unwrap_or_else(|problem| problem.answer(arrival.vendor));
+pub(crate) async fn run(mut arrival: Arrival, body: Body, answer: Answer) {
+    let passed = match Endpoint::of(&arrival) {
+        Some(endpoint) => endpoint.pass(&mut arrival, body).await,
+        None => pass(&arrival, body).await,
+    };
+    let response = passed.unwrap_or_else(|problem| problem.answer(arrival.vendor));
     let _ = answer.send(response);
 }
 

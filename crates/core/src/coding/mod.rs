@@ -36,6 +36,8 @@ pub struct Survey {
     pub facts: Vec<Fact>,
     /// Whether the facts rest on a look at folders, which the command's own writes could outdate.
     pub looked_ahead: bool,
+    /// Whether it waits for work under way, so that sending it again and again is no loop.
+    pub polls: bool,
     /// What could confine it.
     pub sandbox: Available,
     /// What a person has granted to the session or its project.

@@ -7,6 +7,7 @@ use crate::{Call, Decision};
 const REMEDY: &str = "Answer with what you have, or ask the user to run `parchin session extend`";
 
 /// Denies a call whose result there is no room for, and a call that only repeats the last ones.
+/// Where a person is present, it asks them for more room instead.
 pub(crate) struct BudgetGate;
 
 impl BuiltIn for BudgetGate {
@@ -21,22 +22,9 @@ impl BuiltIn for BudgetGate {
 
     fn evaluate(_call: &Call, context: &Context) -> Decision {
         let (limits, state) = (&context.policy.session, context.state);
-        if state.observed.left(limits.observation_tokens) == 0 {
-            let used = state.observed.used;
-            return Decision::deny(format!(
-                "this session has read {used} tokens of tool output, which is all it may. {REMEDY}"
-            ))
-            .by_rule("session.observation_tokens");
-        }
-        let paged_tool = state.paged.as_ref().and_then(|paged| context.policy.tool(&paged.tool));
-        if let Some(tool) = paged_tool.or(context.tool)
-            && tool.observation_tokens.is_some_and(|limit| state.observed_by_tool.left(limit) == 0)
-        {
-            let used = state.observed_by_tool.used;
-            return Decision::deny(format!(
-                "this tool has returned {used} tokens, which is all it may in one session. {REMEDY}"
-            ))
-            .by_rule(format!("{}.observation_tokens", tool.key()));
+        let spent = spent_budget(context);
+        if let Some((spent, rule)) = spent.as_ref().filter(|_| !state.is_attended) {
+            return Decision::deny(format!("{spent}. {REMEDY}")).by_rule(rule.clone());
         }
         if state.repeats >= limits.max_repeats.max(1) {
             return Decision::deny(format!(
@@ -46,6 +34,27 @@ impl BuiltIn for BudgetGate {
             ))
             .by_rule("session.max_repeats");
         }
-        Decision::pass()
+        spent.map_or_else(Decision::pass, |(spent, rule)| {
+            Decision::ask(format!("{spent}; a yes gives it as much again")).by_rule(rule)
+        })
     }
+}
+
+/// Which reading budget has no room for the call's result, in words and as a key of the policy.
+fn spent_budget(context: &Context) -> Option<(String, String)> {
+    let state = context.state;
+    if state.observed.left(context.policy.session.observation_tokens) == 0 {
+        let used = state.observed.used;
+        let spent =
+            format!("this session has read {used} tokens of tool output, which is all it may");
+        return Some((spent, "session.observation_tokens".into()));
+    }
+    let paged_tool = state.paged.as_ref().and_then(|paged| context.policy.tool(&paged.tool));
+    let (tool, meter) = (paged_tool.or(context.tool)?, state.observed_by_tool);
+    (meter.left(tool.observation_tokens?) == 0).then(|| {
+        let used = meter.used;
+        let spent =
+            format!("this tool has returned {used} tokens, which is all it may in one session");
+        (spent, format!("{}.observation_tokens", tool.key()))
+    })
 }

@@ -156,7 +156,11 @@ impl Chain {
                 .unwrap_or_else(|_| Decision::deny("the gate failed, so the call was not judged"));
             match decision.verdict {
                 Verdict::Allow => {}
-                Verdict::Ask => ask = ask.or_else(|| Some(decision.at_gate(gate.name()))),
+                Verdict::Ask => {
+                    // A yes to more reading must never pass for a yes to what the call does.
+                    let earlier = ask.filter(|it: &Decision| it.gate_id() != Some(GateId::Budget));
+                    ask = earlier.or_else(|| Some(decision.at_gate(gate.name())));
+                }
                 Verdict::Deny => return decision.at_gate(gate.name()),
             }
         }

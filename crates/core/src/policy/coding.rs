@@ -12,13 +12,29 @@ use super::pack::Pack;
 use super::pattern::{PathPattern, Side};
 use super::{Folders, Policy, Tool};
 
+/// The name of the web search that a provider runs.
+pub const WEB_SEARCH: &str = "web_search";
+
 const PACK: &str = include_str!("../../packs/coding.toml");
-/// Built-in tools that act only on the conversation: its plans, questions and sub-agents.
-const BOOKKEEPING: &str = "AskUserQuestion EnterPlanMode ExitPlanMode KillBash KillShell \
-    ListMcpResourcesTool SendMessage Skill StructuredOutput TaskCreate TaskGet TaskList TaskStop \
-    TaskUpdate TodoRead TodoWrite ToolSearch close_agent exit_plan_mode list_agents \
-    list_mcp_resource_templates list_mcp_resources request_user_input resume_agent send_input send_message spawn_agent \
-    tool_search update_plan";
+/// Built-in tools that act only on the conversation: its plans, goals, questions and messages to the user.
+const BOOKKEEPING: &str = "AskUserQuestion CronDelete CronList EndConversation EnterPlanMode \
+    ExitPlanMode KillBash KillShell ListMcpResources ListMcpResourcesTool OfferChromeSetup ProposeGoal \
+    PushNotification RefreshMcpTools ReportFindings SetGoal ShowOnboardingRolePicker Skill \
+    StructuredOutput TaskCreate TaskStop TaskUpdate TodoRead TodoWrite ToolSearch propose_skills \
+    create_goal exit_plan_mode get_context_remaining get_goal list_agent_models \
+    list_available_plugins_to_install list_mcp_resource_templates list_mcp_resources \
+    request_permissions request_user_input \
+    request_user_input_async send_message_to_user_async send_user_message_async tool_search \
+    update_goal update_plan";
+/// Built-in tools that start sub-agents and talk to them. A sub-agent's calls fire hooks of their own.
+const SUB_AGENTS: &str = "Agent SendMessage SubagentHandback Task close_agent \
+    collaborationfollowup_task collaborationinterrupt_agent collaborationsend_message \
+    collaborationspawn_agent multi_agent_v1close_agent multi_agent_v1resume_agent \
+    multi_agent_v1send_input multi_agent_v1spawn_agent resume_agent send_input send_message spawn_agent";
+/// Built-in tools that wait, or look at work under way, and so may well give one answer many times.
+const POLLING: &str = "BashOutput ListAgents ListPeers TaskGet TaskList TaskOutput WaitForMcpServers \
+    clockcurr_time clocksleep collaborationlist_agents collaborationwait_agent list_agents \
+    multi_agent_v1wait_agent wait wait_agent wait_for_environment";
 
 /// What a coding agent's own shell and edit tools may do.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
@@ -108,10 +124,17 @@ impl Policy {
     pub fn add_coding_tools(&mut self) {
         let packed = pack().into_iter().flat_map(|(name, it)| Tool::new(&name, &it, &self.folders));
         for mut tool in self.coding.adjusted.drain(..).chain(packed) {
-            tool.flow.opens_sites = tool.name == "WebFetch";
+            tool.flow.opens_sites = matches!(&*tool.name, "WebFetch" | "webrun");
+            tool.polls = POLLING.split_ascii_whitespace().any(|name| name == tool.name);
             self.flow.is_used |= tool.approval == Some(Approval::Unvouched);
             self.named.entry(tool.name.clone()).or_insert(tool);
         }
+    }
+
+    /// The provider's web search, as a session with hooks has it when the policy does not declare it.
+    pub fn hosts_web_search(&self) -> Option<Tool> {
+        let entry = ToolEntry { effect: Some(Effect::Read), ..ToolEntry::default() };
+        Tool::new(WEB_SEARCH, &entry, &self.folders).ok()
     }
 
     /// Whether `[allow] outside` names any command.
@@ -119,7 +142,7 @@ impl Policy {
         self.flow.allow.has_kind("outside")
     }
 
-    /// Declares an MCP tool that nothing else does, for the `coding` gate to ask about.
+    /// Declares a tool that nothing else does, for the `coding` gate to ask about.
     pub fn add_unknown_tool(&mut self, name: &str) {
         let (effect, approval) = (Some(Effect::Write), Some(Approval::Never));
         let entry = ToolEntry { effect, approval, ..ToolEntry::default() };
@@ -134,7 +157,9 @@ fn pack() -> BTreeMap<String, ToolEntry> {
         on_injection: Some(OnInjection::Flag),
         ..ToolEntry::default()
     };
-    tools.extend(BOOKKEEPING.split_ascii_whitespace().map(|name| (name.into(), plain.clone())));
+    let names =
+        [BOOKKEEPING, SUB_AGENTS, POLLING].into_iter().flat_map(str::split_ascii_whitespace);
+    tools.extend(names.map(|name| (name.into(), plain.clone())));
     tools
 }
 

@@ -26,6 +26,7 @@ use std::path::PathBuf;
 
 pub(crate) use arg::List;
 pub use arg::{ArgRule, Kind};
+pub use coding::WEB_SEARCH;
 pub(crate) use coding::{Edits, Unknown};
 use deny::DenyPatterns;
 pub use detect::{Detect, JudgeEntry, OnnxEntry};

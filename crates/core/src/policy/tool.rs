@@ -30,6 +30,8 @@ pub struct Tool {
     pub check_schema: bool,
     /// Whether it is withheld when its definition changes.
     pub pinned: bool,
+    /// Whether it waits for work under way, so that calling it again and again is no loop.
+    pub polls: bool,
     /// Its part in flow control.
     pub flow: ToolFlow,
     pub(crate) args: Vec<ArgRule>,
@@ -86,6 +88,7 @@ impl Tool {
             check_schema: entry.check_schema.unwrap_or(true),
             web: entry.web.unwrap_or(false),
             pinned: entry.pinned.unwrap_or(true),
+            polls: false,
             flow: ToolFlow::new(entry)?,
             proposal: proposal.map_err(|mistake| mistake.under(&["proposal"]))?,
             args,

@@ -62,11 +62,17 @@ impl Hook<'_> {
             EventKind::PostToolUse | EventKind::PostToolUseFailure => return self.after(),
             EventKind::UserPromptSubmit => {
                 guard.release("");
-                guard.prompt(event.typed_prompt()?)?;
+                let typed = event.typed_prompt()?;
+                // A background task's report also comes as a prompt, perhaps while a question is open.
+                if !typed.is_empty() {
+                    guard.withdraw_questions()?;
+                }
+                guard.prompt(typed)?;
             }
-            EventKind::SessionEnd => note().and(guard.end())?,
+            EventKind::SessionEnd => note().and(guard.withdraw_questions()).and(guard.end())?,
+            EventKind::Stop => guard.withdraw_questions()?,
             EventKind::SessionStart | EventKind::SubagentStart | EventKind::SubagentStop => note()?,
-            EventKind::Stop | EventKind::Other => {}
+            EventKind::Other => {}
         }
         Ok(None)
     }
@@ -77,10 +83,9 @@ impl Hook<'_> {
             let objection = self.guard.objection(&call, &event.cwd);
             return objection.map(|reason| self.reply(Reply::Deny(reason))).transpose();
         }
-        let is_declared = self.guard.policy().tool(&call.tool).is_some();
-        if let Some((server, _)) = event.mcp_tool().filter(|_| !is_declared) {
+        if self.guard.policy().tool(&call.tool).is_none() {
             // The gateway may know of a pack for the server that the policy does not.
-            if servers::is_behind_gateway(self.host, &self.roots, server) {
+            if self.is_gateways() {
                 return Ok(self.guard.defer(&call).map(|()| None)?);
             }
             self.guard = self.guard.asking_about(&call.tool);
@@ -90,8 +95,7 @@ impl Hook<'_> {
             judged = self.guard.admit(&call, &event.cwd)?;
         }
         // The gateway knows which folder a server reads a path from, so it saves the files.
-        let is_gateways = |(server, _)| servers::is_behind_gateway(self.host, &self.roots, server);
-        judged.written.retain(|_| !event.mcp_tool().is_some_and(is_gateways));
+        judged.written.retain(|_| !self.is_gateways());
         let hand_over = || {
             let saved = self.guard.begin_step(&call, &judged);
             saved.context("the call has not run, since undo could not have taken it back")?;
@@ -109,6 +113,12 @@ impl Hook<'_> {
             },
         };
         self.reply(reply).map(Some)
+    }
+
+    /// Whether the call is to an MCP server that is behind the gateway.
+    fn is_gateways(&self) -> bool {
+        let server = self.event.mcp_tool().map(|(server, _)| server);
+        server.is_some_and(|server| servers::is_behind_gateway(self.host, &self.roots, server))
     }
 
     /// A reply that the host cannot be given is an error, because silence would let the call run.

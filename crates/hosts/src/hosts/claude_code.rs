@@ -70,6 +70,7 @@ const GROUPS: HookGroups = HookGroups {
         EventKind::PostToolUse,
         EventKind::PostToolUseFailure,
         EventKind::SubagentStart,
+        EventKind::Stop,
         EventKind::SessionEnd,
     ],
     project_settings: &[".claude/settings.json", ".claude/settings.local.json"],

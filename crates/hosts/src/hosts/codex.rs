@@ -45,7 +45,7 @@ const HOOKS: Hooks = Hooks {
     asks_user: false,
     keeps_folder: false,
     replaces_failures: true,
-    visible_texts: |tool, _| (tool == "view_image").then(Vec::new),
+    visible_texts: |tool, _| matches!(tool, "view_image" | "image_genimagegen").then(Vec::new),
     #[cfg(unix)]
     sandbox_facts: |event, _| parchin::coding::HostFacts {
         files: Default::default(),

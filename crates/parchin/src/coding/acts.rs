@@ -12,7 +12,7 @@ const MAX_QUERIES: usize = 16;
 /// The argument in which one of the host's tools takes its path.
 pub(super) fn path_argument(tool: &str) -> Option<&'static str> {
     match tool {
-        "Edit" | "MultiEdit" | "Read" | "Write" => Some("file_path"),
+        "Delete" | "Edit" | "MultiEdit" | "Read" | "Write" => Some("file_path"),
         "NotebookEdit" => Some("notebook_path"),
         "Glob" | "Grep" | "LS" | "view_image" => Some("path"),
         _ => None,
@@ -45,12 +45,70 @@ pub(super) fn read(
             acts.filter(|acts| !acts.is_empty()).ok_or_else(|| empty.into())
         }),
         "Edit" | "MultiEdit" | "NotebookEdit" | "Write" => path().map(|path| vec![Act::Write(path)]),
+        "Delete" => path().map(|path| vec![Act::Remove(path)]),
         "Read" | "view_image" => path().map(|path| vec![Act::Read(path)]),
         "Glob" | "LS" => Ok(path().into_iter().map(Act::List).collect()),
         "Grep" => Ok(grep(args, path().unwrap_or_else(|_| folder.into()), folder, files)),
         _ => return None,
     };
     Some(acts.and_then(checked))
+}
+
+/// Why a person must be asked about a call to a built-in tool whose other actions run unasked.
+pub(super) fn question(tool: &str, args: &Value) -> Option<&'static str> {
+    let is_among = |key: &str, names: &[&str]| names.iter().any(|name| args[key] == *name);
+    let is_set = |key: &str| !args[key].is_null() && args[key] != false;
+    let project_reads = [
+        "project_info",
+        "project_read",
+        "project_search",
+        "project_memory_list",
+        "project_memory_read",
+    ];
+    Some(match tool {
+        "Agent" | "Task" if args["isolation"] == "remote" => {
+            "the sub-agent runs on another machine, where parchin cannot see its calls"
+        }
+        "CronCreate" if is_set("durable") => "it saves a prompt that later sessions will run",
+        "ExitWorktree" if is_set("discard_changes") => "it discards the work in the worktree",
+        "Monitor" if is_set("ws") && args["command"].is_null() => {
+            "it opens a WebSocket from outside the sandbox"
+        }
+        "Projects" if !is_among("method", &project_reads) => {
+            "it changes a project in the user's account"
+        }
+        "RemoteTrigger" if !is_among("action", &["list", "get", "list_runs", "get_run_log"]) => {
+            "it sets up or starts an agent on another machine"
+        }
+        _ => return None,
+    })
+}
+
+/// Whether a call waits for work under way, or looks at how far that has got. This only lifts the limit
+/// on repeats, so the words of a command are enough to go by.
+pub(super) fn polls(tool: &str, args: &Value) -> bool {
+    let is_log = |name: &str| [".log", ".out", ".output"].iter().any(|end| name.ends_with(end));
+    let polls = |part: &str| {
+        let words =
+            part.split_whitespace().skip_while(|it| ["do", "until", "while", "!"].contains(it));
+        match &words.map(|word| word.trim_matches(['"', '\''])).collect::<Vec<_>>()[..] {
+            ["jobs" | "pgrep" | "ps" | "sleep" | "tail" | "wait", ..]
+            | ["gh", "run", "list" | "view" | "watch", ..]
+            | ["gh", "pr", "checks", ..]
+            | ["kill", "-0", ..] => true,
+            ["cat" | "grep" | "rg" | "wc", operands @ ..] => operands.iter().any(|it| is_log(it)),
+            _ => false,
+        }
+    };
+    match tool {
+        // What follows a pipe only filters, as in `npm test | tail`.
+        "Bash" | "Monitor" => args["command"].as_str().is_some_and(|command| {
+            let pipelines = command.split([';', '&', '\n']).flat_map(|it| it.split("||"));
+            pipelines.filter_map(|it| it.split('|').next()).any(polls)
+        }),
+        "Read" => args["file_path"].as_str().is_some_and(is_log),
+        _ => false,
+    }
 }
 
 /// Claude Code's search, which is ripgrep with hidden files.

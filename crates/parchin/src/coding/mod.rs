@@ -22,7 +22,7 @@ use std::sync::Arc;
 
 pub use client::redeem;
 use parchin_core::coding::{Fact, Opening, Step};
-use parchin_core::{Call, Caller, Door, Policy, Verdict, Via, json};
+use parchin_core::{Call, Caller, Door, Policy, Verdict, Via, json, tool_name};
 use parchin_text::secrets;
 use serde::Serialize;
 use supervisor::Message;
@@ -53,7 +53,7 @@ pub struct HookGuard {
     key: String,
     folder: SessionFolder,
     policy_file: Option<PathBuf>,
-    /// An MCP tool that is declared only so that it can be asked about.
+    /// A tool that is declared only so that it can be asked about.
     unknown_tool: Option<String>,
     has_policy: bool,
     /// What is known of the host.
@@ -146,10 +146,11 @@ impl HookGuard {
         })
     }
 
-    /// With no policy file, has a call to this MCP tool ask. Otherwise nothing could say yes to it.
+    /// Has a call to this undeclared tool ask. A host adds tools of its own with each release, so those
+    /// always may. An MCP tool may only with no policy file, where nothing else could say yes to it.
     #[must_use]
     pub fn asking_about(self, tool: &str) -> Self {
-        if self.has_policy {
+        if self.has_policy && !tool_name::is_hosts_own(tool) {
             return self;
         }
         let Self { guard, loaded, .. } = self;
@@ -197,6 +198,15 @@ impl HookGuard {
         // Without this the steps are only listed under an earlier prompt, which is no reason to hold this one up.
         let _ = self.begin_turn(text);
         self.guard.prompt(&Caller::local(), &self.session, text)
+    }
+
+    /// Takes the questions that the host has put to the user, and that no yes has followed, out of the queue.
+    /// A host sends no event for a no, so this is for when its turn is over.
+    pub fn withdraw_questions(&self) -> Result<()> {
+        if !self.store().read(|txn| Ok(txn.session(&self.key)?.has.approvals))? {
+            return Ok(());
+        }
+        self.store().write(Durability::Written, |txn| txn.withdraw_prompted(&self.key))
     }
 
     /// Judges a call that the host would run in `folder`.

@@ -49,12 +49,11 @@ impl HookGuard {
         let (args, policy, state) =
             (call.args.value(), &self.loaded.policy, self.guard.store.home());
         let folder = folder.canonicalize().unwrap_or_else(|_| folder.to_owned());
-        if self.unknown_tool.as_ref() == Some(&call.tool) {
-            let survey = Survey {
-                facts: vec![Fact::Undeclared(call.tool.clone())],
-                folder,
-                ..Survey::default()
-            };
+        let undeclared =
+            self.unknown_tool.clone().filter(|it| *it == call.tool).map(Fact::Undeclared);
+        let question = || acts::question(&call.tool, args).map(|why| Fact::Question(why.into()));
+        if let Some(fact) = undeclared.or_else(question) {
+            let survey = Survey { facts: vec![fact], folder, ..Survey::default() };
             return Some(Findings { survey, ..Findings::default() });
         }
         let is_shell = matches!(&*call.tool, "Bash" | "Monitor");
@@ -66,7 +65,8 @@ impl HookGuard {
         let disk = Disk::new(&places, state, tmp);
         let acts = acts::read(&call.tool, args, &folder, &disk)?;
         let is_command = is_shell && acts.as_ref().is_ok_and(|acts| !acts.contains(&Act::Patch));
-        let survey = Survey { places, folder, is_command, sandbox, ..Survey::default() };
+        let polls = acts::polls(&call.tool, args);
+        let survey = Survey { places, folder, is_command, polls, sandbox, ..Survey::default() };
         let (all, found) =
             (acts.clone().unwrap_or_default(), Findings { survey, ..Findings::default() });
         let mut surveyor = Surveyor {

@@ -39,6 +39,13 @@ pub struct Ending {
     pub took: Duration,
 }
 
+impl Ending {
+    /// That of a request which held its budget, and was then kept back by this `error`.
+    pub fn unsent(error: &'static str) -> Self {
+        Self { error: Some(error), ..Self::default() }
+    }
+}
+
 /// What is known of a request's usage.
 #[derive(Clone, Debug, Default)]
 pub enum Used {

@@ -150,7 +150,7 @@ impl ModelSession {
         let in_gateway = tool_name::split_mcp(wire_name).map(|(_, name)| tool_name::dotted(name));
         let alias = in_gateway.map(|name| self.loaded.store.key.call_digest(&name, &call.args));
         let digests: Vec<_> = [identity.digest].into_iter().chain(alias).collect();
-        let (own, mut others) = self
+        let (own, mut others, is_declined) = self
             .loaded
             .store
             .read(|txn| self.earlier_doors(txn, (&identity, &call.tool), &digests, stored))?;
@@ -178,6 +178,10 @@ impl ModelSession {
         let earlier = Earlier { stage, others: &mut others, on_injection };
         let mut settlement = Settlement::screen(loaded, open, content, earlier)?;
         settlement.is_last_door = true;
+        if is_declined {
+            // A person's no must reach the model, also when the question was for more reading.
+            settlement.waive_if_short();
+        }
         if let Some(recent) = &mut stored.recent {
             recent.retain(|row| !settlement.is_result_of(row.id));
         }
@@ -191,14 +195,15 @@ impl ModelSession {
     }
 
     /// The row of the call that a result is from, if that has run; and other calls whose results or
-    /// refusals it may hold. In Codex's code mode, those are the calls that a script has made.
+    /// refusals it may hold. In Codex's code mode, those are the calls that a script has made. Last,
+    /// whether the host asked about the call and has not run it.
     fn earlier_doors(
         &self,
         txn: &Txn,
         (identity, tool): (&CallIdentity, &str),
         digests: &[Digest],
         stored: &mut Stored,
-    ) -> Result<(Option<CallRow>, Vec<CallRow>)> {
+    ) -> Result<(Option<CallRow>, Vec<CallRow>, bool)> {
         use CallState::{Asked, Delivered, Permitted, Refused, Settled};
         let is_nested = stored.hooks_are_live;
         let mut recent = || -> Result<Vec<CallRow>> {
@@ -218,6 +223,7 @@ impl ModelSession {
             None => recent()?.into_iter().rfind(is_unnamed),
             own => own,
         };
+        let is_declined = own.as_ref().is_some_and(|own| own.state == CallState::Prompted);
         let own = own.filter(|own| matches!(own.state, Permitted | Settled | Delivered));
         let mut others = if own.is_none() { recent()? } else { Vec::new() };
         others.retain(|row| match row.state {
@@ -234,7 +240,7 @@ impl ModelSession {
                 others.extend(txn.call_elsewhere(&self.key, digest)?);
             }
         }
-        Ok((own, others))
+        Ok((own, others, is_declined))
     }
 
     fn wire_name<'a>(&'a self, output: &'a ToolOutput) -> &'a str {

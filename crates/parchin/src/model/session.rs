@@ -8,9 +8,8 @@ use std::sync::Arc;
 
 use parchin_core::event::Observed;
 use parchin_core::intent::Intent;
-use parchin_core::state::State;
 use parchin_core::trace::TraceParent;
-use parchin_core::{Call, Caller, Decision, Door, GateId, Verdict, Via};
+use parchin_core::{Call, Caller, Decision, Door, GateId, Via};
 use serde_json::Value;
 
 use super::{Ending, Hold, Pool, Spent};
@@ -161,31 +160,6 @@ impl ModelSession {
         })
     }
 
-    /// Whether the request may offer the model `tool`, which the provider runs. A session's log has
-    /// each such refusal once.
-    pub fn admit_hosted(&self, tool: &str) -> Result<bool> {
-        let (loaded, call, state) =
-            (&self.loaded, self.call("", tool, Value::Null), State::default());
-        let context = loaded.context(loaded.policy.tool(tool), &[], None, &state);
-        let digest =
-            loaded.store.key.hasher().bytes("hosted").bytes(&self.key).bytes(tool).finish();
-        let party = Party::new(&self.sender.caller, &self.key, tool);
-        let admission = loaded.store.write(Durability::Written, |txn| {
-            let intent = Intent::Hosted(&call, &context);
-            loaded.admit_plain(txn, party, intent, |subject, decided, _| {
-                if decided.decision.verdict != Verdict::Allow && txn.is_first_report(&digest)? {
-                    txn.visit(loaded, party.caller, party.session)?;
-                    txn.record(subject, &decided)?;
-                    if self.sender.observes {
-                        txn.observe(subject, &decided.decision)?;
-                    }
-                }
-                Ok(())
-            })
-        })?;
-        Ok(admission.refusal().is_none_or(|refusal| self.lets_run(&refusal)))
-    }
-
     /// Admits the calls in a reply, in order. With `ended`, the same transaction settles the request.
     /// With `is_fetched`, the reply is a stored one, whose calls may have been admitted before.
     pub fn admit_reply_calls(
@@ -283,7 +257,7 @@ impl ModelSession {
         }
     }
 
-    fn lets_run(&self, objection: &Decision) -> bool {
+    pub(super) fn lets_run(&self, objection: &Decision) -> bool {
         self.sender.observes && yields_to_observing(objection)
     }
 }

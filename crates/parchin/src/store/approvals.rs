@@ -10,14 +10,16 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use parchin_core::event::Answered;
 use parchin_core::state::Answer;
-use parchin_core::{CallId, json};
+use parchin_core::{CallId, GateId, json};
 use serde::Serialize;
 
-use super::{Durability, Row, Scope, Store, Subject, Txn, params};
+use super::{CallState, Durability, Row, Scope, Store, Subject, Txn, params};
 use crate::digest::Digest;
 use crate::{Error, Request, Result};
 
 const COLUMNS: &str = "call, session, tool, asked, expires, request";
+/// Who has answered, when a person did so in a coding agent.
+const HOST: &str = "the host's own prompt";
 const POLL: Duration = Duration::from_millis(50);
 
 /// A call that waits for a person.
@@ -102,11 +104,31 @@ impl Txn<'_> {
 
     /// Records that a person has said yes to `call` in the host's own prompt.
     pub fn accept_host_answer(&self, call: CallId) -> Result<()> {
-        match self.answer(call, Reply::Approve(None), "the host's own prompt") {
+        // The host's question can outlast ours: a background sub-agent may ask after its parent's turn.
+        let sql = "UPDATE approvals SET asked = ?2, expires = ?2 + 60000
+                   WHERE call = ?1 AND state = 'pending' AND expires <= ?2";
+        self.execute(sql, [call.number(), self.millis()])?;
+        match self.answer(call, Reply::Approve(None), HOST) {
             // Someone has answered in a terminal too.
             Ok(_) | Err(Error::NotPending(_)) => Ok(()),
             Err(error) => Err(error),
         }
+    }
+
+    /// Ends the wait of each of a session's calls about which its host has asked. A later call like one of
+    /// them asks afresh.
+    pub fn withdraw_prompted(&self, session: &str) -> Result<()> {
+        let sql = "UPDATE approvals SET expires = ?2
+                   WHERE session = ?1 AND state = 'pending' AND expires > ?2
+                     AND call IN (SELECT id FROM calls WHERE session = ?1 AND state = ?3)
+                   RETURNING call, tool";
+        let params = params![session, self.millis(), CallState::Prompted as u8];
+        let read = |row: &Row| Ok((CallId::from_number(row.get(0)?), row.get::<String>(1)?));
+        let withdrawn = Answered { answer: "withdrawn".into(), approver: HOST.into() };
+        for (call, tool) in self.all(sql, params, read)? {
+            self.record(Subject::of_call(session, call, &tool), &withdrawn)?;
+        }
+        Ok(())
     }
 
     fn answer(&self, call: CallId, reply: Reply, approver: &str) -> Result<Approval> {
@@ -133,6 +155,11 @@ impl Txn<'_> {
         let subject = Subject::of_call(&approval.session, call, &approval.tool);
         self.record(subject, &Answered { answer: answer.into(), approver: approver.into() })?;
         granted.iter().try_for_each(|granted| self.grant(subject, scope, granted, approver))?;
+        if answer == "approved"
+            && approval.request.gate.as_deref().and_then(GateId::named) == Some(GateId::Budget)
+        {
+            self.extend_reading(&approval.session, approver)?;
+        }
         Ok(approval)
     }
 

@@ -100,6 +100,30 @@ impl Txn<'_> {
         Ok(row.observed.used + tokens)
     }
 
+    /// Ends a session's run of repeated calls.
+    pub fn forget_repeats(&self, session: &str) -> Result<()> {
+        self.execute("UPDATE sessions SET repeats = 0 WHERE id = ?1", [session]).map(drop)
+    }
+
+    /// Gives each of a session's spent reading budgets as much again as the policy allows. Those that
+    /// have room stay as they are, so a yes to each of several calls that waited extends them once.
+    pub fn extend_reading(&self, session: &str, author: &str) -> Result<()> {
+        let (root, mut extended) = (self.root_of(session)?, 0);
+        for (table, key) in [("tool_budgets", "session"), ("sessions", "id")] {
+            let sql = format!(
+                "UPDATE {table} SET extension = min(extension + token_limit, ?2)
+                 WHERE {key} = ?1 AND observed >= token_limit + extension"
+            );
+            extended += self.execute(&sql, params![root, MOST])?;
+        }
+        if extended == 0 {
+            return Ok(());
+        }
+        let limit = self.summary(&root)?.budget.limit;
+        let fields = json!({"action": "extend", "author": author, "limit": limit});
+        self.record_fields("session", Subject::of_session(&root), fields)
+    }
+
     fn summaries(&self, session: Option<&str>, most: u32) -> Result<Vec<SessionSummary>> {
         let only = if session.is_some() { "id = ?1" } else { "?1 IS NULL" };
         let sql = format!(
@@ -196,7 +220,7 @@ impl Store {
     ) -> Result<SessionSummary> {
         self.write(Durability::Synced, |txn| {
             change(txn)?;
-            txn.execute("UPDATE sessions SET repeats = 0 WHERE id = ?1", [session])?;
+            txn.forget_repeats(session)?;
             let summary = txn.summary(session)?;
             let fields = json!({"action": action, "author": author, "limit": summary.budget.limit});
             txn.record_fields("session", Subject::of_session(session), fields)?;

@@ -62,6 +62,59 @@ pub(super) fn withhold(request: &mut Request, name: &str) {
     }
 }
 
+/// Whether the request makes the model call the one of this name.
+pub(crate) fn is_forced(body: &Value, name: &str) -> bool {
+    let choice = &body["tool_choice"];
+    let is_chosen = |tool: &Value| tool["name"].is_string() && tool["name"] == choice["name"];
+    hosted_name(choice) == Some(name)
+        || tools(body).any(|tool| hosted_name(tool) == Some(name) && is_chosen(tool))
+        || ((*choice == "required" || kind(choice) == "any") && is_alone(body, name))
+}
+
+/// Whether the request offers no tool but the one of this name.
+pub(crate) fn is_alone(body: &Value, name: &str) -> bool {
+    tools(body).all(|tool| hosted_name(tool) == Some(name))
+}
+
+/// Has OpenAI's web search read its own copies of pages, and visit no site. Says whether that is a change.
+pub(crate) fn keep_to_cache(request: &mut Request) -> bool {
+    let mut is_changed = false;
+    for pointer in tool_lists(request.body()) {
+        let mut tools = request.body().pointer(&pointer).map_or(&[][..], items).to_vec();
+        // Anthropic's, whose type ends in a date, only searches.
+        let is_live = |tool: &&mut Value| {
+            hosted_name(tool) == Some("web_search")
+                && tool["name"].is_null()
+                && (kind(tool) != "web_search" || tool["external_web_access"] != false)
+        };
+        let mut live = tools.iter_mut().filter(is_live).peekable();
+        if live.peek().is_some() {
+            for tool in live {
+                // The preview tool ignores this setting.
+                (tool["type"], tool["external_web_access"]) = ("web_search".into(), false.into());
+            }
+            request.replace(&pointer, tools.into());
+            is_changed = true;
+        }
+    }
+    is_changed
+}
+
+/// Adds `note` to the request's instructions.
+pub(crate) fn tell_model(request: &mut Request, note: &str) {
+    let body = request.body();
+    let key = if body["input"].is_null() { "system" } else { "instructions" };
+    let told = match &body[key] {
+        Value::String(text) => format!("{text}\n\n{note}").into(),
+        Value::Array(blocks) => {
+            [&blocks[..], &[json!({"type": "text", "text": note})]].concat().into()
+        }
+        _ if key == "instructions" => note.into(),
+        _ => return,
+    };
+    request.replace(&format!("/{key}"), told);
+}
+
 fn tools(body: &Value) -> impl Iterator<Item = &Value> {
     tool_lists(body).into_iter().filter_map(|pointer| body.pointer(&pointer)).flat_map(items)
 }

@@ -11,7 +11,7 @@ pub(crate) mod content;
 mod dialect;
 mod dialects;
 mod fields;
-mod hosted;
+pub(crate) mod hosted;
 mod pieces;
 mod reply;
 mod request;

@@ -137,9 +137,6 @@ impl Request {
     /// Makes the changes that keep it within its hold.
     pub fn keep_to(&mut self, allowance: &Allowance) {
         (self.api.keep_to)(self, allowance);
-        if allowance.hosted_calls == Some(0) {
-            self.hosted_tools().iter().for_each(|name| (self.api.withhold)(self, name));
-        }
     }
 
     /// Whether it leaves the tier open, so that it can be sent as flex.

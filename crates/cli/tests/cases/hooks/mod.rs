@@ -2,8 +2,10 @@
 
 #![allow(clippy::panic, reason = "an unexpected reply should fail the test")]
 
+mod built_in;
 mod events;
 mod install;
 mod pack;
 mod rig;
 mod tables;
+mod working_day;

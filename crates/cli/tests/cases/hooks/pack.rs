@@ -71,7 +71,7 @@ fn reads_and_searches_run_unless_they_reach_a_secret() {
         ("Grep", json!({"pattern": "a", "path": "~"}), "denied"),
         ("TodoWrite", json!({"todos": []}), "runs"),
         ("PowerShell", json!({"command": "ls"}), "asks"),
-        ("NewTool", json!({}), "denied"),
+        ("NewTool", json!({}), "asks"),
     ] {
         assert_eq!(rig.tool(tool, input.clone()).word(), expected, "{tool} {input}");
     }
