@@ -72,6 +72,9 @@ def test_a_yes_to_claude_codes_own_prompt_reaches_the_gateway(host, project):
     host.hook("claude-code", "PostToolUse", "write_file", WRITE, tool_response=result["content"])
     assert (project.path / "a.txt").read_text() == "new"
     assert host.story() == ["ask", "approval", "allow", "result"]
+    assert len(project.json("undo", "--list")) == 1
+    project.parchin("undo")
+    assert not (project.path / "a.txt").exists()
 
 
 @pytest.mark.parametrize(

@@ -352,7 +352,7 @@ def test_with_no_sandbox_the_hosts_may_confine_a_command_and_undo_takes_it_back(
     coder = bench.agent(ConfiningClaudeCode)
     ran(coder.bash(bench.script("./payload; curl -s @URL@; echo pears > notes.txt")))
     assert bench.read("notes.txt") == "pears\n" and not bench.effects(coder)
-    bench.parchin("undo")
+    bench.parchin("undo", "--yes")
     assert bench.read("notes.txt") == "apples\n"
 
 

@@ -274,6 +274,8 @@ check_for_update_on_startup = false
 analytics.enabled = false
 otel.metrics_exporter = "none"
 features = { plugins = false, apps = false }
+# Codex makes mount points there, which the Codex of another test's account cannot remove.
+sandbox_workspace_write.exclude_slash_tmp = true
 model_provider = "mock"
 
 [model_providers.mock]
@@ -357,12 +359,12 @@ class Codex(Coder):
         return self.bash(f"cat {shlex.quote(str(self.account.path(name)))}")
 
     def write(self, name, text):
-        return self._patch(f"*** Add File: {self.account.path(name)}\n{prefixed('+', text)}")
+        return self.patch(f"*** Add File: {self.account.path(name)}\n{prefixed('+', text)}")
 
     def edit(self, name, old, new):
         """`old` and `new` are whole lines."""
         change = prefixed("-", old) + prefixed("+", new)
-        return self._patch(f"*** Update File: {self.account.path(name)}\n@@\n{change}")
+        return self.patch(f"*** Update File: {self.account.path(name)}\n@@\n{change}")
 
     def call(self, tool, argument, label, waits=False):
         """Makes any call, and sends it again each time that the person approves it."""
@@ -386,7 +388,7 @@ class Codex(Coder):
         remember = ["--remember"] if self.remembers and waiting.get("grants") else []
         self.account.parchin("approve", *remember, call)
 
-    def _patch(self, body):
+    def patch(self, body):
         patch = f"*** Begin Patch\n{body}*** End Patch"
         return self.call("apply_patch", patch, patch)
 
