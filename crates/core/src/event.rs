@@ -19,7 +19,6 @@ macro_rules! logged {
     ($($event:ident = $kind:literal,)+) => {
         /// One of this module's records, read back.
         #[derive(Debug)]
-        #[expect(clippy::large_enum_variant, reason = "records are read back one at a time")]
         pub enum Logged {
             $(#[doc = concat!("`", $kind, "`")] $event($event),)+
         }

@@ -24,6 +24,7 @@
 mod container;
 mod egress;
 mod error;
+mod footprints;
 pub mod history;
 mod janitor;
 #[cfg(unix)]

@@ -246,14 +246,14 @@ pub(crate) struct Setup<'a> {
     pub streams: Streams,
 }
 
-fn launch(spec: Spec, role: Role) -> Result<(Running, Pipes), Error> {
+fn launch(mut spec: Spec, role: Role) -> Result<(Running, Pipes), Error> {
     spec.check()?;
     let (stopper, (report, started)) = (Stopper::default(), mpsc::channel());
     let stop = stopper.clone();
     // The kernel kills bubblewrap when the thread that started it ends, so one thread both starts and watches it.
     let supervisor = thread::Builder::new().name("sandbox".into()).spawn(move || {
         let layout = Layout::plan(&spec)?;
-        let sweeper = Sweeper::new(&layout, spec.workspace.as_ref());
+        let sweeper = Sweeper::new(&layout, &mut spec);
         let (mut cell, pipes) = set_up(&spec, &layout)?;
         let start_proxy = |egress| proxy::start(egress, cell.listen(proxy::PORT)?);
         let proxy = spec.egress.clone().map(start_proxy).transpose()?;

@@ -6,11 +6,14 @@
 use std::collections::HashSet;
 use std::fs::{self, DirEntry, Metadata};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use crate::error::Doing;
+use crate::footprints::Footprints;
 use crate::layout::{Cover, Layout};
-use crate::{Error, Workspace, platform};
+use crate::oversight::is_overseen;
+use crate::{Error, Spec, Workspace, platform};
 
 /// Added to the name of a protected file that a command created, so that nothing obeys it.
 pub(crate) const QUARANTINED: &str = ".quarantined";
@@ -23,6 +26,8 @@ pub(crate) struct Sweeper {
     writable: Option<(Workspace, PathBuf)>,
     protected: HashSet<(u64, u64)>,
     covered: Vec<(PathBuf, (u64, u64))>,
+    /// Without them, whatever appears during the command counts as its doing.
+    footprints: Option<Arc<Footprints>>,
 }
 
 /// What one pass over the workspace found.
@@ -35,7 +40,17 @@ pub(crate) struct Sweep {
 }
 
 impl Sweeper {
-    pub fn new(layout: &Layout, workspace: Option<&Workspace>) -> Self {
+    /// If the attempts of `spec`'s command are reported, it listens in on them.
+    pub fn new(layout: &Layout, spec: &mut Spec) -> Self {
+        let overseer = spec.overseer.clone().filter(|_| is_overseen(&spec.backend));
+        let footprints = overseer.zip(spec.workspace.clone()).zip(layout.workspace()).map(
+            |((overseer, workspace), tree)| {
+                Arc::new(Footprints::new(overseer, workspace, tree.place.clone()))
+            },
+        );
+        if let Some(footprints) = &footprints {
+            spec.overseer = Some(footprints.clone());
+        }
         let covers = layout.trees.iter().flat_map(|tree| {
             let guarded =
                 tree.covers.iter().filter(|(_, cover)| tree.writable || **cover > Cover::ReadOnly);
@@ -44,7 +59,8 @@ impl Sweeper {
         let root = layout.workspace().filter(|tree| tree.writable).map(|tree| tree.source.clone());
         Self {
             since: SystemTime::now() - CLOCK_LAG,
-            writable: workspace.cloned().zip(root),
+            writable: spec.workspace.clone().zip(root),
+            footprints,
             protected: layout.protected.clone(),
             covered: covers.filter_map(|path| identity(&path).map(|id| (path, id))).collect(),
         }
@@ -91,7 +107,9 @@ impl Sweeper {
     }
 
     fn is_planted(&self, path: &Path, metadata: &Metadata, fresh: bool) -> bool {
-        if metadata.is_symlink() {
+        if self.footprints.as_ref().is_some_and(|it| !it.lead_to(self.below(path))) {
+            return false;
+        } else if metadata.is_symlink() {
             // No mount holds a link in place, and a new one may be given the old one's number.
             let born = platform::changed(metadata) >= self.since + CLOCK_LAG;
             return born || (fresh && !self.protected.contains(&platform::identity(metadata)));
@@ -101,6 +119,11 @@ impl Sweeper {
         let replaced_from_outside =
             at_top && self.covered.iter().any(|(covered, _)| covered == path);
         !replaced_from_outside && !self.protected.contains(&platform::identity(metadata))
+    }
+
+    /// `path` as the workspace names it.
+    fn below<'a>(&self, path: &'a Path) -> &'a Path {
+        self.writable.as_ref().and_then(|(_, root)| path.strip_prefix(root).ok()).unwrap_or(path)
     }
 
     /// Lists a folder, first opening one that the command closed to keep us out.
@@ -143,7 +166,6 @@ impl Sweeper {
 
     /// Renames the protected files that the command created, and returns their new paths below the workspace.
     pub fn quarantine(&self, sweep: &Sweep) -> Result<Vec<PathBuf>, Error> {
-        let Some((_, root)) = &self.writable else { return Ok(Vec::new()) };
         let (mut renamed, mut failure) = (Vec::new(), Ok(()));
         // What a folder holds goes first, while its path is still right.
         for path in sweep.planted.iter().rev() {
@@ -158,8 +180,10 @@ impl Sweeper {
             {
                 let _ = self.set_mode(folder, platform::mode(&metadata) | 0o200);
             }
+            let new = self.below(Path::new(&name));
+            self.footprints.iter().for_each(|it| it.report_move(self.below(path), new));
             match fs::rename(path, &name).at("quarantine", path) {
-                Ok(()) => renamed.extend(Path::new(&name).strip_prefix(root).map(Path::to_owned)),
+                Ok(()) => renamed.push(new.to_owned()),
                 Err(error) => failure = Err(error),
             }
         }

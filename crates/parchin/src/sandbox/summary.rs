@@ -56,7 +56,7 @@ impl StepSummary {
             time: time(origin.time),
             state: step.state,
             command: origin.label.clone(),
-            session: origin.session.as_deref().map(|key| Caller::of_key(key).1.into()),
+            session: origin.session.as_deref().map(|key| Caller::of_key(key).1),
             prompt: origin.turn.as_ref().map(|it| it.prompt.clone()),
             prompt_time: origin.turn.as_ref().map(|it| time(it.time)),
             doubt: step.doubt().map(|it| it.to_string()),

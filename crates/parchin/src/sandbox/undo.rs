@@ -55,7 +55,10 @@ impl LoadedPolicy {
             for folder in missing {
                 recording.claim(folder, Claim::Touch, &|_| false)?;
             }
-            recording.claim(path, Claim::Replace, &|_| is_approved)?;
+            // It may write in place, which changes the file under its other names too.
+            for claim in [Claim::Write, Claim::Replace] {
+                recording.claim(path, claim, &|_| is_approved)?;
+            }
         }
         Ok(Some((history, recording)))
     }
@@ -73,7 +76,7 @@ impl Guard {
         let loaded = self.policy_for(&open.session)?;
         let begun =
             loaded.begin_writing((&open.session, &open.tool), &permit.written, is_approved)?;
-        Ok(begun.map(|(_, recording)| recording))
+        Ok(begun.map(|(history, step)| history.take_over(&step).map(|()| step)).transpose()?)
     }
 }
 

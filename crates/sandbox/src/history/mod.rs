@@ -8,6 +8,7 @@ mod content;
 mod copies;
 mod diff;
 mod git;
+mod plan;
 mod prepare;
 mod prune;
 mod reader;
@@ -160,16 +161,34 @@ impl History {
 
     /// Closes the steps of `session` that nobody has taken up, since their calls were declined or cut off.
     pub fn close_suspended(&self, session: &str) -> Result<(), Error> {
-        let (folder, start) = (self.folder.join("open"), name_for(session));
-        for entry in fs::read_dir(&folder).at("read", &folder)?.flatten() {
-            if entry.file_name().as_encoded_bytes().starts_with(start.as_bytes())
-                && let Some(mut recording) = self.resume_from(&entry.path())?
-            {
+        for note in self.all_suspended(session)? {
+            if let Some(mut recording) = self.resume_from(&note)? {
                 recording.doubt_all(Doubt::CutOff);
                 recording.finish()?;
             }
         }
         Ok(())
+    }
+
+    /// Drops the step that an earlier door left open for the very call that `recording` is about to record.
+    pub fn take_over(&self, recording: &Recording) -> Result<(), Error> {
+        let Origin { session: Some(session), label, .. } = recording.origin() else {
+            return Ok(());
+        };
+        let twin = |note: PathBuf| {
+            let step = self.record(read_whole(&note)?).ok()?;
+            (step.origin.label == *label && fs::remove_file(note).is_ok()).then_some(step.id)
+        };
+        self.all_suspended(session)?.into_iter().find_map(twin).inspect(|id| self.forget(*id));
+        Ok(())
+    }
+
+    fn all_suspended(&self, session: &str) -> Result<Vec<PathBuf>, Error> {
+        let (folder, start) = (self.folder.join("open"), name_for(session));
+        let notes = fs::read_dir(&folder).at("read", &folder)?.flatten();
+        let own =
+            notes.filter(|it| it.file_name().as_encoded_bytes().starts_with(start.as_bytes()));
+        Ok(own.map(|it| it.path()).collect())
     }
 
     fn suspended(&self, session: &str, call: &str) -> PathBuf {

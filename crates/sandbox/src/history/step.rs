@@ -125,7 +125,7 @@ impl fmt::Display for Doubt {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(match self {
             Self::Unwatched => "it ran where parchin cannot see who writes",
-            Self::CutOff => "it was cut off before it had finished",
+            Self::CutOff => "it was cut off, or its host never said whether it ran",
             Self::StillOpen => "a job that it started is still writing",
             Self::Shared => "something else wrote at the same time",
         })

@@ -5,7 +5,6 @@ use std::fs::{self, File};
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Instant;
 
 use parchin_core::coding::{Opening, Region, is_hook_settings};
 use parchin_git::guard::{self, Leave, Refusal, Treatment};
@@ -113,14 +112,12 @@ impl Files {
     }
 
     fn claim(&mut self, deed: Deed, path: &Path, is_placed: bool, command: &Arc<Command>) {
-        // It could be turned into any other.
-        self.attempted = Some(Instant::now());
         if deed == Deed::Write {
             command.written.iter().for_each(|written| _ = super::lock(written).insert(path.into()));
         }
         if self.covers.root_of(path).is_none() {
         } else if !self.covers.is_unwatched(path) {
-            self.claims.add(path, command, is_placed);
+            self.claims.add(deed, path, command, is_placed);
         } else if deed != Deed::Remove && path.iter().any(|name| name == ".git") {
             self.unsettled.insert(path.into(), Arc::clone(command));
         }
@@ -321,7 +318,7 @@ impl Files {
         }
         match copy {
             Some(_) => self.covers.show_config(&git, config)?,
-            None => self.claims.add(config, command, false),
+            None => self.claims.add(Deed::Place, config, command, false),
         }
         self.remove(draft)
     }

@@ -1,9 +1,7 @@
 //! Following the files that a session's sandbox can see: keeping the covers on, and recording who changed what.
 //!
-//! The trap says which command is about to change a path, and the watcher says which paths have changed. A change
-//! with no claim on it is the person's, unless the sandbox was making files at that very moment: then a hostile
-//! command may have slipped it past the trap. Nothing is deleted on that suspicion. What other programs would obey is
-//! renamed, and what was overwritten is kept.
+//! The trap says which command is about to change a path, and the watcher says which paths have changed. No command
+//! gets past the trap, so a change with no claim on it is the person's.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -11,7 +9,6 @@ use std::io::{self, Read};
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
 
 use parchin_core::coding::{Obeyed, Opening, START_UP};
 use parchin_git::Repository;
@@ -28,9 +25,6 @@ use super::covers::{Covers, Found, Laid, open_plain};
 use super::lock;
 use crate::sandbox::backend;
 
-/// A change that comes this soon after one of the sandbox's attempts may be its doing.
-const SUSPICIOUS: Duration = Duration::from_millis(250);
-
 pub(super) struct Files {
     pub covers: Covers,
     pub watcher: Watcher,
@@ -41,9 +35,6 @@ pub(super) struct Files {
     pub trusted: Arc<Mutex<Option<Trusted>>>,
     /// The sandbox's root folder, on the host.
     pub root: PathBuf,
-    /// When the sandbox last tried to make a file, and when the watcher was last read.
-    pub attempted: Option<Instant>,
-    pub synced: Instant,
     /// The paths that the host's edit tools have been allowed to write.
     pub hosts: BTreeSet<PathBuf>,
     /// What git obeys and the sandbox wrote, to look at again when its command has ended.
@@ -60,19 +51,8 @@ pub(super) struct Files {
     pub of_host: Mounts,
 }
 
-/// Who made a change.
-pub(super) enum Maker {
-    Person,
-    Command(Arc<Command>),
-    /// The person, or a command that got past the trap.
-    Unknown,
-}
-
-impl Maker {
-    fn command(&self) -> Option<Arc<Command>> {
-        if let Self::Command(command) = self { Some(Arc::clone(command)) } else { None }
-    }
-}
+/// The command that made a change, or none if it was the person.
+type Maker = Option<Arc<Command>>;
 
 impl Files {
     /// Shows `root`, with its covers. All that is in it counts as the person's.
@@ -157,9 +137,7 @@ impl Files {
 
     /// Looks at what has changed since the last time. With `is_thorough`, also where the system does not tell us.
     pub fn sync(&mut self, sandbox: &Lasting, is_thorough: bool) -> io::Result<()> {
-        let was_busy = self.attempted.is_some_and(|at| at + SUSPICIOUS > self.synced);
         let changed = self.watcher.take(is_thorough);
-        self.synced = Instant::now();
         let mut were_covered = BTreeSet::new();
         for path in changed.keys() {
             were_covered.extend(self.covers.over(path).map(|_| path.as_path()));
@@ -168,12 +146,11 @@ impl Files {
         let mut searched: Option<&Path> = None;
         for path in changed.keys() {
             let was_covered = were_covered.contains(path.as_path()) && !self.audit.is_lifted(path);
-            let maker =
-                if was_covered { Maker::Person } else { self.maker(path, was_busy, sandbox) };
+            let maker = self.maker(path, sandbox).filter(|_| !was_covered);
             self.look_at_git(path, &maker)?;
             self.note_if_own(path, &maker, sandbox);
             if self.audit.is_lifted(path) && !path.is_dir() {
-                self.audit.suspect(path, maker.command());
+                self.audit.suspect(path, maker.clone());
             }
             if searched.is_some_and(|top| path.starts_with(top)) {
                 continue;
@@ -189,13 +166,11 @@ impl Files {
                 let (Found::Obeyed(Obeyed { root: at, .. }) | Found::Repository(at)) = &found;
                 // A cover moves along with a folder that is renamed.
                 let is_mounted = |path: &Path| sandbox.is_mounted(path) == Some(true);
-                let maker = match were_covered.contains(at.as_path())
+                let is_persons = were_covered.contains(at.as_path())
                     || is_mounted(at)
-                    || is_mounted(&at.join("config"))
-                {
-                    true => Maker::Person,
-                    false => self.maker(at, was_busy, sandbox),
-                };
+                    || is_mounted(&at.join("config"));
+                let from_within = || maker.clone().filter(|_| path.starts_with(at));
+                let maker = self.maker(at, sandbox).or_else(from_within).filter(|_| !is_persons);
                 self.settle(found, maker)?;
             }
         }
@@ -221,27 +196,27 @@ impl Files {
             self.covers.guard_repository(&own)?;
         }
         self.apply(sandbox)?;
-        self.claims.lapse(is_thorough);
+        self.claims.lapse(sandbox.is_overseen() || !is_thorough);
         Ok(())
     }
 
-    fn maker(&self, path: &Path, was_busy: bool, sandbox: &Lasting) -> Maker {
-        match self.claims.claimant(path) {
-            _ if self.hosts.iter().any(|it| it.starts_with(path)) => Maker::Person,
-            Some(command) => Maker::Command(command),
-            // A container does not say what it attempts.
-            None if !sandbox.is_overseen() => {
-                self.commands.running().pop().map_or(Maker::Person, Maker::Command)
-            }
-            None if was_busy => Maker::Unknown,
-            None => Maker::Person,
+    /// The last process of `command` has ended, so whatever changes from now on is not its doing.
+    pub fn release(&mut self, command: &Command, sandbox: &Lasting) -> io::Result<()> {
+        self.sync(sandbox, true).map(|()| self.claims.forget(command))
+    }
+
+    fn maker(&self, path: &Path, sandbox: &Lasting) -> Maker {
+        if self.hosts.iter().any(|it| it.starts_with(path)) {
+            return None;
         }
+        // A container does not say what it attempts.
+        let running = || self.commands.running().pop().filter(|_| !sandbox.is_overseen());
+        self.claims.claimant(path).or_else(running)
     }
 
     /// A file that the sandbox has just made holds nothing that it does not know.
     fn note_if_own(&mut self, path: &Path, maker: &Maker, sandbox: &Lasting) {
-        let is_its =
-            maker.command().is_some() && (self.claims.is_fresh(path) || !sandbox.is_overseen());
+        let is_its = maker.is_some() && (self.claims.is_fresh(path) || !sandbox.is_overseen());
         let is_channel = || path.symlink_metadata().is_ok_and(|it| it.file_type().is_fifo());
         if !is_its {
             self.covers.own.remove(path);
@@ -252,22 +227,18 @@ impl Files {
 
     fn settle(&mut self, found: Found, maker: Maker) -> io::Result<()> {
         match (found, maker) {
-            (Found::Repository(git_dir), maker) => match maker {
-                Maker::Command(_) | Maker::Unknown if !self.covers.guarded.contains(&git_dir) => {
-                    self.disarm(&git_dir, maker.command().as_ref(), false);
-                }
-                _ => self.covers.guard_repository(&git_dir)?,
-            },
+            (Found::Repository(git_dir), Some(command))
+                if !self.covers.guarded.contains(&git_dir) =>
+            {
+                self.disarm(&git_dir, Some(&command), false);
+            }
+            (Found::Repository(git_dir), _) => self.covers.guard_repository(&git_dir)?,
             (Found::Obeyed(obeyed), _)
                 if self.audit.is_lifted(&obeyed.root)
                     || self.covers.over(&obeyed.root).is_some() => {}
-            (Found::Obeyed(obeyed), Maker::Person) => self.protect_own(&obeyed.root)?,
-            // Some editors move a file away before they write it anew.
-            (Found::Obeyed(obeyed), Maker::Unknown) if self.audit.knows(&obeyed.root) => {
-                self.protect_own(&obeyed.root)?
-            }
+            (Found::Obeyed(obeyed), None) => self.protect_own(&obeyed.root)?,
             (Found::Obeyed(obeyed), _) if !obeyed.is_at_top && !obeyed.counts_below => {}
-            (Found::Obeyed(obeyed), maker) => self.audit.suspect(&obeyed.root, maker.command()),
+            (Found::Obeyed(obeyed), maker) => self.audit.suspect(&obeyed.root, maker),
         }
         Ok(())
     }
@@ -283,8 +254,8 @@ impl Files {
         let Ok(metadata) = path.symlink_metadata() else { return Ok(()) };
         let is_obeyed = self.covers.places.is_start_up_file(path)
             || self.covers.places.obeyed(path, &self.covers.places.project).is_some();
-        if is_obeyed && !matches!(maker, Maker::Person) && !self.audit.knows(path) {
-            self.audit.suspect(path, maker.command());
+        if is_obeyed && maker.is_some() && !self.audit.knows(path) {
+            self.audit.suspect(path, maker.clone());
         }
         self.covers.hide_setting(path, metadata.file_type())
     }
@@ -295,18 +266,18 @@ impl Files {
             (guard::treatment(path), path.symlink_metadata().map(|it| it.file_type()));
         match (maker, git_dir, kind) {
             (_, _, Err(_)) => {}
-            (Maker::Person, Some(git_dir), _)
+            (None, Some(git_dir), _)
                 if matches!(treatment, Treatment::Config | Treatment::Closed) =>
             {
                 self.covers.guard_repository(git_dir)?;
             }
-            (Maker::Person, Some(git_dir), _) if path.starts_with(git_dir.join("refs/heads")) => {
+            (None, Some(git_dir), _) if path.starts_with(git_dir.join("refs/heads")) => {
                 let tip = open_plain(path).and_then(|it| io::read_to_string(it.take(100)));
                 lock(&self.trusted)
                     .iter_mut()
                     .for_each(|it| it.add(tip.iter().map(|tip| tip.trim().to_owned())));
             }
-            (Maker::Person, ..) => {}
+            (None, ..) => {}
             // What is in any other folder is looked at file by file, since some of it may be the person's.
             (_, _, Ok(kind)) if kind.is_dir() && !self.claims.was_placed(path) => {}
             (_, _, Ok(kind))
@@ -314,7 +285,7 @@ impl Files {
                     || treatment != Treatment::Free
                     || (git_dir.is_some() && !kind.is_file()) =>
             {
-                self.disarm(path, maker.command().as_ref(), false);
+                self.disarm(path, maker.as_ref(), false);
             }
             _ => {}
         }

@@ -135,8 +135,6 @@ impl Live {
             commands: Arc::clone(&access.commands),
             trusted: Arc::clone(&trusted),
             root: root.clone(),
-            attempted: None,
-            synced: Instant::now(),
             hosts: BTreeSet::new(),
             unsettled: Default::default(),
             opened_roots: Default::default(),

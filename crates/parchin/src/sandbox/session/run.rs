@@ -303,6 +303,15 @@ impl Live {
     }
 }
 
+/// The trap keeps it until the last of the command's processes has ended.
+impl Drop for Oversight {
+    fn drop(&mut self) {
+        if let Some(live) = self.live.upgrade().filter(|it| it.sandbox.is_overseen()) {
+            live.with_files(|files| files.release(&self.command, &live.sandbox));
+        }
+    }
+}
+
 impl Overseer for Oversight {
     fn answer(&self, attempt: Attempt, who: Who) -> Answer {
         let (Some(live), command) = (self.live.upgrade(), &self.command) else {
