@@ -1,4 +1,4 @@
-//! The rule by which two doors know that they have seen the same call.
+//! The rule by which two doors know that they have seen the same call, and settling what a host reports to a hook.
 //!
 //! It is the same call if the host gives it the same id, or else if it has the same tool and arguments
 //! in the same session within an hour. When in doubt, a call counts twice.

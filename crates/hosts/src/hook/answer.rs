@@ -29,7 +29,7 @@ struct Hook<'a> {
     session: String,
 }
 
-/// `None` if there is nothing to say.
+/// The reply to `event`, or `None` if there is nothing to say.
 pub fn answer(
     host: &Host,
     hooks: &Hooks,
