@@ -33,10 +33,10 @@ flow.allowance = 10
 TOOLS = ["read", "source", "brief", "small", "admin", "save", "post", "wipe", "mail", "pay", "new"]
 SETUPS = [
     *(Doors(tool) for tool in ("check", "check-http", "library", "gateway", "gateway-http")),
-    *(Doors(hooks=host) for host in ("claude-code", "codex")),
+    *(Doors(hooks=host) for host in ("claude-code", "codex", "cursor")),
     *(Doors(proxy=api) for api in ("responses", "chat/completions", "messages")),
     # What `install` sets up, with and without the proxy, for a remote server and a wrapped one.
-    *(Doors("gateway", host) for host in ("claude-code", "codex")),
+    *(Doors("gateway", host) for host in ("claude-code", "codex", "cursor")),
     *(Doors(tool, "claude-code", "messages") for tool in (None, "gateway")),
     *(Doors(tool, "codex", "responses") for tool in (None, "gateway")),
     *(Doors(tool, "codex", "responses", code_mode=True) for tool in (None, "gateway")),

@@ -14,6 +14,7 @@ from functools import cached_property
 from urllib.parse import urlencode, urlsplit
 
 from . import ECHO, PARCHIN, ROOT, echo_server
+from .cursor import Cursor, Refused
 from .provider import Provider, Turn
 from .proxy import HELLO, REQUESTS, Client, Server, exchange
 from .remote import HttpWire
@@ -145,7 +146,13 @@ class Agent:
         if doors.run:
             self.session = site.library_under_run.env["PARCHIN_SESSION"]
             self.new_records()
-        if doors.hooks:
+        if doors.hooks == "cursor":
+            self.cursor = Cursor(site.project, self.session, bare=True)
+            entry = {"command": PARCHIN, "args": ["mcp", "--as", "up", "--", *ECHO]}
+            servers = {"up": entry} if doors.tool else {}
+            site.project.write(".cursor/mcp.json", json.dumps({"mcpServers": servers}))
+            self.cursor.send("sessionStart")
+        elif doors.hooks:
             self.hook("SessionStart", source="startup")
 
     @property
@@ -175,6 +182,12 @@ class Agent:
             response = result["content"] if self.doors.hooks == "claude-code" else result
             return words, failed, response, result
 
+        if self.doors.hooks == "cursor":
+            try:
+                given = text(self.cursor.mcp("up", tool, args, lambda: perform(args, None)[2]))
+            except Refused as refusal:
+                given = str(refusal)
+            return Outcome(given, given)
         return self.turn(name, args, perform)
 
     def bash(self, command, beside=""):
@@ -318,6 +331,8 @@ class Agent:
             meta = {"sessionId": self.session} | ({"callId": ident} if self.doors.hooks else {})
             if self.doors.hooks == "claude-code":
                 meta = {"claudecode/toolUseId": ident}
+            elif self.doors.hooks == "cursor":
+                meta = {}
             if door == "gateway":
                 result = site.gateway.call(tool, args, _meta=meta)
             else:

@@ -25,6 +25,7 @@ const NAMES: &[&str] = &[
     "application_default_credentials.json",
     "kubeconfig",
     "master.key",
+    "mcp-auth.json",
     "secrets.json",
     "secrets.toml",
     "secrets.yaml",

@@ -10,6 +10,8 @@ pub struct Via {
     pub id: Option<String>,
     /// Whether the host puts an ask to a person itself, and runs the call only if they agree.
     pub host_asks: bool,
+    /// Whether the host has named no session, so that the door has made one up.
+    pub lacks_session: bool,
 }
 
 /// The doors that one call can pass, in the order in which it passes them.
@@ -27,6 +29,7 @@ pub enum Door {
 impl Via {
     /// A call at `door`, whose host does not ask on our behalf.
     pub fn new(door: Door, id: Option<String>) -> Self {
-        Self { door, id: id.filter(|id| (1..=256).contains(&id.len())), host_asks: false }
+        let id = id.filter(|id| (1..=256).contains(&id.len()));
+        Self { door, id, host_asks: false, lacks_session: false }
     }
 }

@@ -112,8 +112,10 @@ impl Report<'_> {
             self.add("hooks", Status::Note, detail, Some("Run `parchin install CLIENT`"));
             return false;
         }
-        let base_url = settings.get(&(hooks.model_api.base_url_key)(&settings));
-        self.proxy(base_url.as_str().unwrap_or_default());
+        if let Some(api) = &hooks.model_api {
+            let base_url = settings.get(&(api.base_url_key)(&settings));
+            self.proxy(base_url.as_str().unwrap_or_default());
+        }
         self.add("uncovered", Status::Note, hooks.uncovered, None);
         true
     }
@@ -135,7 +137,7 @@ impl Report<'_> {
         for entry in entries.iter().filter(|entry| !entry.config.is_borrowed) {
             let (part, install) = (
                 format!("server {}", entry.name),
-                Some("Run `parchin install CLIENT`").filter(|_| entry.url.is_none()),
+                Some("Run `parchin install CLIENT`").filter(|_| entry.can_be_wrapped(self.roots)),
             );
             match (entry.is_wrapped, is_hooked) {
                 (true, _) => self.add(&part, Status::Ok, "it is started through the gateway", None),

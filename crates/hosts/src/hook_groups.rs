@@ -105,9 +105,7 @@ impl HookGroups {
             let Some([handler]) = group["hooks"].as_array().map(Vec::as_slice) else {
                 return false;
             };
-            let command = handler["command"].as_str().unwrap_or_default();
-            let parts = command.split_once(&format!(" hook {}", self.host));
-            parts.is_some_and(|(program, _)| program.contains("parchin"))
+            is_our_command(&handler["command"], self.host)
         })
     }
 
@@ -159,7 +157,21 @@ impl Installed {
     }
 }
 
-/// Runs the hook `command` as its host would, and returns why it refuses to let `.env` be read.
+/// Whether `command` starts parchin's hook for the host with the id `host`.
+pub fn is_our_command(command: &Value, host: &str) -> bool {
+    let parts = command.as_str().unwrap_or_default().split_once(&format!(" hook {host}"));
+    parts.is_some_and(|(program, _)| program.contains("parchin"))
+}
+
+/// Runs the hook `command` on `event` as its host would, and returns its reply.
+pub fn run_hook(command: &str, project: &Path, event: Value) -> Option<Value> {
+    let mut hook =
+        doctor::start(Command::new("sh").args(["-c", command]).current_dir(project), &[event])?;
+    drop(hook.stdin.take());
+    doctor::first_reply(hook, |_| true)
+}
+
+/// Why the hook `command` refuses to let `.env` be read.
 fn try_hook(command: &str, project: &Path) -> Option<String> {
     let event = json!({
         "hook_event_name": "PreToolUse",
@@ -170,10 +182,7 @@ fn try_hook(command: &str, project: &Path) -> Option<String> {
         // Nothing will run, so nothing is recorded.
         "review_only": true,
     });
-    let mut hook =
-        doctor::start(Command::new("sh").args(["-c", command]).current_dir(project), &[event])?;
-    drop(hook.stdin.take());
-    let reply = doctor::first_reply(hook, |_| true)?;
+    let reply = run_hook(command, project, event)?;
     let output =
         Some(&reply["hookSpecificOutput"]).filter(|it| it["permissionDecision"] == "deny")?;
     output["permissionDecisionReason"].as_str().map(String::from)

@@ -81,7 +81,8 @@ impl Init {
             let entry = &entries[0];
             let in_full = is_asked && entry.config.level == Level::Project;
             lines.push(format!("{name}, from {}", entry.config.file.display()));
-            lines.push(format!("  {:?}", if in_full { &entry.command } else { &launch.command }));
+            let written: Vec<_> = entry.url.iter().chain(&entry.command).cloned().collect();
+            lines.push(format!("  {:?}", if in_full { &written } else { &launch.command }));
             lines.extend(entry.cwd.iter().map(|folder| format!("  in {folder:?}")));
             lines.extend(entry.env.iter().map(|(name, value)| {
                 match in_full || launch.env.contains_key(name) {
@@ -90,6 +91,7 @@ impl Init {
                 }
             }));
             let passed = launch.pass_env.iter().filter(|name| !entry.env.contains_key(*name));
+            let passed = passed.chain(&launch.sent_variables);
             lines.extend(passed.map(|name| format!("  with your {name}")));
         }
         lines

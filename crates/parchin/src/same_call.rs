@@ -101,7 +101,10 @@ impl Store {
     /// asking about it there, its arrival here is the person's yes.
     pub(crate) fn rejoin(&self, call: Call) -> Result<Call> {
         let via = call.via.as_ref().filter(|via| via.door == Door::Gateway);
-        let Some(id) = via.and_then(|via| via.id.as_deref()) else { return Ok(call) };
+        let Some(id) = via.and_then(|via| via.id.as_deref()) else {
+            let lacks_session = via.is_some_and(|via| via.lacks_session);
+            return if lacks_session { self.rejoin_deferred(call) } else { Ok(call) };
+        };
         let (digest, own) = (self.key.call_digest(&call.tool, &call.args), &call.session);
         let mut named = self.read(|txn| txn.calls_named(&host_id(&call.caller.name, id)))?;
         // A model can give one id to calls in many sessions.
@@ -114,6 +117,19 @@ impl Store {
             self.accept_host_answer(earlier.id)?;
         }
         Ok(Call { session: Caller::of_key(&earlier.session).1, ..call })
+    }
+
+    /// The same for a call that comes with neither an id nor a session. Only one that a hook has left
+    /// to the gateway is looked for, since that has no permit which another client's call could take.
+    fn rejoin_deferred(&self, call: Call) -> Result<Call> {
+        if call.caller.name != Caller::local().name {
+            return Ok(call);
+        }
+        let digest = self.key.call_digest(&call.tool, &call.args);
+        Ok(match self.read(|txn| txn.deferred_call(&digest))? {
+            Some(deferred) => Call { session: Caller::of_key(&deferred.session).1, ..call },
+            None => call,
+        })
     }
 }
 

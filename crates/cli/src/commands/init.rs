@@ -67,7 +67,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 /// Shows what is about to run, and fails unless somebody has agreed to it. The user's own servers
 /// are shown too, since `npx` and `python -m` prefer code that they find in the project.
 fn confirm(servers: &[String], yes: bool, asks: bool) -> Result<()> {
-    eprintln!("To list their tools, these servers must be started:");
+    eprintln!("To list their tools, these servers must be started or contacted:");
     servers.iter().for_each(|line| eprintln!("  {}", visible::line(line)));
     if yes {
         return Ok(());

@@ -22,6 +22,9 @@ pub struct Args {
     /// Leave model requests as they are
     #[arg(long)]
     no_proxy: bool,
+    /// Leave remote MCP servers as they are
+    #[arg(long)]
+    no_remote: bool,
     /// Have Codex send its telemetry to parchin, with vendor analytics and prompt logging off
     #[arg(long)]
     telemetry: bool,
@@ -53,17 +56,30 @@ pub fn install(args: &Args) -> Result<()> {
     if !args.no_proxy {
         install.route_model_requests()?;
     }
+    if !args.no_remote {
+        install.wrap_remote_servers()?;
+    }
     let changes = install.changes()?;
     changes.iter().try_for_each(|change| common.show(&change.diff))?;
 
     let servers = install.servers_to_start(&changes);
     if !servers.is_empty() && !args.no_start && !common.dry_run {
         common.show(&format!(
-            "To list their tools, these servers must be started. They run as you:\n  {}",
+            "To list their tools, these servers must be started or contacted. They run as you:\n  {}",
             servers.join("\n  ")
         ))?;
         common.confirm("Start them?")?;
         install.list_tools();
+        for (name, remote) in install.servers_to_log_in_to().into_iter().filter(|_| can_ask) {
+            if output::is_agreed(&format!("`{name}` needs a login. Log in now?"))? {
+                match super::login::during_install(&name, &remote) {
+                    Ok(()) => install.list_tools(),
+                    Err(error) => common.show(&visible::line(&format!(
+                        "The login failed: {error:#}. With --no-remote, `{name}` stays as it is."
+                    )))?,
+                }
+            }
+        }
     }
     let policy = install.policy()?;
     if let Some(policy) = &policy {

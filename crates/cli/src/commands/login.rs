@@ -27,7 +27,7 @@ pub struct LoginArgs {
 
 #[derive(clap::Args)]
 pub struct Target {
-    /// The server's name in the policy
+    /// The server's name in the policy, or the one that `parchin install` gave it
     server: String,
     #[command(flatten)]
     policy: PolicyOption,
@@ -50,16 +50,7 @@ pub fn login(args: &LoginArgs) -> Result<()> {
         if remote.oauth.client_credentials {
             return credentials.log_in_as_client(&scopes, &operator()).await;
         }
-        let login = credentials.begin_login(&scopes).await?;
-        let (asked, url) = (list(login.scopes()), login.url());
-        eprintln!(
-            "Logging in to `{server}` with {}. Go on in a browser:\n{url}",
-            visible::line(&asked)
-        );
-        if !args.no_browser {
-            open_browser(url.as_str());
-        }
-        login.finish(&operator()).await
+        in_browser(server, &credentials, &scopes, !args.no_browser).await
     });
     let granted = granted.with_context(|| format!("cannot log in to `{server}`"))?;
     format.print(&granted, || {
@@ -67,6 +58,31 @@ pub fn login(args: &LoginArgs) -> Result<()> {
         let note = if *renewable { "" } else { " When the token expires, log in again." };
         format!("Logged in to `{server}` through {issuer}, with {}.{note}", list(scopes))
     })
+}
+
+/// Logs in to a server that no policy has yet, with its default scopes.
+pub fn during_install(server: &str, remote: &Remote) -> Result<()> {
+    let credentials = Credentials::new(Store::open_default()?, server, remote, "".as_ref());
+    tokio::runtime::Runtime::new()?.block_on(in_browser(server, &credentials, &[], true))?;
+    Ok(())
+}
+
+async fn in_browser(
+    server: &str,
+    credentials: &Arc<Credentials>,
+    scopes: &[String],
+    opens_browser: bool,
+) -> parchin_auth::Result<Granted> {
+    let login = credentials.begin_login(scopes).await?;
+    let (asked, url) = (list(login.scopes()), login.url());
+    eprintln!(
+        "Logging in to `{server}` with {}. Go on in a browser:\n{url}",
+        visible::line(&asked)
+    );
+    if opens_browser {
+        open_browser(url.as_str());
+    }
+    login.finish(&operator()).await
 }
 
 pub fn logout(target: &Target) -> Result<()> {
@@ -89,16 +105,21 @@ pub fn logout(target: &Target) -> Result<()> {
 impl Target {
     fn find(&self) -> Result<(Remote, Arc<Credentials>)> {
         let store = Store::open_default()?;
-        let (name, policy) = (&self.server, self.policy.source(&store)?.parse()?);
+        let (name, source) = (&self.server, self.policy.source(&store)?);
+        let policy = source.parse()?;
         let remotes =
             policy.servers.iter().filter_map(|s| Some((s.name.as_str(), s.remote.as_ref()?)));
-        let Some((_, remote)) = remotes.clone().find(|(known, _)| known == name) else {
+        let remote = match remotes.clone().find(|(known, _)| known == name) {
+            Some((_, remote)) => Some(remote.clone()),
+            None => parchin_hosts::install::remote_server(&store, &source, name)?,
+        };
+        let Some(remote) = remote else {
             match remotes.map(|(known, _)| known).collect::<Vec<_>>().join(", ").as_str() {
                 "" => bail!("the policy has no server with a `url`; add [servers.{name}] with one"),
                 known => bail!("the policy has no server `{name}` with a `url`; it has: {known}"),
             }
         };
-        Ok((remote.clone(), Credentials::new(store, name, remote, &policy.folders.policy)))
+        Ok((remote.clone(), Credentials::new(store, name, &remote, &policy.folders.policy)))
     }
 }
 

@@ -41,7 +41,7 @@ pub use operations::{Example, ReadBack, Topic, Webhook, without_secrets};
 use pack::Pack;
 pub(crate) use proposal::ValueType;
 pub use proposal::{AskAt, Proposals};
-pub use remote::{Algorithm, Auth, OAuth, Remote, is_scope};
+pub use remote::{Algorithm, Auth, ExtraRemote, OAuth, Remote, is_scope};
 pub use sandbox::{SHELL, Sandbox, SandboxBackend};
 pub use server::Server;
 pub(crate) use tool::is_same_name;
@@ -122,6 +122,8 @@ pub struct ExtraServer {
     pub command: Vec<String>,
     /// Names of environment variables to pass on to it.
     pub pass_env: Vec<String>,
+    /// Its address, in place of a command.
+    pub remote: Option<ExtraRemote>,
 }
 
 impl Policy {
@@ -234,7 +236,7 @@ fn servers(
     extra: Option<&ExtraServer>,
 ) -> Result<(Vec<Server>, Entries), Mistake> {
     let mut last = None;
-    if let Some(ExtraServer { name, command, pass_env }) = extra.cloned() {
+    if let Some(ExtraServer { name, command, pass_env, remote }) = extra.cloned() {
         entries.retain(|other, _| name.as_ref().is_none_or(|name| name == other));
         let name =
             name.map_or_else(|| same_server(&command, &entries, tools), |name| Ok(Some(name)))?;
@@ -243,7 +245,10 @@ fn servers(
             None => ServerEntry { prefix: Some(false), ..Default::default() },
         };
         let pass_env = [pass_env, known.pass_env.clone()].concat();
-        let entry = ServerEntry { command, pass_env, ..known };
+        let entry = match remote {
+            Some(remote) => remote.over(known),
+            None => ServerEntry { command, pass_env, ..known },
+        };
         let (server, pack) = Server::new(name.as_deref().unwrap_or("server"), entry)?;
         last = Some((Server { from_command_line: true, ..server }, pack));
     }

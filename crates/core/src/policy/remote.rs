@@ -33,6 +33,17 @@ pub struct Remote {
     pub timeout_seconds: u32,
 }
 
+/// A server's address and headers, as the command line gives them.
+#[derive(Clone, Debug, Default)]
+pub struct ExtraRemote {
+    /// Its MCP endpoint.
+    pub url: String,
+    /// Headers, each with the environment variable that holds its value.
+    pub headers_env: BTreeMap<String, String>,
+    /// The environment variable that holds a fixed bearer token.
+    pub token_env: Option<String>,
+}
+
 /// How parchin logs in to a server. Most servers need none of these keys.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -142,6 +153,32 @@ impl Remote {
     pub fn has_fixed_authorization(&self) -> bool {
         let mut names = self.headers.keys().chain(self.headers_env.keys());
         self.token_env.is_some() || names.any(|name| name.eq_ignore_ascii_case("authorization"))
+    }
+}
+
+impl ExtraRemote {
+    /// The policy's entry for the server, at this address. The policy's credentials go only to its own
+    /// URL, and give way to those of the command line.
+    pub(super) fn over(self, known: ServerEntry) -> ServerEntry {
+        let Self { url, headers_env, token_env } = self;
+        let is_same = known.url.as_ref().is_some_and(|own| Url::parse(own) == Url::parse(&url));
+        if is_same && headers_env.is_empty() && token_env.is_none() {
+            return known;
+        }
+        let is_authorized = token_env.is_some()
+            || headers_env.keys().any(|name| name.eq_ignore_ascii_case("authorization"));
+        let pack = || super::pack::Pack::for_command(&known.command).map(String::from);
+        ServerEntry {
+            url: Some(url),
+            headers_env,
+            token_env,
+            pack: known.pack.or_else(pack),
+            oauth: known.oauth.filter(|_| is_same && !is_authorized),
+            timeout_seconds: known.timeout_seconds,
+            confine: known.confine,
+            prefix: known.prefix,
+            ..ServerEntry::default()
+        }
     }
 }
 

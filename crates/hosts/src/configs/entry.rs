@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use parchin_core::visible;
 use serde_json::Value;
 
-use super::Config;
+use super::{Config, remote};
 use crate::Host;
 use crate::document::Document;
 
@@ -21,8 +21,10 @@ pub struct Entry {
     /// The program and its arguments, without any `parchin mcp … --` in front. Empty for a remote
     /// server.
     pub command: Vec<String>,
-    /// Whether the host already starts it through `parchin mcp … --`.
+    /// Whether the host already starts it through `parchin mcp`.
     pub is_wrapped: bool,
+    /// The name after `--as`, for a remote server that is wrapped.
+    pub gateway_name: Option<String>,
     pub env: BTreeMap<String, String>,
     /// Names of variables that it gets from the host's own environment.
     pub pass_env: Vec<String>,
@@ -32,6 +34,10 @@ pub struct Entry {
     pub url: Option<String>,
     /// Those that the host takes from a variable are given as `${NAME}`.
     pub headers: BTreeMap<String, String>,
+    /// Why the gateway cannot reach a remote server as the host does.
+    pub(super) obstacle: Option<&'static str>,
+    /// Whether the host has OAuth settings for a remote server.
+    pub has_login_settings: bool,
     /// The only tools that the host offers, if it limits them.
     enabled_tools: Option<Vec<String>>,
     disabled_tools: Vec<String>,
@@ -73,6 +79,11 @@ impl Entry {
     ) -> Result<Option<Self>, String> {
         if fields["enabled"] == false || fields["disabled"] == true {
             return Ok(None);
+        } else if let Some(inner) = remote::unwrapped(fields, &config.file) {
+            let args = list(fields, "args")?.unwrap_or_default();
+            let gateway_name = args.into_iter().skip_while(|word| word != "--as").nth(1);
+            let entry = Self::new(name, &inner, host, config)?;
+            return Ok(entry.map(|entry| Self { is_wrapped: true, gateway_name, ..entry }));
         }
         let mut entry = Self {
             name: name.into(),
@@ -80,6 +91,9 @@ impl Entry {
             config: config.clone(),
             command: text(fields, "command")?.into_iter().collect(),
             is_wrapped: false,
+            gateway_name: None,
+            obstacle: remote::obstacle(fields),
+            has_login_settings: fields["command"].is_null() && remote::has_login_settings(fields),
             env: table(fields, "env")?,
             pass_env: list(fields, "env_vars")?.unwrap_or_default(),
             env_file: text(fields, "envFile")?,
@@ -98,6 +112,9 @@ impl Entry {
         }
         if entry.command.is_empty() {
             let nothing = || "has neither `command` nor `url`".to_owned();
+            // No process is started, so nothing gets these.
+            (entry.env, entry.pass_env) = Default::default();
+            (entry.env_file, entry.cwd) = (None, None);
             return entry.url.is_some().then_some(Some(entry)).ok_or_else(nothing);
         }
         entry.url = None;

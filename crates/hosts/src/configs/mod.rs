@@ -5,6 +5,7 @@
 //! may be written down from what may not.
 
 mod entry;
+pub mod remote;
 mod resolve;
 mod secrets;
 
@@ -13,7 +14,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 pub use entry::Entry;
 use parchin::{Source, Store};
-pub use resolve::Resolved;
+pub use resolve::{Header, Resolved, UNKNOWN_URL};
 use serde::Serialize;
 
 use crate::Host;

@@ -7,8 +7,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
+use parchin_core::policy::Remote;
+
 use super::secrets::{is_plain_setting, mask};
-use super::{ConfigRoots, Entry};
+use super::{ConfigRoots, Entry, remote};
+
+/// Stands for an address that is not known or may not be written down. It is never contacted.
+pub const UNKNOWN_URL: &str = "https://unknown.invalid/";
 
 /// A server, ready both to be started and to be written into a policy.
 #[derive(Clone, Default)]
@@ -31,6 +36,25 @@ pub struct Resolved {
     pub to_set: Vec<String>,
     /// Why a policy cannot start it, so that its command has to stay in the host's config.
     pub stays: Option<String>,
+    /// How to reach a remote server from here, with every variable expanded. It may hold secrets.
+    pub remote: Option<Remote>,
+    /// A remote server's headers, as a policy can have them.
+    pub headers: BTreeMap<String, Header>,
+    /// The variables whose values a remote server gets, in its URL or its headers.
+    pub sent_variables: BTreeSet<String>,
+    /// Why the gateway cannot reach a remote server at all.
+    pub obstacle: Option<String>,
+}
+
+/// The value of a header, with no secret.
+#[derive(Clone)]
+pub enum Header {
+    /// A value that is plainly harmless.
+    Plain(String),
+    /// The variable that holds the value.
+    Variable(String),
+    /// The variable that holds a bearer token.
+    Token(String),
 }
 
 impl Entry {
@@ -43,10 +67,11 @@ impl Entry {
         let texts: Vec<_> = written.iter().map(|word| word.written.clone()).collect();
         server.command = mask(&texts);
         server.live_command = written.iter().map(|word| word.live.clone()).collect();
+        let what = if self.url.is_some() { "URL" } else { "command" };
         server.cannot_start = written
             .iter()
             .find_map(|word| word.missing.as_ref())
-            .map(|name| format!("its command needs `{name}`, which has no value here"));
+            .map(|name| format!("its {what} needs `{name}`, which has no value here"));
 
         for (name, value) in &self.env {
             let expanded = Expansion::of(value, roots);
@@ -68,16 +93,71 @@ impl Entry {
         let is_elsewhere =
             |cwd: &Path| cwd.canonicalize().ok() != roots.project.canonicalize().ok();
         server.stays = if let Some(name) = written.iter().flat_map(|w| &w.variables).next() {
-            Some(format!("its command uses the variable `{name}`"))
+            Some(format!("its {what} uses the variable `{name}`"))
         } else if server.command != texts {
-            Some("its command may hold a secret".into())
+            Some(format!("its {what} may hold a secret"))
         } else if cwd.as_deref().is_some_and(is_elsewhere) {
             Some("it starts in another folder".into())
         } else {
             self.env_file.as_ref().map(|_| "its client reads variables for it from a file".into())
         };
         server.live_folder = cwd.unwrap_or_else(|| roots.project.clone());
+        if self.url.is_some() {
+            server.sent_variables.extend(written[0].variables.iter().cloned());
+            self.resolve_remote(&mut server, roots);
+        }
         server
+    }
+
+    /// Whether `install` puts it behind the gateway.
+    pub fn can_be_wrapped(&self, roots: &ConfigRoots) -> bool {
+        self.url.is_none() || !(self.has_login_settings || self.resolve(roots).obstacle.is_some())
+    }
+
+    fn resolve_remote(&self, server: &mut Resolved, roots: &ConfigRoots) {
+        let (mut live, has_url) = (BTreeMap::new(), server.cannot_start.is_none());
+        let mut lacking = None;
+        for (name, value) in &self.headers {
+            let Expansion { live: value, written, variables, missing } =
+                Expansion::of(value, roots);
+            let only = variables.first().filter(|it| !it.contains(':')).cloned();
+            let header = match only.map(|variable| (format!("${{{variable}}}"), variable)) {
+                Some((whole, variable)) if written == whole => Header::Variable(variable),
+                Some((whole, variable))
+                    if name.eq_ignore_ascii_case("authorization")
+                        && written == format!("Bearer {whole}") =>
+                {
+                    Header::Token(variable)
+                }
+                _ if variables.is_empty()
+                    && is_plain_setting(&remote::variable_name(name), &written) =>
+                {
+                    Header::Plain(written)
+                }
+                _ => {
+                    let variable = remote::variable_name(&format!("MCP_{}_{name}", self.name));
+                    server.to_set.push(variable.clone());
+                    Header::Variable(variable)
+                }
+            };
+            server.sent_variables.extend(variables);
+            server.headers.insert(name.clone(), header);
+            live.insert(name.clone(), value);
+            lacking = lacking.or(missing);
+        }
+        // A URL that only the host can complete is taken on trust.
+        let url = if has_url { &server.live_command[0] } else { UNKNOWN_URL };
+        match self.obstacle.map_or_else(|| remote::checked(url, &live), |why| Err(why.into())) {
+            Ok(remote) => server.remote = has_url.then_some(remote),
+            Err(why) => {
+                server.obstacle = Some(why);
+                server.cannot_start.clone_from(&server.obstacle);
+                server.stays.clone_from(&server.obstacle);
+            }
+        }
+        let lacking =
+            lacking.map(|name| format!("a header needs `{name}`, which has no value here"));
+        server.cannot_start = server.cannot_start.take().or(lacking);
     }
 }
 

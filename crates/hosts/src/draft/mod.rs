@@ -77,10 +77,12 @@ impl Draft {
         self.servers.iter().filter(|server| server.launch.cannot_start.is_none())
     }
 
-    /// Starts every server, asks for its tools, and stops it. This runs whatever the configs name.
+    /// Starts every server whose tools are not known, asks for them, and stops it. This runs whatever
+    /// the configs name, and sends a remote server its headers.
     pub fn list_tools(&mut self, store: &Store) {
         std::thread::scope(|scope| {
-            for server in self.servers.iter_mut().filter(|s| s.launch.cannot_start.is_none()) {
+            let is_due = |it: &&mut Server| it.launch.cannot_start.is_none() && it.tools.is_err();
+            for server in self.servers.iter_mut().filter(is_due) {
                 scope.spawn(|| server.tools = server.list_tools(store));
             }
         });
@@ -123,14 +125,11 @@ impl Draft {
 
 impl Server {
     fn new(name: String, entry: Entry, mut launch: Resolved, project: &Path) -> Result<Self> {
-        if entry.url.is_some() {
-            launch.cannot_start = Some("it is a remote server".into());
-            launch.stays = launch.cannot_start.clone();
-        } else if !launch.live_folder.is_dir() {
+        if !launch.live_folder.is_dir() {
             launch.cannot_start = Some("the folder that it starts in does not exist".into());
         }
         let folder = if launch.live_folder.is_dir() { &launch.live_folder } else { project };
-        let text = format!("version = 1\n[servers.{name}]\n{}", render::launch(&launch));
+        let text = format!("version = 1\n[servers.{name}]\n{}", render::launch(&entry, &launch));
         let alone = Source::from_text(text, folder)?.parse();
         let alone = alone.map_err(|error| anyhow!("{}: {error}", entry.config.file.display()))?;
         let unlisted = launch.cannot_start.clone().unwrap_or_else(|| "it was not started".into());
@@ -140,7 +139,10 @@ impl Server {
 
     fn list_tools(&self, store: &Store) -> Result<Vec<Value>, String> {
         let mut live = self.alone.servers[0].clone();
-        live.command.clone_from(&self.launch.live_command);
+        match &self.launch.remote {
+            Some(remote) => live.remote = Some(remote.clone()),
+            None => live.command.clone_from(&self.launch.live_command),
+        }
         live.env.clone_from(&self.launch.live_env);
         live.pass_env = self.launch.pass_env.iter().cloned().collect();
         // It only gives the server its folder. No call is judged, and nothing is recorded.
@@ -149,7 +151,7 @@ impl Server {
         let guard = guard.map_err(|error| error.to_string())?.into();
         let mut tools = parchin_mcp::list_tools(&live, &guard).map_err(|reason| {
             // The reason names the program, which may be a word that has to stay hidden.
-            let reason = reason.replace(&live.command[0], &self.launch.command[0]);
+            let reason = reason.replace(&self.launch.live_command[0], &self.launch.command[0]);
             reason.split_once("is not available: ").map_or(&*reason, |(_, why)| why).to_owned()
         })?;
         // Of two tools with one name, the gateway offers the first.

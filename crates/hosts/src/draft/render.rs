@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::Server;
 use super::guess::{self, Guess};
-use crate::configs::Resolved;
+use crate::configs::{Entry, Header, Resolved, UNKNOWN_URL};
 
 const HEAD: &str = r#"# Drafted by `parchin init`. Read it, correct it, and put it in force with `parchin policy apply`.
 #
@@ -59,8 +59,16 @@ pub fn policy(servers: &[Server], starts: Starts) -> String {
     text
 }
 
-/// The keys that start a server.
-pub fn launch(launch: &Resolved) -> String {
+/// The keys that start a server or reach it. They are always valid.
+pub fn launch(entry: &Entry, launch: &Resolved) -> String {
+    if launch.obstacle.is_some() {
+        return format!("url = {}\n", quote(UNKNOWN_URL));
+    } else if entry.url.is_some() {
+        return remote(
+            if launch.stays.is_some() { UNKNOWN_URL } else { &launch.command[0] },
+            launch,
+        );
+    }
     let mut text = format!("command = {}\n", list(&launch.command));
     for (name, value) in &launch.env {
         text += &format!("env.{} = {}\n", key(name), quote(value));
@@ -69,6 +77,15 @@ pub fn launch(launch: &Resolved) -> String {
         text += &format!("pass_env = {}\n", list(&launch.pass_env));
     }
     text
+}
+
+fn remote(url: &str, launch: &Resolved) -> String {
+    let headers = launch.headers.iter().map(|(name, header)| match header {
+        Header::Plain(value) => format!("headers.{} = {}\n", key(name), quote(value)),
+        Header::Variable(variable) => format!("headers_env.{} = {}\n", key(name), quote(variable)),
+        Header::Token(variable) => format!("token_env = {}\n", quote(variable)),
+    });
+    format!("url = {}\n{}", quote(url), headers.collect::<String>())
 }
 
 fn table(server: &Server, starts: Starts) -> String {
@@ -81,13 +98,28 @@ fn table(server: &Server, starts: Starts) -> String {
     if let Err(reason) = &server.tools {
         text += &comment(&format!("Its tools were not listed: {reason}."));
     }
-    let mut table = format!("[servers.{}]\n{}", server.name, launch(&server.launch));
+    let entry = &server.entries[0];
+    let keys = match entry.url.is_some() && starts == Starts::WhatItCan {
+        true => remote(&server.launch.command[0], &server.launch),
+        false => launch(entry, &server.launch),
+    };
+    let mut table = format!("[servers.{}]\n{keys}", server.name);
+    if entry.has_login_settings && server.launch.obstacle.is_none() {
+        text +=
+            &comment("`parchin install` leaves it alone, as its client has OAuth settings for it.");
+    }
     if let Some(pack) = &server.pack {
         table += &format!("pack = {}\n", quote(pack));
     }
     if let Some(reason) = server.launch.stays.as_ref().filter(|_| starts == Starts::WhatItCan) {
-        text += &comment(&format!("This policy does not start it, because {reason}."));
-        return text + &comment("`parchin install` guards it where it is.") + &disable(&table);
+        let verb = if entry.url.is_some() { "reach" } else { "start" };
+        text += &comment(&format!("This policy does not {verb} it, because {reason}."));
+        if server.launch.obstacle.is_some() {
+            return text + &comment("Only a client's hooks can judge its calls.");
+        } else if !entry.has_login_settings {
+            text += &comment("`parchin install` guards it where it is.");
+        }
+        return text + &disable(&table);
     }
     if !server.launch.to_set.is_empty() {
         let names = server.launch.to_set.join(", ");

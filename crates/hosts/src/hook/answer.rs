@@ -83,11 +83,12 @@ impl Hook<'_> {
             let objection = self.guard.objection(&call, &event.cwd);
             return objection.map(|reason| self.reply(Reply::Deny(reason))).transpose();
         }
-        if self.guard.policy().tool(&call.tool).is_none() {
-            // The gateway may know of a pack for the server that the policy does not.
-            if self.is_gateways() {
-                return Ok(self.guard.defer(&call).map(|()| None)?);
-            }
+        // The gateway may know of a pack for the server that the policy does not. And without the
+        // call's id, it could not take over a permit.
+        let is_declared = self.guard.policy().tool(&call.tool).is_some();
+        if !(is_declared && hooks.tells_servers_of_session) && self.is_gateways() {
+            return Ok(self.guard.defer(&call).map(|()| None)?);
+        } else if !is_declared {
             self.guard = self.guard.asking_about(&call.tool);
         }
         let mut judged = self.guard.admit(&call, &event.cwd)?;
@@ -150,7 +151,8 @@ impl Hook<'_> {
         let response = Response::of(self.hooks, self.event)?;
         let output = response.output();
         let original = output.content.value().clone();
-        let can_replace = self.event.kind == EventKind::PostToolUse || self.hooks.replaces_failures;
+        let can_replace = !self.event.keeps_result
+            && (self.event.kind == EventKind::PostToolUse || self.hooks.replaces_failures);
         let screened = self.guard.settle(&self.call()?, &self.event.cwd, output, can_replace)?;
         let content = screened.content.into_value();
         let is_changed = can_replace && content != original;

@@ -10,7 +10,7 @@ use serde_json::value::RawValue;
 /// How text starts that a host or a model wrote, though it comes as a prompt.
 const GENERATED: &[&str] = &["<", "This session is being continued"];
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 pub struct Event {
     #[serde(rename = "hook_event_name")]
     pub kind: EventKind,
@@ -35,10 +35,13 @@ pub struct Event {
     pub review_only: bool,
     #[serde(default)]
     pub tool_target_is_remote: bool,
+    /// Whether the model gets this call's result whatever a hook replies.
+    #[serde(skip)]
+    pub keeps_result: bool,
 }
 
 /// What has happened. The log and hosts' settings spell it as it is spelled here.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 pub enum EventKind {
     SessionStart,
     UserPromptSubmit,
@@ -50,6 +53,7 @@ pub enum EventKind {
     SubagentStop,
     Stop,
     SessionEnd,
+    #[default]
     #[serde(other)]
     Other,
 }

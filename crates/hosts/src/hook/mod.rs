@@ -22,15 +22,21 @@ use parchin_core::{json, visible};
 use reply::Reply;
 use serde_json::Value;
 
-use crate::Host;
-use crate::hosts::Hooks;
+use crate::hosts::{HOSTS, Hooks, Host};
 
 /// What `parchin install` tells the host to wait for us.
 pub(crate) const HOST_TIMEOUT_SECONDS: u32 = 30;
 const INPUT_DEADLINE: Duration = Duration::from_secs(5);
 const DEADLINE: Duration = Duration::from_secs(20);
 
-/// Reads an event from `host`, and returns the reply to print, if there is one. An error must block
+/// An event, and the host that has sent it.
+struct Arrival {
+    host: &'static Host,
+    hooks: &'static Hooks,
+    event: Event,
+}
+
+/// Reads an event that was sent to the hook of `host`, and returns the reply to print, if there is one. An error must block
 /// the call. `policy` and `session` replace the ones that the event leads to.
 pub fn run(
     host: &'static Host,
@@ -41,16 +47,20 @@ pub fn run(
     let (read, answered) = (mpsc::channel(), mpsc::channel());
     // If the thread cannot start, its senders are dropped, which reads as a fault.
     let _ = std::thread::Builder::new().stack_size(32 << 20).spawn(move || {
-        let event = read_event(hooks).map(Arc::new);
-        let shared = event.as_ref().ok().cloned();
-        let _ = read.0.send(event);
-        if let Some(event) = shared {
-            let _ = answered.0.send(answer(host, hooks, &event, policy, session));
+        let arrival = read_event(host, hooks).map(Arc::new);
+        let shared = arrival.as_ref().ok().cloned();
+        let _ = read.0.send(arrival);
+        if let Some(Arrival { host, hooks, event }) = shared.as_deref() {
+            let _ = answered.0.send(match event.kind {
+                EventKind::Other => Ok(None),
+                _ => answer(host, hooks, event, policy, session),
+            });
         }
     });
-    within(INPUT_DEADLINE, &read.1).and_then(|event| {
-        within(DEADLINE, &answered.1).or_else(|error| failure(hooks, &event, error))
-    })
+    let arrival = within(INPUT_DEADLINE, &read.1)?;
+    let Arrival { hooks, event, .. } = &*arrival;
+    let reply = within(DEADLINE, &answered.1).or_else(|error| failure(hooks, event, error))?;
+    Ok(reply.or_else(|| (hooks.encode)(event, Reply::NoObjection)))
 }
 
 /// What to say when `event` could not be handled.
@@ -79,11 +89,21 @@ fn within<T>(deadline: Duration, receiver: &mpsc::Receiver<Result<T>>) -> Result
     })?
 }
 
-fn read_event(hooks: &Hooks) -> Result<Event> {
+fn read_event(host: &'static Host, hooks: &'static Hooks) -> Result<Arrival> {
     let mut bytes = Vec::new();
     io::stdin().take(json::MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
     ensure!(bytes.len() <= json::MAX_BYTES, "the event has more than {} bytes", json::MAX_BYTES);
-    (hooks.decode)(bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&bytes))
+    let bytes = bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&bytes);
+    for &other in HOSTS.iter().filter(|other| other.id != host.id) {
+        if let Some(hooks @ Hooks { guest: Some(guest), .. }) = &other.hooks
+            && (guest.recognises)(bytes)
+        {
+            let is_taken = (guest.takes)(bytes)?;
+            let event = if is_taken { (hooks.decode)(bytes)? } else { Event::default() };
+            return Ok(Arrival { host: other, hooks, event });
+        }
+    }
+    Ok(Arrival { host, hooks, event: (hooks.decode)(bytes)? })
 }
 
 #[cfg(not(unix))]

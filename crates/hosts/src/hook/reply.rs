@@ -1,6 +1,6 @@
 //! What a hook can answer, and the wording and JSON that hosts share. A host's file picks from them.
 //!
-//! Having no objection is said by saying nothing: `allow` would skip the host's own prompt.
+//! Having no objection is never said with `allow`, which would skip the host's own prompt.
 
 use parchin::Pending;
 use serde_json::{Value, json};
@@ -11,6 +11,8 @@ pub const CONFINED: &str =
     "parchin runs this in the session's sandbox, and `parchin undo` takes its changes back";
 
 pub enum Reply<'a> {
+    /// The host is to go on as it would without a hook. Most hosts take silence for that.
+    NoObjection,
     /// The call must not run, for this reason.
     Deny(String),
     /// The call needs a person's approval. If the host gets that itself, it then runs `input`.

@@ -33,11 +33,13 @@ pub const HOST: Host = Host {
 };
 
 const HOOKS: Hooks = Hooks {
-    decode: Event::from_json,
+    decode: |bytes| Event::from_json(bytes).map(super::vs_code::adapt),
     encode,
+    guest: None,
     asks_user: true,
     keeps_folder: true,
     replaces_failures: false,
+    tells_servers_of_session: true,
     visible_texts,
     #[cfg(unix)]
     sandbox_facts,
@@ -45,15 +47,15 @@ const HOOKS: Hooks = Hooks {
     other_hook_files: &[],
     add: |settings, program| GROUPS.add(settings, program),
     remove: |settings| GROUPS.remove(settings),
-    variables: &["env"],
-    model_api: ModelApi {
+    variables: Some(&["env"]),
+    model_api: Some(ModelApi {
         provider: "anthropic",
         base_url_key: |_| vec!["env".into(), "ANTHROPIC_BASE_URL".into()],
         base_url_variable: "ANTHROPIC_BASE_URL",
         path: "",
         // With another address, it loads every tool's definition up front unless told not to.
         proxy_settings: &[(&["env", "ENABLE_TOOL_SEARCH"], "true")],
-    },
+    }),
     telemetry: None,
     check: |report, settings| GROUPS.check(report, settings),
     uncovered: "`@file` mentions and the commands inside a skill are not judged, and a failed \
@@ -84,6 +86,7 @@ fn folder(roots: &ConfigRoots) -> PathBuf {
 fn encode(event: &Event, reply: Reply) -> Option<Value> {
     let replaced = |output| json!({"hookEventName": "PostToolUse", "updatedToolOutput": output});
     Some(match reply {
+        Reply::NoObjection => return None,
         Reply::Deny(reason) => reply::decision("deny", &reason, None),
         Reply::Ask { pending, input } => reply::decision("ask", &reply::question(pending), input),
         Reply::Confine { input, only_reads } => {
@@ -154,5 +157,6 @@ fn sandbox_facts(event: &Event, roots: &ConfigRoots) -> parchin::coding::HostFac
             scratch,
             ..Default::default()
         },
+        ..Default::default()
     }
 }

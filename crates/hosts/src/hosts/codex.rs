@@ -42,22 +42,23 @@ pub const HOST: Host = Host {
 const HOOKS: Hooks = Hooks {
     decode,
     encode,
+    guest: None,
     asks_user: false,
     keeps_folder: false,
     replaces_failures: true,
+    tells_servers_of_session: true,
     visible_texts: |tool, _| matches!(tool, "view_image" | "image_genimagegen").then(Vec::new),
     #[cfg(unix)]
     sandbox_facts: |event, _| parchin::coding::HostFacts {
-        files: Default::default(),
         may_confine: event.permission_mode.as_deref() != Some("bypassPermissions"),
-        wants_outside: false,
+        ..Default::default()
     },
     settings_file,
     other_hook_files: &["hooks.json"],
     add,
     remove,
-    variables: &["shell_environment_policy", "set"],
-    model_api: ModelApi {
+    variables: Some(&["shell_environment_policy", "set"]),
+    model_api: Some(ModelApi {
         provider: "openai",
         base_url_key: |settings| match settings.value["model_provider"].as_str() {
             None | Some("openai") => vec!["openai_base_url".into()],
@@ -66,7 +67,7 @@ const HOOKS: Hooks = Hooks {
         base_url_variable: "OPENAI_BASE_URL",
         path: "/v1",
         proxy_settings: &[],
-    },
+    }),
     telemetry: Some(telemetry),
     check,
     uncovered: "its hosted web search, and text typed into a running command, fire no hook",
@@ -112,6 +113,7 @@ fn decode(bytes: &[u8]) -> Result<Event> {
 /// Codex takes an unknown key for a failed hook, and then runs the tool.
 fn encode(_: &Event, reply: Reply) -> Option<Value> {
     Some(match reply {
+        Reply::NoObjection => return None,
         Reply::Deny(reason) => reply::decision("deny", &reason, None),
         // It would run the tool after an `ask`.
         Reply::Ask { pending, .. } => reply::decision("deny", &reply::waiting(pending), None),

@@ -53,12 +53,16 @@ pub struct Hooks {
     pub(crate) decode: fn(&[u8]) -> Result<Event>,
     /// Words a reply to an event. `None` if it has no way to hear that reply.
     pub(crate) encode: fn(&Event, Reply) -> Option<Value>,
+    /// Set if it also sends its events to the hooks in another host's settings.
+    pub(crate) guest: Option<Guest>,
     /// Whether it puts a hook's question to the user, and runs the call only if they agree.
     pub(crate) asks_user: bool,
     /// Whether its shell stays in the folder where the last command ended.
     pub(crate) keeps_folder: bool,
     /// Whether a hook can replace the output of a call that failed, as it can any other result.
     pub(crate) replaces_failures: bool,
+    /// Whether it starts its MCP servers in the project, and gives them the id of each call.
+    pub(crate) tells_servers_of_session: bool,
     /// JSON pointers to the strings that the model reads in a tool's response. `None` if it reads all.
     pub(crate) visible_texts: fn(tool: &str, response: &Value) -> Option<Vec<&'static str>>,
     /// What the session's sandbox has to know about it.
@@ -73,10 +77,10 @@ pub struct Hooks {
     pub(crate) add: fn(&mut Document, program: &str) -> Result<()>,
     /// Takes our hooks out.
     pub(crate) remove: fn(&mut Document) -> Result<()>,
-    /// The table of variables that it sets for the agent's commands.
-    pub(crate) variables: Key,
-    /// How its model requests are sent to the proxy.
-    pub(crate) model_api: ModelApi,
+    /// The table of variables that it sets for the agent's commands, if it has one.
+    pub(crate) variables: Option<Key>,
+    /// How its model requests are sent to the proxy, if they can be.
+    pub(crate) model_api: Option<ModelApi>,
     /// The settings that send its telemetry to the proxy and none to its vendor, if it has any.
     pub(crate) telemetry: Option<fn(proxy: &str) -> Settings>,
 
@@ -84,6 +88,14 @@ pub struct Hooks {
     pub(crate) check: fn(&mut Report, &Document) -> bool,
     /// What it does that no hook sees.
     pub(crate) uncovered: &'static str,
+}
+
+/// How another host's hook deals with the events of a host that borrows it.
+pub struct Guest {
+    /// Whether an event is this host's.
+    pub recognises: fn(&[u8]) -> bool,
+    /// Whether the borrowed hook is to judge that event. It must not if the host's own hook does.
+    pub takes: fn(&[u8]) -> Result<bool>,
 }
 
 /// Where a host sends its model requests.

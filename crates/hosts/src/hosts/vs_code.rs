@@ -1,7 +1,8 @@
-//! VS Code. Only its MCP servers are guarded.
+//! VS Code. An install guards only its MCP servers.
 
 use super::Host;
 use crate::configs::Config;
+use crate::hook::event::Event;
 
 pub const HOST: Host = Host {
     id: "vscode",
@@ -21,3 +22,14 @@ pub const HOST: Host = Host {
     },
     hooks: None,
 };
+
+/// With `chat.useClaudeHooks`, VS Code runs Claude Code's hooks. It speaks their protocol, but has its
+/// own name for the shell, and lets no hook replace that tool's output.
+pub fn adapt(event: Event) -> Event {
+    match event.tool_name.as_deref() {
+        Some("run_in_terminal") => {
+            Event { tool_name: Some("Bash".into()), keeps_result: true, ..event }
+        }
+        _ => event,
+    }
+}

@@ -5,6 +5,7 @@
 //! that does not know it.
 
 mod plan;
+mod remote;
 pub(crate) mod servers;
 
 use std::path::{Path, PathBuf};
@@ -12,13 +13,14 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use parchin::agent::AGENT_MARKER;
 use parchin::{Origin, Source, Store};
-use parchin_core::policy::ExtraServer;
+use parchin_core::policy::{ExtraRemote, ExtraServer};
 use parchin_core::visible;
 use parchin_shell::quote;
 pub use plan::Change;
 use plan::Plan;
+pub use remote::remote_server;
 
-use crate::configs::{self, ConfigRoots, Level};
+use crate::configs::{self, ConfigRoots, Level, UNKNOWN_URL};
 use crate::draft::Draft;
 use crate::{HOSTS, Host};
 
@@ -141,8 +143,11 @@ impl Install {
     /// Plans to send the host's model requests to the proxy, if parchin knows how.
     pub fn route_model_requests(&mut self) -> Result<()> {
         let Some(hooks) = &self.host.hooks else { return Ok(()) };
-        let (api, file, proxy) =
-            (&hooks.model_api, (hooks.settings_file)(&self.roots), &self.proxy);
+        let Some(api) = &hooks.model_api else {
+            self.notes.push(format!("In {}, {}.", self.host.title, hooks.uncovered));
+            return Ok(());
+        };
+        let (file, proxy) = ((hooks.settings_file)(&self.roots), &self.proxy);
         self.notes.push(format!(
             "{} will send its model requests to {proxy}, and cannot work unless `parchin serve` \
              runs there, started in this project. With --no-proxy they go as before, unmetered.",
@@ -171,7 +176,12 @@ impl Install {
     /// neither the policy nor the host's files are to change.
     pub fn servers_to_start(&self, changes: &[Change]) -> Vec<String> {
         let servers = self.draft.startable().filter(|_| self.is_drafted || !changes.is_empty());
-        servers.map(|server| format!("{}: {:?}", server.name, server.launch.command)).collect()
+        let line = |server: &crate::draft::Server| {
+            let sent =
+                server.launch.sent_variables.iter().map(|name| format!(", with your {name}"));
+            format!("{}: {:?}{}", server.name, server.launch.command, sent.collect::<String>())
+        };
+        servers.map(line).collect()
     }
 
     /// Starts the host's servers, to learn their tools. This runs whatever its configs name.
@@ -215,10 +225,7 @@ impl Install {
                 let (file, launch) = (&entry.config.file, entry.resolve(&self.roots));
                 let passed = launch.env.into_keys().chain(launch.pass_env);
                 let mut options: Vec<_> = passed.flat_map(|name| ["--env".into(), name]).collect();
-                // A host without hooks starts a user's servers in no project's folder.
-                let knows_project =
-                    self.host.hooks.is_some() || entry.config.level == Level::Project;
-                if !knows_project || entry.cwd.is_some() {
+                if !servers::starts_in_project(entry) || entry.cwd.is_some() {
                     options.extend(["--project".into(), text(&self.roots.project)?]);
                 }
                 if entry.env_file.is_some() {
@@ -249,7 +256,8 @@ impl Install {
             program = format!("PARCHIN_HOME={} {program}", quote(&state));
         }
         (hooks.add)(self.plan.document(&file)?, &program)?;
-        self.plan.set(&file, &[hooks.variables, &[AGENT_MARKER]].concat(), "1".into()).map(drop)
+        let Some(variables) = hooks.variables else { return Ok(()) };
+        self.plan.set(&file, &[variables, &[AGENT_MARKER]].concat(), "1".into()).map(drop)
     }
 
     fn new_policy(&self) -> Result<Option<NewPolicy>> {
@@ -280,9 +288,12 @@ impl Install {
         let has_hooks = self.host.hooks.is_some();
         for server in &self.draft.servers {
             let (name, mut source) = (&server.name, source.clone());
-            let command = server.launch.live_command.clone();
+            let (command, is_remote) =
+                (server.launch.live_command.clone(), server.entries[0].url.is_some());
+            let remote =
+                is_remote.then(|| ExtraRemote { url: UNKNOWN_URL.into(), ..Default::default() });
             source.extra_server =
-                Some(ExtraServer { name: Some(name.clone()), command, ..ExtraServer::default() });
+                Some(ExtraServer { name: Some(name.clone()), command, remote, pass_env: vec![] });
             let policy = source.parse()?;
             let runs = |tool: &str| {
                 policy.tool(&format!("{name}.{tool}")).is_some_and(|it| it.approval.is_some())
@@ -294,7 +305,7 @@ impl Install {
                 .iter()
                 .any(|tool| tool.name == "*" || tool.name.starts_with(&format!("{name}.")));
             self.notes.extend(match &server.tools {
-                _ if server.entries[0].url.is_some() && !has_hooks => {
+                _ if is_remote && !has_hooks && server.entries.iter().any(|it| !it.is_wrapped) => {
                     Some(format!("`{name}` is a remote server, and stays unguarded."))
                 }
                 Ok(_) if !denied.is_empty() => {

@@ -3,13 +3,12 @@
 //! A wrapped server keeps its entry, its variables and its tools' names, so its secrets stay where
 //! they were and the host's own permissions go on working.
 
-use std::path::Path;
-
 use anyhow::Result;
 use serde_json::Value;
 
 use crate::Host;
-use crate::configs::{ConfigRoots, Entry};
+use crate::configs::remote::{self, is_gateway};
+use crate::configs::{ConfigRoots, Entry, Level};
 use crate::document::Document;
 
 /// Starts `entry` as `PROGRAM mcp --as NAME OPTIONS -- COMMAND`.
@@ -26,9 +25,13 @@ pub fn wrap(
     document.set(&key(entry, &["args"]), args.into())
 }
 
-/// Undoes [`wrap`] for each server in the table at `table`.
+/// Undoes [`wrap`] and [`remote::wrapped`] for each server in the table at `table`.
 pub fn unwrap(document: &mut Document, table: &[String]) -> Result<()> {
     for (name, fields) in document.get(table).as_object().cloned().unwrap_or_default() {
+        if let Some(entry) = remote::unwrapped(&fields, &document.file) {
+            document.set(&[table, &[name]].concat(), entry)?;
+            continue;
+        }
         let args = fields["args"]
             .as_array()
             .filter(|args| is_gateway(&fields) && args.get(1).is_some_and(|it| it == "--as"));
@@ -63,7 +66,8 @@ pub fn is_behind_gateway(host: &Host, roots: &ConfigRoots, server: &str) -> bool
     !found.is_empty() && !found.contains(&false)
 }
 
-fn is_gateway(fields: &Value) -> bool {
-    let program = fields["command"].as_str().and_then(|program| Path::new(program).file_stem());
-    program.is_some_and(|name| name == "parchin") && fields["args"][0] == "mcp"
+/// Whether the host starts `entry` in the project. An editor starts a user's servers in no project's folder.
+pub fn starts_in_project(entry: &Entry) -> bool {
+    entry.config.level == Level::Project
+        || entry.host.hooks.as_ref().is_some_and(|hooks| hooks.tells_servers_of_session)
 }

@@ -19,6 +19,8 @@ pub(crate) struct Exchange {
     pub hello: Arc<Hello>,
     pub method: String,
     pub session: String,
+    /// Whether neither the host nor the request has named that session.
+    lacks_session: bool,
     pub meta: Object,
     /// The headers that it came with, if it is a modern one over HTTP.
     pub headers: Option<HeaderMap>,
@@ -56,6 +58,8 @@ impl Exchange {
             method: method.into(),
             caller: identity.caller.clone(),
             session: identity.session.of(&meta),
+            lacks_session: matches!(&identity.session, super::Session::Implicit(_))
+                && meta.get::<String>("sessionId").is_none(),
             headers: identity.headers.clone(),
             mirrored: OnceLock::new(),
             meta,
@@ -77,8 +81,9 @@ impl Exchange {
     /// A call to `tool` by this client, in this session.
     pub fn call(&self, tool: String, args: Json) -> Call {
         let id = ["callId", "claudecode/toolUseId"].into_iter().find_map(|key| self.meta.get(key));
+        let via = parchin_core::Via::new(parchin_core::Door::Gateway, id);
         Call {
-            via: Some(parchin_core::Via::new(parchin_core::Door::Gateway, id)),
+            via: Some(parchin_core::Via { lacks_session: self.lacks_session, ..via }),
             caller: self.caller.clone(),
             traceparent: self.meta.get("traceparent"),
             ..Call::new(&self.session, tool, args)

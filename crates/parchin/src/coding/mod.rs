@@ -73,6 +73,17 @@ pub struct HostFacts {
     pub may_confine: bool,
     /// Whether the call asks to run outside any sandbox.
     pub wants_outside: bool,
+    /// How its search tool differs from plain ripgrep.
+    pub search: HostSearch,
+}
+
+/// How a host's search tool behaves.
+#[derive(Default)]
+pub struct HostSearch {
+    /// Whether it follows links.
+    pub follows_links: bool,
+    /// Whether it ignores a hook's change to its globs, so that it cannot be told to skip a secret file.
+    pub keeps_globs: bool,
 }
 
 /// What the gates say about a call, and what running it takes.

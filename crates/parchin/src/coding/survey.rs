@@ -282,13 +282,16 @@ impl Surveyor<'_> {
             return Ok(());
         }
         search.root = self.locate(&search.root, false)?;
+        let (is_hosts, host) = (self.call.tool == "Grep", &self.hook.host.search);
+        search.links |= is_hosts && host.follows_links;
+        let can_skip = is_hosts && is_near && !host.keeps_globs;
         let (policy, state, survey) = (self.policy, self.hook.store().home(), &self.found.survey);
         let found = look::search(&search, &mut self.names_left, &|path| {
             is_hidden(policy, state, survey, path)
         });
         match found.as_deref() {
             Some([]) => {}
-            Some(paths) if self.call.tool == "Grep" && is_near && paths.len() <= MAX_LEFT_OUT => {
+            Some(paths) if can_skip && paths.len() <= MAX_LEFT_OUT => {
                 // The host splits its globs at spaces and commas.
                 let is_special = |c: char| c.is_whitespace() || "\\*?[]{},".contains(c);
                 let name = |path: &PathBuf| {

@@ -245,6 +245,17 @@ impl Txn<'_> {
         self.one(&sql, params![session, digest, self.millis() - HOUR, oldest], read_call)
     }
 
+    /// The latest call with this digest that a hook has left to the gateway in the last hour.
+    pub fn deferred_call(&self, digest: &Digest) -> Result<Option<CallRow>> {
+        let sql = format!(
+            "SELECT {COLUMNS} FROM calls WHERE state = 6 AND digest = ?1 AND at > ?2
+               AND session IN (
+                 SELECT id FROM sessions WHERE seen_hour >= ?2 / 3600000 AND caller = 'local')
+             ORDER BY id DESC LIMIT 1"
+        );
+        self.one(&sql, params![digest, self.millis() - HOUR], read_call)
+    }
+
     /// The calls of a session that have been charged for a result, the oldest first.
     pub fn ledger(&self, session: &str) -> Result<Vec<CallRow>> {
         let sql = format!(

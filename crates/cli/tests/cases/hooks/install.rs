@@ -141,7 +141,9 @@ fn doctor_notices_each_way_in_which_the_hooks_can_be_out_of_the_path() {
     assert_eq!(doctor(&rig, "hooks"), ["note"]);
     install(&rig, "codex");
     install(&rig, "claude-code");
-    assert_eq!([doctor(&rig, "hooks"), doctor(&rig, "trust")].concat(), ["ok"; 3]);
+    install(&rig, "cursor");
+    assert_eq!([doctor(&rig, "hooks"), doctor(&rig, "trust")].concat(), ["ok"; 4]);
+    let cursor = "../home/.cursor/hooks.json";
 
     for (file, check, from, to) in [
         (codex, "Codex trust", "timeout = 30", "timeout = 31"),
@@ -149,6 +151,9 @@ fn doctor_notices_each_way_in_which_the_hooks_can_be_out_of_the_path() {
         (claude, "Claude Code hooks", "/parchin hook", "/gone/parchin hook"),
         (claude, "Claude Code hooks", "\"env\"", "\"disableAllHooks\": true, \"env\""),
         (claude, "Claude Code hooks", "\"PostToolUse\"", "\"Other\""),
+        (cursor, "Cursor hooks", "true", "false"),
+        (cursor, "Cursor hooks", "/parchin hook", "/gone/parchin hook"),
+        (cursor, "Cursor hooks", "beforeMCPExecution", "afterMCPExecution"),
     ] {
         let text = read(&rig, file);
         rig.project.write(file, text.replace(from, to));

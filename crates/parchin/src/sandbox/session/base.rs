@@ -176,12 +176,12 @@ impl Base<'_> {
     }
 }
 
-/// The host's folders in `/tmp`, as far as it has made them yet.
+/// The host's folders for outputs and scratch files, as far as it has made them yet.
 pub(super) fn of_host(host: &HostFiles) -> Mounts {
-    let folders = [(&host.outputs, false), (&host.scratch, true)];
-    let shown = folders.into_iter().filter_map(|(folder, writable)| {
-        let source =
-            folder.as_ref()?.canonicalize().ok().filter(|it| Some(it) == folder.as_ref())?;
+    let folders = host.outputs.iter().chain(&host.readable).map(|folder| (folder, false));
+    let folders = folders.chain(host.scratch.iter().map(|folder| (folder, true)));
+    let shown = folders.filter_map(|(folder, writable)| {
+        let source = folder.canonicalize().ok().filter(|it| it == folder)?;
         Some((source.clone(), Mount::Shown { source, writable }))
     });
     shown.collect()

@@ -21,6 +21,8 @@ pub struct HostFiles {
     pub outputs: Option<PathBuf>,
     /// The folder in there where it has the model keep scratch files.
     pub scratch: Option<PathBuf>,
+    /// Other folders of its own that it has the model read, such as saved output.
+    pub readable: Vec<PathBuf>,
 }
 
 /// The places of a session in `project`, and the project's repository.
@@ -53,6 +55,7 @@ pub fn places(
         kin.retain(|it| Some(it) != home.as_ref());
     }
     shown.extend(policy.sandbox.read.iter().map(|path| policy.locate(path)));
+    shown.extend(host.readable.iter().cloned());
     let mut caches = Vec::new();
     if let Some(home) = home.as_ref().filter(|_| policy.sandbox.toolchains != Some(false)) {
         caches.extend(
