@@ -144,6 +144,12 @@ class Account:
             lent = self.lend(vendor, f"~/.local/lib/node_modules/{vendor.name}")
             (self.bin / "codex").symlink_to(lent / launcher.relative_to(vendor))
 
+    def add_npm_program(self, name, package):
+        """Installs a pinned package for it, as `npm install --global` would."""
+        source = (NODE_BIN.parent / package).resolve()
+        lent = self.lend(source, f"~/.local/lib/node_modules/{package}")
+        (self.bin / name).symlink_to(lent / (NODE_BIN / name).resolve().relative_to(source))
+
     def options(self, **options):
         """What `subprocess` needs to start a program as this user."""
         user = {"user": self.uid, "group": self.uid, "extra_groups": []} if self.uid else {}

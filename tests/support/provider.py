@@ -111,7 +111,7 @@ def add_calls(body: Json, calls: list[tuple[str, str, str]]) -> None:
             body["choices"][0]["finish_reason"] = "tool_calls"
         else:
             call = {"type": "function_call", "id": f"fc_{id}", "call_id": id}
-            body["output"].append(call | function)
+            body["output"].append(call | function | {"status": "completed"})
 
 
 def events(path: str, request: Json, body: Json, text: str) -> Iterator[Json | str | None]:
@@ -161,7 +161,7 @@ def events(path: str, request: Json, body: Json, text: str) -> Iterator[Json | s
         start = body | {"status": "in_progress", "output": [], "usage": None}
         yield {"type": "response.created", "response": start}
         for index, item in enumerate(body["output"]):
-            at = {"output_index": index}
+            at = {"output_index": index, "item_id": item.get("id")}
             if item["type"] == "message":
                 yield {"type": "response.output_item.added", "item": item | {"content": []}} | at
                 at["content_index"], part = 0, item["content"][0] | {"text": ""}

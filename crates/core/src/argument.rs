@@ -124,7 +124,8 @@ fn walk<'a>(
                 // No rule has so long a name, and copying it for each member below would be slow.
                 let parent = &name[..name.floor_char_boundary(256)];
                 let name = if name.is_empty() { key.clone() } else { format!("{parent}.{key}") };
-                let rule = tool.arg(&name).or_else(|| ArgRule::implied(key));
+                let implied = || ArgRule::implied(key).filter(|_| tool.implies_kinds);
+                let rule = tool.arg(&name).or_else(implied);
                 walk(tool, &name, rule, member, found);
             }
         }

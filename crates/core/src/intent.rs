@@ -33,6 +33,8 @@ pub enum Intent<'a> {
     Apply,
     /// To widen parchin's own token for a server.
     Widen(&'a Lack<'a>),
+    /// To open the sandbox of a whole agent, which a survey of that need has judged so.
+    Open(&'a Decision),
 }
 
 /// Scopes that a server wants and parchin's token for it lacks.
@@ -112,6 +114,7 @@ impl Chain {
             Intent::Batch(budgets, batch) => budgets.judge_batch(batch),
             Intent::Apply => question_to_apply(),
             Intent::Widen(lack) => lack.question(),
+            Intent::Open(surveyed) => surveyed.clone(),
         };
         Ok(with_answer(decision, state.answer.as_ref()).into())
     }

@@ -37,6 +37,7 @@ pub struct LoadedPolicy {
     pub(crate) epoch: i64,
     detector: Arc<OnceLock<Arc<Detector>>>,
     with_host_tools: Arc<OnceLock<Arc<Policy>>>,
+    with_sandboxed_tools: Arc<OnceLock<Arc<Policy>>>,
 }
 
 /// Sessions whose policy is not that of the folder in which a door was started.
@@ -70,6 +71,7 @@ impl LoadedPolicy {
             epoch: -1,
             detector: Arc::default(),
             with_host_tools: Arc::default(),
+            with_sandboxed_tools: Arc::default(),
             store,
         })
     }
@@ -96,12 +98,21 @@ impl LoadedPolicy {
 
     /// The same policy as a coding agent's hooks have it, with the agent's built-in tools declared.
     pub(crate) fn with_host_tools(&self) -> Result<Self> {
-        if self.with_host_tools.get().is_none() {
+        self.with_tools(&self.with_host_tools, Policy::add_coding_tools)
+    }
+
+    /// The same policy for an agent that is in the sandbox as a whole, with all its own tools declared.
+    pub(crate) fn with_sandboxed_tools(&self) -> Result<Self> {
+        self.with_tools(&self.with_sandboxed_tools, Policy::add_sandboxed_tools)
+    }
+
+    fn with_tools(&self, known: &OnceLock<Arc<Policy>>, add: fn(&mut Policy)) -> Result<Self> {
+        if known.get().is_none() {
             let mut policy = self.source.parse()?;
-            policy.add_coding_tools();
-            let _ = self.with_host_tools.set(Arc::new(policy));
+            add(&mut policy);
+            let _ = known.set(Arc::new(policy));
         }
-        let policy = self.with_host_tools.get().unwrap_or(&self.policy);
+        let policy = known.get().unwrap_or(&self.policy);
         Ok(Self { policy: Arc::clone(policy), ..self.clone() })
     }
 

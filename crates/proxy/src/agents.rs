@@ -7,6 +7,7 @@ use std::sync::Arc;
 use axum::Router;
 use parchin::Guard;
 use parchin::agent::AGENT_MARKER;
+use parchin::model::AgentSandbox;
 use tokio::net::TcpListener;
 
 use crate::otlp::Collector;
@@ -25,6 +26,15 @@ pub struct AgentProxy {
 impl AgentProxy {
     /// `session` is that of requests that have no other.
     pub fn new(guard: &Arc<Guard>, session: &str, observe: bool) -> Result<Self, SetupError> {
+        Self::with(guard, session, observe, None)
+    }
+
+    pub(crate) fn with(
+        guard: &Arc<Guard>,
+        session: &str,
+        observe: bool,
+        sandbox: Option<Arc<dyn AgentSandbox>>,
+    ) -> Result<Self, SetupError> {
         // An agent needs no token, since only it knows the path that the proxy is under.
         let access = Access::local(guard.store());
         let proxy = Proxy::with(
@@ -32,6 +42,7 @@ impl AgentProxy {
             Arc::clone(&access),
             Some(session.into()),
             Some(observe),
+            sandbox,
         )?;
         let traces = &guard.policy().traces;
         let endpoint = traces.otlp_endpoint.as_ref();

@@ -109,16 +109,26 @@ fn identify(
         pool: terms.map(|terms| Arc::clone(&terms.pool)),
         trace: header_text(headers, "traceparent").and_then(|header| header.parse().ok()),
         observes: false,
+        sandbox: None,
     };
+    if let Some(sandbox) = proxy.sandbox.clone() {
+        sender = Sender { sandbox: Some(sandbox), ..Sender::local(proxy.session.clone()) };
+    }
     let loaded = proxy.guard.policy_for(&sender.named_session()?.unwrap_or_default())?;
     let upstream = proxy.upstream(&loaded.policy, provider).map_err(|error| match error {
         SetupError::NoProvider(name) => {
             let message = format!("the policy has no such provider; add `[providers.{name}]`");
             Problem::new(StatusCode::NOT_FOUND, "provider", message)
         }
+        SetupError::NoKey(_) => {
+            let message = format!("{error} outside the sandbox, and run the agent again");
+            Problem::new(StatusCode::UNAUTHORIZED, "provider", message)
+        }
         other => Problem::unavailable(format!("{other}, then start `parchin serve` again")),
     })?;
-    if is_local && upstream.holds_key() {
+    if sender.sandbox.is_some() {
+        // Its caller is the local user, whatever key it shows.
+    } else if is_local && upstream.holds_key() {
         proxy.access.token_holder(headers, true)?;
     } else if let Some(key) = access::keys(headers).next().filter(|_| is_local) {
         sender.caller = proxy.guard.store().key_holder(key);

@@ -121,6 +121,12 @@ impl Exchange {
             // If this fails, nothing is vouched for, and calls ask.
             let _ = tokio::task::block_in_place(|| claim.session().note_prompt(&text));
         }
+        if let Some(sandbox) = &arrival.sender.sandbox
+            && let Some(prompt) = request.closing_prompt()
+        {
+            let is_first = request.opening_message().is_some();
+            tokio::task::block_in_place(|| sandbox.note_prompt(&prompt, is_first));
+        }
         if let Some(trace) = arrival.sender.trace {
             set(
                 &mut arrival.headers,

@@ -16,6 +16,7 @@ pub mod connections;
 mod door;
 mod eval_case;
 mod exchange;
+mod gemini;
 mod hosted_tools;
 mod metrics;
 pub mod otlp;
@@ -24,6 +25,7 @@ mod problem;
 mod prompt;
 mod relay;
 mod reply_calls;
+mod sandboxed;
 mod tool_endpoints;
 mod unmetered;
 mod upstream;
@@ -36,6 +38,7 @@ pub use agents::AgentProxy;
 use axum::Router;
 use axum::routing::{any, get, post};
 pub use eval_case::CaseTerms;
+use parchin::model::AgentSandbox;
 use parchin::{Guard, Policy};
 use parchin_core::policy::{Provider, ToolCalls};
 pub use probe::{Probe, ProbeError, Probed};
@@ -51,6 +54,8 @@ pub struct Proxy {
     session: Option<String>,
     /// For the proxy of one agent: whether its calls are only observed.
     observes_agent: Option<bool>,
+    /// For the proxy of an agent that is in the sandbox as a whole: that sandbox.
+    sandbox: Option<Arc<dyn AgentSandbox>>,
     upstreams: Mutex<Vec<(Provider, Arc<Upstream>)>>,
     budgets: budget_writer::BudgetWriter,
     metrics: Mutex<metrics::Metrics>,
@@ -88,7 +93,7 @@ impl Proxy {
         access: Arc<Access>,
         session: Option<String>,
     ) -> Result<Arc<Self>, SetupError> {
-        Self::with(guard, access, session, None)
+        Self::with(guard, access, session, None, None)
     }
 
     fn with(
@@ -96,21 +101,28 @@ impl Proxy {
         access: Arc<Access>,
         session: Option<String>,
         observes_agent: Option<bool>,
+        sandbox: Option<Arc<dyn AgentSandbox>>,
     ) -> Result<Arc<Self>, SetupError> {
         let metrics = Mutex::new(metrics::Metrics::new(guard.store().head()?.seq));
         guard.store().expect_traffic()?;
         let (budgets, policy) =
             (budget_writer::BudgetWriter::start(guard.store().clone())?, guard.policy());
         let upstreams = Mutex::default();
-        let proxy = Self { guard, access, session, observes_agent, upstreams, budgets, metrics };
+        let proxy =
+            Self { guard, access, session, observes_agent, sandbox, upstreams, budgets, metrics };
         // A key that is missing is better reported now than with the first request.
-        policy.providers.keys().try_for_each(|name| proxy.upstream(&policy, name).map(drop))?;
+        policy.providers.keys().try_for_each(|name| match proxy.upstream(&policy, name) {
+            Ok(_) | Err(SetupError::NoKey(_)) => Ok(()),
+            Err(error) => Err(error),
+        })?;
         Ok(Arc::new(proxy))
     }
 
     /// The provider that `policy` calls `name`.
     fn upstream(&self, policy: &Policy, name: &str) -> Result<Arc<Upstream>, SetupError> {
-        let provider = policy.providers.get(name);
+        let of_sandbox = self.sandbox.as_ref().map(|_| sandboxed::provider(policy, name));
+        let of_sandbox = of_sandbox.transpose()?;
+        let provider = of_sandbox.as_ref().or(policy.providers.get(name));
         let provider = provider.ok_or_else(|| SetupError::NoProvider(wire::label(name)))?;
         let mut known = self.upstreams.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some((_, upstream)) = known.iter().find(|it| it.0 == *provider && it.1.name == name)
@@ -151,7 +163,7 @@ fn inherit_address(name: &str, provider: &mut Provider) {
     let is_default =
         provider.base_url == format!("https://api.{name}.com/v1") && provider.api_key_env.is_none();
     if is_default && let Ok(url) = variable("", &format!("{}_BASE_URL", name.to_uppercase())) {
-        let version = if name == "anthropic" { "/v1" } else { "" };
+        let version = if name == "anthropic" && !url.ends_with("/v1") { "/v1" } else { "" };
         provider.base_url = format!("{}{version}", url.trim_end_matches('/'));
     }
 }

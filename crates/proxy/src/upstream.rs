@@ -16,7 +16,7 @@ use reqwest::{Client, Url};
 use crate::access::is_loopback;
 use crate::problem::Problem;
 use crate::wire::Vendor;
-use crate::{SetupError, variable};
+use crate::{SetupError, gemini, variable};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 /// The longest wait for a reply to begin, or for its next bytes.
@@ -110,7 +110,9 @@ impl Upstream {
         patience: Duration,
     ) -> Result<reqwest::Response, Failure> {
         let mut url = self.base.clone();
-        url.set_path(&format!("{}/{path}", self.base.path().trim_end_matches('/')));
+        let base = self.base.path().trim_end_matches('/');
+        let base = if self.name == gemini::NAME { gemini::base_path(base, path) } else { base };
+        url.set_path(&format!("{base}/{path}"));
         url.set_query(query);
         let mut request = reqwest::Request::new(method, url);
         (*request.headers_mut(), *request.body_mut()) = (headers, body);

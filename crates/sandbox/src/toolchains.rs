@@ -319,7 +319,7 @@ fn base_interpreter(environment: &Path) -> Option<PathBuf> {
 }
 
 /// What must be shown for `file` to run: the packages or the environment that it is part of, or else itself.
-fn installation(file: &Path) -> Vec<PathBuf> {
+pub fn installation(file: &Path) -> Vec<PathBuf> {
     let packages = file.ancestors().filter(|folder| folder.ends_with("node_modules")).last();
     let environment = file.ancestors().nth(2).filter(|root| root.join("pyvenv.cfg").is_file());
     let root = packages.or(environment).unwrap_or(file).to_owned();

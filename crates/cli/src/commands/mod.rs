@@ -21,6 +21,7 @@ pub mod pins;
 pub mod policy;
 pub mod report;
 pub mod run;
+mod run_sandboxed;
 pub mod scan;
 pub mod serve;
 pub mod session;

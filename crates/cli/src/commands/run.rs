@@ -26,6 +26,9 @@ pub struct Args {
     /// Let every tool call run, and record those that would have been stopped
     #[arg(long)]
     observe: bool,
+    /// Put the whole agent in the sandbox, so that one with no hooks is guarded too
+    #[arg(long)]
+    sandbox: bool,
     #[command(flatten)]
     format: Format,
     /// The agent's command line
@@ -75,6 +78,9 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 }
 
 async fn supervise(args: &Args, guard: &Arc<Guard>, session: &str) -> Result<ExitStatus> {
+    if args.sandbox {
+        return super::run_sandboxed::supervise(guard, session, &args.agent, args.observe).await;
+    }
     let proxy = AgentProxy::new(guard, session, args.observe)?;
     let (listener, app, base) = proxy.listen().await?;
     let agent = Command::from(proxy.command(&args.agent, session, &base)).spawn();

@@ -35,6 +35,7 @@ pub const RUNS_LATER: &[&str] = &[
     ".husky",
     ".idea",
     ".mcp.json",
+    ".opencode",
     ".pre-commit-config.yaml",
     ".profile",
     ".travis.yml",
@@ -47,6 +48,8 @@ pub const RUNS_LATER: &[&str] = &[
     "azure-pipelines.yml",
     "bitbucket-pipelines.yml",
     "lefthook.yml",
+    "opencode.json",
+    "opencode.jsonc",
 ];
 
 /// What agents load from whichever folder they work in, so that it counts at any depth.
@@ -59,12 +62,15 @@ const LOADED: &[&str] = &[
     ".cursorrules",
     ".gemini",
     ".mcp.json",
+    ".opencode",
     ".windsurfrules",
     "AGENTS.md",
     "AGENTS.override.md",
     "CLAUDE.local.md",
     "CLAUDE.md",
     "GEMINI.md",
+    "opencode.json",
+    "opencode.jsonc",
     "parchin.toml",
 ];
 /// What Claude Code obeys in `.claude`, besides scripts. The rest of that folder is notes.

@@ -137,6 +137,30 @@ impl Policy {
         Tool::new(WEB_SEARCH, &entry, &self.folders).ok()
     }
 
+    /// Declares every tool that nothing else does, for an agent that the sandbox bounds as a whole.
+    pub fn add_sandboxed_tools(&mut self) {
+        for tool in self.coding.adjusted.drain(..) {
+            self.flow.is_used |= tool.approval == Some(Approval::Unvouched);
+            self.named.entry(tool.name.clone()).or_insert(tool);
+        }
+        let entry = ToolEntry {
+            effect: Some(Effect::Write),
+            approval: Some(Approval::Never),
+            on_injection: Some(OnInjection::Flag),
+            ..ToolEntry::default()
+        };
+        // Its paths and addresses mean something else in there, and the sandbox judges what they lead to.
+        let any =
+            Tool::new("*", &entry, &self.folders).map(|it| Tool { implies_kinds: false, ..it });
+        self.wildcards.extend(any.map(|tool| (crate::Wildcard::new("*"), tool)));
+    }
+
+    /// Whether `[coding]` is stricter than its defaults.
+    pub fn limits_coding(&self) -> bool {
+        let Coding { edits, unknown, write, .. } = &self.coding;
+        write.is_some() || *edits != Edits::Host || *unknown != Unknown::Sandbox
+    }
+
     /// Whether `[allow] outside` names any command.
     pub fn lets_commands_out(&self) -> bool {
         self.flow.allow.has_kind("outside")

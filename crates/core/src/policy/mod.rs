@@ -73,6 +73,8 @@ pub struct Policy {
     pub daily: Daily,
     /// The model APIs behind the proxy, by name.
     pub providers: BTreeMap<String, Provider>,
+    /// Whether it names those itself. Otherwise they are the vendors' own.
+    pub names_providers: bool,
     /// What models cost.
     pub prices: crate::money::Prices,
     /// Where spans go.
@@ -205,6 +207,7 @@ impl Policy {
             flow,
             coding,
             daily: file.daily,
+            names_providers: !file.providers.is_empty(),
             providers: models::providers(file.providers)?,
             prices: file.prices,
             traces: file.traces.checked()?,

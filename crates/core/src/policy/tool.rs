@@ -32,6 +32,8 @@ pub struct Tool {
     pub pinned: bool,
     /// Whether it waits for work under way, so that calling it again and again is no loop.
     pub polls: bool,
+    /// Whether an argument that has no rule is judged as a path or a URL if its name says that it is one.
+    pub(crate) implies_kinds: bool,
     /// Its part in flow control.
     pub flow: ToolFlow,
     pub(crate) args: Vec<ArgRule>,
@@ -89,6 +91,7 @@ impl Tool {
             web: entry.web.unwrap_or(false),
             pinned: entry.pinned.unwrap_or(true),
             polls: false,
+            implies_kinds: true,
             flow: ToolFlow::new(entry)?,
             proposal: proposal.map_err(|mistake| mistake.under(&["proposal"]))?,
             args,

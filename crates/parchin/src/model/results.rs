@@ -17,7 +17,7 @@ use parchin_core::policy::OnInjection;
 use parchin_core::{Door, tool_name};
 use serde_json::Value;
 
-use super::{ModelRequest, ModelSession};
+use super::{ModelRequest, ModelSession, sandboxed};
 use crate::digest::{Digest, shorten};
 use crate::permit::OpenCall;
 use crate::same_call::CallIdentity;
@@ -104,9 +104,16 @@ impl ModelSession {
             Ok((stored, known.collect::<Result<Vec<_>>>()?))
         })?;
         let places: Vec<_> = outputs.iter().map(|it| (it.age, it.tokens_after)).collect();
+        let new = || outputs.iter().zip(&known).filter(|it| it.1.is_none()).map(|it| &it.0.content);
+        let (mut left, sandbox) = (new().count(), self.sender.sandbox.as_ref());
+        let sandbox = sandbox.filter(|_| left > 0);
+        let notes = sandbox.map(|it| it.end_calls(&sandboxed::text_of(new()))).unwrap_or_default();
         let (mut screened, mut shown, mut writes) = (Vec::new(), Vec::new(), Writes::default());
         for ((output, keys), known) in outputs.into_iter().zip(&keys).zip(known) {
             let tool = policy.name_of(self.wire_name(&output));
+            // The sandbox's notes go after the last new result.
+            let notes = if known.is_none() && left == 1 { &notes[..] } else { &[] };
+            left -= usize::from(known.is_none());
             let new = writes.new.iter().find(|new| new.keys.digest == keys.digest);
             let known = new.map(|new| new.shown.clone()).or(known);
             let opened = known.as_ref().and_then(|known| match &known.sealed {
@@ -116,7 +123,8 @@ impl ModelSession {
             let (row, changed) = match (known, opened) {
                 (Some(known), Some(changed)) => (known, changed),
                 (known, _) => {
-                    let (new, changed) = self.screen_result(output, *keys, known, &mut stored)?;
+                    let (new, changed) =
+                        self.screen_result(output, notes, *keys, known, &mut stored)?;
                     (writes.new.push_mut(new).shown.clone(), changed)
                 }
             };
@@ -138,6 +146,7 @@ impl ModelSession {
     fn screen_result(
         &self,
         output: ToolOutput,
+        notes: &[String],
         keys: Keys,
         known: Option<Shown>,
         stored: &mut Stored,
@@ -156,8 +165,11 @@ impl ModelSession {
             .read(|txn| self.earlier_doors(txn, (&identity, &call.tool), &digests, stored))?;
 
         let is_hosts = own.as_ref().map_or(stored.hooks_are_live, |own| own.door == Door::Hook);
-        let of_host = is_hosts.then(|| self.loaded.with_host_tools()).transpose()?;
-        let loaded = of_host.as_ref().unwrap_or(&self.loaded);
+        let with_tools = match self.sender.sandbox {
+            Some(_) => Some(self.loaded.with_sandboxed_tools()?),
+            None => is_hosts.then(|| self.loaded.with_host_tools()).transpose()?,
+        };
+        let loaded = with_tools.as_ref().unwrap_or(&self.loaded);
         let on_injection = own.is_none().then(|| of_running_calls(loaded, &others)).flatten();
         let (open, stage) = match own {
             Some(CallRow { open_call: Some(open), door: Door::Proxy | Door::Hook, .. }) => {
@@ -186,7 +198,10 @@ impl ModelSession {
             recent.retain(|row| !settlement.is_result_of(row.id));
         }
 
-        let changed = Some(settlement.content()).filter(|content| **content != original).cloned();
+        let changed = match notes {
+            [] => Some(settlement.content()).filter(|content| **content != original).cloned(),
+            _ => Some(sandboxed::with_notes(settlement.content().clone(), notes)),
+        };
         let sealed = changed.as_ref().map(|changed| keys.seal(changed)).transpose()?;
         let (call, turn, tokens) = (settlement.call.call, stored.turn + 1, settlement.tokens());
         let settlement = known.is_none().then_some(settlement);

@@ -12,7 +12,7 @@ use parchin_core::trace::TraceParent;
 use parchin_core::{Call, Caller, Decision, Door, GateId, Via};
 use serde_json::Value;
 
-use super::{Ending, Hold, Pool, Spent};
+use super::{AgentSandbox, Ending, Hold, Pool, Spent, sandboxed};
 use crate::admit::Party;
 use crate::guard::session_key;
 use crate::store::{CallState, Durability, Past, Subject, Txn, host_id};
@@ -40,6 +40,8 @@ pub struct Sender {
     pub observes: bool,
     /// The client is a coding agent, which may have hooks.
     pub may_have_hooks: bool,
+    /// The sandbox that the client is in as a whole. Its tools then need no declaration.
+    pub sandbox: Option<Arc<dyn AgentSandbox>>,
 }
 
 /// One model request's session, under that session's policy.
@@ -89,6 +91,7 @@ impl Sender {
             trace,
             observes: false,
             may_have_hooks: false,
+            sandbox: None,
         }
     }
 
@@ -135,8 +138,12 @@ impl LoadedPolicy {
 }
 
 impl ModelSession {
-    /// Notes the first message of a session, which is the only one that a person surely typed.
+    /// Notes the first message of a session, which is the only one that a person surely typed. In a
+    /// sandbox any program may have sent it.
     pub fn note_prompt(&self, text: &str) -> Result<()> {
+        if self.sender.sandbox.is_some() {
+            return Ok(());
+        }
         let (caller, session) = Caller::of_key(&self.key);
         self.guard.prompt(&caller, &session, text)
     }
@@ -173,6 +180,11 @@ impl ModelSession {
         if let Some((hold, ending)) = ended {
             self.loaded.store.write(Durability::Written, |txn| hold.settle(txn, ending))?;
         }
+        if let (Some(sandbox), Ok((verdicts, _))) = (&self.sender.sandbox, &admitted) {
+            let runs = calls.iter().zip(verdicts).filter(|it| matches!(it.1, ReplyVerdict::Runs));
+            let label = sandboxed::label(runs.map(|it| it.0));
+            Some(label).filter(|it| !it.is_empty()).inspect(|label| sandbox.begin_calls(label));
+        }
         admitted
     }
 
@@ -186,6 +198,9 @@ impl ModelSession {
         let named =
             |it: &ReplyCall| self.call(it.id, &loaded.policy.name_of(it.tool), it.args.clone());
         let made: Vec<_> = calls.iter().map(named).collect();
+        let of_sandbox = self.sender.sandbox.as_ref().map(|_| loaded.with_sandboxed_tools());
+        let of_sandbox = of_sandbox.transpose()?;
+        let loaded = of_sandbox.as_ref().unwrap_or(loaded);
         let applicants =
             made.iter().map(|call| ToolCall::new(loaded, call, Venue::default(), None));
         let mut applicants: Vec<_> = applicants.collect::<Result<_>>()?;

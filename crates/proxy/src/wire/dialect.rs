@@ -16,6 +16,7 @@ use serde_json::Value;
 use super::calls::Notes;
 use super::stream::Meter;
 use super::{Context, Next, Request, ToolCall, ToolResult, dialects, usage};
+use crate::gemini;
 
 /// An API that the proxy meters, and how it writes its requests, replies and streams.
 pub struct Api {
@@ -212,12 +213,16 @@ impl Vendor {
 
     /// The headers in which clients send a key. One may come more than once.
     pub fn key_headers() -> impl Iterator<Item = &'static str> {
-        ["authorization"].into_iter().chain(Self::all().map(|vendor| vendor.key_header))
+        ["authorization", gemini::KEY_HEADER]
+            .into_iter()
+            .chain(Self::all().map(|vendor| vendor.key_header))
     }
 
     /// The header that must carry the key of a request, if `Authorization` will not do.
     pub fn needed_key_header(headers: &HeaderMap) -> Option<&'static str> {
-        Some(Self::all().find(|vendor| (vendor.needs_key_header)(headers))?.key_header)
+        let of_vendor = Self::all().find(|vendor| (vendor.needs_key_header)(headers));
+        let of_gemini = headers.contains_key(gemini::KEY_HEADER).then_some(gemini::KEY_HEADER);
+        of_vendor.map(|vendor| vendor.key_header).or(of_gemini)
     }
 
     /// How long it keeps a cache write.

@@ -84,3 +84,18 @@ pub(super) fn opening_message(request: &Request) -> Option<String> {
     let parts = items(content).iter().filter_map(|part| part["text"].as_str());
     Some(content.as_str().into_iter().chain(parts).collect::<Vec<_>>().join("\n"))
 }
+
+pub(super) fn closing_prompt(body: &Value) -> Option<String> {
+    let content = match history(body).last() {
+        Some(last) if last["role"] == "user" => &last["content"],
+        Some(_) => return None,
+        None => &body["input"],
+    };
+    let parts = items(content);
+    if items(&body["tools"]).is_empty() || parts.iter().any(|part| kind(part) == "tool_result") {
+        return None;
+    }
+    // Agents put what they add to a prompt in parts of its own, between tags.
+    let mut texts = parts.iter().filter_map(|part| part["text"].as_str());
+    content.as_str().or_else(|| texts.find(|text| !text.starts_with('<'))).map(String::from)
+}

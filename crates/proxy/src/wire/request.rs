@@ -91,6 +91,11 @@ impl Request {
         (self.api.opening_message)(self)
     }
 
+    /// The user message that it ends with, if it offers tools. One that offers none only asks for a title or the like.
+    pub fn closing_prompt(&self) -> Option<String> {
+        super::fields::closing_prompt(&self.body)
+    }
+
     /// What it may use, but for its input, which is measured from [`Request::prompt`].
     pub fn demand(&self) -> Demand {
         (self.api.demand)(self)

@@ -118,6 +118,20 @@ impl Watched {
         lock(&self.slot).iter_mut().for_each(|recording| _ = recording.settle());
     }
 
+    /// Has `next` record the attempts from now on, and returns the step so far, which is yet to be ended.
+    pub fn split(&self, next: Recording) -> Self {
+        let mut slot = lock(&self.slot);
+        let last = slot.as_mut().map(|recording| std::mem::replace(recording, next));
+        let slot = Arc::new(Mutex::new(last));
+        lock(&self.recorder.slots).push(Arc::downgrade(&slot));
+        Self { recorder: self.recorder.clone(), slot }
+    }
+
+    /// Whether one of its changes is not over yet, such as that to a file which is still being written.
+    pub fn is_open(&self) -> bool {
+        lock(&self.slot).as_mut().is_some_and(|recording| recording.settle().unwrap_or(false))
+    }
+
     /// See [`Recording::end`].
     pub fn end(&self) -> Result<Option<Step>, Error> {
         lock(&self.slot).as_mut().map_or(Ok(None), Recording::end)

@@ -9,6 +9,8 @@ mod dns;
 #[cfg_attr(not(target_os = "linux"), path = "no_network.rs")]
 mod network;
 mod process;
+#[cfg(target_os = "linux")]
+mod terminal;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
@@ -19,6 +21,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 pub use self::network::Network;
 pub use self::process::Process;
+#[cfg(target_os = "linux")]
+pub use self::terminal::{Attached, Controls};
 use crate::error::Doing;
 use crate::oversight::Overseer;
 use crate::running::Streams;

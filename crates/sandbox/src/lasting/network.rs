@@ -51,6 +51,8 @@ struct Ports {
     forwarded: BTreeMap<SocketAddr, Vec<Acceptor>>,
     published: BTreeMap<u16, Vec<Acceptor>>,
     withheld: BTreeSet<u16>,
+    /// Those on which we listen inside, besides the egress proxy's.
+    own: BTreeSet<u16>,
 }
 
 impl Network {
@@ -86,6 +88,12 @@ impl Network {
         Ok(Some(network))
     }
 
+    /// Listens on `port` of the sandbox's loopback interface. That port is never published.
+    pub fn listen(&self, port: u16) -> Result<TcpListener, Error> {
+        self.ports().own.insert(port);
+        sys::listen_inside(self.pid, (Ipv4Addr::LOCALHOST, port)).doing("listen in the sandbox")
+    }
+
     /// A program inside is about to connect to `address`. Opens the way if it is allowed, and else has the refusal
     /// recorded. A port that nothing listens on, inside or out, is neither.
     pub fn dialling(&self, address: SocketAddr) {
@@ -104,6 +112,7 @@ impl Network {
     fn dialling_machine(&self, port: u16) {
         let ports = self.ports();
         let is_inside = port == proxy::PORT
+            || ports.own.contains(&port)
             || ports.published.contains_key(&port)
             || ports.withheld.contains(&port)
             || ports.forwarded.contains_key(&(LOOPBACK[0], port).into());
@@ -142,7 +151,7 @@ impl Network {
     pub fn refresh(&self) -> bool {
         let mut ports = self.ports();
         let (mut inside, outside) = (listening(self.pid), Self::on_machine());
-        inside.remove(&proxy::PORT);
+        inside.retain(|port, _| *port != proxy::PORT && !ports.own.contains(port));
         ports.forwarded.retain(|address, _| {
             inside.remove(&address.port());
             // A port that the machine has given up is free for the sandbox's own servers.

@@ -13,7 +13,7 @@ use rustix::event::{PollFd, PollFlags};
 
 use super::{Killer, Lasting, Launch};
 use crate::error::Doing;
-use crate::running::{FILE_TOO_LARGE, feed, output_limit, pass};
+use crate::running::{FILE_TOO_LARGE, Streams, feed, output_limit, pass};
 use crate::{Ending, Error, Limit, Limits, Pipes, Stopper};
 
 const PULSE: Duration = Duration::from_millis(50);
@@ -31,9 +31,23 @@ pub struct Process {
 impl Process {
     pub(super) fn start(sandbox: &Arc<Lasting>, launch: Launch) -> Result<Self, Error> {
         let (pipes, streams) = Pipes::open()?;
+        Self::with_streams(sandbox, launch, pipes, streams)
+    }
+
+    pub(super) fn with_streams(
+        sandbox: &Arc<Lasting>,
+        launch: Launch,
+        pipes: Pipes,
+        streams: Streams,
+    ) -> Result<Self, Error> {
         let cpu = sandbox.backend.usage().unwrap_or_default().cpu;
         let (child, kill) = sandbox.backend.spawn(launch, streams)?;
         Ok(Self { sandbox: Arc::clone(sandbox), child, kill, pipes, cpu })
+    }
+
+    #[cfg(target_os = "linux")]
+    pub(super) fn id(&self) -> u32 {
+        self.child.id()
     }
 
     /// Feeds it `input` and passes its output on until it ends. If `stopper` or a limit ends it, all that it started

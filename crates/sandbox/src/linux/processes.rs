@@ -33,6 +33,24 @@ pub(crate) fn kill_all(family: &File) {
     }
 }
 
+/// Whether a signal has stopped the process `pid`.
+pub(crate) fn is_stopped(pid: Pid) -> bool {
+    let status = fs::read_to_string(format!("/proc/{}/status", pid.as_raw_nonzero()));
+    status.is_ok_and(|status| status.lines().any(|line| line.starts_with("State:\tT")))
+}
+
+/// A child of the process `parent`.
+pub(crate) fn child_of(parent: u32) -> Option<Pid> {
+    let is_child = |pid: &i32| {
+        let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
+        let found = status.lines().find_map(|line| line.strip_prefix("PPid:"));
+        found.is_some_and(|it| it.trim().parse() == Ok(parent))
+    };
+    let entries = fs::read_dir("/proc").ok()?.flatten();
+    let mut all = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    Pid::from_raw(all.find(is_child)?)
+}
+
 /// The number by which the sandbox whose first process is `first` knows the process that the host calls `pid`.
 pub(crate) fn number_inside(first: u32, pid: u32) -> Option<u32> {
     (namespace(pid, "pid")? == namespace(first, "pid")?).then_some(())?;

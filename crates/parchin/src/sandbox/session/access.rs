@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use base64::Engine;
 use parchin_core::coding::{Opening, Places};
@@ -15,7 +15,7 @@ use parchin_text::registries;
 
 use super::command::Commands;
 use super::folder::SessionFolder;
-use super::{base, lock};
+use super::{AGENT_TOOL, base, lock};
 use crate::LoadedPolicy;
 use crate::sandbox::Author;
 use crate::sandbox::spec::connection_log;
@@ -29,6 +29,8 @@ pub(super) struct Access {
     pub caller: Caller,
     pub commands: Arc<Commands>,
     pub folder: SessionFolder,
+    /// The model providers, if the sandbox has a proxy by which alone it is to reach them.
+    pub providers: OnceLock<Vec<Opening>>,
     registries: Registries,
     /// The ports that the policy and the project send something to, which a server inside must not pose as.
     relied_on: BTreeSet<u16>,
@@ -102,8 +104,19 @@ impl Access {
                 .openings()
                 .filter_map(|it| if let Opening::Port(port) = it { Some(port) } else { None }),
         );
-        let (commands, logged, withheld) = Default::default();
-        Self { loaded, author, caller, commands, folder, registries, relied_on, logged, withheld }
+        let (commands, providers, logged, withheld) = Default::default();
+        Self {
+            loaded,
+            author,
+            caller,
+            commands,
+            folder,
+            providers,
+            registries,
+            relied_on,
+            logged,
+            withheld,
+        }
     }
 
     /// What is open: the grants of the session and its project, and the terms of the running commands. Nothing is,
@@ -116,13 +129,25 @@ impl Access {
             is_on.then(|| txn.granted(session, &self.loaded.grant_holder(&self.caller))).transpose()
         });
         let Ok(Some(granted)) = granted else { return Vec::new() };
-        let terms =
-            self.commands.running().into_iter().flat_map(|command| command.terms.opened.clone());
-        granted.iter().filter_map(Opening::granted_by).chain(terms).collect()
+        let terms = self.commands.running().into_iter().flat_map(|command| command.opened());
+        // A whole agent would show an opened secret to its model, since nothing filters its commands' output.
+        let holds = |opening: &Opening| {
+            self.author.tool != AGENT_TOOL
+                || !matches!(opening, Opening::SecretFile(_) | Opening::Variable(_))
+        };
+        granted.iter().filter_map(Opening::granted_by).filter(holds).chain(terms).collect()
     }
 
     pub fn is_open(&self, opening: &Opening) -> bool {
-        self.open().iter().any(|open| open.covers(opening))
+        let is_open = self.open().iter().any(|open| open.covers(opening));
+        for command in self.commands.running().iter().filter(|_| is_open) {
+            command.approved.use_for(opening);
+        }
+        is_open
+    }
+
+    pub fn is_provider(&self, opening: &Opening) -> bool {
+        self.providers.get().is_some_and(|providers| providers.contains(opening))
     }
 
     pub fn egress(self: &Arc<Self>) -> Egress {
@@ -139,9 +164,10 @@ impl Access {
 
     fn may_reach(&self, host: &str, port: u16) -> bool {
         let (wanted, open) = (Opening::to_reach(host, port), self.open());
-        is_listed(&self.loaded.policy, host, port)
-            || open.contains(&wanted)
-            || open.contains(&self.registries.widen(wanted))
+        !self.is_provider(&wanted)
+            && (is_listed(&self.loaded.policy, host, port)
+                || open.contains(&wanted)
+                || open.contains(&self.registries.widen(wanted)))
     }
 
     /// Whoever controls an opened name can point it at our own network, so a private address must be open itself.
@@ -197,6 +223,7 @@ impl Publisher for Access {
         self.caller.name == Caller::local().name
             && !is_approved
             && !self.relied_on.contains(&port)
+            && !self.is_provider(&Opening::Port(port))
             && !store.own_ports().contains(&port)
             && !is_listed(&self.loaded.policy, "localhost", port)
     }

@@ -196,8 +196,8 @@ impl Files {
         let opening = Opening::Change(path.into());
         // A program may write beside the file, and make the folders above it.
         let is_near = |open: &Opening| matches!(open, Opening::Change(it) if it.starts_with(path) && deed == Deed::MakeFolder || it.parent() == path.parent() && !path.exists());
-        let is_approved = command.has(&opening)
-            || (command.is_running() && command.terms.opened.iter().any(is_near));
+        let is_approved =
+            command.has(&opening) || (command.is_running() && command.opened().iter().any(is_near));
         let is_ours = parchin_core::secret_files::is_ours(path, &self.covers.protected)
             || self.covers.places.hook_files.iter().any(|it| it == path);
         let is_below = obeyed.as_ref().map_or(!self.is_own_git(path), |it| !it.is_at_top);

@@ -101,8 +101,17 @@ impl Files {
 
     /// Puts back the covers and judges the files that are due.
     pub fn review(&mut self) -> io::Result<()> {
+        self.review_after(QUIET)
+    }
+
+    /// The same, however recently a running command has changed them.
+    pub fn review_all(&mut self) -> io::Result<()> {
+        self.review_after(Duration::ZERO)
+    }
+
+    fn review_after(&mut self, quiet: Duration) -> io::Result<()> {
         let is_due = |command: Option<&Command>, at: Instant| {
-            at.elapsed() > QUIET || command.is_none_or(|it| !it.is_running())
+            at.elapsed() >= quiet || command.is_none_or(|it| !it.is_running())
         };
         let due: Vec<_> = self
             .audit

@@ -4,11 +4,13 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
 use parchin_core::coding::{Opening, Terms};
 use parchin_sandbox::Stopper;
 use parchin_sandbox::history::Watched;
 
+use super::approved::Approved;
 use super::lock;
 
 /// The most that one command is told of each kind.
@@ -17,6 +19,10 @@ const MAX_TOLD: usize = 8;
 pub(super) struct Command {
     pub id: u64,
     pub terms: Terms,
+    /// What has been opened for it since it started.
+    pub approved: Approved,
+    /// When it last changed a file that undo follows.
+    pub changed: Mutex<Option<Instant>>,
     /// Whether it sees the project read-only.
     pub is_read_only: bool,
     pub stopper: Stopper,
@@ -58,7 +64,12 @@ impl Command {
 
     /// Whether its terms include `opening`, even if it has ended.
     pub fn had(&self, opening: &Opening) -> bool {
-        self.terms.opened.iter().any(|open| open.covers(opening))
+        self.terms.opened.iter().any(|open| open.covers(opening)) || self.approved.use_for(opening)
+    }
+
+    /// All that is open for it, besides the session's grants.
+    pub fn opened(&self) -> Vec<Opening> {
+        [self.terms.opened.clone(), self.approved.all()].concat()
     }
 }
 
@@ -86,6 +97,13 @@ impl Commands {
         missed.into_iter().for_each(|it| add(&mut news.missed, it));
         notes.into_iter().for_each(|it| add(&mut news.notes, it));
         news
+    }
+
+    /// The news so far of a `command` that goes on running.
+    pub fn take(&self, command: &Command) -> News {
+        let running = &mut lock(&self.0).0;
+        let own = running.iter_mut().find(|(other, _)| other.id == command.id);
+        own.map(|(_, news)| std::mem::take(news)).unwrap_or_default()
     }
 
     /// Oldest first.

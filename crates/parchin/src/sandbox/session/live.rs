@@ -91,6 +91,7 @@ impl Live {
             has_gh: gh.is_some(),
         };
         let mut mounts = base.mounts()?;
+        session.agent.iter().try_for_each(|it| it.mount(&mut mounts, &places, policy, &root))?;
 
         let remotes = git.as_ref().zip(repository.as_ref()).map(remote_urls).unwrap_or_default();
         let access = Access::new(

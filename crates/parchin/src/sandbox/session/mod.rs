@@ -4,6 +4,8 @@
 //! command ever runs without it. What each command may reach is in its [`Terms`], which the `coding` gate has set.
 
 mod access;
+mod agent_folders;
+mod approved;
 mod attempts;
 mod audit;
 mod base;
@@ -22,6 +24,8 @@ mod remotes;
 mod run;
 mod setting;
 mod steps;
+#[cfg(target_os = "linux")]
+mod whole;
 
 use std::collections::{BTreeSet, HashSet};
 use std::io::{Read, Write};
@@ -46,10 +50,15 @@ pub(crate) use self::output::Opened;
 pub(crate) use self::remotes::{at_short_path, connect, forge_opening, push_opening};
 pub use self::setting::HostFiles;
 pub(crate) use self::setting::{holder, kept_in_tmp, places, trusted_git};
+#[cfg(target_os = "linux")]
+pub use self::whole::{PROXY_PORT, RunningAgent, WholeAgent};
 use super::{Author, Report, Result, SHELL_OUTPUT_MB, backend, happened, limits_over, text};
 use crate::Guard;
 use crate::LoadedPolicy;
 use parchin_core::event::Sandboxed;
+
+/// What the log and the approval queue call the sandbox of a whole agent, in place of a tool.
+const AGENT_TOOL: &str = "sandbox";
 
 /// The sandbox of one session. Dropping it ends all that runs in it, and removes its `/tmp`.
 pub struct SessionSandbox {
@@ -67,6 +76,8 @@ pub struct SessionSandbox {
     _lock: std::fs::File,
     /// For a session that nothing can resume once this process has gone.
     janitor: Option<Janitor>,
+    /// For a session whose agent is itself inside.
+    agent: Option<agent_folders::AgentFolders>,
 }
 
 /// A permitted command.
@@ -137,6 +148,7 @@ impl SessionSandbox {
             refused,
             _lock: lock,
             janitor: None,
+            agent: None,
         }
     }
 
@@ -313,7 +325,9 @@ impl SessionSandbox {
     }
 
     fn places(&self, loaded: &LoadedPolicy) -> (Places, Option<Repository>) {
-        places(&loaded.policy, &self.project, &self.folder, &self.host)
+        let mut found = places(&loaded.policy, &self.project, &self.folder, &self.host);
+        self.agent.iter().for_each(|agent| agent.add_to(&mut found.0));
+        found
     }
 
     /// A coding agent's host has a timeout of its own, and its builds may use the machine.

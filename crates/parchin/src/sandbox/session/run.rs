@@ -10,7 +10,7 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use parchin_core::coding::{Confinement, Opening, Region};
-use parchin_sandbox::history::Settled;
+use parchin_sandbox::history::{Settled, Watched};
 use parchin_sandbox::lasting::{Change, Launch, View};
 use parchin_sandbox::oversight::{Answer, Attempt, Deed, Overseer, Who};
 use parchin_sandbox::{Ending, Limits, Stopper};
@@ -94,16 +94,8 @@ impl Live {
             steps.filter(|_| !is_overseen && order.terms.confinement == Confinement::Project);
         let roots = lock(&self.files).writable_roots();
         let snapshot = unwatched.map(|steps| steps.begin_unwatched(&label, &roots)).transpose()?;
-        let command = Arc::new(Command {
-            id,
-            step: steps.filter(|_| is_overseen).map(|steps| steps.watch(&label)),
-            terms: order.terms.clone(),
-            is_read_only: order.is_read_only(),
-            stopper: stopper.clone(),
-            written: (self.limits.disk < Limits::NONE.disk).then(Default::default),
-            is_running: true.into(),
-            refused_later: Default::default(),
-        });
+        let step = steps.filter(|_| is_overseen).map(|steps| steps.watch(&label));
+        let command = Arc::new(self.command(id, order, step, stopper));
         let (launch, environment) = self.launch(order, open, &command);
         let in_files = open.iter().filter_map(|it| {
             if let Opening::SecretFile(path) = it { covers::stand_in(path) } else { None }
@@ -163,7 +155,28 @@ impl Live {
         Ok(Outcome { ending, news, directory, step })
     }
 
-    fn launch(
+    pub fn command(
+        &self,
+        id: u64,
+        order: &Order,
+        step: Option<Watched>,
+        stopper: &Stopper,
+    ) -> Command {
+        Command {
+            id,
+            step,
+            terms: order.terms.clone(),
+            approved: Default::default(),
+            changed: Default::default(),
+            is_read_only: order.is_read_only(),
+            stopper: stopper.clone(),
+            written: (self.limits.disk < Limits::NONE.disk).then(Default::default),
+            is_running: true.into(),
+            refused_later: Default::default(),
+        }
+    }
+
+    pub fn launch(
         self: &Arc<Self>,
         order: &Order,
         open: &[Opening],

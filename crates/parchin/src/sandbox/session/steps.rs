@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Instant;
 
 use parchin_core::coding::Opening;
 use parchin_sandbox::Error;
@@ -12,6 +13,7 @@ use parchin_sandbox::oversight::{Answer, Attempt, Failure};
 use super::command::Command;
 use super::covers::Laid;
 use super::files::Files;
+use super::lock;
 
 /// What a container's jobs change between two commands is recorded under this name.
 const JOBS: &str = "jobs in the background";
@@ -31,6 +33,16 @@ impl Steps {
     /// Begins the step of a command whose attempts are reported.
     pub fn watch(&self, label: &str) -> Watched {
         self.recorder.watch(self.history.begin(label, Some(&self.session)))
+    }
+
+    /// Has a command's further attempts recorded in a new step, and returns the `step` so far.
+    pub fn split(&self, step: &Watched, label: &str) -> Watched {
+        step.split(self.history.begin(label, Some(&self.session)))
+    }
+
+    /// Lists the steps that begin from now on under `prompt`.
+    pub fn begin_turn(&self, prompt: &str) -> Result<(), Error> {
+        self.history.begin_turn(&self.session, prompt)
     }
 
     /// Begins the step of a command in a container, which shows the project and may show other writable `roots`.
@@ -86,6 +98,7 @@ impl Files {
         let Some(step) = command.step.as_ref().filter(|_| paths.iter().all(is_work)) else {
             return Answer::Proceed;
         };
+        *lock(&command.changed) = Some(Instant::now());
         let covers = paths.iter().flat_map(|path| self.covers.under(path));
         let secrets =
             covers.filter(|(_, laid)| matches!(laid, Laid::Mask(..) | Laid::Hidden | Laid::Itself));

@@ -6,7 +6,7 @@
 use std::ffi::{CString, c_int};
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
@@ -91,7 +91,7 @@ impl Entry {
             // If the user's own ceiling is lower, that one stays.
             let _ = process::setrlimit(Resource::Nproc, Rlimit { current: most, maximum: most });
         }
-        process::setsid()?;
+        terminal().map_or_else(|| Ok(process::setsid().map(drop)?), take_foreground)?;
         process::chdir(self.directory.as_c_str())?;
         let flags = OFlags::RDONLY | OFlags::CLOEXEC;
         let family = rustix::fs::open(c"/proc/self/ns/uts", flags, Mode::empty())?;
@@ -116,6 +116,11 @@ impl Entry {
             super::set_attributes(&open_path(folder)?, libc::AT_RECURSIVE, [READ_ONLY, 0, 0, 0])?;
         }
         user.iter().try_for_each(join)?;
+        // The kernel lets a job be suspended only if its parent is in its session, so this process leads that.
+        if let Some(terminal) = terminal() {
+            process::setsid()?;
+            process::ioctl_tiocsctty(terminal)?;
+        }
         // Only a child is in the process namespace that was joined.
         // SAFETY: this process has one thread.
         match check(unsafe { libc::fork() })? {
@@ -149,6 +154,23 @@ impl Entry {
             None => user.iter().try_for_each(join),
         }
     }
+}
+
+/// The standard stream that is a terminal, if one is. It was made for this command.
+fn terminal() -> Option<BorrowedFd<'static>> {
+    let streams = [rustix::stdio::stdin(), rustix::stdio::stdout(), rustix::stdio::stderr()];
+    streams.into_iter().find(|it| rustix::termios::isatty(it))
+}
+
+/// Makes this process a job of its own, in the foreground of its controlling `terminal`.
+fn take_foreground(terminal: BorrowedFd) -> io::Result<()> {
+    process::setpgid(None, None)?;
+    // SAFETY: no handler is installed. Until it is in the foreground, asking for that would stop it.
+    unsafe { libc::signal(libc::SIGTTOU, libc::SIG_IGN) };
+    let taken = rustix::termios::tcsetpgrp(terminal, process::getpid());
+    // SAFETY: as above.
+    unsafe { libc::signal(libc::SIGTTOU, libc::SIG_DFL) };
+    Ok(taken?)
 }
 
 /// Waits for `child`, and ends as it did.
