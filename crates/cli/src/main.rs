@@ -64,6 +64,11 @@ enum Command {
     Approve(approvals::ApproveArgs),
     /// Refuse a waiting call
     Reject(approvals::RejectArgs),
+    /// Open the web console in your browser, signed in
+    Console(console::Args),
+    /// Show a waiting call as a desktop notification
+    #[command(hide = true)]
+    Notify(console::NotifyArgs),
     /// List or withdraw what approvals have granted
     Grants(grants::Args),
     /// Review tools whose definitions have changed
@@ -126,6 +131,10 @@ fn main() -> ExitCode {
 
 /// Only a command that can end in a finding chooses its exit status.
 fn run(command: Command) -> anyhow::Result<ExitCode> {
+    // The questions of a demo or an evaluation are not for the person at the desktop.
+    if !matches!(command, Command::Demo(_) | Command::Eval(_) | Command::Policy(_)) {
+        parchin::Store::on_question(console::announce);
+    }
     match command {
         Command::Demo(args) => return demo::run(&args),
         Command::Mcp(args) => mcp::run(args)?,
@@ -139,6 +148,8 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Approvals(args) => approvals::list(&args)?,
         Command::Approve(args) => approvals::approve(&args)?,
         Command::Reject(args) => approvals::reject(&args)?,
+        Command::Console(args) => console::run(&args)?,
+        Command::Notify(args) => console::notify(&args)?,
         Command::Grants(args) => grants::run(args)?,
         Command::Pins(args) => return pins::run(args),
         Command::Session(args) => session::run(args)?,

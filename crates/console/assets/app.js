@@ -5,7 +5,7 @@
 // its data has changed.
 
 import { code, empty, fill, h, time, words } from "./dom.js";
-import { describe, disable, enable, events, get, state } from "./server.js";
+import { describe, disable, enable, events, get, redeem, state } from "./server.js";
 import { approvals } from "./views/approvals.js";
 import { capabilities } from "./views/capabilities.js";
 import { changes } from "./views/changes.js";
@@ -125,6 +125,11 @@ function signOut(why = "") {
   $("#token").focus();
 }
 
+function followLink(secret) {
+  history.replaceState(null, "", "#/approvals");
+  redeem(secret).then((token) => (sessionStorage.setItem("token", token), refresh()), (error) => signOut(error.message));
+}
+
 function setTheme(theme) {
   localStorage.setItem("theme", (document.documentElement.dataset.theme = theme));
   fill($("#theme"), `Theme: ${theme}`);
@@ -150,5 +155,6 @@ document.addEventListener("visibilitychange", refresh);
 addEventListener("hashchange", () => refresh().then(() => (main.focus({ preventScroll: true }), scrollTo(0, 0))));
 
 setTheme(localStorage.getItem("theme") ?? "system");
-if (sessionStorage.getItem("token")) refresh();
+if (location.hash.startsWith("#code=")) followLink(location.hash.slice("#code=".length));
+else if (sessionStorage.getItem("token")) refresh();
 else signOut();

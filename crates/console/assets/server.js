@@ -7,10 +7,9 @@ export const events = new EventTarget();
 /** The server's latest state. */
 export const state = {};
 
-async function request(path, options = {}) {
-  const token = sessionStorage.getItem("token")?.replace(/[^!-~]/g, "");
-  const headers = { authorization: `Bearer ${token}`, "content-type": "application/json" };
-  const reply = await fetch(`../api/operator/${path}`, { ...options, headers, credentials: "omit" })
+async function send(address, secret, options) {
+  const headers = { authorization: `Bearer ${secret?.replace(/[^!-~]/g, "")}`, "content-type": "application/json" };
+  const reply = await fetch(address, { ...options, headers, credentials: "omit" })
     .catch(() => Promise.reject(new Error("parchin does not answer")));
   const body = await reply.json().catch(() => ({}));
   if (reply.ok) return body;
@@ -18,6 +17,11 @@ async function request(path, options = {}) {
   if (reply.status === 401) events.dispatchEvent(new CustomEvent("refused", { detail: message }));
   throw Object.assign(new Error(message), { status: reply.status });
 }
+
+const request = (path, options = {}) => send(`../api/operator/${path}`, sessionStorage.getItem("token"), options);
+
+/** Exchanges the code of a link, which works once, for a token. */
+export const redeem = (secret) => send("sign-in", secret, { method: "POST" }).then(({ token }) => token);
 
 export function get(path, parameters = {}) {
   const given = Object.entries(parameters).filter(([, value]) => value != null);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use axum::extract::{Path, Query, Request, State};
-use axum::http::{Method, StatusCode, header};
+use axum::http::{HeaderMap, Method, StatusCode, header};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use axum::{Json, Router};
@@ -233,10 +233,19 @@ pub(crate) fn router(console: &Arc<Console>) -> Router {
         .with_state(Arc::clone(console))
 }
 
+/// The secret in a request's `Authorization` header.
+pub(crate) fn bearer(headers: &HeaderMap) -> &str {
+    let given = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
+    given.and_then(|value| value.rsplit(' ').next()).unwrap_or_default()
+}
+
 async fn authenticate(console: State<Arc<Console>>, mut request: Request, next: Next) -> Response {
-    let given = request.headers().get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
-    let token = given.and_then(|value| value.rsplit(' ').next()).unwrap_or_default();
-    match block_in_place(|| console.store.authenticate_operator(token)) {
+    let token = bearer(request.headers());
+    let operator = match console.link.as_ref().and_then(|link| link.operator_of(token)) {
+        None => block_in_place(|| console.store.authenticate_operator(token)),
+        linked => Ok(linked),
+    };
+    match operator {
         Ok(Some(name)) => {
             request.extensions_mut().insert(Operator(name));
             next.run(request).await

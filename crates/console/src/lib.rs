@@ -1,4 +1,4 @@
-//! What `parchin serve` does for its operator: the web console, webhooks and health checks.
+//! What parchin does for its operator: the web console, desktop notifications, webhooks and health checks.
 //!
 //! The page is static and holds no data. All that it shows comes from `/api/operator/`, which takes
 //! an operator's token in the `Authorization` header and in no other way. There is no cookie, so
@@ -10,11 +10,14 @@ mod api;
 mod assets;
 mod capabilities;
 mod changes;
+pub mod desktop;
 mod endpoint;
 mod grants;
 mod health;
+mod link;
 pub mod openapi;
 mod pages;
+mod question;
 pub mod webhooks;
 
 use std::sync::Arc;
@@ -25,7 +28,9 @@ use axum::http::{HeaderName, HeaderValue};
 use axum::middleware::map_response;
 use axum::response::Response;
 pub use health::Health;
+pub use link::Link;
 use parchin::{Guard, Store};
+pub use question::notify;
 
 const SWEEP: Duration = Duration::from_secs(5);
 
@@ -49,17 +54,27 @@ const HEADERS: [(&str, &str); 7] = [
 pub struct Console {
     guard: Arc<Guard>,
     store: Store,
+    link: Option<Arc<Link>>,
 }
 
 impl Console {
     /// `store` should be a connection of its own, so that no call waits for a page's query.
     pub fn new(guard: Arc<Guard>, store: Store) -> Arc<Self> {
-        Arc::new(Self { guard, store })
+        Arc::new(Self { guard, store, link: None })
+    }
+
+    /// A console that also lets in the browser that follows `link`.
+    pub fn with_link(guard: Arc<Guard>, store: Store, link: Arc<Link>) -> Arc<Self> {
+        Arc::new(Self { guard, store, link: Some(link) })
     }
 
     /// Its routes: `/`, `/console/…` and `/api/operator/…`. They do their own authentication.
     pub fn router(self: &Arc<Self>) -> Router {
-        assets::router().nest(endpoint::PREFIX, api::router(self)).layer(map_response(harden))
+        let sign_in = self.link.as_ref().map(Link::router).unwrap_or_default();
+        assets::router()
+            .merge(sign_in)
+            .nest(endpoint::PREFIX, api::router(self))
+            .layer(map_response(harden))
     }
 
     /// Adds its routes under `/api/` to an OpenAPI description.

@@ -196,6 +196,9 @@ impl Console {
         let mut receipt = self.store.receipt(session)?;
         let more_resources = receipt.resources.len().saturating_sub(MOST_RESOURCES);
         receipt.calls.clear();
+        // The timeline and the Changes page show all of these.
+        receipt.work.files.iter_mut().for_each(|files| files.truncate(MOST_RESOURCES));
+        receipt.work.questions.truncate(MOST_RESOURCES);
         receipt.resources.sort_by_key(|resource| (resource.writes == 0, resource.refused == 0));
         receipt.resources.truncate(MOST_RESOURCES);
         Ok(ShortReceipt { receipt, more_resources })

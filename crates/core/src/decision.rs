@@ -48,6 +48,10 @@ impl Default for Decision {
 }
 
 impl Decision {
+    /// The rule of a question that asks about nothing but its grants, and so does not come once they hold.
+    #[doc(hidden)]
+    pub const NOT_GRANTED: &str = "not granted";
+
     /// No objection.
     pub fn pass() -> Self {
         Self::new(Verdict::Allow, "")

@@ -12,5 +12,7 @@ mod hook_groups;
 mod hosts;
 pub mod init;
 pub mod install;
+#[cfg(unix)]
+pub mod suggest;
 
 pub use hosts::{HOSTS, Host};

@@ -50,6 +50,8 @@ pub(crate) struct Party<'a> {
     pub request: Option<&'a Request>,
     /// Whether an answer stands until it expires. Otherwise it is good for one verdict.
     pub keeps_answer: bool,
+    /// Whether the host puts a question to the person in its own prompt.
+    pub host_asks: bool,
 }
 
 /// A verdict, or what it still takes.
@@ -103,7 +105,8 @@ impl LoadedPolicy {
             Err(undecided) => return Ok(Err(undecided)),
         };
 
-        let Party { session, tool, id, binding, request, keeps_answer, .. } = applicant.party();
+        let Party { session, tool, id, binding, request, keeps_answer, host_asks, .. } =
+            applicant.party();
         let is_repeat = ruling.decision.verdict == Verdict::Ask && approval.is_some();
         // An answer outlives a denial by another gate, such as a budget that is then extended.
         let Decision { verdict, gate, .. } = &ruling.decision;
@@ -124,6 +127,9 @@ impl LoadedPolicy {
                         lifetime,
                         request,
                     )?;
+                    if self.policy.approvals.notify && !host_asks {
+                        txn.announce(id);
+                    }
                 }
             }
         } else if approval.is_some() && !is_repeat && !keeps_answer {
@@ -185,7 +191,16 @@ impl LoadedPolicy {
 impl<'a> Party<'a> {
     /// A party that nobody can be asked about.
     pub fn new(caller: &'a Caller, session: &'a str, tool: &'a str) -> Self {
-        Self { caller, session, tool, id: None, binding: None, request: None, keeps_answer: false }
+        Self {
+            caller,
+            session,
+            tool,
+            id: None,
+            binding: None,
+            request: None,
+            keeps_answer: false,
+            host_asks: false,
+        }
     }
 
     pub fn subject(self, id: CallId) -> Subject<'a> {

@@ -106,6 +106,7 @@ mod tool_call;
 pub mod trial;
 mod watch;
 mod widen;
+mod work;
 
 pub use error::{Error, Result};
 pub use guard::Guard;
@@ -130,6 +131,7 @@ pub use source::{Origin, Source};
 #[doc(inline)]
 pub use store::Store;
 pub use tool_call::Venue;
+pub use work::{ChangedFile, Question, Work};
 // For the doors.
 #[doc(hidden)]
 pub use {

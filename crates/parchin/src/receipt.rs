@@ -1,7 +1,7 @@
 //! A session's receipt: how each call ended, and so how the run did.
 //!
-//! It is made from the log alone, so nothing that the model said has a part in it. It tells whether
-//! the changes that the agent attempted took place, and cannot tell whether they were the right ones.
+//! It is made from the log and undo's steps, so nothing that the model said has a part in it. It tells
+//! whether the changes that the agent attempted took place, and cannot tell whether they were the right ones.
 
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
@@ -16,7 +16,8 @@ use serde_json::Value;
 
 use crate::model::{Basis, Spent};
 use crate::store::{Durability, Event, Filter, Record, SessionSummary, Subject};
-use crate::{Error, Result, Store};
+use crate::work::WorkReader;
+use crate::{Error, Result, Store, Work};
 
 /// How a run ended, and what it did.
 #[derive(Clone, Debug, Serialize, schemars::JsonSchema)]
@@ -39,6 +40,9 @@ pub struct Receipt {
     pub tokens: u64,
     /// What its model requests were charged.
     pub usd: Usd,
+    /// Its files, sites and questions.
+    #[serde(flatten)]
+    pub work: Work,
     /// What its calls were aimed at.
     pub resources: Vec<Resource>,
     /// Every call, in order.
@@ -119,6 +123,7 @@ pub struct Resource {
 struct Reading {
     calls: BTreeMap<CallId, Ended>,
     findings: u64,
+    work: WorkReader,
     /// Whether any call has had a verdict.
     has_judged: bool,
     /// Whether its agent has ended.
@@ -153,7 +158,7 @@ impl Store {
             Err(Error::NoSession(_)) if first.is_some() => None,
             summary => Some(summary?),
         };
-        let Reading { calls, findings, has_judged, has_exited, unjudged, ending } = reading;
+        let Reading { calls, findings, work, has_judged, has_exited, unjudged, ending } = reading;
         let mut calls: Vec<_> = calls.into_values().collect();
         for call in calls.iter_mut().filter(|call| call.outcome == Fate::Waiting) {
             if self.approval_state(call.call)? == crate::store::ApprovalState::Gone {
@@ -187,6 +192,7 @@ impl Store {
             changes: done.clone().count() as u64,
             read_back: done.filter(|call| call.verified == Some(true)).count() as u64,
             findings,
+            work: work.finish(self, session, summary.as_ref().map(|it| it.project.as_str())),
             tokens: summary.map_or(0, |summary| summary.budget.tokens),
             usd: self.spending(session)?.spent,
             resources: resources(&calls),
@@ -199,7 +205,9 @@ impl Reading {
     fn take(&mut self, record: Record) {
         let found = record.details.get("findings").and_then(Value::as_array);
         self.findings += found.map_or(0, |found| found.len() as u64);
-        match (record.event(), record.call) {
+        let event = record.event();
+        self.work.take(&record, event.as_ref());
+        match (event, record.call) {
             (Some(Logged::Exit(exit)), _) => self.take_exit(exit),
             (Some(event), Some(call)) => self.take_step(call, event, record),
             (None, _) if record.kind == Spent::KIND => {
@@ -384,14 +392,18 @@ impl fmt::Display for Receipt {
         let counts = self.outcomes.iter().map(|(fate, count)| format!("{count} {}", word(fate)));
         let counts = counts.reduce(|all, next| format!("{all}, {next}"));
         writeln!(f, "  calls     {}", counts.as_deref().unwrap_or("none seen"))?;
-        writeln!(f, "  changes   {}, of which {} read back", self.changes, self.read_back)?;
-        let written: Vec<_> = self.resources.iter().filter(|found| found.writes > 0).collect();
+        write!(f, "  changes   {}, of which {} read back", self.changes, self.read_back)?;
+        // Where undo has the files, they say more than the commands and paths that were aimed at.
+        let has_files = self.work.files.as_ref().is_some_and(|files| !files.is_empty());
+        let written: Vec<_> =
+            self.resources.iter().filter(|it| it.writes > 0 && !has_files).collect();
         for found in written.iter().take(MOST_LISTED) {
-            writeln!(f, "            {}", visible::excerpt(&found.resource))?;
+            write!(f, "\n            {}", visible::excerpt(&found.resource))?;
         }
         if written.len() > MOST_LISTED {
-            writeln!(f, "            and {} more", written.len() - MOST_LISTED)?;
+            write!(f, "\n            and {} more", written.len() - MOST_LISTED)?;
         }
+        writeln!(f, "{}", self.work.lines(10))?;
         writeln!(f, "  findings  {}", self.findings)?;
         write!(f, "  used      {} tokens of tool output, {}", self.tokens, self.usd.pretty())
     }

@@ -102,7 +102,8 @@ impl Source {
 
     /// The project whose grants and pins it shares, and whose policy unless it has its own: itself, or
     /// for a linked git worktree the same folder in the main one.
-    pub(crate) fn main_project(&self) -> &Path {
+    #[doc(hidden)]
+    pub fn main_project(&self) -> &Path {
         self.main_project.as_deref().unwrap_or(&self.project)
     }
 

@@ -259,6 +259,7 @@ impl Admissible for ToolCall<'_> {
             // An approval that waits in the queue is then for another call like it.
             binding: Some(&self.binding).filter(|_| !self.was_approved_earlier()),
             request: self.request.as_ref(),
+            host_asks: self.call.via.as_ref().is_some_and(|via| via.host_asks),
             ..Party::new(&self.call.caller, self.session(), &self.call.tool)
         }
     }
@@ -334,14 +335,13 @@ impl Admissible for ToolCall<'_> {
             txn.record(party.subject(*call_id), &decided)?;
         }
 
-        let host_asks = call.via.as_ref().is_some_and(|via| via.host_asks);
         let (id, decision) = (*call_id, decision.clone());
         let (stands, told) = match decision.verdict {
             Verdict::Allow => (CallState::Permitted, String::new()),
             _ if self.is_observed && txn.observe(party.subject(id), &decision)? => {
                 (CallState::Permitted, String::new())
             }
-            Verdict::Ask if host_asks => (CallState::Prompted, String::new()),
+            Verdict::Ask if party.host_asks => (CallState::Prompted, String::new()),
             Verdict::Ask => {
                 let pending = Pending { call: id, decision };
                 (CallState::Asked, pending.message() + &pending.remembering())

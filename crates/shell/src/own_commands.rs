@@ -28,12 +28,12 @@ const COMMANDS: &[(Audience, &str)] = &[
     (
         Audience::Host,
         "cache, cache lifetimes, cache probe, check, demo, eval, eval attacks, eval layers, \
-         eval run, exec, hook, mcp, run, trace",
+         eval run, exec, hook, mcp, notify, run, trace",
     ),
     (
         Audience::User,
-        "approvals --watch, approve, batch, disable, enable, grants, init, install, log prune, \
-         login, logout, pins, policy, reject, serve, session, token, undo, uninstall",
+        "approvals --watch, approve, batch, console, disable, enable, grants, init, install, \
+         log prune, login, logout, pins, policy, reject, serve, session, token, undo, uninstall",
     ),
 ];
 

@@ -1,11 +1,11 @@
 //! `parchin login` and `logout`: parchin's own tokens for a remote server.
 
-use std::process::{Command, Stdio};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use parchin::Store;
 use parchin_auth::{Credentials, Granted, LoggedOut};
+use parchin_console::desktop::open_browser;
 use parchin_core::policy::{Remote, is_scope};
 use parchin_core::visible;
 use serde_json::json;
@@ -79,8 +79,8 @@ async fn in_browser(
         "Logging in to `{server}` with {}. Go on in a browser:\n{url}",
         visible::line(&asked)
     );
-    if opens_browser {
-        open_browser(url.as_str());
+    if opens_browser && open_browser(url.as_str()).is_err() {
+        eprintln!("No browser could be started, so open that address yourself.");
     }
     login.finish(&operator()).await
 }
@@ -128,28 +128,5 @@ fn list(scopes: &[String]) -> String {
         [] => "the default scopes".into(),
         [scope] => format!("the scope `{scope}`"),
         _ => format!("the scopes `{}`", scopes.join(" ")),
-    }
-}
-
-/// The address is one argument and no shell sees it, since the server chose part of it.
-fn open_browser(url: &str) {
-    let usual = match std::env::consts::OS {
-        "macos" => "open",
-        "windows" => "rundll32 url.dll,FileProtocolHandler",
-        _ => "xdg-open",
-    };
-    let chosen = std::env::var("BROWSER").ok().filter(|browser| !browser.trim().is_empty());
-    let line = chosen.as_deref().unwrap_or(usual);
-    let mut words = match std::path::Path::new(line).is_file() {
-        true => vec![line].into_iter(),
-        false => {
-            line.split_whitespace().filter(|word| *word != "%s").collect::<Vec<_>>().into_iter()
-        }
-    };
-    let mut command = Command::new(words.next().unwrap_or(usual));
-    command.args(words).arg(url).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
-    match command.spawn() {
-        Ok(mut browser) => drop(std::thread::spawn(move || browser.wait())),
-        Err(_) => eprintln!("No browser could be started, so open that address yourself."),
     }
 }

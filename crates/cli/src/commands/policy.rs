@@ -10,7 +10,7 @@ use parchin::{Error, Policy, Source, Store, policy_diff};
 use parchin_core::policy::{Approval, Tool};
 use serde_json::json;
 
-use super::trial;
+use super::{suggest, trial};
 use crate::output::{self, Format};
 use crate::setup::operator;
 
@@ -34,6 +34,8 @@ enum Action {
     Replay(trial::ReplayArgs),
     /// Show each gate's view of one call
     Explain(trial::ExplainArgs),
+    /// Propose, as a diff, the lines that would have spared repeated questions
+    Suggest(suggest::Args),
     /// List the versions that were applied for this project
     History,
     /// Print a version's text
@@ -72,6 +74,7 @@ pub fn run(Args { action, format }: Args) -> Result<ExitCode> {
         Action::Test(args) => return trial::test(args, format),
         Action::Replay(args) => return trial::replay(args, format),
         Action::Explain(args) => trial::explain(args, format)?,
+        Action::Suggest(args) => suggest::run(&args, format)?,
         Action::Apply(file) => apply(&Here::new()?, &file.path()?, format)?,
         Action::History => history(&Here::new()?, format)?,
         Action::Show { version } => {

@@ -53,6 +53,8 @@ struct Receipt {
     usd: Usd,
     estimated: u64,
     unpriced: u64,
+    #[serde(flatten)]
+    work: parchin::Work,
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
@@ -67,7 +69,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     // Standard output is the agent's.
     let mut receipt = receipt(&guard, Caller::local().session_key(&session))?;
     let ended = guard.store().end_run(&receipt.session, status.into())?;
-    (receipt.status, receipt.cause) = (Some(ended.status), ended.cause);
+    (receipt.status, receipt.cause, receipt.work) = (Some(ended.status), ended.cause, ended.work);
     let text = if args.format.json { serde_json::to_string(&receipt)? } else { as_text(&receipt) };
     eprintln!("{}", visible::block(&text));
     #[cfg(unix)]
@@ -175,8 +177,9 @@ fn as_text(receipt: &Receipt) -> String {
     let ending =
         [status, receipt.cause.clone()].into_iter().flatten().collect::<Vec<_>>().join(": ");
     format!(
-        "parchin: session {session} is {ending}\n  tool calls      {}{calls}\n  model requests  {}{requests}\n  tokens          {}\n  cost            {}\n{advice}",
+        "parchin: session {session} is {ending}\n  tool calls      {}{calls}{}\n  model requests  {}{requests}\n  tokens          {}\n  cost            {}\n{advice}",
         count(receipt.calls),
+        receipt.work.lines(16),
         count(receipt.model_requests),
         count(receipt.tokens),
         receipt.usd.pretty(),

@@ -52,7 +52,6 @@ fn doctor_finds_bubblewrap_and_the_servers_outside_it() {
     let project = Project::new(
         "servers.bare.command = ['x']\nservers.held = { command = ['x'], sandbox = true }",
     );
-    // With no container engine on the PATH, the machine's own is left alone.
     fs::create_dir(project.path.with_file_name("bin")).unwrap();
     let link = Command::new("sh")
         .args(["-c", "ln -s \"$(command -v bwrap)\" ../bin"])
@@ -63,15 +62,31 @@ fn doctor_finds_bubblewrap_and_the_servers_outside_it() {
     let output = doctor.env("PATH", project.path.with_file_name("bin")).output().unwrap();
     let text = String::from_utf8(output.stdout).unwrap();
     assert!(output.status.success(), "{text}");
-    for line in [
-        "ok       bubblewrap: works",
-        "ok       bubblewrap network",
-        "note     podman:",
-        "server bare",
-    ] {
+    for line in ["ok       bubblewrap: works", "ok       bubblewrap network", "server bare"] {
         assert!(text.contains(line), "{text}");
     }
     assert!(!text.contains("server held"), "{text}");
+}
+
+#[cfg(unix)]
+#[test]
+fn doctor_tries_an_engine_only_if_the_policy_uses_it_or_it_is_asked_to() {
+    use std::os::unix::fs::PermissionsExt;
+    let project = Project::new("sandbox.backend = 'docker'");
+    let bin = project.path.with_file_name("bin");
+    for engine in ["docker", "podman"] {
+        project.write(&format!("../bin/{engine}"), "#!/bin/sh\n: > \"$0.tried\"\nexit 1\n");
+        fs::set_permissions(bin.join(engine), fs::Permissions::from_mode(0o755)).unwrap();
+    }
+    let tried = |args: &[&str]| {
+        project.command(args).env("PATH", &bin).output().unwrap();
+        ["docker.tried", "podman.tried"].map(|mark| fs::remove_file(bin.join(mark)).is_ok())
+    };
+    assert_eq!(tried(&["doctor", "--policy", "parchin.toml"]), [true, false]);
+    assert_eq!(tried(&["doctor", "--all-backends"]), [true, true]);
+    if cfg!(target_os = "linux") {
+        assert_eq!(tried(&["doctor"]), [false, false]);
+    }
 }
 
 #[test]

@@ -30,7 +30,7 @@ function budgets({ tokens, limit, tools, money }) {
   ];
 }
 
-function receipt({ status, cause, outcomes, changes, read_back, resources, more_resources }) {
+function receipt({ status, cause, outcomes, changes, read_back, resources, more_resources, files, sites }) {
   const uses = ({ reads, writes, refused }) => [
     writes > 0 && badge("write", `${writes} written`), reads > 0 && badge("plain", `${reads} read`),
     refused > 0 && badge("refused", `${refused} not run`),
@@ -40,6 +40,9 @@ function receipt({ status, cause, outcomes, changes, read_back, resources, more_
       h("p", cause ? words(cause) : "Every change that was attempted is known to have succeeded."),
       h("div.notes", Object.entries(outcomes).map(([outcome, count]) => badge(outcome, `${number(count)} ${outcome}`))),
       h("p.muted", `Changes: ${changes}, of which ${read_back} read back.`)),
+    files?.length > 0 && card("Files changed",
+      h("ul.resources", files.map(({ name, change }) => h("li", code(name), h("span.notes", badge("plain", change)))))),
+    sites.length > 0 && card("Sites reached", h("ul.resources", sites.map((site) => h("li", code(site))))),
     resources.length > 0 && card("What it touched",
       h("ul.resources", resources.map((one) =>
         h("li", local(one.resource), h("span.notes", uses(one))))),

@@ -13,6 +13,8 @@ pub(super) struct Needs<'a> {
     protected: &'a [PathBuf],
     /// Reasons to ask that no opening lifts.
     pub questions: Vec<String>,
+    /// How many of those a `command` among the grants would lift.
+    pub grantable_questions: usize,
     /// What `--remember` would grant besides the openings.
     pub grants: Vec<Destination>,
     /// Each with whether a granted prefix has it open for this command.
@@ -44,6 +46,7 @@ impl<'a> Needs<'a> {
             policy,
             protected,
             questions: Vec::new(),
+            grantable_questions: 0,
             grants: Vec::new(),
             openings: Vec::new(),
             unseen: Vec::new(),

@@ -24,7 +24,10 @@ impl Needs<'_> {
                 );
                 return Err(Decision::deny(reason).by_rule("coding.unknown"));
             }
-            Some((step, Unknown::Ask)) => self.questions.push(step.why.clone()),
+            Some((step, Unknown::Ask)) => {
+                self.questions.push(step.why.clone());
+                self.offer_prefixes(self.opaque.clone());
+            }
             _ => {}
         }
         if self.writes_project && settings.edits == Edits::Ask {
@@ -38,6 +41,19 @@ impl Needs<'_> {
             Available::Ours { can_look_around } => self.inside(*can_look_around),
             Available::Host(cause) => self.with_no_sandbox(cause, true),
             Available::None(cause) => self.with_no_sandbox(cause, false),
+        }
+    }
+
+    /// Offers the prefixes of `steps` as grants that lift the latest question, if each has one.
+    fn offer_prefixes(&mut self, steps: Vec<&Step>) {
+        let unknown = steps.iter().filter(|step| !self.is_allowed(step));
+        let grants: Option<Vec<_>> =
+            unknown.map(|it| it.prefix.as_deref().map(command_grant)).collect();
+        self.grantable_questions += usize::from(grants.is_some());
+        for grant in grants.into_iter().flatten() {
+            if !self.grants.contains(&grant) {
+                self.grants.push(grant);
+            }
         }
     }
 
@@ -91,9 +107,7 @@ impl Needs<'_> {
         } else if unknown.is_empty() || !is_fenced {
             Confinement::Project
         } else if unknown.iter().all(is_git) {
-            let grants: Vec<_> =
-                unknown.iter().filter_map(|it| it.prefix.as_deref().map(command_grant)).collect();
-            self.grants.extend(grants);
+            self.offer_prefixes([&self.outside[..], &self.connecting, &self.opaque].concat());
             self.questions
                 .push("git may change any file, and the policy limits what is written".into());
             Confinement::Project
@@ -128,6 +142,8 @@ impl Needs<'_> {
             ))
             .by_rule("secret"));
         }
+        let is_grantable = self.questions.len() == self.grantable_questions
+            && closed.iter().all(|opening| opening.grant().is_some());
         self.questions.dedup();
         self.questions.truncate(MAX_REASONS);
         let mut reasons = self.questions;
@@ -138,7 +154,8 @@ impl Needs<'_> {
         }
         self.grants.extend(lasting);
         let opened = self.openings.into_iter().map(|(opening, _)| opening).collect();
-        Ok((question(reasons, self.grants), Terms { confinement, opened }))
+        let rule = (is_grantable && !reasons.is_empty()).then(|| Decision::NOT_GRANTED.into());
+        Ok((Decision { rule, ..question(reasons, self.grants) }, Terms { confinement, opened }))
     }
 
     fn outside_once(mut self) -> Judged {

@@ -48,6 +48,7 @@ impl BuiltIn for FlowGate {
         if new.len() > MAX_NAMED {
             reasons.push(format!("{} more are new", new.len() - MAX_NAMED));
         }
+        let about_new = reasons.len();
         reasons.extend(standing_reasons(tool, exposure, context));
         if is_tainted {
             reasons.extend(tainted_reasons(tool, exposure, flow));
@@ -59,6 +60,7 @@ impl BuiltIn for FlowGate {
         let known = new.iter().filter(|target| target.role != Role::Unseen);
         let mut grants: Vec<_> =
             known.filter_map(|target| target.destination.clone().ok()).collect();
+        let is_grantable = reasons.len() == about_new && grants.len() == new.len();
         for page in grants.iter_mut().filter(|_| tool.flow.opens_sites) {
             if let Some(site) = Opening::site_of(page) {
                 reasons.push(format!("a yes opens {} for the session", site.value));
@@ -67,7 +69,8 @@ impl BuiltIn for FlowGate {
         }
         grants.sort();
         grants.dedup();
-        Decision { grants, ..Decision::ask(reasons.join("; ")) }
+        let rule = is_grantable.then(|| Decision::NOT_GRANTED.into());
+        Decision { grants, rule, ..Decision::ask(reasons.join("; ")) }
     }
 }
 

@@ -107,7 +107,7 @@ impl Default for Session {
     }
 }
 
-/// How long approvals take.
+/// How long approvals take, and how a person hears of them.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Approvals {
@@ -116,11 +116,13 @@ pub struct Approvals {
     /// How long a call waits for an answer before it says "pending, retry". Default: a little
     /// less than the client is known to wait.
     pub wait_seconds: Option<u32>,
+    /// Whether a question that the host cannot ask raises a desktop notification.
+    pub notify: bool,
 }
 
 impl Default for Approvals {
     fn default() -> Self {
-        Self { expire_seconds: 3_600, wait_seconds: None }
+        Self { expire_seconds: 3_600, wait_seconds: None, notify: true }
     }
 }
 

@@ -141,6 +141,11 @@ impl Flow {
         })
     }
 
+    /// Whether `[allow]` covers `destination`.
+    pub fn allows(&self, destination: &Destination) -> bool {
+        self.allow.covers(destination)
+    }
+
     /// The kinds of destination that the user made up, such as `channel`.
     pub(crate) fn own_kinds(&self) -> &[Kind] {
         &self.own_kinds

@@ -24,6 +24,11 @@ impl Agent {
             .env("PARCHIN_HOME", home)
             .env("PARCHIN_SESSION", session)
             .env_remove("PARCHIN_STORE")
+            // The demo answers its own questions, so they are kept from the desktop.
+            .envs(
+                ["DBUS_SESSION_BUS_ADDRESS", "XDG_RUNTIME_DIR", "__CFBundleIdentifier"]
+                    .map(|it| (it, "")),
+            )
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::null())

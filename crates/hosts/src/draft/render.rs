@@ -30,6 +30,25 @@ result_tokens = 10_000           # one result; the rest can be paged
 [allow]
 # email = ["*@corp.example"]
 # url = ["docs.corp.example"]
+# command = ["git push origin"]   # runs unasked, inside the sandbox
+# outside = ["docker compose"]    # runs unasked, outside it, with your whole account
+
+# A coding agent's own shell and edits. `parchin policy suggest` proposes lines from your answers.
+[coding]
+# write = ["src/**", "tests/**"]  # where it may write; builds then see the project read-only
+# edits = "ask"                   # ask before each write
+# unknown = "ask"                 # ask before a command that cannot be proved harmless
+
+# What its commands get without asking.
+[sandbox]
+# network = ["pypi.org", "files.pythonhosted.org", "localhost:5432"]
+# read = ["../shared-library"]    # more folders to read; their secrets are not masked
+# pass_env = ["DATABASE_URL"]     # secret variables that programs need
+# hide = ["customer-data"]        # more paths to treat as secret
+# reveal = ["tests/fixture.pem"]  # files that only look secret
+
+[approvals]
+# notify = false                  # no desktop notification for a question
 "#;
 
 const EXAMPLE: &str = r#"

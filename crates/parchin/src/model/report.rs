@@ -1,6 +1,6 @@
 //! Reports on model requests: what they cost, and what the cache did for them.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use jiff::{SignedDuration, Timestamp};
 use parchin_core::money::cache::Sample;
@@ -27,6 +27,8 @@ pub enum Grouping {
     Day,
     /// Callers.
     Caller,
+    /// Projects. A git worktree counts with its repository.
+    Project,
 }
 
 /// Which requests a report covers.
@@ -69,6 +71,8 @@ pub struct Report {
     pub notes: BTreeMap<String, u64>,
     /// What is held for requests under way.
     pub held: Usd,
+    /// Each session's project, if the rows are projects.
+    projects: HashMap<String, String>,
 }
 
 impl Totals {
@@ -131,6 +135,9 @@ impl Report {
             Grouping::Model => spent.answering_model().into(),
             Grouping::Day => spent.day().to_string(),
             Grouping::Caller => spent.caller.clone(),
+            Grouping::Project => {
+                self.projects.get(session).map_or("unknown", String::as_str).into()
+            }
             Grouping::Tool => {
                 for (tool, (input, usd)) in &spent.carried {
                     let usage = Usage { input: *input, ..Usage::default() };
@@ -159,7 +166,9 @@ impl Store {
             txn.settle_lapsed_holds()?;
             txn.held(session)
         })?;
-        let (mut report, mut after) = (Report { held, ..Report::default() }, 0);
+        let projects =
+            if grouping == Grouping::Project { self.session_projects()? } else { HashMap::new() };
+        let (mut report, mut after) = (Report { held, projects, ..Report::default() }, 0);
         loop {
             let batch = self.read(|txn| txn.requests(session, after, BATCH))?;
             let Some(last) = batch.last() else { return Ok(report) };

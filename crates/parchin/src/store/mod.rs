@@ -4,6 +4,7 @@
 //! first read to its commit, so two processes never both spend the same token or approval.
 //! Only this module can run SQL.
 
+mod announce;
 mod approvals;
 mod audit;
 mod calls;
@@ -94,6 +95,8 @@ pub(crate) struct Txn<'a> {
     head: Cell<Option<Head>>,
     /// The session that was last read, until something is written.
     session: RefCell<Option<Rc<SessionRow>>>,
+    /// The latest question that it has added, and that the host does not ask itself.
+    announced: Cell<Option<parchin_core::CallId>>,
     pub now: Timestamp,
 }
 
@@ -200,16 +203,20 @@ impl Store {
             let shared = database.begin(access).inspect_err(|_| database.roll_back())?;
             let now = self.clock.as_ref().map(|clock| clock()).or(shared);
             let now = now.unwrap_or_else(Timestamp::now);
-            let (head, session) = Default::default();
-            let mut txn = Txn { database: &*database, is_open: true, head, session, now };
+            let (head, session, announced) = Default::default();
+            let mut txn =
+                Txn { database: &*database, is_open: true, head, session, announced, now };
             let value = work(&txn)?;
             if self.commits {
                 txn.database.commit()?;
                 txn.is_open = false;
             }
-            Ok(value)
+            Ok::<_, Error>((value, txn.announced.get().filter(|_| self.commits)))
         };
-        if self.is_remote { postgres::block_on_network(run) } else { run() }
+        let (value, announced) =
+            if self.is_remote { postgres::block_on_network(run) } else { run() }?;
+        self.tell_listener(announced);
+        Ok(value)
     }
 }
 

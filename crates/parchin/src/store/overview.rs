@@ -1,6 +1,6 @@
 //! Figures for an operator that cost the same however long the log is.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
 use jiff::civil::Date;
@@ -111,6 +111,13 @@ impl Store {
         let sql =
             "SELECT call FROM approvals WHERE state = 'pending' AND expires > ?1 ORDER BY call";
         self.read(|txn| txn.all(sql, [txn.millis()], |row| row.get(0).map(CallId::from_number)))
+    }
+
+    /// Each session's project. That of a git worktree is its repository's.
+    pub fn session_projects(&self) -> Result<HashMap<String, String>> {
+        let sql = "SELECT id, coalesce(main_project, project) FROM sessions";
+        let all = self.read(|txn| txn.all(sql, (), |row| Ok((row.get(0)?, row.get(1)?))))?;
+        Ok(all.into_iter().collect())
     }
 
     /// The sessions of `project`, and of the folders in it.

@@ -168,6 +168,18 @@ impl History {
         Ok((chosen, undoing))
     }
 
+    /// What the steps of `session` have come to, without what was taken back.
+    pub fn changes_of_session(&self, session: &str) -> Result<Vec<Change>, Error> {
+        let mut steps = self.steps()?;
+        steps.retain(|it| !it.is_undo() && it.origin.session.as_deref() == Some(session));
+        // What a person has chosen to keep is no longer in effect for undo, but it is still there.
+        let stays = steps.iter().flat_map(|step| {
+            let is_whole = matches!(step.state, State::Kept | State::Applied);
+            step.edits.iter().filter(move |edit| is_whole || edit.is_in_effect)
+        });
+        Ok(step::net(stays))
+    }
+
     /// What the steps of `selection` come to. Of several steps, only what is in effect counts.
     pub fn changes(&self, selection: &Selection) -> Result<Vec<Change>, Error> {
         let steps = self.steps()?;

@@ -13,8 +13,8 @@ const MAX_FILE_BYTES: usize = 1 << 30;
 
 pub(super) fn report(args: &Args, prices: &Prices, grouping: Grouping) -> Result<Report> {
     ensure!(
-        !matches!(grouping, Grouping::Tool | Grouping::Caller),
-        "saved replies name no caller and hold no tool results; use --by model, day or session"
+        !matches!(grouping, Grouping::Tool | Grouping::Caller | Grouping::Project),
+        "saved replies name no caller or project, and hold no tool results; use --by model, day or session"
     );
     let mut report = Report::default();
     for file in &args.files {

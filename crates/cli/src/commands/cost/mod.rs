@@ -65,6 +65,7 @@ enum By {
     Tool,
     Day,
     Caller,
+    Project,
 }
 
 #[derive(Serialize)]
@@ -96,6 +97,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         By::Tool => (Grouping::Tool, "TOOL"),
         By::Day => (Grouping::Day, "DAY (UTC)"),
         By::Caller => (Grouping::Caller, "CALLER"),
+        By::Project => (Grouping::Project, "PROJECT"),
     };
     let store = Store::open_default()?;
     let report = if args.files.is_empty() {

@@ -8,6 +8,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use parchin::Guard;
+use parchin_console::desktop::{Notifier, Unavailable};
 use parchin_core::visible;
 use parchin_hosts::doctor::{self, Check, Status};
 use serde::Serialize;
@@ -15,14 +16,13 @@ use serde::Serialize;
 use crate::output::Format;
 use crate::setup::PolicyOption;
 
-type Section = fn(&Guard) -> Vec<Check>;
-
-const SECTIONS: &[(&str, Section)] = &[("sandbox", sandbox::checks), ("clients", doctor::checks)];
-
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
     policy: PolicyOption,
+    /// Also try the sandbox back ends that the policy does not use
+    #[arg(long)]
+    all_backends: bool,
     #[command(flatten)]
     format: Format,
 }
@@ -36,13 +36,35 @@ struct Found {
 
 pub fn run(args: &Args) -> Result<ExitCode> {
     let guard = args.policy.guard()?;
-    let found = SECTIONS.iter().flat_map(|&(section, checks)| {
-        checks(&guard).into_iter().map(move |check| Found { section, check })
+    let sections = [
+        ("sandbox", sandbox::checks(&guard, args.all_backends)),
+        ("clients", doctor::checks(&guard)),
+        ("questions", vec![notifications(&guard)]),
+    ];
+    let found = sections.into_iter().flat_map(|(section, checks)| {
+        checks.into_iter().map(move |check| Found { section, check })
     });
     let found: Vec<_> = found.collect();
     args.format.print(&found, || describe(&found))?;
     let is_well = found.iter().all(|found| found.check.status != Status::Problem);
     Ok(if is_well { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn notifications(guard: &Guard) -> Check {
+    let watch = "Keep `parchin approvals --watch` or `parchin console` open to see questions";
+    let (status, detail, fix) = match Notifier::find() {
+        _ if !guard.policy().approvals.notify => {
+            (Status::Note, "the policy turns them off".into(), Some(watch))
+        }
+        Ok(_) => (Status::Ok, "a desktop session and its notifier were found".into(), None),
+        Err(why @ Unavailable::NoDesktop) => (Status::Note, why.to_string(), Some(watch)),
+        Err(why @ Unavailable::NoProgram) => (
+            Status::Note,
+            why.to_string(),
+            Some("Install it; on Debian and Ubuntu it is in libnotify-bin"),
+        ),
+    };
+    Check { name: "notifications".into(), status, detail, fix: fix.map(String::from) }
 }
 
 fn describe(found: &[Found]) -> String {

@@ -7,7 +7,8 @@ use parchin_sandbox::{Backend, Enforcement, Error, Probe};
 
 use super::{Check, Status};
 
-pub(super) fn checks(guard: &Guard) -> Vec<Check> {
+/// Trying a container engine reaches its service, so one that the policy does not use is tried only with `tries_all`.
+pub(super) fn checks(guard: &Guard, tries_all: bool) -> Vec<Check> {
     let policy = guard.policy();
     let of_servers = policy.servers.iter().filter_map(|server| server.sandbox.as_ref());
     let used: Vec<_> =
@@ -15,12 +16,22 @@ pub(super) fn checks(guard: &Guard) -> Vec<Check> {
     let others = [SandboxBackend::Bubblewrap, SandboxBackend::Podman, SandboxBackend::Docker]
         .map(|chosen| Sandbox { backend: Some(chosen), ..policy.sandbox.clone() });
     let (mut tried, mut checks) = (Vec::new(), Vec::new());
-    for candidate in used.iter().chain(&others).map(backend) {
+    for candidate in used.iter().chain(others.iter().filter(|_| tries_all)).map(backend) {
         if !tried.contains(&candidate) {
             let users: Vec<_> = used.iter().filter(|it| backend(it) == candidate).collect();
             checks.extend(try_backend(&candidate, &users));
             tried.push(candidate);
         }
+    }
+    if !tries_all && checks.iter().any(|check| check.status == Status::Problem) {
+        checks.push(Check {
+            name: "other back ends".into(),
+            status: Status::Note,
+            detail: "they were not tried".into(),
+            fix: Some(
+                "Run `parchin doctor --all-backends` to see whether one of them works".into(),
+            ),
+        });
     }
     let bare = policy.servers.iter().filter(|server| server.sandbox.is_none());
     checks.extend(bare.filter(|server| !server.command.is_empty()).map(|server| Check {

@@ -40,7 +40,8 @@ use parchin_git::Repository;
 use parchin_sandbox::{Backend, Ending, Janitor, Limits, Stopper};
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::access::{Registries, is_listed, is_metadata};
+pub(crate) use self::access::is_metadata;
+pub use self::access::{Registries, is_listed};
 pub(crate) use self::covers::stand_in;
 pub use self::folder::{SessionFolder, real_tmp};
 use self::holds::Holds;

@@ -39,6 +39,9 @@ pub(super) struct Permits {
 struct Brokered<'a> {
     verdict: &'a str,
     reason: String,
+    /// The remote's addresses, with commas between them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    url: Option<&'a str>,
 }
 
 impl Event for Brokered<'_> {
@@ -181,12 +184,21 @@ impl Authority for Permits {
             ) => {
                 return loaded
                     .store
-                    .record(author.subject(), &Brokered { verdict: "deny", reason: why.clone() })
+                    .record(
+                        author.subject(),
+                        &Brokered { verdict: "deny", reason: why.clone(), url: None },
+                    )
                     .map_err(|error| error.to_string());
             }
             (None, _) => "read this repository with gh".into(),
         };
-        let event = Brokered { verdict: if refused.is_some() { "deny" } else { "allow" }, reason };
+        let url = match request {
+            Request::Fetch { url, .. } => Some(url.as_str()),
+            Request::Push(push) => Some(push.url.as_str()),
+            Request::Forge { .. } => None,
+        };
+        let event =
+            Brokered { verdict: if refused.is_some() { "deny" } else { "allow" }, reason, url };
         loaded.store.record(author.subject(), &event).map_err(|error| error.to_string())?;
         refused.map_or(Ok(()), |opening| {
             commands.refuse(None, opening);
