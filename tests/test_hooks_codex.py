@@ -234,3 +234,19 @@ def test_doctor_agrees_with_codex_and_uninstall_restores_the_config(codex, proje
     assert "Codex says" in checks["Codex trust"]["detail"]
     project.parchin("uninstall", "codex", "--yes")
     assert codex.config.read_text() == before
+
+
+def test_a_remote_server_works_behind_the_gateway(codex, project, bridge):
+    up, project.env["WIKI_TOKEN"] = bridge("legacy"), CANARY
+    entry = f'url = "{up.url}"\nbearer_token_env_var = "WIKI_TOKEN"\nhttp_headers.X-Team = "tern"'
+    with codex.config.open("a") as config:
+        config.write(f"[mcp_servers.wiki]\n{entry}\nrequired = true\n")
+        config.write('default_tools_approval_mode = "approve"\n')
+    codex.install('tools."wiki.echo".effect = "read"\n')
+    assert "--url" in codex.config.read_text()
+    [shown] = codex.turn(("mcp__wiki__echo", {"text": "from afar"}))
+    [sent] = up.calls()
+    assert "from afar" in shown
+    assert (sent["authorization"], sent["x-team"]) == (f"Bearer {CANARY}", "tern")
+    kinds = [it["kind"] for it in codex.records() if it["tool"] == "wiki.echo"]
+    assert kinds == ["decision", "result"]

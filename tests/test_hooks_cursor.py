@@ -1,10 +1,11 @@
 """The hooks that `install` writes for Cursor, by replayed events. See also `test_doors.py`."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from support import ECHO
+from support import ECHO, wait_until
 from support.cursor import Cursor, Refused
 from support.wire import Wire, text
 
@@ -108,20 +109,51 @@ def test_a_question_waits_in_the_queue_and_a_yes_lets_the_call_run(project):
     assert not (project.path / "sub").exists()
 
 
-def test_a_users_wrapped_server_joins_the_conversation_under_the_editors_name_for_it(project):
-    project.write("names.txt", "read")
-    project.write("result.json", json.dumps({"content": [{"type": "text", "text": "tea"}]}))
-    project.policy('tools."up.read".effect = "read"')
-    servers = {"mcpServers": {"up": {"command": ECHO[0], "args": ECHO[1:]}}}
+@pytest.fixture
+def mcp(project):
+    """Calls a user's wrapped server, under the name that the editor gives it."""
+    project.write("names.txt", "read post")
+    long = "".join(f"entry {n}\n" for n in range(400))
+    project.write("result.json", json.dumps({"content": [{"type": "text", "text": long}]}))
+    project.policy("""
+        session.result_tokens = 200
+        approvals.wait_seconds = 60
+        tools."my_up.read".effect = "read"
+        tools."my_up.post".effect = "write"
+    """)
+    servers = {"mcpServers": {"my up": {"command": ECHO[0], "args": ECHO[1:]}}}
     settings = project.write("../home/.cursor/mcp.json", json.dumps(servers))
     cursor = install(project, "cursor", "claude-code")
-    args = json.loads(settings.read_text())["mcpServers"]["up"]["args"]
+    args = json.loads(settings.read_text())["mcpServers"]["my up"]["args"]
     assert "--project" in args
     with Wire(project, args[1:]) as wire:
-        assert text(cursor.mcp("user-up", "read", {}, lambda: wire.call("read"))) == "tea"
-    assert [it["tool"] for it in logged(project, "decision")] == ["up.read"]
-    assert len(project.json("log", "--all", "--kind", "result")) == 1
-    assert logged(project, "bypass") == []
+        yield lambda tool, **args: text(
+            cursor.mcp("user-my up", tool, args, lambda: wire.call(tool, args))
+        )
+
+
+def story(project):
+    """The calls of every session, which must all be in the conversation's."""
+    records = [it for it in project.json("log", "--all") if it["tool"]]
+    assert {it["session"] for it in records} == {"s"}
+    return [it.get("verdict", it["kind"]) for it in records]
+
+
+@pytest.mark.both_stores
+def test_a_wrapped_servers_call_and_its_next_page_join_the_conversation(project, mcp):
+    assert "entry 399" not in mcp("read")
+    [decision] = logged(project, "decision")
+    assert "entry 399" in mcp("parchin__more", call=decision["call"], search="399")
+    assert story(project) == ["allow", "result"] * 2
+
+
+def test_a_yes_while_the_gateway_waits_lets_the_call_run_once(project, mcp):
+    with ThreadPoolExecutor() as pool:
+        told = pool.submit(mcp, "post")
+        wait_until(lambda: project.json("approvals"))
+        project.approve()
+        assert "entry 1" in told.result()
+    assert story(project) == ["ask", "approval", "allow", "result"]
 
 
 def test_the_hooks_fail_closed_and_come_out_again(project):

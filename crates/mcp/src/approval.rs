@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use parchin::{Admission, Call, CallId, Pending, Permit, Schema, Venue};
+use parchin::{Admission, Call, CallId, Caller, Pending, Permit, Schema, Venue};
 use parchin_core::policy::REQUESTS;
 use parchin_core::visible;
 use serde_json::{Value, json};
@@ -55,9 +55,12 @@ impl Gateway {
         if let Admission::Pending(pending) = &admission {
             let id = pending.call;
             notice(&format!("`{}` waits for you: parchin approve {id}", call.tool));
+            // The call may have joined a hook's session, by a row that the question has replaced.
+            let asked_in = self.guard.store().approval(id).map(|it| it.session);
+            let session = asked_in.map_or(call.session.clone(), |key| Caller::of_key(&key).1);
             let waited = exchange.cancelled.run_until_cancelled(self.wait(exchange, pending)).await;
             match waited.transpose()? {
-                Some(Closed::Answered) => admission = admit(call)?,
+                Some(Closed::Answered) => admission = admit(Call { session, ..call })?,
                 Some(Closed::Declined) => {
                     return Err(Halt::Ours(format!(
                         "parchin: the approval form was declined, so the call has not run. Retry \

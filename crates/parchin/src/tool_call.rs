@@ -349,6 +349,11 @@ impl Admissible for ToolCall<'_> {
             Verdict::Deny => (CallState::Refused, Refusal { call: id, decision }.message()),
         };
         let mut row = self.identity.row(stands, id, &call.tool, self.earlier.as_ref());
+        if verdict.was_queued && row.host_id.is_none() {
+            // The hook that reports the result knows the call by the id that it had when it asked.
+            let asked = txn.recent_calls(party.session, &[CallState::Asked])?;
+            row.host_id = asked.into_iter().find(|it| it.id == id).and_then(|it| it.host_id);
+        }
         let is_approved =
             ruling.decision.verdict == Verdict::Allow && state.answer == Some(Answer::Approved);
         row.approved_as = is_approved.then_some(self.binding);

@@ -87,7 +87,13 @@ impl Hook<'_> {
         // call's id, it could not take over a permit.
         let is_declared = self.guard.policy().tool(&call.tool).is_some();
         if !(is_declared && hooks.tells_servers_of_session) && self.is_gateways() {
-            return Ok(self.guard.defer(&call).map(|()| None)?);
+            let tool = match event.mcp_tool().filter(|_| !hooks.tells_servers_of_session) {
+                Some(named) => {
+                    servers::name_at_gateway(self.host, &self.roots, self.guard.policy(), named)
+                }
+                None => call.tool,
+            };
+            return Ok(self.guard.defer(&Call { tool, ..call }).map(|()| None)?);
         } else if !is_declared {
             self.guard = self.guard.asking_about(&call.tool);
         }

@@ -4,6 +4,9 @@
 //! they were and the host's own permissions go on working.
 
 use anyhow::Result;
+use parchin::Policy;
+use parchin_core::policy::PAGER;
+use parchin_core::tool_name;
 use serde_json::Value;
 
 use crate::Host;
@@ -64,6 +67,28 @@ pub fn is_behind_gateway(host: &Host, roots: &ConfigRoots, server: &str) -> bool
         );
     }
     !found.is_empty() && !found.contains(&false)
+}
+
+/// What the gateway will call `tool`, when `host` sends it through its entry for `server`.
+pub fn name_at_gateway(
+    host: &Host,
+    roots: &ConfigRoots,
+    policy: &Policy,
+    (server, tool): (&str, &str),
+) -> String {
+    let fields = (host.configs)(roots).into_iter().find_map(|config| {
+        Document::read(&config.file).ok()?.get(&config.key).get(server).cloned()
+    });
+    let args = fields.iter().filter_map(|it| it["args"].as_array()).flatten();
+    let own = args.filter_map(Value::as_str).take_while(|word| *word != "--");
+    match own.skip_while(|word| *word != "--as").nth(1) {
+        _ if tool_name::dotted(tool) == PAGER => PAGER.into(),
+        Some(name) => match policy.servers.iter().find(|known| known.name == name) {
+            Some(known) => known.policy_name(tool),
+            None => format!("{name}.{tool}"),
+        },
+        None => policy.name_of(tool),
+    }
 }
 
 /// Whether the host starts `entry` in the project. An editor starts a user's servers in no project's folder.
