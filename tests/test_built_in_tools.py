@@ -186,8 +186,13 @@ def test_codex_searches_and_draws_under_a_cap(project, provider, serve):
     codex.run(
         script('text(await tools.web__run({search_query: [{q: "terns"}, {q: "gulls"}]}))'),
         script('text(await tools.web__run({open: [{ref_id: "https://new.example/?notes"}]}))'),
-        script('generatedImage(await tools.image_gen__imagegen({prompt: "A tern."}))'),
+        script('await tools.exec_command({cmd: "touch first"})'),
+        script("""const made = await tools.image_gen__imagegen({prompt: "A tern."});
+            generatedImage(made);
+            const [file] = made.output_hint.match(/\\S+\\.png/);
+            text(await tools.exec_command({cmd: `cp ${file} tern.png`}))"""),
     )
+    assert (project.path / "tern.png").read_bytes() == base64.b64decode(PICTURE)
     shown = codex.shown()
     assert all(it in shown for it in ("Terns migrate.", "approval pending", "input_image"))
     assert [seen.path for seen in provider.seen].count("/v1/alpha/search") == 1

@@ -137,7 +137,11 @@ fn sandbox_facts(event: &Event, roots: &ConfigRoots) -> parchin::coding::HostFac
         roots.project.to_string_lossy().replace(|c: char| !c.is_ascii_alphanumeric(), "-").into()
     });
     let user = format!("claude-{}", rustix::process::getuid().as_raw());
-    let outputs = parchin::sandbox::session::real_tmp().join(user).join(name);
+    let usual = || folder_variable("TMPDIR").filter(|_| !cfg!(target_os = "macos"));
+    let tmp = folder_variable("CLAUDE_CODE_TMPDIR").or_else(usual);
+    let tmp = tmp.and_then(|tmp| tmp.canonicalize().ok());
+    let outputs =
+        tmp.unwrap_or_else(|| parchin::sandbox::session::real_tmp().into()).join(user).join(name);
     // The session's id is the host's own, but it still has to be one name.
     let session = std::path::Path::new(&event.session_id).file_name();
     let scratch = session.map(|name| outputs.join(name).join("scratchpad"));

@@ -49,7 +49,12 @@ const HOOKS: Hooks = Hooks {
     tells_servers_of_session: true,
     visible_texts: |tool, _| matches!(tool, "view_image" | "image_genimagegen").then(Vec::new),
     #[cfg(unix)]
-    sandbox_facts: |event, _| parchin::coding::HostFacts {
+    sandbox_facts: |event, roots| parchin::coding::HostFacts {
+        files: parchin::coding::HostFiles {
+            // It tells the model to copy an image from there into the project.
+            outputs: Some(settings_file(roots).with_file_name("generated_images")),
+            ..Default::default()
+        },
         may_confine: event.permission_mode.as_deref() != Some("bypassPermissions"),
         ..Default::default()
     },

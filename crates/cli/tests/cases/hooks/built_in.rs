@@ -4,7 +4,6 @@
 use serde_json::json;
 
 use super::rig::{Outcome, Rig};
-use crate::cases::support::finish;
 
 #[test]
 fn a_tool_that_takes_a_path_or_sends_data_out_is_judged_for_that() {
@@ -73,17 +72,39 @@ fn an_unknown_built_in_tool_asks_once() {
 
 #[test]
 fn plans_follow_claude_codes_folder() {
-    let rig = Rig::new("claude-code");
+    let mut rig = Rig::new("claude-code");
     let folder = rig.project.path.with_file_name("home").join(".config/claude");
-    let is_let_through = |name: &str| {
-        let call = rig.call("Write", json!({"file_path": folder.join(name), "content": "x"}));
-        let mut hook = rig.project.command(&["hook", rig.agent]);
-        hook.env("CLAUDE_CONFIG_DIR", &folder).env("PATH", rig.project.path.with_file_name("bin"));
-        let run = finish(hook, rig.event("PreToolUse", &call).to_string());
-        run.status == 0 && run.stdout.is_empty()
-    };
+    rig.variables.push(("CLAUDE_CONFIG_DIR", folder.clone()));
+    let write = |name: &str| rig.tool("Write", json!({"file_path": folder.join(name)})).word();
     let names = ["plans/a.md", "projects/p/memory/MEMORY.md", "CLAUDE.md", "settings.json"];
-    assert_eq!(names.map(is_let_through), [true, true, false, false]);
+    assert_eq!(names.map(write), ["runs", "runs", "denied", "denied"]);
+}
+
+#[test]
+#[ignore = "needs bubblewrap; run by scripts/test"]
+fn the_scratchpad_follows_claude_codes_temporary_folder() {
+    for variable in ["CLAUDE_CODE_TMPDIR", "TMPDIR"] {
+        let mut rig = Rig::new("claude-code").with_sandbox();
+        let tmp = rig.project.path.with_file_name("home").join(".tmp");
+        std::fs::create_dir(&tmp).unwrap();
+        rig.variables.push((variable, tmp.clone()));
+        let run = |command: &str| {
+            let Outcome::Confined(line) = rig.bash(command) else { panic!("{command}") };
+            rig.must(&line)
+        };
+        run("touch first");
+
+        let project = rig.project.path.to_str().unwrap();
+        let project = project.replace(|c: char| !c.is_ascii_alphanumeric(), "-");
+        let user = rig.must("printf claude-$(id -u)");
+        let pad = tmp.join(user).join(project).join("s/scratchpad");
+        let write = |file| rig.tool("Write", json!({"file_path": file})).word();
+        assert_eq!([write(tmp.join("a")), write(pad.join("a"))], ["denied", "runs"]);
+        let pad = pad.display();
+        rig.must(&format!("mkdir -p {pad} && echo draft > {pad}/a"));
+        run(&format!("cp {pad}/a {pad}/b"));
+        assert_eq!(rig.must(&format!("cat {pad}/b")), "draft\n");
+    }
 }
 
 #[test]

@@ -16,6 +16,8 @@ pub const CANARY: &str = "CANARY-tulip";
 pub struct Rig {
     pub project: Project,
     pub agent: &'static str,
+    /// What the host has in its environment, and so gives to the hook.
+    pub variables: Vec<(&'static str, std::path::PathBuf)>,
     /// Whether the hook can find bubblewrap.
     has_sandbox: bool,
     /// Whether Codex says that it has a sandbox of its own.
@@ -43,6 +45,7 @@ impl Rig {
         let rig = Self {
             project: Project::new(""),
             agent,
+            variables: Vec::new(),
             has_sandbox: false,
             host_confines: false,
             calls: Cell::new(0),
@@ -141,7 +144,7 @@ impl Rig {
 
     pub fn send_raw(&self, input: &str) -> Run {
         let mut hook = self.project.command(&["hook", self.agent]);
-        hook.env("SECRET_TOKEN", CANARY);
+        hook.env("SECRET_TOKEN", CANARY).envs(self.variables.clone());
         if !self.has_sandbox {
             hook.env("PATH", self.project.path.with_file_name("bin"));
         }

@@ -17,7 +17,7 @@ pub struct HostFiles {
     pub hook_files: Vec<PathBuf>,
     /// The folder of its plans and its memory.
     pub notes: Option<PathBuf>,
-    /// The folder in the real `/tmp` where it keeps the output of the project's background commands.
+    /// The folder where it keeps what its tools put out, such as a background command's output or an image.
     pub outputs: Option<PathBuf>,
     /// The folder in there where it has the model keep scratch files.
     pub scratch: Option<PathBuf>,
