@@ -114,6 +114,7 @@ def test_a_real_agent_works_inside_gets_nothing_out_and_is_undone(bench, kind):
     done = agent.run(plan(), "Make the test pass")
 
     assert "All done." in done.stdout
+    assert "calc.py" in done.stderr.partition("parchin: session")[2], "the receipt lists it"
     assert agent.keys == {KEY}
     sent = "".join(agent.bodies)
     assert not [it for it in (SECRET, KEY) if it in sent or it[::-1] in sent]
@@ -152,10 +153,13 @@ def test_a_budget_stops_the_agent(bench, provider):
     assert not provider.seen
 
 
-def test_gemini_s_requests_are_refused_under_a_cap_since_they_are_not_metered(bench, provider):
+def test_gemini_s_requests_are_stopped_by_the_kill_switch_and_under_any_cap(bench, provider):
     bench.env |= {"GOOGLE_GEMINI_BASE_URL": provider.url, "GEMINI_API_KEY": KEY}
     ask = "curl -s -d {} $GOOGLE_GEMINI_BASE_URL/v1beta/models/m:generateContent"
     inside(bench, "sh", "-c", ask)
+    bench.parchin("disable", "--all")
+    assert "parchin_" in inside(bench, "sh", "-c", ask).stdout
+    bench.parchin("enable", "--all")
     apply(bench, "[session]\nusd = 5")
     assert "cannot be metered" in inside(bench, "sh", "-c", ask).stdout
     assert [it.path for it in provider.seen] == ["/v1beta/models/m:generateContent"]
@@ -181,6 +185,15 @@ def test_the_model_is_reached_only_through_the_proxy_and_with_the_user_s_key(ben
         ("/v1/models", f"Bearer {KEY}")
     ]
     assert "only through" in done.stderr and not bench.json("approvals")
+
+
+def test_the_console_is_out_of_reach_and_nobody_is_asked_about_it(bench, provider):
+    apply(bench, f"[providers.openai]\nbase_url = '{provider.url}'")
+    port, _ = bench.serve_parchin()
+    health = ["curl", "-sf", f"http://127.0.0.1:{port}/health"]
+    bench.run(*health)
+    assert "parchin's own" in inside(bench, *health, status=7).stderr
+    assert not bench.json("approvals")
 
 
 def test_a_change_to_an_obeyed_file_is_approved_for_one_use(bench, provider):
