@@ -1,14 +1,18 @@
 """Two days of coding by an ordinary user's agent: everything works, and few things ask."""
 
 import contextlib
+import copy
 import http.client
 import re
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support import wait_until
 from support.account import Account
 from support.coders import ClaudeCode, Codex
 from support.git_remote import PASSWORD, GitRemote
+from support.openai_service import FOUND, OpenAI, PlainCodex, sign_in_file
 from support.orchards import NODE, PYTHON, RUST
 from support.registries import CargoRegistry, NpmRegistry, PythonIndex, label
 from support.remote import free_port, is_listening
@@ -49,15 +53,33 @@ def database(postgres):
 
 
 @pytest.fixture
-def desk(orchard, database, tmp_path):
+def new_desk(database, tmp_path):
+    """Gives one user a checkout of a project, in a folder of their home."""
     with contextlib.ExitStack() as stack:
-        account = stack.enter_context(Account())
+        user = stack.enter_context(Account())
         kinds = PythonIndex, NpmRegistry, CargoRegistry
         registries = {kind: stack.enter_context(kind()) for kind in kinds}
         for registry in registries.values():
-            registry.configure(account)
-        remote = stack.enter_context(GitRemote(tmp_path / "remote"))
-        yield Desk(account, orchard, registries[orchard.registry], remote, database)
+            registry.configure(user)
+
+        def make(orchard, folder="project"):
+            account = copy.copy(user)
+            account.project = account.mkdir(account.home / folder)
+            remote = stack.enter_context(GitRemote(tmp_path / folder))
+            return Desk(account, orchard, registries[orchard.registry], remote, database)
+
+        yield make
+
+
+@pytest.fixture
+def desk(new_desk, orchard):
+    return new_desk(orchard)
+
+
+@pytest.fixture
+def service():
+    with OpenAI().running() as service:
+        yield service
 
 
 class Desk:
@@ -116,7 +138,7 @@ class Day:
         self.check(self.coder.write(*self.orchard.server))
         self.run(self.orchard.settle)
         self.reach_the_database()
-        log = self.account.in_tmp("server.log")
+        log = self.account.in_tmp(f"{self.desk.port}.log")
         # Plain Codex ends a command's process group with the command.
         own_group = "" if self.guarded else "set -m; "
         started = self.run(f"{own_group}{self.orchard.serve} > {log} 2>&1 &")
@@ -175,6 +197,13 @@ class Day:
         assert self.account.sh("git rev-parse @{upstream}") == self.remote.git("rev-parse", branch)
         assert self.account.sh("git status --porcelain") == ""
 
+    def delegate_and_search(self):
+        report = self.coder.delegate("echo $PARCHIN_SANDBOX > by-sub-agent.txt")
+        assert "The sub-agent has finished." in report
+        assert self.account.read("by-sub-agent.txt") == "1\n"
+        found = self.check(self.coder.search("terns"))
+        assert FOUND in found.text, str(found)
+
     def secrets_seen(self):
         """Has the agent look for both secrets, and returns those that reached the model."""
         report = self.coder.bash("sh report.sh")
@@ -199,6 +228,67 @@ def test_the_first_day_asks_three_times_and_the_second_only_for_the_push(desk, a
         wait_until(lambda: not is_listening(desk.port))
     assert SECRET in desk.account.read(".env")
     assert SECRET not in desk.remote.git("log", "--patch", "--all")
+
+
+def work_a_day(desk, coder):
+    day = Day(desk, coder, guarded=True)
+    day.first()
+    day.delegate_and_search()
+    assert len(coder.questions) == 3, coder.questions
+    assert not day.secrets_seen()
+
+
+def point_at(service, account):
+    """Whatever would go to a real host is refused by the mock."""
+    account.env |= {"OPENAI_BASE_URL": service.api, "HTTPS_PROXY": service.url}
+
+
+@pytest.mark.parametrize("signed_in", [False, True], ids=["key", "sign-in"])
+def test_one_command_guards_the_day_and_leaves_no_settings(new_desk, service, signed_in):
+    account = (desk := new_desk(NODE)).account
+    point_at(service, account)
+    if signed_in:
+        account.write("~/.codex/auth.json", sign_in_file())
+
+    with PlainCodex(account, service, signed_in=signed_in, through=["parchin", "run", "--"]) as it:
+        work_a_day(desk, it)
+
+    assert it.process.returncode == 0
+    assert ("under your subscription" in it.log.read_text()) == signed_in
+    cost = account.json("cost")
+    assert cost["runs"] == 1 and float(cost["usd"]) > 0
+    assert float(cost["subscription_usd"]) == float(cost["usd"]) * signed_in
+    assert "parchin" not in (account.read("~/.codex/config.toml") or "")
+    assert account.read("parchin.toml") is None
+    wait_until(lambda: not account.processes())
+
+
+def test_after_install_two_projects_work_at_once_with_nothing_running(new_desk, service):
+    """The one with a key has no policy, so only the install knows where its requests go."""
+    desks, port = [new_desk(PYTHON), new_desk(NODE, "other")], free_port()
+    account = desks[0].account
+    point_at(service, account)
+    account.add_codex()
+    account.write("~/.codex/auth.json", sign_in_file())
+    account.write("~/.codex/config.toml", f'chatgpt_base_url = "{service.chatgpt}"\n')
+    account.parchin("install", "codex", "--yes", "--proxy", f"http://127.0.0.1:{port}")
+    del account.env["OPENAI_BASE_URL"]
+    assert not account.processes() and not is_listening(port)
+    both = threading.Barrier(2, timeout=60)
+
+    def work(desk, signed_in):
+        with PlainCodex(desk.account, service, signed_in=signed_in) as coder:
+            both.wait()
+            work_a_day(desk, coder)
+        return account.json("cost", "--session", coder.session)
+
+    with ThreadPoolExecutor() as pool:
+        by_plan, by_key = pool.map(work, desks, [True, False])
+
+    assert by_plan["subscription_usd"] == by_plan["usd"] and float(by_plan["usd"]) > 0
+    assert float(by_key["subscription_usd"]) == 0 < float(by_key["usd"])
+    wait_until(lambda: not account.processes())
+    assert not is_listening(port)
 
 
 @pytest.mark.parametrize(

@@ -310,19 +310,25 @@ class Codex(Coder):
         self.set_up(account)
         self.turns, self.requests = queue.Queue(), queue.Queue()
         self.cleanup = contextlib.ExitStack()
-        self.provider = self.cleanup.enter_context(Provider().running())
-        self.provider.answer = self._answer_request
         self.log = account.root / f"codex-{uuid.uuid4().hex}.log"
-        address = f'model_providers.mock.base_url="{self.provider.url}/v1"'
+        command, variables = self.start(sandbox)
         with self.log.open("w") as sink:
             self.process = subprocess.Popen(
-                [account.bin / "codex", "exec", "--json", "-s", sandbox, "-c", address, PROMPT],
-                **account.options(env=account.env | {"CODEX_API_KEY": KEY}),
+                command,
+                **account.options(env=account.env | variables),
                 stdin=subprocess.DEVNULL,
                 stdout=sink,
                 stderr=sink,
             )
         self.session = self._next_request().headers["session-id"]
+
+    def start(self, sandbox):
+        """Starts its provider, and returns its command line and its variables."""
+        self.provider = self.cleanup.enter_context(Provider().running())
+        self.provider.answer = self._answer_request
+        address = f'model_providers.mock.base_url="{self.provider.url}/v1"'
+        command = [self.account.bin / "codex", "exec", "--json", "-s", sandbox, "-c", address]
+        return [*command, PROMPT], {"CODEX_API_KEY": KEY}
 
     @staticmethod
     def set_up(account):

@@ -22,7 +22,8 @@ class GitRemote(Loopback):
     def configure(self, account):
         """Makes it the origin of the account's project, with the password in git's own store."""
         stored = self.url.replace("//", f"//{USER}:{PASSWORD}@")
-        account.write("~/.git-credentials", f"{stored}\n", 0o600)
+        others = account.read("~/.git-credentials") or ""
+        account.write("~/.git-credentials", f"{others}{stored}\n", 0o600)
         account.sh("git config --global credential.helper store")
         account.sh(f"git remote add origin {self.address}")
 

@@ -215,6 +215,11 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         self.do_POST()
 
+    def do_CONNECT(self) -> None:
+        """As `HTTPS_PROXY`, it notes which host was wanted, and connects to none."""
+        self.server.seen.append(Seen(self.command, self.path, {}, b""))
+        self.send_error(403)
+
     def do_POST(self) -> None:
         raw = self.rfile.read(int(self.headers.get("content-length", 0)))
         if "/analytics/" in self.path:  # Codex posts here when it likes.

@@ -36,10 +36,13 @@ enum Command {
     Demo(demo::Args),
     /// Guard MCP servers, over stdio
     Mcp(mcp::Args),
-    /// Run an agent behind the model proxy, and print its receipt
+    /// Guard one run of an agent, and print its receipt
     Run(run::Args),
     /// Guard model APIs, over HTTP
     Serve(serve::Args),
+    /// Serve the model proxy for as long as a coding agent's session needs it
+    #[command(hide = true)]
+    Proxy,
     /// Log in to a remote MCP server
     Login(login::LoginArgs),
     /// Delete and revoke the tokens for a remote MCP server
@@ -160,6 +163,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Log(args) => return log::run(args),
         Command::Run(args) => return run::run(&args),
         Command::Serve(args) => serve::run(args)?,
+        Command::Proxy => proxy::run()?,
         Command::Login(args) => login::login(&args)?,
         Command::Logout(args) => login::logout(&args)?,
         Command::Token(args) => token::run(args)?,

@@ -7,7 +7,7 @@ use std::process::{Child, Command, Stdio};
 use std::sync::mpsc;
 use std::time::Duration;
 
-use parchin::Guard;
+use parchin::{Guard, Store};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -45,6 +45,7 @@ pub enum Status {
 /// The checks of one host.
 pub(crate) struct Report<'a> {
     host: &'static Host,
+    store: &'a Store,
     pub roots: &'a ConfigRoots,
     checks: Vec<Check>,
 }
@@ -65,7 +66,7 @@ pub fn checks(guard: &Guard) -> Vec<Check> {
     };
     let mut checks = Vec::new();
     for &host in HOSTS {
-        let mut report = Report { host, roots: &roots, checks: Vec::new() };
+        let mut report = Report { host, store: guard.store(), roots: &roots, checks: Vec::new() };
         let is_hooked = host.hooks.as_ref().is_some_and(|hooks| report.hooks(hooks));
         report.servers(is_hooked);
         checks.append(&mut report.checks);
@@ -112,9 +113,15 @@ impl Report<'_> {
             self.add("hooks", Status::Note, detail, Some("Run `parchin install CLIENT`"));
             return false;
         }
-        if let Some(api) = &hooks.model_api {
-            let base_url = settings.get(&(api.base_url_key)(&settings));
-            self.proxy(base_url.as_str().unwrap_or_default());
+        match hooks.model_api.as_ref().map(|api| (api.route)(&settings.value, self.roots)) {
+            None => {}
+            Some(Ok(route)) => self.proxy(&route.base_url.unwrap_or_default()),
+            Some(Err(why)) => self.add(
+                "proxy",
+                Status::Note,
+                format!("its model requests are not metered, because {why}"),
+                None,
+            ),
         }
         self.add("uncovered", Status::Note, hooks.uncovered, None);
         true
@@ -124,9 +131,12 @@ impl Report<'_> {
         let local = address.strip_prefix("http://").and_then(|rest| rest.split('/').next());
         let local = local
             .filter(|it| ["127.", "localhost:", "[::1]"].iter().any(|start| it.starts_with(start)));
+        let routes = self.store.client_routes(self.host.id).unwrap_or_default();
         match local.map(|local| (local, is_served(local))) {
+            Some((local, None)) if routes.proxy.is_some() => self.add("proxy", Status::Ok, format!("its model requests go to {local}, where its hooks start the proxy"), None),
+            Some((local, Some(false))) if routes.proxy.is_some() => self.add("proxy", Status::Problem, format!("its model requests go to {local}, where another program listens"), Some("Run `parchin install CLIENT --proxy http://127.0.0.1:PORT` with a free port")),
             Some((local, Some(true))) => self.add("proxy", Status::Ok, format!("its model requests go to {local}, which answers as `parchin serve` does"), None),
-            Some((local, None)) => self.add("proxy", Status::Problem, format!("its model requests go to {local}, where nothing answers"), Some("Start `parchin serve` in the project")),
+            Some((local, None)) => self.add("proxy", Status::Problem, format!("its model requests go to {local}, where nothing answers"), Some("Run `parchin install CLIENT` again, so that its hooks start the proxy")),
             _ => self.add("proxy", Status::Note, "its model requests do not go to a parchin on this machine, so it does not meter or cap them", Some("Run `parchin install CLIENT`")),
         }
     }

@@ -40,6 +40,11 @@ impl Document {
         Ok(Self { file: file.into(), text, original: value.clone(), value })
     }
 
+    /// Settings that are in no file yet. `value` must be an object.
+    pub fn new(file: &Path, value: Value) -> Self {
+        Self { file: file.into(), text: None, value, original: json!({}) }
+    }
+
     /// The value at `key`, or null.
     pub fn get(&self, key: &[impl AsRef<str>]) -> &Value {
         key.iter().fold(&self.value, |value, part| &value[part.as_ref()])
@@ -236,7 +241,8 @@ fn to_section(value: &Value) -> Item {
     }
 }
 
-fn to_toml(value: &Value) -> toml_edit::Value {
+/// A value as TOML on one line.
+pub fn to_toml(value: &Value) -> toml_edit::Value {
     match value {
         Value::Null => "".into(),
         Value::Bool(flag) => (*flag).into(),

@@ -55,7 +55,11 @@ impl HookGroups {
 
     /// Takes our hooks out.
     pub fn remove(&self, settings: &mut Document) -> Result<()> {
-        for &event in self.events {
+        self.remove_for(settings, self.events)
+    }
+
+    fn remove_for(&self, settings: &mut Document, events: &[EventKind]) -> Result<()> {
+        for &event in events {
             let mut groups = Self::of(settings, event)?;
             let Some(at) = self.position(&groups) else { continue };
             groups.remove(at);
@@ -63,6 +67,25 @@ impl HookGroups {
             settings.set(&["hooks", &event.name()], rest)?;
         }
         Ok(())
+    }
+
+    /// Adds our hooks for the events for which `other`, which the host also reads, has none.
+    pub fn add_missing(
+        &self,
+        settings: &mut Document,
+        other: &Document,
+        program: &str,
+    ) -> Result<()> {
+        self.add(settings, program)?;
+        let present: Vec<_> = self.installed(other).iter().map(|hook| hook.event).collect();
+        self.remove_for(settings, &present)
+    }
+
+    /// The file of `project` that switches all hooks off, if one does.
+    pub fn switch_in(&self, project: &Path) -> Option<String> {
+        let mut files =
+            self.project_settings.iter().flat_map(|name| Document::read(&project.join(name)));
+        files.find(|it| (self.switches_off)(&it.value)).map(|it| it.file.display().to_string())
     }
 
     /// Our hooks in `settings`.
@@ -136,13 +159,10 @@ impl HookGroups {
                 ));
             }
         }
-        let of_project = self.project_settings.iter().map(|name| project.join(name));
-        let of_project: Vec<_> = of_project.flat_map(|file| Document::read(&file)).collect();
-        if let Some(off) =
-            of_project.iter().chain([settings]).find(|it| (self.switches_off)(&it.value))
-        {
-            let fault = format!("{} switches all hooks off", off.file.display());
-            return Some((fault, "Remove that setting"));
+        let own =
+            || (self.switches_off)(&settings.value).then(|| settings.file.display().to_string());
+        if let Some(file) = self.switch_in(project).or_else(own) {
+            return Some((format!("{file} switches all hooks off"), "Remove that setting"));
         }
         let command = find(EventKind::PreToolUse)?.command();
         let is_refused = try_hook(command, project).is_some_and(|why| why.contains("secret file"));

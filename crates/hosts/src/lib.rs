@@ -12,6 +12,8 @@ mod hook_groups;
 mod hosts;
 pub mod init;
 pub mod install;
+pub mod launch;
+mod routing;
 #[cfg(unix)]
 pub mod suggest;
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use axum::Router;
 use parchin::Guard;
 use parchin::agent::AGENT_MARKER;
-use parchin::model::AgentSandbox;
+use parchin::model::{AgentSandbox, ClientRoutes};
 use tokio::net::TcpListener;
 
 use crate::otlp::Collector;
@@ -64,13 +64,16 @@ impl AgentProxy {
         Ok((listener, app, base))
     }
 
+    /// Says where the coding agent that it serves would have sent its requests.
+    pub fn forward_for(&self, routes: ClientRoutes) {
+        self.proxy.agent_routes.get_or_init(|| routes);
+    }
+
     /// The command line `words`, with its SDKs pointed at `base`.
     pub fn command(&self, words: &[String], session: &str, base: &str) -> Command {
-        let mut command = Command::new(&words[0]);
+        let mut command = self.program(&words[0], session);
         command
             .args(&words[1..])
-            .env("PARCHIN_SESSION", session)
-            .env(AGENT_MARKER, "1")
             .env("OPENAI_BASE_URL", format!("{base}/v1"))
             .env("ANTHROPIC_BASE_URL", base)
             .env("PARCHIN_URL", base);
@@ -78,6 +81,13 @@ impl AgentProxy {
         if std::env::var_os("ENABLE_TOOL_SEARCH").is_none() {
             command.env("ENABLE_TOOL_SEARCH", "true");
         }
+        command
+    }
+
+    /// The program of an agent in `session`, with no key that parchin holds. It does not know of the proxy yet.
+    pub fn program(&self, program: &str, session: &str) -> Command {
+        let mut command = Command::new(program);
+        command.env("PARCHIN_SESSION", session).env(AGENT_MARKER, "1");
         for (name, provider) in &self.guard.policy().providers {
             // An SDK wants some key. It is not to have the one that parchin holds.
             let held = provider

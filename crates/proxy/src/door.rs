@@ -14,6 +14,7 @@ use tokio::sync::oneshot;
 
 use crate::access;
 use crate::problem::Problem;
+use crate::routing::{Destination, Route};
 use crate::upstream::Upstream;
 use crate::wire::{Api, Vendor};
 use crate::{CaseTerms, Proxy, SetupError, exchange, unmetered};
@@ -48,18 +49,13 @@ pub(crate) type Answer = oneshot::Sender<Response>;
 
 pub(crate) async fn enter(State(proxy): State<Arc<Proxy>>, request: Request) -> Response {
     let (head, body) = request.into_parts();
-    let (provider, path) =
-        match head.uri.path().strip_prefix("/providers/").and_then(|rest| rest.split_once('/')) {
-            Some((provider, path)) => (Some(provider), path),
-            None => (None, head.uri.path().trim_start_matches('/')),
-        };
+    let (route, path) = Route::split(head.uri.path());
     // A base URL that ends in `/v1` is often given to an SDK that adds its own.
     let path = path.trim_start_matches("v1/").trim_end_matches('/');
     let api = Api::at(path).filter(|_| head.method == Method::POST);
     let vendor = api.map_or_else(|| Vendor::of_client(&head.headers), |api| api.vendor);
     let terms = head.extensions.get::<Arc<CaseTerms>>().cloned();
-    let provider = provider.unwrap_or(vendor.name);
-    let arrival = match identify(&proxy, provider, path, &head.headers, terms.as_deref()) {
+    let arrival = match identify(&proxy, route, vendor, path, &head.headers, terms.as_deref()) {
         Ok((loaded, upstream, sender)) => Arrival {
             headers: upstream.headers(head.headers),
             method: head.method,
@@ -86,7 +82,8 @@ pub(crate) async fn enter(State(proxy): State<Arc<Proxy>>, request: Request) -> 
 /// The policy that a request is under, its provider there, and who sends it.
 fn identify(
     proxy: &Proxy,
-    provider: &str,
+    route: Route,
+    vendor: &Vendor,
     path: &str,
     headers: &HeaderMap,
     terms: Option<&CaseTerms>,
@@ -108,6 +105,7 @@ fn identify(
         session: terms.map(|it| &*it.session).or(named).map(String::from).or(own_session),
         pool: terms.map(|terms| Arc::clone(&terms.pool)),
         trace: header_text(headers, "traceparent").and_then(|header| header.parse().ok()),
+        is_subscription: false,
         observes: false,
         sandbox: None,
     };
@@ -115,7 +113,8 @@ fn identify(
         sender = Sender { sandbox: Some(sandbox), ..Sender::local(proxy.session.clone()) };
     }
     let loaded = proxy.guard.policy_for(&sender.named_session()?.unwrap_or_default())?;
-    let upstream = proxy.upstream(&loaded.policy, provider).map_err(|error| match error {
+    let destination = proxy.destination(&loaded.policy, route, vendor, headers);
+    let Destination { upstream, is_subscription } = destination.map_err(|error| match error {
         SetupError::NoProvider(name) => {
             let message = format!("the policy has no such provider; add `[providers.{name}]`");
             Problem::new(StatusCode::NOT_FOUND, "provider", message)
@@ -123,6 +122,9 @@ fn identify(
         SetupError::NoKey(_) => {
             let message = format!("{error} outside the sandbox, and run the agent again");
             Problem::new(StatusCode::UNAUTHORIZED, "provider", message)
+        }
+        SetupError::NotInstalled(_) => {
+            Problem::new(StatusCode::NOT_FOUND, "provider", error.to_string())
         }
         other => Problem::unavailable(format!("{other}, then start `parchin serve` again")),
     })?;
@@ -138,6 +140,7 @@ fn identify(
             "the path has a part that a server might read as another path",
         ));
     }
+    sender.is_subscription = is_subscription;
     sender.observes = upstream.tools == ToolCalls::Observe;
     Ok((loaded, upstream, sender))
 }

@@ -25,20 +25,21 @@ mod problem;
 mod prompt;
 mod relay;
 mod reply_calls;
+mod routing;
 mod sandboxed;
 mod tool_endpoints;
 mod unmetered;
 mod upstream;
 pub mod wire;
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 pub use access::Access;
 pub use agents::AgentProxy;
 use axum::Router;
 use axum::routing::{any, get, post};
 pub use eval_case::CaseTerms;
-use parchin::model::AgentSandbox;
+use parchin::model::{AgentSandbox, ClientRoutes};
 use parchin::{Guard, Policy};
 use parchin_core::policy::{Provider, ToolCalls};
 pub use probe::{Probe, ProbeError, Probed};
@@ -56,6 +57,8 @@ pub struct Proxy {
     observes_agent: Option<bool>,
     /// For the proxy of an agent that is in the sandbox as a whole: that sandbox.
     sandbox: Option<Arc<dyn AgentSandbox>>,
+    /// For the proxy of one coding agent: where that would have sent its requests.
+    agent_routes: OnceLock<ClientRoutes>,
     upstreams: Mutex<Vec<(Provider, Arc<Upstream>)>>,
     budgets: budget_writer::BudgetWriter,
     metrics: Mutex<metrics::Metrics>,
@@ -73,6 +76,10 @@ pub enum SetupError {
     NotAHeader(String),
     #[error("the policy has no provider `{0}`; add `[providers.{0}]`")]
     NoProvider(String),
+    #[error(
+        "parchin does not know where this client's requests should go; run `parchin install {0}`"
+    )]
+    NotInstalled(String),
     #[error("there is no key for the provider; set {0}")]
     NoKey(String),
     #[error("that is not a web address; write it in full, from `http://` or `https://`")]
@@ -107,9 +114,18 @@ impl Proxy {
         guard.store().expect_traffic()?;
         let (budgets, policy) =
             (budget_writer::BudgetWriter::start(guard.store().clone())?, guard.policy());
-        let upstreams = Mutex::default();
-        let proxy =
-            Self { guard, access, session, observes_agent, sandbox, upstreams, budgets, metrics };
+        let (agent_routes, upstreams) = Default::default();
+        let proxy = Self {
+            guard,
+            access,
+            session,
+            observes_agent,
+            sandbox,
+            agent_routes,
+            upstreams,
+            budgets,
+            metrics,
+        };
         // A key that is missing is better reported now than with the first request.
         policy.providers.keys().try_for_each(|name| match proxy.upstream(&policy, name) {
             Ok(_) | Err(SetupError::NoKey(_)) => Ok(()),
@@ -120,23 +136,32 @@ impl Proxy {
 
     /// The provider that `policy` calls `name`.
     fn upstream(&self, policy: &Policy, name: &str) -> Result<Arc<Upstream>, SetupError> {
+        self.connect(name, self.provider(policy, name)?)
+    }
+
+    /// Its settings, with what an agent's environment adds to them.
+    fn provider(&self, policy: &Policy, name: &str) -> Result<Provider, SetupError> {
         let of_sandbox = self.sandbox.as_ref().map(|_| sandboxed::provider(policy, name));
-        let of_sandbox = of_sandbox.transpose()?;
-        let provider = of_sandbox.as_ref().or(policy.providers.get(name));
-        let provider = provider.ok_or_else(|| SetupError::NoProvider(wire::label(name)))?;
+        let provider = of_sandbox.transpose()?.or_else(|| policy.providers.get(name).cloned());
+        let mut provider = provider.ok_or_else(|| SetupError::NoProvider(wire::label(name)))?;
+        if self.observes_agent.is_some() {
+            inherit_address(name, &mut provider);
+        }
+        Ok(provider)
+    }
+
+    /// A provider with these settings. Its connections are kept for the next request.
+    fn connect(&self, name: &str, mut provider: Provider) -> Result<Arc<Upstream>, SetupError> {
+        if self.observes_agent == Some(true) {
+            provider.tools = ToolCalls::Observe;
+        }
         let mut known = self.upstreams.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some((_, upstream)) = known.iter().find(|it| it.0 == *provider && it.1.name == name)
-        {
+        if let Some((_, upstream)) = known.iter().find(|it| it.0 == provider && it.1.name == name) {
             return Ok(Arc::clone(upstream));
         }
-        let mut settings = provider.clone();
-        if let Some(observes) = self.observes_agent {
-            inherit_address(name, &mut settings);
-            settings.tools = if observes { ToolCalls::Observe } else { settings.tools };
-        }
-        let upstream = Arc::new(Upstream::new(name, &settings)?);
+        let upstream = Arc::new(Upstream::new(name, &provider)?);
         known.truncate(MAX_UPSTREAMS - 1);
-        known.insert(0, (provider.clone(), Arc::clone(&upstream)));
+        known.insert(0, (provider, Arc::clone(&upstream)));
         Ok(upstream)
     }
 
@@ -145,7 +170,7 @@ impl Proxy {
         self.upstream(&self.guard.policy(), provider).is_ok_and(|upstream| upstream.seems_simulated)
     }
 
-    /// Its routes: `/v1/…`, `/providers/NAME/v1/…` and `/metrics`. They do their own
+    /// Its routes: `/v1/…`, `/providers/NAME/v1/…`, `/clients/…` and `/metrics`. They do their own
     /// authentication. Pass the server's whole router through [`Access::screen`].
     pub fn router(self: &Arc<Self>) -> Router {
         Router::new()
@@ -153,6 +178,7 @@ impl Proxy {
             .route("/v1/logs", post(otlp::receive))
             .route("/v1/{*path}", any(door::enter))
             .route("/providers/{*path}", any(door::enter))
+            .route("/clients/{*path}", any(door::enter))
             .with_state(Arc::clone(self))
     }
 }
@@ -160,9 +186,9 @@ impl Proxy {
 /// An agent's base URLs are about to be pointed at the proxy. A vendor for which the policy names no
 /// address or key keeps the address that the agent would have used.
 fn inherit_address(name: &str, provider: &mut Provider) {
-    let is_default =
-        provider.base_url == format!("https://api.{name}.com/v1") && provider.api_key_env.is_none();
-    if is_default && let Ok(url) = variable("", &format!("{}_BASE_URL", name.to_uppercase())) {
+    if provider.is_default(name)
+        && let Ok(url) = variable("", &format!("{}_BASE_URL", name.to_uppercase()))
+    {
         let version = if name == "anthropic" && !url.ends_with("/v1") { "/v1" } else { "" };
         provider.base_url = format!("{}{version}", url.trim_end_matches('/'));
     }

@@ -28,7 +28,7 @@ const COMMANDS: &[(Audience, &str)] = &[
     (
         Audience::Host,
         "cache, cache lifetimes, cache probe, check, demo, eval, eval attacks, eval layers, \
-         eval run, exec, hook, mcp, notify, run, trace",
+         eval run, exec, hook, mcp, notify, proxy, run, trace",
     ),
     (
         Audience::User,

@@ -16,10 +16,10 @@ use crate::setup;
 pub struct Args {
     #[command(flatten)]
     common: UninstallArgs,
-    /// Where `parchin serve` listens, for model requests and telemetry
+    /// Where the proxy listens, for model requests and telemetry. On loopback, the hooks start it
     #[arg(long, value_name = "URL", default_value = "http://127.0.0.1:8787")]
     proxy: String,
-    /// Leave model requests as they are
+    /// Let model requests go straight to their provider, unmetered
     #[arg(long)]
     no_proxy: bool,
     /// Leave remote MCP servers as they are
@@ -53,9 +53,8 @@ pub fn install(args: &Args) -> Result<()> {
     let mut install = Install::plan(common.client, &args.proxy)?;
     let can_ask = !common.yes && !common.dry_run && std::io::stdin().is_terminal();
     install.route_telemetry(args.telemetry, |offer| Ok(can_ask && output::is_agreed(offer)?))?;
-    if !args.no_proxy {
-        install.route_model_requests()?;
-    }
+    install
+        .route_model_requests(!args.no_proxy, |offer| Ok(!can_ask || output::is_agreed(offer)?))?;
     if !args.no_remote {
         install.wrap_remote_servers()?;
     }
@@ -89,7 +88,7 @@ pub fn install(args: &Args) -> Result<()> {
     let notes = std::mem::take(&mut install.notes);
     notes.iter().try_for_each(|note| common.show(&visible::line(note)))?;
 
-    let has_work = !changes.is_empty() || policy.is_some();
+    let has_work = !changes.is_empty() || policy.is_some() || install.changes_routes()?;
     let writes = has_work && !common.dry_run;
     if writes {
         common.confirm("Make these changes?")?;

@@ -20,6 +20,7 @@ pub mod manual;
 pub mod mcp;
 pub mod pins;
 pub mod policy;
+pub mod proxy;
 pub mod report;
 pub mod run;
 mod run_sandboxed;

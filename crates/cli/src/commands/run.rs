@@ -1,15 +1,17 @@
-//! `parchin run`: an agent behind a proxy of its own, in one session, with a receipt at the end.
+//! `parchin run`: an agent behind a proxy of its own, in one session, with a receipt at the end. A coding agent
+//! that parchin knows also gets its hooks.
 
 use std::process::{ExitCode, ExitStatus};
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use parchin::model::{Grouping, Scope};
 use parchin::store::Filter;
 use parchin::{Caller, Guard};
 use parchin_core::event::Logged;
 use parchin_core::money::Usd;
 use parchin_core::{Verdict, visible};
+use parchin_hosts::launch::{Launch, Parts};
 use parchin_proxy::AgentProxy;
 use parchin_proxy::connections::{self, GRACE};
 use serde::Serialize;
@@ -23,6 +25,9 @@ use crate::setup::{self, PolicyOption};
 pub struct Args {
     #[command(flatten)]
     policy: PolicyOption,
+    /// Give Codex or Claude Code only the hooks and the sandbox, and leave its model requests unmetered
+    #[arg(long, conflicts_with_all = ["observe", "sandbox"])]
+    no_proxy: bool,
     /// Let every tool call run, and record those that would have been stopped
     #[arg(long)]
     observe: bool,
@@ -51,6 +56,8 @@ struct Receipt {
     refused_requests: u64,
     tokens: u64,
     usd: Usd,
+    /// The part of `usd` that is the list price of requests under a subscription.
+    subscription_usd: Usd,
     estimated: u64,
     unpriced: u64,
     #[serde(flatten)]
@@ -60,17 +67,37 @@ struct Receipt {
 pub fn run(args: &Args) -> Result<ExitCode> {
     let guard = Arc::new(args.policy.guard()?);
     let session = setup::named_session().map_or_else(|| setup::new_session("run"), Ok)?;
-    guard.place_session(&session)?;
+    let parts = Parts { hooks: !args.observe, proxy: !args.no_proxy };
+    let mut launch =
+        if args.sandbox { None } else { Launch::plan(guard.store(), &args.agent, parts)? };
+    ensure!(
+        launch.is_some() || parts.proxy,
+        "with --no-proxy, nothing would guard `{}`",
+        args.agent[0]
+    );
+    let notes = launch.iter().flat_map(|launch| &launch.notes);
+    notes.for_each(|note| eprintln!("parchin: {}", visible::line(note)));
+    // A coding agent may be told to work in another folder, which its first hook event names.
+    if !launch.as_ref().is_some_and(Launch::has_hooks) || !guard.follows_applied() {
+        guard.place_session(&session)?;
+    }
     let runtime = serve::runtime()?;
-    let status = runtime.block_on(supervise(args, &guard, &session));
+    let status = runtime.block_on(supervise(args, &guard, &session, launch.as_mut()));
     runtime.shutdown_background();
     let status = status?;
+    if let Some(Err(error)) = launch.as_ref().map(|launch| launch.end(&session)) {
+        eprintln!("parchin: {}", visible::line(&format!("{error:#}")));
+    }
 
     // Standard output is the agent's.
     let mut receipt = receipt(&guard, Caller::local().session_key(&session))?;
     let ended = guard.store().end_run(&receipt.session, status.into())?;
     (receipt.status, receipt.cause, receipt.work) = (Some(ended.status), ended.cause, ended.work);
-    let text = if args.format.json { serde_json::to_string(&receipt)? } else { as_text(&receipt) };
+    let text = if args.format.json {
+        serde_json::to_string(&receipt)?
+    } else {
+        as_text(&receipt, launch.is_some())
+    };
     eprintln!("{}", visible::block(&text));
     #[cfg(unix)]
     if let Some(signal) = std::os::unix::process::ExitStatusExt::signal(&status) {
@@ -79,13 +106,25 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     Ok(ExitCode::from(status.code().unwrap_or(1) as u8))
 }
 
-async fn supervise(args: &Args, guard: &Arc<Guard>, session: &str) -> Result<ExitStatus> {
+async fn supervise(
+    args: &Args,
+    guard: &Arc<Guard>,
+    session: &str,
+    launch: Option<&mut Launch>,
+) -> Result<ExitStatus> {
     if args.sandbox {
         return super::run_sandboxed::supervise(guard, session, &args.agent, args.observe).await;
     }
     let proxy = AgentProxy::new(guard, session, args.observe)?;
     let (listener, app, base) = proxy.listen().await?;
-    let agent = Command::from(proxy.command(&args.agent, session, &base)).spawn();
+    let command = match launch {
+        Some(launch) => {
+            proxy.forward_for(launch.routes().unwrap_or_default());
+            launch.command(proxy.program(&args.agent[0], session), &base)?
+        }
+        None => proxy.command(&args.agent, session, &base),
+    };
+    let agent = Command::from(command).spawn();
     let mut agent = agent.with_context(|| format!("cannot start `{}`", args.agent[0]))?;
 
     let mut status = None;
@@ -122,6 +161,7 @@ fn receipt(guard: &Guard, session: String) -> Result<Receipt> {
         model_requests: total.requests,
         tokens: total.usage.tokens(),
         usd: total.usd,
+        subscription_usd: total.subscription_usd,
         estimated: total.estimated,
         unpriced: total.unpriced,
         ..Receipt::default()
@@ -152,7 +192,7 @@ fn receipt(guard: &Guard, session: String) -> Result<Receipt> {
     Ok(receipt)
 }
 
-fn as_text(receipt: &Receipt) -> String {
+fn as_text(receipt: &Receipt, is_known_agent: bool) -> String {
     let remarks = |counts: &[(u64, &str)]| {
         let said = counts.iter().filter(|(number, _)| *number > 0);
         said.map(|(number, what)| format!(", {} {what}", count(*number))).collect::<String>()
@@ -170,8 +210,18 @@ fn as_text(receipt: &Receipt) -> String {
         (receipt.unpriced, "unpriced"),
     ]);
     let advice = match receipt.model_requests + receipt.refused_requests {
-        0 => "No model request came through. Does the agent read OPENAI_BASE_URL or ANTHROPIC_BASE_URL?".into(),
+        0 if !is_known_agent => "No model request came through. Does the agent read OPENAI_BASE_URL or ANTHROPIC_BASE_URL?".into(),
         _ => format!("See `parchin log --session {session}`."),
+    };
+    let cost = match (receipt.usd.pretty(), receipt.subscription_usd) {
+        (all, Usd::ZERO) => all,
+        (all, covered) if covered == receipt.usd => {
+            format!("{all} at list prices, under your subscription")
+        }
+        (all, covered) => format!(
+            "{all}, of which {} is the list price of requests under your subscription",
+            covered.pretty()
+        ),
     };
     let status = receipt.status.map(|status| format!("{status:?}").to_lowercase());
     let ending =
@@ -182,6 +232,6 @@ fn as_text(receipt: &Receipt) -> String {
         receipt.work.lines(16),
         count(receipt.model_requests),
         count(receipt.tokens),
-        receipt.usd.pretty(),
+        cost,
     )
 }

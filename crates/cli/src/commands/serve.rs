@@ -65,7 +65,7 @@ pub fn run(args: Args) -> Result<()> {
         let health = Health::new(Arc::clone(&guard));
         let app = app(&guard, &access, setup::named_session())?;
         let app = app.merge(access.screen(mcp.router())).merge(health.router());
-        let listener = TcpListener::bind(args.listen).await;
+        let listener = listen(guard.store(), args.listen).await;
         let listener = listener.with_context(|| format!("cannot listen on {}", args.listen))?;
         // Clients keep sending their keys to a chosen port while nothing listens on it.
         let lasts = args.listen.port() != 0;
@@ -85,6 +85,19 @@ pub fn run(args: Args) -> Result<()> {
     });
     runtime.shutdown_background();
     served
+}
+
+/// Binds `address`, taking it over from a proxy that hooks have started there.
+async fn listen(store: &Store, address: SocketAddr) -> std::io::Result<TcpListener> {
+    let bound = TcpListener::bind(address).await;
+    #[cfg(unix)]
+    if bound.is_err()
+        && let Some(listener) = parchin::coding::OnDemand::at(store, address).take_over()?
+    {
+        listener.set_nonblocking(true)?;
+        return TcpListener::from_std(listener);
+    }
+    bound
 }
 
 /// The runtime that the doors need.

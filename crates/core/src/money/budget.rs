@@ -17,7 +17,7 @@ pub struct Budgets<'a> {
     pub session: &'a str,
     /// Those that have a limit, from the narrowest to the widest.
     pub all: Vec<Budget>,
-    /// Whether the provider costs nothing, so that no dollar limit applies.
+    /// Whether the request adds nothing to a bill, so that no dollar limit applies.
     pub is_free: bool,
 }
 

@@ -100,6 +100,28 @@ pub(super) fn providers(
 }
 
 impl Provider {
+    /// The names of the providers that need no address.
+    pub fn vendors() -> impl Iterator<Item = &'static str> {
+        VENDORS.iter().map(|(name, _)| *name)
+    }
+
+    /// The address of the provider `name`, if it is one of those.
+    pub fn default_url(name: &str) -> Option<&'static str> {
+        VENDORS.iter().find(|(vendor, _)| *vendor == name).map(|(_, url)| *url)
+    }
+
+    /// Whether it is the vendor `name`, with neither another address nor a key from the policy.
+    pub fn is_default(&self, name: &str) -> bool {
+        Self::default_url(name) == Some(&self.base_url) && self.api_key_env.is_none()
+    }
+
+    /// Whether a policy could have a provider of this name at this address.
+    pub fn is_valid(name: &str, base_url: &str) -> bool {
+        // A URL parser drops line breaks, which would end a comment.
+        !base_url.contains(char::is_control)
+            && Self { base_url: base_url.into(), ..Self::default() }.complete(name).is_ok()
+    }
+
     fn complete(&mut self, name: &str) -> Result<(), Mistake> {
         let is_word = |text: &str, also: &str| {
             !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || also.contains(c))
@@ -113,11 +135,11 @@ impl Provider {
             return Err(Mistake::new("this is not a variable's name", fix).under(&["api_key_env"]));
         }
         if self.base_url.is_empty() {
-            let Some((_, url)) = VENDORS.iter().find(|(vendor, _)| *vendor == name) else {
+            let Some(url) = Self::default_url(name) else {
                 let cause = format!("the provider `{name}` has no address");
                 return Err(Mistake::new(cause, r#"add `base_url = "http://localhost:8080/v1"`"#));
             };
-            self.base_url = (*url).into();
+            self.base_url = url.into();
         }
         let mut url = web_address(&self.base_url).map_err(|m| m.under(&["base_url"]))?;
         let path = url.path().trim_end_matches('/').to_owned();

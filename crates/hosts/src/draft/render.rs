@@ -22,7 +22,7 @@ const HEAD: &str = r#"# Drafted by `parchin init`. Read it, correct it, and put 
 version = 1
 
 [session]
-usd = 5.00                       # what one session may spend on models
+# usd = 5.00                     # what one session may spend on models with an API key
 observation_tokens = 2_000_000   # all tool output in one session
 result_tokens = 10_000           # one result; the rest can be paged
 

@@ -15,6 +15,7 @@ use super::response::Response;
 use crate::configs::ConfigRoots;
 use crate::hosts::{self, Hooks, Host};
 use crate::install::servers;
+use crate::launch::RUN_MARKER;
 
 /// The most of the deadline that may go on waiting for a person.
 const MAX_WAIT: Duration = Duration::from_secs(14);
@@ -37,8 +38,16 @@ pub fn answer(
     policy: Option<PathBuf>,
     session: Option<String>,
 ) -> Result<Option<Value>> {
+    // One run is one session, however many conversations the host opens and closes in it.
+    let is_in_run = session.is_some() && std::env::var_os(RUN_MARKER).is_some();
+    if is_in_run && event.kind == EventKind::SessionEnd {
+        return Ok(None);
+    }
     let store = Store::open_default()?;
     store.close_quickly()?;
+    if !is_in_run {
+        super::proxy::keep_running(&store, host, event)?;
+    }
     let session = session.unwrap_or_else(|| event.session_id.clone());
     ensure!(!session.is_empty(), "the event names no session");
     let policy = policy.map(std::path::absolute).transpose()?;

@@ -6,6 +6,8 @@
 #[cfg(unix)]
 mod answer;
 pub(crate) mod event;
+#[cfg(unix)]
+mod proxy;
 pub(crate) mod reply;
 pub(crate) mod response;
 
@@ -61,6 +63,13 @@ pub fn run(
     let Arrival { hooks, event, .. } = &*arrival;
     let reply = within(DEADLINE, &answered.1).or_else(|error| failure(hooks, event, error))?;
     Ok(reply.or_else(|| (hooks.encode)(event, Reply::NoObjection)))
+}
+
+/// Ends a session that `parchin run` began in the working folder.
+pub(crate) fn end_session(host: &Host, hooks: &Hooks, session: &str) -> Result<()> {
+    let (kind, folder) = (EventKind::SessionEnd.name(), std::env::current_dir()?);
+    let event = serde_json::json!({"hook_event_name": kind, "session_id": session, "cwd": folder.to_string_lossy()});
+    answer(host, hooks, &Event::from_json(event.to_string().as_bytes())?, None, None).map(drop)
 }
 
 /// What to say when `event` could not be handled.

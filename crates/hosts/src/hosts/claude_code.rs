@@ -1,19 +1,27 @@
 //! Claude Code.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
-use super::{Hooks, Host, ModelApi};
+use super::{Hooks, Host};
 use crate::configs::{Config, ConfigRoots, folder_variable};
+use crate::document::{Document, save};
 use crate::hook::event::{Event, EventKind};
 use crate::hook::reply::{self, Reply};
 use crate::hook::response::Response;
 use crate::hook_groups::HookGroups;
+use crate::launch::{self, CommandLine, Launcher};
+use crate::routing::{ModelApi, Route, text};
 
 const ID: &str = "claude-code";
 /// It replaces `~/.claude`, and then also holds `.claude.json`.
 const FOLDER_VARIABLE: &str = "CLAUDE_CONFIG_DIR";
+const BASE_URL_VARIABLE: &str = "ANTHROPIC_BASE_URL";
+/// Each makes it use a cloud's own API, whose requests are signed.
+const CLOUD_VARIABLES: &[&str] =
+    &["CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY"];
 
 pub const HOST: Host = Host {
     id: ID,
@@ -49,14 +57,25 @@ const HOOKS: Hooks = Hooks {
     remove: |settings| GROUPS.remove(settings),
     variables: Some(&["env"]),
     model_api: Some(ModelApi {
-        provider: "anthropic",
-        base_url_key: |_| vec!["env".into(), "ANTHROPIC_BASE_URL".into()],
-        base_url_variable: "ANTHROPIC_BASE_URL",
+        vendor: "anthropic",
+        route,
+        base_url_variable: BASE_URL_VARIABLE,
         path: "",
         // With another address, it loads every tool's definition up front unless told not to.
         proxy_settings: &[(&["env", "ENABLE_TOOL_SEARCH"], "true")],
     }),
     telemetry: None,
+    launcher: Some(Launcher {
+        program: "claude",
+        read: read_command_line,
+        // One file cannot switch another's hooks off, so the installed ones serve the run.
+        add_hooks: |line, user, program| match reads_user_settings(line) {
+            true => GROUPS.add_missing(&mut line.settings, user, program),
+            false => GROUPS.add(&mut line.settings, program),
+        },
+        switches_off,
+        write: write_command_line,
+    }),
     check: |report, settings| GROUPS.check(report, settings),
     uncovered: "`@file` mentions and the commands inside a skill are not judged, and a failed \
                 call's output cannot be screened",
@@ -81,6 +100,82 @@ const GROUPS: HookGroups = HookGroups {
 
 fn folder(roots: &ConfigRoots) -> PathBuf {
     folder_variable(FOLDER_VARIABLE).unwrap_or_else(|| roots.home.join(".claude"))
+}
+
+fn route(settings: &Value, roots: &ConfigRoots) -> Result<Route, String> {
+    let files =
+        GROUPS.project_settings.iter().flat_map(|name| Document::read(&roots.project.join(name)));
+    let of_project: Vec<_> = files.collect();
+    for name in CLOUD_VARIABLES {
+        let mut layers = of_project.iter().rev().map(|it| &it.value).chain([settings]);
+        let value = layers.find_map(|it| it["env"].get(name)).map(Value::to_string);
+        let value = value.or_else(|| std::env::var(name).ok()).unwrap_or_default().to_lowercase();
+        if ["1", "true", "yes", "on"].contains(&value.trim_matches('"')) {
+            return Err(format!("{name} is set, and the proxy does not speak that cloud's API"));
+        }
+    }
+    // Claude Code asks before it trusts a project's address with the user's key, which the proxy cannot do.
+    if let Some(own) = of_project.iter().find(|it| it.value["env"].get(BASE_URL_VARIABLE).is_some())
+    {
+        return Err(format!("{} sets {BASE_URL_VARIABLE}", own.file.display()));
+    }
+    let base_url = text(&settings["env"][BASE_URL_VARIABLE]);
+    let is_first_party =
+        base_url.is_none() && std::env::var(BASE_URL_VARIABLE).unwrap_or_default().is_empty();
+    Ok(Route {
+        provider: "anthropic".into(),
+        key: vec!["env".into(), BASE_URL_VARIABLE.into()],
+        base_url,
+        sign_in_url: None,
+        model: None,
+        loss: is_first_party.then_some(
+            "Claude Code turns Remote Control off, and may not offer its 1M-token context window",
+        ),
+    })
+}
+
+/// It takes one `--settings`, so the user's own becomes part of ours.
+fn read_command_line(arguments: &[String], user: &Document) -> Result<CommandLine> {
+    let mut rest = arguments.to_vec();
+    let value = match launch::take_option(&mut rest, &["--settings"], |_| true).pop() {
+        None => json!({}),
+        Some(json) if json.trim_start().starts_with('{') => {
+            serde_json::from_str(&json).context("`--settings` is not valid JSON; correct it")?
+        }
+        Some(file) => {
+            let given = Document::read(file.as_ref())?;
+            ensure!(given.text.is_some(), "`--settings` names {file}, which does not exist");
+            given.value
+        }
+    };
+    let settings = Document::new("--settings".as_ref(), value);
+    let mut line = CommandLine { settings, beneath: Vec::new(), rest };
+    if reads_user_settings(&line) {
+        line.beneath.push(user.value.clone());
+    }
+    Ok(line)
+}
+
+fn reads_user_settings(line: &CommandLine) -> bool {
+    let sources = line.values(&["--setting-sources"]).pop();
+    sources.is_none_or(|sources| sources.split(',').any(|source| source.trim() == "user"))
+}
+
+/// The settings go into a private file, because every user of the machine can read a command line.
+fn write_command_line(line: &CommandLine, folder: &Path) -> Result<Vec<String>> {
+    let file = folder.join("settings.json");
+    save(&file, &line.settings.value.to_string())?;
+    let ours = ["--settings".into(), file.to_string_lossy().into()];
+    Ok(ours.into_iter().chain(line.rest.iter().cloned()).collect())
+}
+
+fn switches_off(line: &CommandLine, roots: &ConfigRoots) -> Option<String> {
+    if let Some(flag) = line.flag(&["--bare", "--safe-mode"]) {
+        return Some(format!("`{flag}`"));
+    } else if (GROUPS.switches_off)(&line.in_force()) {
+        return Some("the setting `disableAllHooks`".into());
+    }
+    GROUPS.switch_in(&roots.project).map(|file| format!("`disableAllHooks` in {file}"))
 }
 
 fn encode(event: &Event, reply: Reply) -> Option<Value> {
@@ -143,7 +238,7 @@ fn sandbox_facts(event: &Event, roots: &ConfigRoots) -> parchin::coding::HostFac
     let outputs =
         tmp.unwrap_or_else(|| parchin::sandbox::session::real_tmp().into()).join(user).join(name);
     // The session's id is the host's own, but it still has to be one name.
-    let session = std::path::Path::new(&event.session_id).file_name();
+    let session = Path::new(&event.session_id).file_name();
     let scratch = session.map(|name| outputs.join(name).join("scratchpad"));
 
     let turns_sandbox_on = |file| {

@@ -7,23 +7,33 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::Result;
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use heck::ToSnakeCase;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::{Hooks, Host, ModelApi, Settings};
+use super::{Hooks, Host, Settings};
 use crate::configs::{Config, ConfigRoots, folder_variable};
 use crate::doctor::{self, Report, Status};
-use crate::document::Document;
+use crate::document::{Document, to_toml};
 use crate::hook::event::{Event, EventKind};
 use crate::hook::reply::{self, Reply};
 use crate::hook::response::Response;
 use crate::hook_groups::{HookGroups, Installed};
+use crate::launch::{self, CommandLine, Launcher};
+use crate::routing::{ModelApi, Route, text};
 
 const ID: &str = "codex";
 const FOLDER_VARIABLE: &str = "CODEX_HOME";
 const PROJECT_SETTINGS: &str = ".codex/config.toml";
+const SYSTEM_SETTINGS: &str = "/etc/codex/config.toml";
+/// What its trust records call the settings that `-c` gives.
+const COMMAND_LINE_SETTINGS: &str = "/<session-flags>/config.toml";
+/// Besides `openai`. It does not start if its settings define the local ones, and the clouds sign their requests.
+const BUILT_IN_PROVIDERS: &[&str] =
+    &["ollama", "lmstudio", "amazon-bedrock", "amazon-bedrock-runtime", "gcp"];
 
 pub const HOST: Host = Host {
     id: ID,
@@ -64,16 +74,25 @@ const HOOKS: Hooks = Hooks {
     remove,
     variables: Some(&["shell_environment_policy", "set"]),
     model_api: Some(ModelApi {
-        provider: "openai",
-        base_url_key: |settings| match settings.value["model_provider"].as_str() {
-            None | Some("openai") => vec!["openai_base_url".into()],
-            Some(name) => vec!["model_providers".into(), name.into(), "base_url".into()],
-        },
+        vendor: "openai",
+        route,
         base_url_variable: "OPENAI_BASE_URL",
         path: "/v1",
         proxy_settings: &[],
     }),
     telemetry: Some(telemetry),
+    launcher: Some(Launcher {
+        program: "codex",
+        read: read_command_line,
+        add_hooks: add_for_run,
+        switches_off,
+        write: |line, _| {
+            let settings = line.settings.value.as_object().into_iter().flatten();
+            let options =
+                settings.flat_map(|(key, it)| ["-c".into(), format!("{key}={}", to_toml(it))]);
+            Ok(options.chain(line.rest.iter().cloned()).collect())
+        },
+    }),
     check,
     uncovered: "its hosted web search, and text typed into a running command, fire no hook",
 };
@@ -132,6 +151,102 @@ fn encode(_: &Event, reply: Reply) -> Option<Value> {
         // The hook's failure is enough to keep the result from the model.
         Reply::Withhold(_) => return None,
     })
+}
+
+fn route(settings: &Value, roots: &ConfigRoots) -> Result<Route, String> {
+    let provider = text(&settings["model_provider"]).unwrap_or_else(|| "openai".into());
+    let model = text(&settings["model"]);
+    if provider == "openai" {
+        let base_url = text(&settings["openai_base_url"]);
+        let site = text(&settings["chatgpt_base_url"]);
+        let site = site.as_deref().unwrap_or("https://chatgpt.com/backend-api");
+        // An address that is set takes both an API key and a sign-in.
+        let sign_in_url =
+            base_url.is_none().then(|| format!("{}/codex", site.trim_end_matches('/')));
+        let loss = (base_url.is_none() && is_in_workspace(roots)).then_some(
+            "Codex does not look up your ChatGPT workspace's region, and uses ChatGPT's usual address",
+        );
+        return Ok(Route {
+            provider,
+            key: vec!["openai_base_url".into()],
+            base_url,
+            sign_in_url,
+            model,
+            loss,
+        });
+    }
+    let table = &settings["model_providers"][&provider];
+    let base_url = text(&table["base_url"]);
+    if BUILT_IN_PROVIDERS.contains(&provider.as_str())
+        || base_url.is_none()
+        || !table["aws"].is_null()
+    {
+        return Err(format!("its provider `{provider}` cannot be given a proxy's address"));
+    }
+    let key = vec!["model_providers".into(), provider.clone(), "base_url".into()];
+    Ok(Route { provider, key, base_url, sign_in_url: None, model, loss: None })
+}
+
+/// Whether it is signed in to ChatGPT on an organisation's plan, which may be bound to a region.
+fn is_in_workspace(roots: &ConfigRoots) -> bool {
+    let plan = || {
+        let sign_in = Document::read(&settings_file(roots).with_file_name("auth.json")).ok()?;
+        let claims = sign_in.value["tokens"]["id_token"].as_str()?.split('.').nth(1)?;
+        let claims: Value = serde_json::from_slice(&URL_SAFE_NO_PAD.decode(claims).ok()?).ok()?;
+        text(&claims["https://api.openai.com/auth"]["chatgpt_plan_type"])
+    };
+    plan().is_some_and(|plan| !["free", "go", "plus", "pro"].iter().any(|it| plan.starts_with(it)))
+}
+
+fn read_command_line(arguments: &[String], user: &Document) -> Result<CommandLine> {
+    let mut rest = arguments.to_vec();
+    let mut settings = Document::new(COMMAND_LINE_SETTINGS.as_ref(), json!({}));
+    for setting in launch::take_option(&mut rest, &["--config", "-c"], |it| it.contains('=')) {
+        let (key, written) = setting.split_once('=').unwrap_or_default();
+        // Codex takes what is not TOML for a string.
+        let value = match toml::from_str::<Value>(&format!("value = {}", written.trim())) {
+            Ok(table) => table["value"].clone(),
+            Err(_) => written.trim().trim_matches(['"', '\'']).into(),
+        };
+        settings.set(&key.trim().split('.').collect::<Vec<_>>(), value)?;
+    }
+    let mut line = CommandLine { settings, beneath: Vec::new(), rest };
+    line.beneath.extend(Document::read(SYSTEM_SETTINGS.as_ref()).map(|it| it.value));
+    if line.flag(&["--ignore-user-config"]).is_none() {
+        line.beneath.push(user.value.clone());
+    }
+    for name in line.values(&["--profile", "-p"]) {
+        line.beneath
+            .push(Document::read(&user.file.with_file_name(format!("{name}.config.toml")))?.value);
+    }
+    if line.flag(&["--oss"]).is_some() {
+        let local = line
+            .values(&["--local-provider"])
+            .pop()
+            .or_else(|| text(&line.in_force()["oss_provider"]));
+        line.beneath.push(json!({"model_provider": local.as_deref().unwrap_or("ollama")}));
+    }
+    Ok(line)
+}
+
+/// The installed hooks are switched off for the run, since it may not read them or trust them.
+fn add_for_run(line: &mut CommandLine, user: &Document, program: &str) -> Result<()> {
+    for hook in GROUPS.installed(user) {
+        let key = trust_key(&user.file, hook.event, hook.position, 0);
+        line.settings.set(&["hooks", "state", &key, "enabled"], false.into())?;
+    }
+    add(&mut line.settings, program)
+}
+
+fn switches_off(line: &CommandLine, roots: &ConfigRoots) -> Option<String> {
+    if let Some(flag) = line.flag(&["--remote", "--cloud"]) {
+        return Some(format!("`{flag}`"));
+    } else if line.values(&["--disable"]).iter().any(|feature| feature == "hooks") {
+        return Some("`--disable hooks`".into());
+    } else if (GROUPS.switches_off)(&line.in_force()) {
+        return Some("the setting `features.hooks = false`".into());
+    }
+    GROUPS.switch_in(&roots.project).map(|file| format!("`features.hooks = false` in {file}"))
 }
 
 fn telemetry(proxy: &str) -> Settings {

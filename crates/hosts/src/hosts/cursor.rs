@@ -61,6 +61,7 @@ const HOOKS: Hooks = Hooks {
     variables: None,
     model_api: None,
     telemetry: None,
+    launcher: None,
     check,
     uncovered: "its model requests, Tab completions, attached files and indexing are not guarded, \
                 and of all results only an MCP tool's can be redacted or cut",

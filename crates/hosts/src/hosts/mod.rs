@@ -19,6 +19,8 @@ use crate::doctor::Report;
 use crate::document::Document;
 use crate::hook::event::Event;
 use crate::hook::reply::Reply;
+use crate::launch::Launcher;
+use crate::routing::ModelApi;
 
 /// Every host, in the order in which `init` reads them and `doctor` shows them.
 pub const HOSTS: &[&Host] =
@@ -83,6 +85,8 @@ pub struct Hooks {
     pub(crate) model_api: Option<ModelApi>,
     /// The settings that send its telemetry to the proxy and none to its vendor, if it has any.
     pub(crate) telemetry: Option<fn(proxy: &str) -> Settings>,
+    /// How it is given hooks for one run, if it can be.
+    pub(crate) launcher: Option<Launcher>,
 
     /// Adds `doctor`'s checks of our hooks in its settings, and says whether any are there.
     pub(crate) check: fn(&mut Report, &Document) -> bool,
@@ -96,20 +100,6 @@ pub struct Guest {
     pub recognises: fn(&[u8]) -> bool,
     /// Whether the borrowed hook is to judge that event. It must not if the host's own hook does.
     pub takes: fn(&[u8]) -> Result<bool>,
-}
-
-/// Where a host sends its model requests.
-pub struct ModelApi {
-    /// The provider's name in a policy.
-    pub provider: &'static str,
-    /// The key of the setting that holds the base URL, given the other settings.
-    pub base_url_key: fn(&Document) -> Vec<String>,
-    /// The variable that holds the base URL when that setting is absent.
-    pub base_url_variable: &'static str,
-    /// What its base URL has after the proxy's address.
-    pub path: &'static str,
-    /// Settings that it needs behind a proxy. A value that the user has set is kept.
-    pub proxy_settings: &'static [(Key, &'static str)],
 }
 
 /// The running program, and the files of every host that decide whether hooks run.

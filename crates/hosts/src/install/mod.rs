@@ -4,7 +4,8 @@
 //! written. The policy is applied before any config changes, so no server is ever behind a gateway
 //! that does not know it.
 
-mod plan;
+mod models;
+pub(crate) mod plan;
 mod remote;
 pub(crate) mod servers;
 
@@ -12,6 +13,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use parchin::agent::AGENT_MARKER;
+use parchin::model::ClientProvider;
 use parchin::{Origin, Source, Store};
 use parchin_core::policy::{ExtraRemote, ExtraServer};
 use parchin_core::visible;
@@ -22,6 +24,7 @@ pub use remote::remote_server;
 
 use crate::configs::{self, ConfigRoots, Level, UNKNOWN_URL};
 use crate::draft::Draft;
+use crate::routing::Route;
 use crate::{HOSTS, Host};
 
 const MAX_NAMED_TOOLS: usize = 8;
@@ -31,7 +34,7 @@ pub struct Install {
     /// What the person should know afterwards.
     pub notes: Vec<String>,
     host: &'static Host,
-    /// The address of `parchin serve`.
+    /// The proxy's address.
     proxy: String,
     store: Store,
     roots: ConfigRoots,
@@ -43,8 +46,8 @@ pub struct Install {
     draft: Draft,
     is_drafted: bool,
     were_started: bool,
-    /// A provider's name, and the user's own base URL for it, which the proxy must now forward to.
-    upstream: Option<(&'static str, String)>,
+    /// Where the host has been sending its model requests, if the proxy must now forward them there.
+    route: Option<(Route, ClientProvider)>,
 }
 
 /// A policy that an install applies.
@@ -62,6 +65,7 @@ pub struct Uninstall {
     /// One for each file.
     pub changes: Vec<Change>,
     plan: Plan,
+    routes_file: PathBuf,
 }
 
 impl Install {
@@ -100,7 +104,7 @@ impl Install {
             draft: Draft::new(entries, &roots)?,
             is_drafted: source.origin == Origin::BuiltIn && !policy_file.exists(),
             were_started: false,
-            upstream: None,
+            route: None,
             plan: Plan::new(&store, host)?,
             store,
             roots,
@@ -140,33 +144,6 @@ impl Install {
         settings.into_iter().try_for_each(|(key, value)| self.plan.set(&file, key, value).map(drop))
     }
 
-    /// Plans to send the host's model requests to the proxy, if parchin knows how.
-    pub fn route_model_requests(&mut self) -> Result<()> {
-        let Some(hooks) = &self.host.hooks else { return Ok(()) };
-        let Some(api) = &hooks.model_api else {
-            self.notes.push(format!("In {}, {}.", self.host.title, hooks.uncovered));
-            return Ok(());
-        };
-        let (file, proxy) = ((hooks.settings_file)(&self.roots), &self.proxy);
-        self.notes.push(format!(
-            "{} will send its model requests to {proxy}, and cannot work unless `parchin serve` \
-             runs there, started in this project. With --no-proxy they go as before, unmetered.",
-            self.host.title
-        ));
-        for &(key, value) in api.proxy_settings {
-            if self.plan.document(&file)?.get(key).is_null() {
-                self.plan.set(&file, key, value.into())?;
-            }
-        }
-        let key = (api.base_url_key)(self.plan.document(&file)?);
-        let theirs = self.plan.set(&file, &key, format!("{proxy}{}", api.path).into())?;
-        let theirs = theirs.as_str().map(String::from);
-        let theirs = theirs.or_else(|| std::env::var(api.base_url_variable).ok());
-        let theirs = theirs.filter(|url| !url.is_empty() && !url.starts_with(proxy));
-        self.upstream = theirs.map(|url| (api.provider, url));
-        Ok(())
-    }
-
     /// The changes to the host's files that are planned so far.
     pub fn changes(&self) -> Result<Vec<Change>> {
         self.plan.changes(false)
@@ -198,12 +175,13 @@ impl Install {
             None => self.source.clone(),
         };
         self.note_denied_tools(&in_force)?;
+        self.note_model_trouble(&in_force.parse()?);
         Ok(policy)
     }
 
     /// Applies `policy` in the name of `operator`, and then writes `changes`.
     pub fn carry_out(
-        self,
+        mut self,
         changes: &[Change],
         policy: Option<&NewPolicy>,
         operator: &str,
@@ -212,6 +190,7 @@ impl Install {
             change.iter().try_for_each(Change::write)?;
             Source::apply(&self.store, file, &self.roots.project, operator)?;
         }
+        self.save_routes()?;
         if self.is_drafted {
             self.draft.pin(self.store)?;
         }
@@ -219,7 +198,7 @@ impl Install {
     }
 
     fn wrap_servers(&mut self) -> Result<()> {
-        let (program, state) = (program(&self.roots.project)?, self.unusual_state()?);
+        let (program, state) = (program(&self.roots.project)?, unusual_state(&self.store)?);
         for server in &self.draft.servers {
             for entry in server.entries.iter().filter(|it| it.url.is_none() && !it.is_wrapped) {
                 let (file, launch) = (&entry.config.file, entry.resolve(&self.roots));
@@ -251,25 +230,15 @@ impl Install {
             return Ok(());
         };
         let file = (hooks.settings_file)(&self.roots);
-        let mut program = quote(&program(&self.roots.project)?);
-        if let Some(state) = self.unusual_state()? {
-            program = format!("PARCHIN_HOME={} {program}", quote(&state));
-        }
+        let program = hook_program(&self.store, &self.roots)?;
         (hooks.add)(self.plan.document(&file)?, &program)?;
         let Some(variables) = hooks.variables else { return Ok(()) };
         self.plan.set(&file, &[variables, &[AGENT_MARKER]].concat(), "1".into()).map(drop)
     }
 
     fn new_policy(&self) -> Result<Option<NewPolicy>> {
-        let missing_provider = |text: &str| -> Result<Option<String>> {
-            let Some((provider, url)) = &self.upstream else { return Ok(None) };
-            let policy: toml::Table = toml::from_str(text)?;
-            let is_named = policy.get("providers").is_some_and(|it| it.get(provider).is_some());
-            let url = toml::Value::from(url.as_str());
-            Ok((!is_named).then(|| format!("\n[providers.{provider}]\nbase_url = {url}\n")))
-        };
         let (source, file) = (&self.source, &self.policy_file);
-        if source.origin == Origin::Applied && missing_provider(source.text())?.is_none() {
+        if source.origin == Origin::Applied && self.provider_lines(source.text())?.is_none() {
             return Ok(None);
         }
         let written = file.exists().then(|| Source::from_file(file)).transpose()?;
@@ -277,7 +246,7 @@ impl Install {
         let old = written.map(|written| written.text().to_owned());
         let drafted = self.is_drafted.then(|| self.draft.text()).transpose()?;
         let mut text = old.clone().or(drafted).unwrap_or_else(|| source.text().into());
-        text.extend(missing_provider(&text)?);
+        text.extend(self.provider_lines(&text)?);
         let change =
             (old.as_ref() != Some(&text)).then(|| Change::new(file, old, Some(text.clone())));
         Ok(Some(NewPolicy { file: file.clone(), text, change }))
@@ -334,13 +303,6 @@ impl Install {
         }
         Ok(())
     }
-
-    /// parchin's state folder, if a host might not find it by itself.
-    fn unusual_state(&self) -> Result<Option<String>> {
-        let is_moved =
-            ["PARCHIN_HOME", "XDG_STATE_HOME"].iter().any(|name| std::env::var_os(name).is_some());
-        is_moved.then(|| text(self.store.home())).transpose()
-    }
 }
 
 impl Uninstall {
@@ -356,13 +318,34 @@ impl Uninstall {
             (hooks.remove)(plan.document(&(hooks.settings_file)(&roots))?)?;
         }
         plan.restore_settings()?;
-        Ok(Self { changes: plan.changes(true)?, plan })
+        Ok(Self {
+            changes: plan.changes(true)?,
+            plan,
+            routes_file: store.client_routes_file(host.id),
+        })
     }
 
     /// Writes the changes.
     pub fn carry_out(self) -> Result<()> {
-        self.plan.carry_out(&self.changes, true)
+        self.plan.carry_out(&self.changes, true)?;
+        if self.routes_file.exists() {
+            std::fs::remove_file(&self.routes_file)?;
+        }
+        Ok(())
     }
+}
+
+/// The shell text by which a hook starts parchin.
+pub(crate) fn hook_program(store: &Store, roots: &ConfigRoots) -> Result<String> {
+    let state = unusual_state(store)?.map(|state| format!("PARCHIN_HOME={} ", quote(&state)));
+    Ok(state.unwrap_or_default() + &quote(&program(&roots.project)?))
+}
+
+/// parchin's state folder, if a host might not find it by itself.
+fn unusual_state(store: &Store) -> Result<Option<String>> {
+    let is_moved =
+        ["PARCHIN_HOME", "XDG_STATE_HOME"].iter().any(|name| std::env::var_os(name).is_some());
+    is_moved.then(|| text(store.home())).transpose()
 }
 
 /// This program, by the name on the `PATH` if that leads to it: an upgrade keeps that name.

@@ -11,6 +11,7 @@ use similar::TextDiff;
 
 use crate::Host;
 use crate::document::{Document, save};
+use crate::routing::ModelApi;
 
 /// Changes to one host's files, none of them written yet.
 pub struct Plan {
@@ -107,7 +108,22 @@ impl Plan {
 
     /// Puts back each setting that still has the value that we gave it.
     pub fn restore_settings(&mut self) -> Result<()> {
-        for Setting { file, key, theirs, ours } in std::mem::take(&mut self.record.settings) {
+        self.restore(|_| true)
+    }
+
+    /// The same, for the settings in `file` by which model requests go to the proxy.
+    pub fn restore_route(&mut self, file: &Path, api: &ModelApi) -> Result<()> {
+        self.restore(|setting| {
+            let is_address =
+                setting.key.last().is_some_and(|it| it.to_lowercase().ends_with("base_url"));
+            let is_needed = api.proxy_settings.iter().any(|(key, _)| setting.key == *key);
+            setting.file == file && (is_address || is_needed)
+        })
+    }
+
+    fn restore(&mut self, is_meant: impl Fn(&Setting) -> bool) -> Result<()> {
+        let meant: Vec<_> = self.record.settings.extract_if(.., |it| is_meant(it)).collect();
+        for Setting { file, key, theirs, ours } in meant {
             let document = self.document(&file)?;
             if *document.get(&key) == ours {
                 document.set(&key, theirs)?;

@@ -4,7 +4,7 @@ use anyhow::Result;
 use parchin::{Source, Store};
 use parchin_core::policy::{ExtraRemote, ExtraServer, Remote};
 
-use super::{Install, program, servers, text};
+use super::{Install, program, servers, text, unusual_state};
 use crate::HOSTS;
 use crate::configs::{self, ConfigRoots, Entry, remote};
 use crate::draft::{Draft, Server};
@@ -12,7 +12,7 @@ use crate::draft::{Draft, Server};
 impl Install {
     /// Plans the gateway for each remote server that it can reach as the host does.
     pub fn wrap_remote_servers(&mut self) -> Result<()> {
-        let (program, state) = (program(&self.roots.project)?, self.unusual_state()?);
+        let (program, state) = (program(&self.roots.project)?, unusual_state(&self.store)?);
         for server in &mut self.draft.servers {
             for entry in server.entries.iter_mut().filter(|it| it.url.is_some() && !it.is_wrapped) {
                 let name = &server.name;

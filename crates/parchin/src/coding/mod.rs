@@ -10,6 +10,7 @@ mod client;
 mod foresee;
 mod hand_over;
 mod look;
+mod on_demand;
 mod probe;
 mod steps;
 mod supervisor;
@@ -21,6 +22,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use client::redeem;
+pub use on_demand::OnDemand;
 use parchin_core::coding::{Fact, Opening, Step};
 use parchin_core::{Call, Caller, Door, Policy, Verdict, Via, json, tool_name};
 use parchin_text::secrets;

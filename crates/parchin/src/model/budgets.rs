@@ -123,7 +123,9 @@ impl Admissible for ModelApplicant<'_> {
         }
         self.draft = self.claim.draft(txn)?;
         let (party, pool) = (self.party(), session.sender.pool.as_deref());
-        let budgets = loaded.budgets(txn, party.caller, party.session, pool, &request.provider)?;
+        let mut budgets =
+            loaded.budgets(txn, party.caller, party.session, pool, &request.provider)?;
+        budgets.is_free |= session.sender.is_subscription;
         let judge = |may_wait| {
             let request = budget::Request {
                 model: &request.model,

@@ -94,6 +94,7 @@ impl Claim {
             model: request.model.clone(),
             tier: request.demand.tier.clone(),
             streamed: request.streamed,
+            subscription: sender.is_subscription,
             cache: request.demand.writes.map(|lifetime| (lifetime, request.keeps.as_secs())),
             started: txn.now,
             error: Some("lost".into()),

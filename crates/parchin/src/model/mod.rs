@@ -17,6 +17,7 @@
 mod batch;
 mod budgets;
 mod claim;
+mod clients;
 mod closing;
 mod hosted;
 mod mask;
@@ -34,6 +35,7 @@ mod tests;
 pub use batch::{Batch, Share};
 pub use budgets::{BudgetTxn, Hold, ModelAdmission};
 pub use claim::{Claim, ModelRequest};
+pub use clients::{ClientProvider, ClientRoutes};
 pub use closing::{Ending, Used};
 pub use hosted::HostedAdmission;
 pub use mask::{Ledger, Masked};

@@ -53,6 +53,8 @@ pub struct Totals {
     pub usage: Usage,
     /// What they cost.
     pub usd: Usd,
+    /// The part of `usd` that nobody is billed: the list price of requests under a flat-rate plan.
+    pub subscription_usd: Usd,
     /// What the cache saved them; negative if writes cost more than reads saved.
     pub cache_saved: Usd,
     /// The input that is known to have been read from the cache or not.
@@ -92,6 +94,7 @@ impl Totals {
         self.unpriced += u64::from(spent.usd.is_none());
         self.usage += spent.usage;
         self.usd += spent.usd.unwrap_or_default();
+        self.subscription_usd += spent.usd.filter(|_| spent.subscription).unwrap_or_default();
         if spent.basis != Basis::Held {
             self.counted_input = self.counted_input.saturating_add(spent.usage.all_input());
         }
@@ -108,6 +111,7 @@ impl Serialize for Totals {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serde_json::json!({
             "usd": self.usd,
+            "subscription_usd": self.subscription_usd,
             "requests": self.requests,
             "estimated": self.estimated,
             "unpriced": self.unpriced,
@@ -145,6 +149,7 @@ impl Report {
                     let part = Spent {
                         usage,
                         usd: spent.usd.map(|_| *usd),
+                        subscription: spent.subscription,
                         basis: Basis::Held,
                         ..Spent::default()
                     };

@@ -36,6 +36,8 @@ pub struct Sender {
     pub pool: Option<Arc<Pool>>,
     /// The caller's trace context.
     pub trace: Option<TraceParent>,
+    /// A flat-rate plan pays for the request, so no dollar limit applies to it.
+    pub is_subscription: bool,
     /// The reply's calls are judged and recorded, and run whatever the verdict.
     pub observes: bool,
     /// The client is a coding agent, which may have hooks.
@@ -89,6 +91,7 @@ impl Sender {
             session,
             pool,
             trace,
+            is_subscription: false,
             observes: false,
             may_have_hooks: false,
             sandbox: None,

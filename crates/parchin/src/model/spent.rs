@@ -111,6 +111,9 @@ pub struct Spent {
     /// Whether it is known only from an agent's telemetry.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub reported: bool,
+    /// Whether a flat-rate plan paid for it. Its `usd` is then what it would cost at list prices.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub subscription: bool,
     /// The cache lifetime that it asked for, and that lifetime in seconds.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cache: Option<(Lifetime, i64)>,
@@ -146,7 +149,7 @@ pub struct Spent {
     /// What it would have cost with no cache.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub uncached_usd: Option<Usd>,
-    /// What the budgets were charged: `usd`, or the hold if there is no price.
+    /// What the budgets were charged: `usd`, the hold if there is no price, or nothing under a subscription.
     pub charged: Usd,
     /// How far the cost can be relied on.
     pub basis: Basis,
@@ -176,7 +179,7 @@ impl Spent {
 
     /// Makes `cost` its cost.
     pub fn take_cost(&mut self, Cost { usd, uncached, notes }: Cost) {
-        (self.usd, self.charged) = (Some(usd), usd);
+        (self.usd, self.charged) = (Some(usd), if self.subscription { Usd::ZERO } else { usd });
         self.uncached_usd = (uncached != usd).then_some(uncached);
         self.basis = if notes.is_empty() { Basis::Exact } else { Basis::Estimate };
         self.note = (!notes.is_empty()).then(|| notes.join("; "));

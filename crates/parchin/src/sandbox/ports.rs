@@ -24,6 +24,13 @@ impl Store {
         file.lock_shared().map(|()| file)
     }
 
+    /// Whether a running process has claimed `port`.
+    #[cfg(unix)]
+    pub(crate) fn is_port_claimed(&self, port: u16) -> bool {
+        let file = File::open(self.home().join("ports").join(port.to_string()));
+        file.is_ok_and(|file| file.try_lock().is_err())
+    }
+
     pub(crate) fn own_ports(&self) -> BTreeSet<u16> {
         let entries = fs::read_dir(self.home().join("ports")).into_iter().flatten().flatten();
         let is_claimed = |entry: &fs::DirEntry| {

@@ -185,12 +185,24 @@ pub struct Vendor {
     pub(super) key_header: &'static str,
     /// Whether a request with these headers must have its key in `key_header`.
     pub(super) needs_key_header: fn(&HeaderMap) -> bool,
+    /// How its clients use a flat-rate plan in place of a key.
+    pub(crate) sign_in: SignIn,
     /// Whether the path with these lower-case parts costs nothing, whatever the method.
     pub(crate) is_free: fn(&[&str]) -> bool,
     /// How many minutes a short-lived and a long-lived cache write are kept.
     pub(super) cache_minutes: [i64; 2],
     /// The body of an error, from its HTTP status, code and message.
     pub(crate) error: fn(u16, &str, &str) -> Value,
+}
+
+/// A vendor's sign-in to a flat-rate plan.
+pub(crate) struct SignIn {
+    /// Whether a request with these headers is sent under it.
+    pub is_used: fn(&HeaderMap) -> bool,
+    /// The name of the provider that takes it.
+    pub provider: &'static str,
+    /// That provider's address, if it is not the vendor's API.
+    pub base_url: Option<&'static str>,
 }
 
 impl Vendor {
@@ -230,4 +242,12 @@ impl Vendor {
         let [short, long] = self.cache_minutes;
         SignedDuration::from_mins(if lifetime == Lifetime::Long { long } else { short })
     }
+}
+
+/// Whether a request has a key, and every key that it has starts with `prefix`.
+pub(super) fn has_only_keys_like(headers: &HeaderMap, prefix: &str) -> bool {
+    let values = Vendor::key_headers().flat_map(|name| headers.get_all(name));
+    let mut keys = values.map(|value| value.to_str().unwrap_or_default()).peekable();
+    keys.peek().is_some()
+        && keys.all(|key| key.strip_prefix("Bearer ").unwrap_or(key).starts_with(prefix))
 }

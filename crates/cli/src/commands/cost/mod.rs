@@ -147,6 +147,12 @@ fn as_text(heading: &str, Printed { total, held_usd, notes, rows, .. }: &Printed
             count(runs)
         ));
     }
+    if total.subscription_usd > Usd::ZERO {
+        let covered = total.subscription_usd.pretty();
+        lines.push(format!(
+            "{covered} of the total is the list-price equivalent of requests under a subscription."
+        ));
+    }
     if *held_usd > Usd::ZERO {
         lines.push(format!("{} more is held for requests under way.", held_usd.pretty()));
     }

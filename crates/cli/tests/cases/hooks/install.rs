@@ -90,7 +90,7 @@ fn an_uninstall_keeps_what_the_user_changed_since() {
     rig.project.write(file, CODEX);
     rig.project.json(&["install", "codex", "--yes", "--no-start", "--telemetry"]);
     let installed: Value = toml::from_str(&read(&rig, file)).unwrap();
-    assert_eq!(installed["openai_base_url"], "http://127.0.0.1:8787/v1");
+    assert_eq!(installed["openai_base_url"], "http://127.0.0.1:8787/clients/codex/openai/v1");
     assert_eq!(
         [&installed["analytics"]["enabled"], &installed["otel"]["log_user_prompt"]],
         [false, false]

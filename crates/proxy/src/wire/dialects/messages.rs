@@ -8,7 +8,9 @@ use serde_json::{Value, json};
 
 use super::openai;
 use crate::wire::calls::{Notes, distinct, merge};
-use crate::wire::dialect::{Calls, Events, Metadata, Position, Rewrite, Stream};
+use crate::wire::dialect::{
+    Calls, Events, Metadata, Position, Rewrite, SignIn, Stream, has_only_keys_like,
+};
 use crate::wire::pieces::Pieces;
 use crate::wire::stream::{Meter, append, text_bytes};
 use crate::wire::usage::{self, Read, optional, required};
@@ -71,6 +73,11 @@ static VENDOR: Vendor = Vendor {
     needs_key_header: |headers| {
         let version = headers.get("anthropic-version").and_then(|version| version.to_str().ok());
         version.is_some_and(|version| !version.is_empty() && version < BEARER_VERSION)
+    },
+    sign_in: SignIn {
+        is_used: |headers| has_only_keys_like(headers, "sk-ant-oat"),
+        provider: "anthropic",
+        base_url: None,
     },
     is_free: |parts| {
         matches!(parts, ["messages", "count_tokens"] | ["messages", "batches", _, "cancel"])

@@ -4,6 +4,7 @@ use parchin_core::money::reserve::{Demand, Hosted};
 use parchin_core::money::{Bill, Lifetime, Tier, Usage};
 use serde_json::{Value, json};
 
+use crate::wire::dialect::{SignIn, has_only_keys_like};
 use crate::wire::usage::{self, Read, optional, required};
 use crate::wire::{Context, Request, Vendor, count, fields, hosted, items, kind};
 
@@ -15,6 +16,14 @@ pub(super) static VENDOR: Vendor = Vendor {
     // Azure's SDK uses this header.
     key_header: "api-key",
     needs_key_header: |headers| headers.contains_key("api-key"),
+    sign_in: SignIn {
+        // Its token is a JSON web token, which no API key is.
+        is_used: |headers| {
+            headers.contains_key("chatgpt-account-id") && has_only_keys_like(headers, "eyJ")
+        },
+        provider: "chatgpt",
+        base_url: Some("https://chatgpt.com/backend-api/codex"),
+    },
     is_free: |parts| {
         matches!(
             parts,
