@@ -231,7 +231,7 @@ fn what_has_no_copy_is_moved_back_and_no_secret_is_copied() {
     rig.write("app/.env", "SECRET");
     rig.write("app/plain", "PLAIN");
     rig.write("local/linked", "SECRET");
-    sh(&rig, "ln -s ../local/linked app/.env.local");
+    sh(&rig, "mkdir other; ln -s ../local/linked other/.env");
     let before = listing(&rig);
     unwatched(&rig, "mv app/.env notes.txt; mv local elsewhere; rm app/plain");
     assert_eq!(sh(&rig, "grep -rah -o -e SECRET -e PLAIN ../history/*/objects"), "PLAIN\n");
