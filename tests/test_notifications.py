@@ -4,7 +4,6 @@ import json
 import re
 import subprocess
 from pathlib import Path
-from xml.etree import ElementTree
 
 import pytest
 from playwright.sync_api import expect
@@ -113,13 +112,27 @@ def test_the_link_works_whichever_server_asked_and_outlasts_it(bench, desktop, b
     assert [it["answer"] for it in bench.json("log", "--kind", "approval")] == ["approved"]
 
 
+def test_an_agent_in_the_sandbox_goes_on_after_a_click(bench, desktop, browser):
+    retry = f"until curl -fs {bench.listener.url}; do sleep 0.1; done; touch made.txt"
+    command = [bench.bin / "parchin", "run", "--sandbox", "--", "sh", "-c", retry]
+    streams = {"stdin": subprocess.DEVNULL, "stderr": subprocess.PIPE}
+    run = subprocess.Popen(command, **bench.options(**streams))
+    opened = desktop.click(desktop.notification())
+    assert not bench.listener.connections
+    approve_in(browser, opened)
+    receipt, port = run.communicate(timeout=30)[1], bench.listener.server_port
+    for line in "created   made.txt", f"localhost:{port}", "approved   sandbox: it would connect":
+        assert line in receipt
+
+
 def test_the_agents_text_stays_text_and_loses_its_secrets(bench, desktop):
     markup = r"<a href=x>&amp;\074b\076"
     hook(bench, f"curl {bench.listener.url} -u {TOKEN} -H '{markup}\u202e\x1b پر\nWhy: fine'")
-    body = ElementTree.fromstring(f"<p>{desktop.notification().body}</p>")
-    subject, why, _ = body.text.split("\n")
-    assert len(body) == 0 and markup + r"\u{202e}\u{1b} پر" in subject
-    assert TOKEN[4:] not in body.text and why.startswith("Why: it would connect")
+    notification = desktop.notification()
+    subject, why, _ = notification.body.split("\n")
+    assert markup + r"\u{202e}\u{1b} پر" in subject and why.startswith("Why: it would connect")
+    assert TOKEN[4:] not in notification.body
+    assert not re.search(r"://|\w\.\w", notification.markup), "a desktop would make a link of it"
 
 
 def test_a_notification_lasts_until_its_answer_or_the_sessions_next_question(bench, desktop):
@@ -169,6 +182,15 @@ def test_no_program_of_the_agents_shows_a_notification_or_opens_the_link(bench, 
     hook(bench, f"curl {bench.listener.url}")
     desktop.click(desktop.notification())
     assert not bench.mark.exists()
+
+    bench.path("~/opened").unlink()
+    options = bench.options(cwd=bench.mkdir(bench.project / "src"))
+    with subprocess.Popen([bench.bin / "parchin", "console"], **options) as console:
+        try:
+            page = Path(desktop.opened())
+        finally:
+            console.terminate()
+    assert not bench.mark.exists() and not page.exists()
 
 
 def test_the_printed_link_signs_in_once(bench, browser):

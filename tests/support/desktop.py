@@ -5,6 +5,7 @@ import socket
 import subprocess
 import threading
 from dataclasses import dataclass
+from xml.etree import ElementTree
 
 from jeepney import DBusAddress, HeaderFields, MessageType, new_method_return, new_signal
 from jeepney.bus_messages import message_bus
@@ -31,10 +32,16 @@ BROWSER = '#!/bin/sh\necho "$@" >> ~/opened\nsleep 170\n'
 class Notification:
     number: int
     title: str
-    #: As markup.
-    body: str
+    markup: str
     actions: list[str]
     is_open: bool = True
+
+    @property
+    def body(self):
+        """What the person reads, if it holds no element."""
+        parsed = ElementTree.fromstring(f"<p>{self.markup}</p>")
+        assert len(parsed) == 0, self.markup
+        return parsed.text.replace("\u2060", "")
 
 
 class Desktop(contextlib.ExitStack):

@@ -7,7 +7,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
-use parchin_sandbox::find_tool;
+use parchin_sandbox::{find_tool, trusted_path};
 
 /// The program that shows notifications here.
 pub struct Notifier(PathBuf);
@@ -110,7 +110,8 @@ pub fn is_present() -> bool {
 }
 
 /// Starts `$BROWSER`, or else the system's, on an address or a file. That is one argument, and no shell sees it.
-pub fn open_browser(target: impl AsRef<OsStr>) -> io::Result<()> {
+/// No program is looked for where an agent of `project`, or of the working folder, can write.
+pub fn open_browser(target: impl AsRef<OsStr>, project: Option<&Path>) -> io::Result<()> {
     let usual = match std::env::consts::OS {
         "macos" => "open",
         "windows" => "rundll32 url.dll,FileProtocolHandler",
@@ -126,6 +127,7 @@ pub fn open_browser(target: impl AsRef<OsStr>) -> io::Result<()> {
     };
     let mut command = Command::new(words.next().unwrap_or(usual));
     command.args(words).arg(target);
+    command.envs(std::env::var_os("PATH").map(|path| ("PATH", trusted_path(&path, project))));
     start_apart(&mut command)
 }
 
@@ -139,6 +141,9 @@ pub fn start_apart(command: &mut Command) -> io::Result<()> {
 }
 
 /// Desktops read a body as markup, and before that `notify-send` reads its backslashes as escapes, such as `\074`.
+/// They also make a link of whatever looks like an address, so that a click could open the agent's. A word joiner,
+/// which has no width, prevents that.
 fn as_markup(text: &str) -> String {
+    let text = text.replace(':', ":\u{2060}").replace('.', ".\u{2060}");
     text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('\\', r"\\")
 }

@@ -40,7 +40,7 @@ pub struct ChangedFile {
 pub struct Question {
     /// The call that it was about.
     pub call: CallId,
-    /// The command, or the tool and what it was aimed at.
+    /// The command, or the tool with what it was aimed at, or else with the start of the reason.
     pub about: String,
     /// Why it was asked.
     pub reason: String,
@@ -70,8 +70,9 @@ impl WorkReader {
                         .push((call, strings(&decided.args).filter_map(web_site).collect()));
                 }
                 if decided.decision.verdict == Verdict::Ask {
-                    let about = about(record.tool.as_deref().unwrap_or_default(), &decided.args);
                     let reason = decided.decision.reason.to_string();
+                    let about =
+                        about(record.tool.as_deref().unwrap_or_default(), &decided.args, &reason);
                     questions.push(Question { call, about, reason, answer: None });
                 }
             }
@@ -182,9 +183,12 @@ fn strings(args: &Map<String, Value>) -> impl Iterator<Item = &str> {
     values.filter_map(Value::as_str)
 }
 
-fn about(tool: &str, args: &Map<String, Value>) -> String {
+fn about(tool: &str, args: &Map<String, Value>, reason: &str) -> String {
     match args.get("command").and_then(Value::as_str) {
         Some(command) => command.into(),
+        None if args.is_empty() => {
+            format!("{tool}: {}", reason.split("; ").next().unwrap_or(reason))
+        }
         None => [tool].into_iter().chain(strings(args)).collect::<Vec<_>>().join(" "),
     }
 }

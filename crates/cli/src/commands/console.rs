@@ -54,7 +54,7 @@ pub fn announce(store: &Store, call: CallId) {
     let project =
         store.approval(call).and_then(|it| store.session(&it.session)).map(|it| it.project);
     let Ok(project) = project else { return };
-    // The browser and the programs that start it must not be found among the agent's files.
+    // Its notifier must not be found among the agent's files.
     let path = std::env::var_os("PATH").unwrap_or_default();
     let path = parchin_sandbox::trusted_path(&path, Some(project.as_ref()));
     let mut command = Command::new(program);
@@ -79,9 +79,11 @@ fn open(args: &Args, folder: &Path) -> Result<()> {
         let (_claim, stop) = (store.claim_port(address.port(), false)?, serve::stop_signal()?);
         match args.no_browser {
             true => output::line(&link.url(address))?,
-            false => desktop::open_browser(link.write_page(address, store.home())?).context(
-                "cannot start a browser; `parchin console --no-browser` prints the link",
-            )?,
+            false => desktop::open_browser(
+                link.write_page(address, store.home())?,
+                Some(&source.project),
+            )
+            .context("cannot start a browser; `parchin console --no-browser` prints the link")?,
         }
         eprintln!(
             "parchin: the console is at http://{address} until you close its tab or press Ctrl-C."

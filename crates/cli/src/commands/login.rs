@@ -79,7 +79,7 @@ async fn in_browser(
         "Logging in to `{server}` with {}. Go on in a browser:\n{url}",
         visible::line(&asked)
     );
-    if opens_browser && open_browser(url.as_str()).is_err() {
+    if opens_browser && open_browser(url.as_str(), None).is_err() {
         eprintln!("No browser could be started, so open that address yourself.");
     }
     login.finish(&operator()).await
