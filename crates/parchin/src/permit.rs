@@ -237,12 +237,16 @@ pub(crate) struct OpenCall {
     pub source: Map<String, Value>,
     /// For a page of a cut result: the tool that returned it.
     pub paged_tool: Option<String>,
+    /// What the proxy adds to the result, on the stopped calls that the client's history lacks.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub reminders: Vec<String>,
 }
 
 impl OpenCall {
     pub fn new(call: CallId, session: &str, tool: &str, turn: u64) -> Self {
         let (session, tool) = (session.into(), tool.into());
-        Self { call, session, tool, turn, files: Vec::new(), source: Map::new(), paged_tool: None }
+        let (files, source, paged_tool, reminders) = Default::default();
+        Self { call, session, tool, turn, files, source, paged_tool, reminders }
     }
 
     /// The tool whose budget and settings apply to the result.

@@ -62,6 +62,8 @@ pub(crate) struct ToolCall<'a> {
     pub is_observed: bool,
     /// Why the gates cannot be shown it, if they cannot.
     pub unreadable: Option<&'static str>,
+    /// What the model is to be told with its result.
+    pub reminders: &'a [String],
 }
 
 /// The permit of a call, before it has been given the arguments.
@@ -174,6 +176,7 @@ impl<'a> ToolCall<'a> {
             earlier: None,
             is_observed: false,
             unreadable: None,
+            reminders: &[],
         })
     }
 
@@ -222,6 +225,7 @@ impl<'a> ToolCall<'a> {
                 .map(|place| (secrets::redact(&place.path.to_string_lossy()).into(), place.stamp))
                 .collect(),
             source: self.guarded.clone(),
+            reminders: self.reminders.to_vec(),
             ..OpenCall::new(call, self.session(), &self.call.tool, turn)
         }
     }

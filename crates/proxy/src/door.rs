@@ -20,6 +20,7 @@ use crate::wire::{Api, Vendor};
 use crate::{CaseTerms, Proxy, SetupError, exchange, unmetered};
 
 /// An authenticated request, apart from its body.
+#[derive(Clone)]
 pub(crate) struct Arrival {
     pub proxy: Arc<Proxy>,
     /// The policy of the session that it names, or else the server's own.

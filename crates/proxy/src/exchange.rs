@@ -7,17 +7,18 @@ use axum::body::Body;
 use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use axum::response::Response;
 use bytes::Bytes;
-use parchin::model::{Claim, Ending, Hold, ModelAdmission, Spent, Used};
+use parchin::model::{Claim, Ending, Hold, ModelAdmission, ModelSession, Spent, Used};
 use parchin_core::money::budget::Delay;
 use parchin_core::money::{Tier, Usage};
 use parchin_core::trace::TraceParent;
 use parchin_http::header_text;
 use serde_json::Value;
 
+use crate::carry_on::{self, Turn};
 use crate::door::{Answer, Arrival};
 use crate::problem::Problem;
+use crate::reply_calls::Judged;
 use crate::upstream::{Failure, SILENCE, end_to_end};
-use crate::wire::calls::Notes;
 use crate::wire::{Api, Context, Reply, Request, ToolCall, calls};
 use crate::{body, hosted_tools, prompt, relay, reply_calls};
 
@@ -30,6 +31,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 /// A request that holds its budget. It must end in [`Exchange::settle`].
 pub(crate) struct Exchange {
     pub arrival: Arc<Arrival>,
+    pub turn: Turn,
     pub request: Request,
     pub context: Context,
     /// The client did not ask for a chat stream's usage, so it must not get that chunk.
@@ -41,46 +43,46 @@ pub(crate) struct Exchange {
 }
 
 /// The start of a reply, with its body if that has been read.
-type Answered = (reqwest::Response, Option<Bytes>);
+pub(crate) type Answered = (reqwest::Response, Option<Bytes>);
 
-pub(crate) async fn run(arrival: Arrival, api: &'static Api, body: Body, mut answer: Answer) {
-    let vendor = arrival.vendor;
-    let mut exchange = match Exchange::open(arrival, api, body, &mut answer).await {
+/// An unstreamed reply that has been settled, or the error in its place.
+pub(crate) struct Finished {
+    /// Its status and headers. An error of parchin's own has its body here too.
+    pub head: Response,
+    pub body: Option<Bytes>,
+    pub json: Value,
+    pub calls: Vec<ToolCall>,
+    pub judged: Judged,
+}
+
+pub(crate) async fn run(mut arrival: Arrival, api: &'static Api, body: Body, mut answer: Answer) {
+    let (vendor, body) = (arrival.vendor, body::read(&arrival.headers, body).await);
+    arrival.headers.remove(header::CONTENT_ENCODING);
+    arrival.headers.remove(header::CONTENT_LENGTH);
+    let opened = async { Exchange::open(arrival, Turn::first(api, body?), &mut answer).await };
+    let mut exchange = match opened.await {
         Ok(exchange) => exchange,
         Err(problem) => return drop(answer.send(problem.answer(vendor))),
     };
-    let sent = exchange.send(&mut answer).await;
-    exchange.first = Some(exchange.started.elapsed());
-    let is_stream = |reply: &reqwest::Response| {
-        let kind = header_text(reply.headers(), "content-type");
-        reply.status().is_success()
-            && kind.map_or(exchange.request.asked().is_streamed, |kind| {
-                kind.starts_with("text/event-stream")
-            })
-    };
-    let response = match sent {
-        Ok((reply, None)) if is_stream(&reply) => {
+    let response = match exchange.send(&mut answer).await {
+        Ok((reply, None)) if exchange.is_stream(&reply) => {
             return relay::stream(exchange, reply, answer).await;
         }
-        Ok(answered) => exchange.finish(answered, &answer).await,
-        Err(failure) => exchange.fail(failure).await,
+        Ok(answered) => carry_on::reply(exchange, answered, &mut answer).await,
+        Err(failure) => exchange.fail(failure).await.head,
     };
     let _ = answer.send(response);
 }
 
 impl Exchange {
-    async fn open(
+    pub async fn open(
         mut arrival: Arrival,
-        api: &'static Api,
-        body: Body,
+        turn: Turn,
         answer: &mut Answer,
     ) -> Result<Self, Problem> {
-        let body = body::read(&arrival.headers, body).await?;
-        arrival.headers.remove(header::CONTENT_ENCODING);
-        arrival.headers.remove(header::CONTENT_LENGTH);
+        let api = turn.api;
         let prepare = || {
-            let prepared =
-                body::work_on(body.len(), || prompt::prepare(&arrival, api, body.clone()));
+            let prepared = body::work_on(turn.body.len(), || prompt::prepare(&arrival, &turn));
             prepared.map(|(request, claim)| (request, Arc::new(claim)))
         };
         let (mut request, mut claim) = prepare()?;
@@ -137,6 +139,7 @@ impl Exchange {
         let (context, hides_usage) = (request.context(), (api.ask_for_usage)(&mut request));
         Ok(Self {
             arrival: Arc::new(arrival),
+            turn,
             request,
             context,
             hides_usage,
@@ -147,8 +150,27 @@ impl Exchange {
         })
     }
 
-    /// Sends the request: as flex while that is on and has capacity, and then as it is.
-    async fn send(&mut self, answer: &mut Answer) -> Result<Answered, Failure> {
+    pub fn session(&self) -> &Arc<ModelSession> {
+        self.claim.session()
+    }
+
+    pub fn is_stream(&self, reply: &reqwest::Response) -> bool {
+        let kind = header_text(reply.headers(), "content-type");
+        reply.status().is_success()
+            && kind.map_or(self.request.asked().is_streamed, |kind| {
+                kind.starts_with("text/event-stream")
+            })
+    }
+
+    /// Sends the request, and waits for its reply to begin.
+    pub async fn send(&mut self, answer: &mut Answer) -> Result<Answered, Failure> {
+        let sent = self.send_in_any_tier(answer).await;
+        self.first = Some(self.started.elapsed());
+        sent
+    }
+
+    /// Sends it as flex while that is on and has capacity, and then as it is.
+    async fn send_in_any_tier(&mut self, answer: &mut Answer) -> Result<Answered, Failure> {
         let pauses = FLEX_PAUSES.into_iter().chain([Duration::ZERO]).filter(|_| self.goes_flex());
         for pause in pauses.collect::<Vec<_>>() {
             let mut reply = self.attempt(Some("flex"), answer).await?;
@@ -209,8 +231,8 @@ impl Exchange {
         }
     }
 
-    /// Settles an unstreamed reply, and passes it on as it came.
-    async fn finish(self, (mut reply, body): Answered, answer: &Answer) -> Response {
+    /// Reads and settles an unstreamed reply.
+    pub async fn finish(self, (mut reply, body): Answered, answer: &Answer) -> Finished {
         let status = reply.status();
         let body = match body {
             Some(body) => body,
@@ -232,15 +254,12 @@ impl Exchange {
             ending = self.ending(read, None, body.len() as u64 / 2);
         }
         ending.status = Some(status.as_u16());
-        let mut response = self.response(&mut reply, Body::empty());
-        let (notes, spent) = self.settle(ending, &tool_calls, || answer.is_closed()).await;
-        if let Some(spent) = spent.filter(|_| status.is_success()) {
-            set_cost(response.headers_mut(), &spent);
-        }
-        response.map(|_| calls::stop_in_reply(body, json, &notes).into())
+        let head = self.response(&mut reply, Body::empty());
+        let judged = self.settle(ending, &tool_calls, || answer.is_closed()).await;
+        Finished { head, body: Some(body), json, calls: tool_calls, judged }
     }
 
-    async fn fail(self, failure: Failure) -> Response {
+    pub async fn fail(self, failure: Failure) -> Finished {
         let used = match failure.was_sent {
             false => Used::Nothing,
             true if self.request.asked().is_streamed && !self.request.asked().is_background => {
@@ -249,9 +268,10 @@ impl Exchange {
             true => Used::Open("the provider did not answer, and may have billed the request"),
         };
         let vendor = self.arrival.vendor;
-        self.settle(Ending { used, error: Some(failure.kind), ..Ending::default() }, &[], || true)
-            .await;
-        failure.problem.answer(vendor)
+        let ending = Ending { used, error: Some(failure.kind), ..Ending::default() };
+        let (head, judged) =
+            (failure.problem.answer(vendor), self.settle(ending, &[], || true).await);
+        Finished { head, body: None, json: Value::Null, calls: Vec::new(), judged }
     }
 
     /// How the request ended, given what was read of its reply.
@@ -294,11 +314,12 @@ impl Exchange {
         ending: Ending,
         calls: &[ToolCall],
         is_gone: impl Fn() -> bool + Sync,
-    ) -> (Notes, Option<Spent>) {
+    ) -> Judged {
         let Self { arrival, claim, hold, first, started, .. } = self;
         let ending = Ending { first, took: started.elapsed(), ..ending };
         if calls.is_empty() {
-            return (Notes::new(), arrival.proxy.budgets.settle(*hold, ending).await);
+            let spent = arrival.proxy.budgets.settle(*hold, ending).await;
+            return Judged { spent, ..Judged::default() };
         }
         let session = Arc::clone(claim.session());
         // The hold is renewed for as long as its claim is kept.

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use axum::http::Method;
-use bytes::Bytes;
 use parchin::model::{Claim, ModelRequest, ModelSession, ToolOutput, Unsettled};
 use parchin_core::json;
 use parchin_core::money::Lifetime;
@@ -11,26 +10,28 @@ use parchin_core::money::cache::Kind;
 use serde_json::Value;
 use tokio::task::block_in_place;
 
+use crate::carry_on::Turn;
 use crate::door::Arrival;
 use crate::hosted_tools;
 use crate::problem::Problem;
-use crate::wire::{self, Api, Request};
+use crate::wire::{self, Request};
 
 const COUNT_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(20);
 
 /// Reads a request, has its tool results screened, and makes its claim.
-pub(crate) fn prepare(
-    arrival: &Arrival,
-    api: &'static Api,
-    body: Bytes,
-) -> Result<(Request, Claim), Problem> {
+pub(crate) fn prepare(arrival: &Arrival, turn: &Turn) -> Result<(Request, Claim), Problem> {
+    let (api, body) = (turn.api, turn.body.clone());
     let text = str::from_utf8(&body).map_err(|_| Problem::invalid("the body is not UTF-8"))?;
     let value = json::parse(text).map_err(|error| Problem::invalid(error.to_string()))?;
     let mut request = Request::new(api, body, value).map_err(Problem::invalid)?;
     if let Some(terms) = &arrival.terms {
         request.steer(terms.model.as_deref(), terms.effort.as_deref());
     }
-    let session = arrival.session(request.asked().previous.map(wire::label).as_deref())?;
+    let session = match &turn.session {
+        Some(session) => Arc::clone(session),
+        None => arrival.session(request.asked().previous.map(wire::label).as_deref())?,
+    };
+    session.followed_reply().inspect(|id| request.continue_from(id));
     (api.answer_calls)(
         &mut request,
         &session.stopped_calls()?,
@@ -56,7 +57,8 @@ pub(crate) fn prepare(
         drop((pieces, results));
         return Ok((request, claim));
     }
-    let claim = block_in_place(|| with_results(&session, &mut request, described))?;
+    let claim =
+        block_in_place(|| with_results(&session, &mut request, described, turn.own_results))?;
     Ok((request, claim))
 }
 
@@ -64,8 +66,10 @@ fn with_results(
     session: &Arc<ModelSession>,
     request: &mut Request,
     described: ModelRequest,
+    own_results: usize,
 ) -> Result<Claim, Problem> {
-    let (pieces, results) = request.prompt();
+    let (pieces, mut results) = request.prompt();
+    results.truncate(results.len().saturating_sub(own_results));
     let ends = results.iter().skip(1).map(|next| next.piece).chain([pieces.len()]);
     let outputs = results.iter().zip(ends).map(|(result, end)| ToolOutput {
         call: result.call.into(),
@@ -87,6 +91,8 @@ fn with_results(
     changes.into_iter().for_each(|(pointer, content)| request.replace(&pointer, content));
 
     let (mut pieces, results) = request.prompt();
+    // parchin's own words are no tool's to account for.
+    results.iter().skip(screened.len()).for_each(|own| pieces[own.piece].kind = Kind::User);
     for (result, output) in results.iter().zip(screened) {
         let piece = &mut pieces[result.piece];
         piece.tool = Some(output.tool.into());

@@ -3,7 +3,8 @@
 //! An event goes on as soon as it is whole, until a tool call begins: from there on the stream is
 //! held for its calls to be judged. The last event waits for the request to be settled, so
 //! that a client which has seen the end finds its budget up to date. A stream that breaks, breaks
-//! for the client too; a client that hangs up stops the provider.
+//! for the client too; a client that hangs up stops the provider. If the model is asked again, its
+//! next turn takes the place of what was held.
 
 use std::io;
 use std::sync::Arc;
@@ -13,11 +14,13 @@ use axum::body::Body;
 use bytes::Bytes;
 use parchin::model::Ending;
 use parchin_core::json::MAX_BYTES;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 
+use crate::carry_on::Sequel;
 use crate::door::Answer;
 use crate::exchange::Exchange;
 use crate::upstream::Upstream;
+use crate::wire::turns::Joined;
 use crate::wire::{Event, Frames, Meter, Next, calls};
 
 /// Events that may wait for a slow client before the provider has to.
@@ -29,66 +32,65 @@ struct Relay<'a> {
     upstream: &'a Upstream,
     reply: reqwest::Response,
     frames: Frames,
+    joined: Joined,
     client: mpsc::Sender<io::Result<Bytes>>,
 }
 
-pub(crate) async fn stream(exchange: Exchange, mut reply: reqwest::Response, answer: Answer) {
+pub(crate) async fn stream(mut exchange: Exchange, mut reply: reqwest::Response, answer: Answer) {
     let (client, mut events) = mpsc::channel(BACKLOG);
     let body =
         Body::from_stream(futures_util::stream::poll_fn(move |context| events.poll_recv(context)));
-    let status = reply.status().as_u16();
     let _ = answer.send(exchange.response(&mut reply, body));
 
-    let arrival = Arc::clone(&exchange.arrival);
-    let mut relay = Relay { upstream: &arrival.upstream, reply, frames: Frames::default(), client };
-    let api = exchange.request.api;
-    let mut meter = Meter::new(api);
-    let (mut held, mut held_bytes) = (Vec::new(), 0);
-    // True if the stream reached its last event, which is then the last of those held.
-    let ended = loop {
-        let event = match relay.next().await {
-            Ok(Some(event)) if !arrival.sender.observes && calls::is_unreadable(api, &event) => {
-                break Err("unreadable");
-            }
-            Ok(Some(event)) => event,
-            end => break end.map(|_| false),
+    let (arrival, api) = (Arc::clone(&exchange.arrival), exchange.request.api);
+    let may_go_on = !arrival.sender.observes && Sequel::of(&exchange).turns_left() > 0;
+    let (frames, joined) = (Frames::default(), Joined::new(api, may_go_on));
+    let mut relay = Relay { upstream: &arrival.upstream, reply, frames, joined, client };
+    let last_events = loop {
+        let (sequel, status) = (Sequel::of(&exchange), relay.reply.status().as_u16());
+        let (mut meter, mut held) = (Meter::new(api), Vec::new());
+        let ended = relay.turn(&exchange, &mut meter, &mut held).await;
+        let context = &exchange.context;
+        let read = meter.reply(context);
+        let unfinished = (ended == Ok(false) && read.bill.is_err()).then_some("cut");
+        let ending = exchange.ending(read, meter.early_usage(context), meter.output_bytes);
+        let ending = Ending {
+            status: Some(status),
+            error: ended.err().or(unfinished).or(ending.error),
+            ..ending
         };
-        match meter.read(&event) {
-            Next::Last => {
-                held.push(event);
-                break Ok(true);
-            }
-            Next::OnlyUsage if exchange.hides_usage => {}
-            _ if !held.is_empty() || calls::begins(api, &event) => {
-                held_bytes += event.0.len();
-                held.push(event);
-                if held_bytes > MAX_BYTES {
-                    break Err(arrival.upstream.too_large().kind);
-                }
-            }
-            _ if relay.pass(event).await => {}
-            _ => break Err("client_gone"),
+        if let Err(kind) = ended {
+            // Dropping a reply that is under way closes its connection, which stops the provider.
+            drop(relay.reply);
+            exchange.settle(ending, &[], || true).await;
+            let _ = relay.client.send(Err(io::Error::other(kind))).await;
+            return;
         }
+        let (tool_calls, client) = (calls::gather(api, &held), relay.client.clone());
+        let is_whole = ending.error.is_none();
+        let mut judged = exchange.settle(ending, &tool_calls, || client.is_closed()).await;
+        judged.is_dead_end &= is_whole;
+        let adds_usage = sequel.adds_usage();
+        // A further request learns that the client has gone as the first did: its answer is closed.
+        let ((mut answer, answered), mut bills) = (oneshot::channel(), Vec::new());
+        let watch = async {
+            client.closed().await;
+            drop(answered);
+            std::future::pending().await
+        };
+        let next = tokio::select! {
+            biased;
+            never = watch => never,
+            next = sequel.ask(&tool_calls, &judged, || relay.joined.whole(), &mut answer, &mut bills) => next,
+        };
+        let Some((next, (reply, _))) = next else {
+            break calls::stop_in_stream(api, held, &judged.notes);
+        };
+        let counted = adds_usage.then(|| relay.joined.whole());
+        relay.joined.next_turn(&held, counted);
+        (exchange, relay.reply, relay.frames) = (next, reply, Frames::default());
     };
-    let context = &exchange.context;
-    let read = meter.reply(context);
-    let unfinished = (ended == Ok(false) && read.bill.is_err()).then_some("cut");
-    let ending = exchange.ending(read, meter.early_usage(context), meter.output_bytes);
-    let ending = Ending {
-        status: Some(status),
-        error: ended.err().or(unfinished).or(ending.error),
-        ..ending
-    };
-    if let Err(kind) = ended {
-        // Dropping a reply that is under way closes its connection, which stops the provider.
-        drop(relay.reply);
-        exchange.settle(ending, &[], || true).await;
-        let _ = relay.client.send(Err(io::Error::other(kind))).await;
-        return;
-    }
-    let (tool_calls, client) = (calls::gather(api, &held), relay.client.clone());
-    let (notes, _) = exchange.settle(ending, &tool_calls, || client.is_closed()).await;
-    for event in calls::stop_in_stream(api, held, &notes) {
+    for event in last_events {
         if !relay.pass(event).await {
             return;
         }
@@ -101,6 +103,40 @@ pub(crate) async fn stream(exchange: Exchange, mut reply: reqwest::Response, ans
 }
 
 impl Relay<'_> {
+    /// Passes on one reply of the provider, but for the events that must be `held`. True if it reached its last
+    /// event, which is then the last of those.
+    async fn turn(
+        &mut self,
+        exchange: &Exchange,
+        meter: &mut Meter,
+        held: &mut Vec<Event>,
+    ) -> Result<bool, &'static str> {
+        let (api, mut held_bytes) = (exchange.request.api, 0);
+        while let Some(event) = self.next().await? {
+            if !exchange.arrival.sender.observes && calls::is_unreadable(api, &event) {
+                return Err("unreadable");
+            }
+            self.joined.read(&event);
+            match meter.read(&event) {
+                Next::Last => {
+                    held.push(event);
+                    return Ok(true);
+                }
+                Next::OnlyUsage if exchange.hides_usage => {}
+                _ if !held.is_empty() || calls::begins(api, &event) => {
+                    held_bytes += event.0.len();
+                    held.push(event);
+                    if held_bytes > MAX_BYTES {
+                        return Err(self.upstream.too_large().kind);
+                    }
+                }
+                _ if self.pass(event).await => {}
+                _ => return Err("client_gone"),
+            }
+        }
+        Ok(false)
+    }
+
     /// The next event, or the word for why there will be none.
     async fn next(&mut self) -> Result<Option<Event>, &'static str> {
         loop {
@@ -124,6 +160,11 @@ impl Relay<'_> {
 
     /// False if the client has gone, or has stopped reading.
     async fn pass(&mut self, event: Event) -> bool {
-        self.client.send_timeout(Ok(event.0), STALLED).await.is_ok()
+        for event in self.joined.show(event) {
+            if self.client.send_timeout(Ok(event.0), STALLED).await.is_err() {
+                return false;
+            }
+        }
+        true
     }
 }

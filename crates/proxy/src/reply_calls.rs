@@ -13,14 +13,24 @@ use crate::wire::calls::Notes;
 /// How long a reply waits for approvals. Codex gives up on a silent stream after five minutes.
 const PATIENCE: Duration = Duration::from_secs(240);
 
-/// What to show in place of each call that may not run; and, if the request is to be settled as `ended`
-/// says, its record. `is_gone` says that the client has hung up, so that no approval is used for nothing.
+/// What has become of a reply's calls.
+#[derive(Default)]
+pub(crate) struct Judged {
+    /// Why each call that may not run was stopped.
+    pub notes: Notes,
+    /// The request's record, if it has been settled.
+    pub spent: Option<Spent>,
+    /// Calls were refused, and the agent is left with nothing to run or to wait for.
+    pub is_dead_end: bool,
+}
+
+/// Admits `calls`, and settles their request as `ended` says. `is_gone` says that the client has hung up, so that no approval is used for nothing.
 pub(crate) async fn admit(
     session: &Arc<ModelSession>,
     calls: &[ToolCall],
     ended: Option<(Hold, Ending)>,
     is_gone: impl Fn() -> bool + Sync,
-) -> (Notes, Option<Spent>) {
+) -> Judged {
     let chosen = session.loaded.policy.approvals.wait_seconds;
     let patience = chosen.map_or(PATIENCE, |seconds| Duration::from_secs(seconds.into()));
     let (deadline, is_fetched) = (Instant::now() + patience, ended.is_none());
@@ -37,6 +47,7 @@ pub(crate) async fn admit(
         )
     };
     let ((verdicts, spent), mut notes) = (admit(calls, ended), Notes::new());
+    let mut goes_on = false;
     for (call, mut verdict) in calls.iter().zip(verdicts) {
         while let ReplyVerdict::Waits(pending) = &verdict {
             let (tool, id) = (visible::line(&call.name), pending.call);
@@ -50,12 +61,24 @@ pub(crate) async fn admit(
             };
             verdict = match session.loaded.store().answered(id, Some(deadline), pause).await {
                 Ok(true) if !is_gone() => admit(std::slice::from_ref(call), None).0.remove(0),
-                _ => ReplyVerdict::Stopped(pending.message()),
+                _ => {
+                    goes_on = true;
+                    ReplyVerdict::Stopped(pending.message())
+                }
             };
         }
-        if let ReplyVerdict::Stopped(note) = verdict {
-            notes.insert(call.id.clone(), note);
+        match verdict {
+            ReplyVerdict::Stopped(note) => drop(notes.insert(call.id.clone(), note)),
+            _ => goes_on = true,
         }
     }
-    (notes, spent)
+    if goes_on && calls.len() > 1 {
+        // The note takes the call's place among others, so it must say which call that was.
+        for call in calls {
+            notes
+                .entry(call.id.clone())
+                .and_modify(|note| note.insert_str(0, &format!("`{}`: ", call.name)));
+        }
+    }
+    Judged { is_dead_end: !goes_on && !notes.is_empty(), notes, spent }
 }

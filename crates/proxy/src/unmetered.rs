@@ -146,7 +146,7 @@ async fn fetched(
     });
     let (calls, mut body) = (calls::in_reply(&json), body);
     if !calls.is_empty() {
-        let (notes, _) = reply_calls::admit(&session, &calls, None, || false).await;
+        let notes = reply_calls::admit(&session, &calls, None, || false).await.notes;
         body = calls::stop_in_reply(body, json, &notes);
     }
     let mut response = mirror(&mut reply, body.into());

@@ -82,6 +82,8 @@ pub struct Session {
     pub result_tokens: u64,
     /// How often the same call may run in a row with the same outcome.
     pub max_repeats: u64,
+    /// How often the proxy asks a model again, for one request, when its calls are stopped.
+    pub turns_after_denial: u32,
     /// For how many turns output stays current. Default: for ever.
     pub recent_turns: Option<u64>,
     /// US dollars for model requests. Default: no cap.
@@ -99,6 +101,7 @@ impl Default for Session {
             observation_tokens: 2_000_000,
             result_tokens: 10_000,
             max_repeats: 25,
+            turns_after_denial: 3,
             recent_turns: None,
             usd: None,
             model_tokens: None,

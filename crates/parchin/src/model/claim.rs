@@ -100,6 +100,7 @@ impl Claim {
             error: Some("lost".into()),
             basis: Basis::Held,
             note: Some("parchin stopped before the reply came".into()),
+            follows: self.session.carried.follows,
             traceparent: sender.trace.map(|trace| trace.to_string()),
             ..Spent::default()
         })

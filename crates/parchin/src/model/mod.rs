@@ -16,6 +16,7 @@
 
 mod batch;
 mod budgets;
+mod carry_on;
 mod claim;
 mod clients;
 mod closing;

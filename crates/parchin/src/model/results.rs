@@ -183,7 +183,7 @@ impl ModelSession {
                 (open, Stage::Unjudged(unjudged))
             }
         };
-        let original = output.content.clone();
+        let (original, notes) = (output.content.clone(), [notes, &open.reminders].concat());
         let content = Output::new(output.content);
         let content =
             Output { failed: content.failed || output.failed, paging: Paging::None, ..content };
@@ -198,9 +198,9 @@ impl ModelSession {
             recent.retain(|row| !settlement.is_result_of(row.id));
         }
 
-        let changed = match notes {
+        let changed = match notes[..] {
             [] => Some(settlement.content()).filter(|content| **content != original).cloned(),
-            _ => Some(sandboxed::with_notes(settlement.content().clone(), notes)),
+            _ => Some(sandboxed::with_notes(settlement.content().clone(), &notes)),
         };
         let sealed = changed.as_ref().map(|changed| keys.seal(changed)).transpose()?;
         let (call, turn, tokens) = (settlement.call.call, stored.turn + 1, settlement.tokens());

@@ -12,6 +12,7 @@ use parchin_core::trace::TraceParent;
 use parchin_core::{Call, Caller, Decision, Door, GateId, Via};
 use serde_json::Value;
 
+use super::carry_on::Carried;
 use super::{AgentSandbox, Ending, Hold, Pool, Spent, sandboxed};
 use crate::admit::Party;
 use crate::guard::session_key;
@@ -56,6 +57,7 @@ pub struct ModelSession {
     pub(super) sender: Sender,
     /// The request that this one continues, if its own caller made that through parchin.
     pub(super) previous: Option<Past>,
+    pub(super) carried: Carried,
 }
 
 /// A call in a reply.
@@ -115,9 +117,9 @@ impl Guard {
         sender: Sender,
         previous: Option<&str>,
     ) -> Result<Arc<ModelSession>> {
-        let digest = previous.map(|id| self.store.key.reply_digest(&sender.caller.name, id));
-        let previous =
-            digest.map(|it| self.store.read(|txn| txn.answered(&it))).transpose()?.flatten();
+        let find =
+            |id| self.store.read(|txn| txn.continued(&self.store.key, &sender.caller.name, id));
+        let previous = previous.map(find).transpose()?.flatten();
         let key = match (sender.named_session()?, &previous) {
             (Some(named), _) => named,
             (None, Some(previous)) => {
@@ -126,7 +128,8 @@ impl Guard {
             }
             (None, None) => sender.caller.session_key(&self.implicit_session(&sender.caller)?),
         };
-        Ok(Arc::new(ModelSession { key, loaded, guard: self.share(), sender, previous }))
+        let (guard, carried) = (self.share(), Carried::default());
+        Ok(Arc::new(ModelSession { key, loaded, guard, sender, previous, carried }))
     }
 }
 
@@ -225,6 +228,8 @@ impl ModelSession {
                         verdicts.push(ReplyVerdict::Runs);
                         continue;
                     }
+                    let is_first = !verdicts.iter().any(|it| matches!(it, ReplyVerdict::Runs));
+                    applicant.reminders = if is_first { &self.carried.reminders } else { &[] };
                     applicant.unreadable = self.why_unreadable(call);
                     match loaded.admit(txn, applicant)? {
                         Ok(admission) => verdicts.push(self.verdict_of(admission)),

@@ -162,6 +162,9 @@ pub struct Spent {
     /// The earlier record that this one replaces.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub corrects: Option<i64>,
+    /// The request whose stopped calls it answers, if parchin made it and not the client.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub follows: Option<RequestId>,
     /// The caller's trace context.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub traceparent: Option<String>,

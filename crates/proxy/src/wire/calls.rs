@@ -79,16 +79,19 @@ pub fn stop_in_stream(api: &Api, held: Vec<Event>, notes: &Notes) -> Vec<Event> 
             events.push(event);
             continue;
         }
-        for mut data in rewrite(data) {
-            if let Some(number) = &mut sequence {
-                data["sequence_number"] = (*number).into();
-                *number = number.saturating_add(1);
-            }
-            let name = data["type"].as_str().map(|name| format!("event: {}\n", super::label(name)));
-            events.push(Event(format!("{}data: {data}\n\n", name.unwrap_or_default()).into()));
-        }
+        events.extend(rewrite(data).into_iter().map(|data| self::event(data, &mut sequence)));
     }
     events
+}
+
+/// The event with this `data`, and with the next number of the `sequence` if the stream has one.
+pub(super) fn event(mut data: Value, sequence: &mut Option<u64>) -> Event {
+    if let Some(number) = sequence {
+        data["sequence_number"] = (*number).into();
+        *number = number.saturating_add(1);
+    }
+    let name = data["type"].as_str().map(|name| format!("event: {}\n", super::label(name)));
+    Event(format!("{}data: {data}\n\n", name.unwrap_or_default()).into())
 }
 
 /// Adds a fragment to a call, as the SDKs do: its strings go on, but for the id and the type.
@@ -126,7 +129,7 @@ pub(super) fn distinct(calls: impl Iterator<Item = ToolCall>) -> Vec<ToolCall> {
     found.into_iter().flatten().collect()
 }
 
-fn data(event: &Event) -> Value {
+pub(super) fn data(event: &Event) -> Value {
     serde_json::from_slice(&event.data()).unwrap_or_default()
 }
 

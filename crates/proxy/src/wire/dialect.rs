@@ -91,6 +91,24 @@ pub(super) struct Calls {
     /// The calls in these events, each once. One that never ended has null arguments.
     pub in_stream: fn(Events) -> Vec<ToolCall>,
     pub stop_in_stream: fn(&Notes) -> Rewrite<'_>,
+    /// With `None`, the model gets no turn after a denial, and the client gets the note.
+    pub turns: Option<&'static Turns>,
+}
+
+/// How an API asks again after stopped calls, and gives the client all turns as one reply.
+pub(super) struct Turns {
+    /// A stream as the same reply unstreamed, with its usage and all that the model must get back.
+    pub whole: fn(Events) -> Value,
+    /// Adds a reply to its request, with each call's note as its result, and sets the choice of tool by
+    /// [`next_choice`](super::turns::next_choice). False if that cannot be done.
+    pub follow: fn(&mut Request, reply: &Value, &Notes, is_last: bool) -> bool,
+    /// Gives the last unstreamed reply what it needs of the first. Usage is added afterwards.
+    pub join: fn(first: &Value, last: &mut Value),
+    /// Rewrites the next turn's events to go on from those `shown`. The client never gets those `dropped`,
+    /// which are the rest of the turn before, from its first call on.
+    pub resume: fn(shown: &[Value], dropped: Vec<Value>) -> Resume,
+    /// The JSON pointers of the counts to add up: each in a reply, and in an event.
+    pub usage: &'static [(&'static str, &'static str)],
 }
 
 /// A request's blocks in the order in which they are cached, and the tool results among them.
@@ -99,6 +117,8 @@ pub(super) type Prompt<'a> = (Vec<Piece<'a>>, Vec<ToolResult<'a>>);
 pub(super) type Events<'a> = &'a mut dyn Iterator<Item = Value>;
 /// Turns each event of a stream, in order, into those to send when some of its calls are stopped.
 pub(super) type Rewrite<'a> = Box<dyn FnMut(Value) -> Vec<Value> + 'a>;
+/// Turns each event of a later turn, in order, into those to send.
+pub(super) type Resume = Box<dyn FnMut(Value) -> Vec<Value> + Send + Sync>;
 /// Makes the body that has `prefix` cached, for the long lifetime or not, and asks `question`.
 type CacheProbe = fn(model: &str, prefix: &str, is_long: bool, question: &str) -> Value;
 

@@ -13,13 +13,15 @@ use super::{Request, count, items, kind, pieces};
 /// Anthropic accepts no smaller budget for thinking, and wants the output cap above it.
 const LEAST_THINKING: u64 = 1_024;
 
+/// Where a request names the reply that it continues.
+pub(super) const PREVIOUS: [&str; 2] = ["/previous_response_id", "/thread/previous_message_id"];
+
 pub(super) fn asked(body: &Value) -> Asked<'_> {
-    let previous = [&body["previous_response_id"], &body["thread"]["previous_message_id"]];
     Asked {
         model: body["model"].as_str().unwrap_or_default(),
         is_streamed: body["stream"] == true,
         is_background: body["background"] == true,
-        previous: previous.into_iter().find_map(Value::as_str),
+        previous: PREVIOUS.into_iter().find_map(|pointer| body.pointer(pointer)?.as_str()),
     }
 }
 

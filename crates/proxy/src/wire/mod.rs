@@ -18,6 +18,7 @@ mod request;
 pub mod saved;
 mod splice;
 mod stream;
+pub(crate) mod turns;
 mod usage;
 
 pub use dialect::{Api, Batching, Defaults, Vendor};

@@ -126,6 +126,16 @@ impl Request {
         }
     }
 
+    /// Makes it continue the stored reply `id`, in place of the one that it names.
+    pub fn continue_from(&mut self, id: &str) {
+        for pointer in super::fields::PREVIOUS {
+            let named = self.body.pointer(pointer).and_then(Value::as_str);
+            if named.is_some_and(|named| super::label(named) != id) {
+                self.replace(pointer, id.into());
+            }
+        }
+    }
+
     /// Asks for another model or another reasoning effort, where the API allows that.
     pub fn steer(&mut self, model: Option<&str>, effort: Option<&str>) {
         if let Some((model, pointer)) = model.zip(self.api.model) {

@@ -8,9 +8,10 @@ use serde_json::{Value, json};
 
 use super::openai;
 use crate::wire::calls::{Notes, merge};
-use crate::wire::dialect::{Calls, Events, Metadata, Position, Rewrite, Stream};
+use crate::wire::dialect::{Calls, Events, Metadata, Position, Resume, Rewrite, Stream, Turns};
 use crate::wire::pieces::{self, Pieces};
 use crate::wire::stream::{Meter, append, text_bytes};
+use crate::wire::turns::{mend_arguments, without_nulls};
 use crate::wire::usage::Read;
 use crate::wire::{
     Api, Batching, Context, Defaults, Next, Request, ToolCall, fields, hosted, index, items,
@@ -63,6 +64,13 @@ pub static CHAT: Api = Api {
         begins: begins_call,
         in_stream: streamed_calls,
         stop_in_stream,
+        turns: Some(&Turns {
+            whole,
+            follow,
+            join: |_, _| {},
+            resume,
+            usage: &[("/usage", "/usage")],
+        }),
     }),
 };
 
@@ -184,6 +192,10 @@ fn begins_call(event: &Value) -> bool {
 }
 
 fn streamed_calls(events: Events) -> Vec<ToolCall> {
+    assembled_calls(events).iter().map(ToolCall::read).collect()
+}
+
+fn assembled_calls(events: Events) -> Vec<Value> {
     let mut calls = BTreeMap::<(u64, u64), Value>::new();
     for event in events {
         for choice in items(&event["choices"]) {
@@ -194,7 +206,7 @@ fn streamed_calls(events: Events) -> Vec<ToolCall> {
             }
         }
     }
-    calls.values().map(ToolCall::read).collect()
+    calls.into_values().collect()
 }
 
 fn stop_in_stream(notes: &Notes) -> Rewrite<'_> {
@@ -257,6 +269,71 @@ fn replace_calls(message: &mut Value, left: Vec<Value>, said: &[&String]) {
         let text = said.iter().fold(before.to_owned(), |text, note| text + "\n" + note);
         message.insert("content".into(), text.into());
     }
+}
+
+fn whole(events: Events) -> Value {
+    let (mut message, mut usage) = (json!({"role": "assistant"}), Value::Null);
+    let mut events = events.inspect(|event| {
+        if event["usage"].is_object() {
+            usage = event["usage"].clone();
+        }
+        let delta = event["choices"][0]["delta"].as_object().into_iter().flatten();
+        for (key, more) in delta.filter(|(key, _)| !matches!(key.as_str(), "role" | "tool_calls")) {
+            match (&mut message[key], more) {
+                (Value::Array(parts), Value::Array(more)) => parts.extend(more.iter().cloned()),
+                (member, more) => merge(member, more),
+            }
+        }
+    });
+    let calls = assembled_calls(&mut events);
+    message["tool_calls"] = calls.into();
+    json!({"choices": [{"message": message}], "usage": usage})
+}
+
+fn follow(request: &mut Request, reply: &Value, notes: &Notes, is_last: bool) -> bool {
+    // The model's reasoning and signatures go back as they came, whatever a server calls them.
+    let mut said = without_nulls(&reply["choices"][0]["message"]);
+    if items(&said["tool_calls"]).is_empty()
+        || said.get("function_call").is_some()
+        || request.demand().choices > 1
+    {
+        return false;
+    }
+    let mut results = Vec::new();
+    for call in items_mut(&mut said, "tool_calls") {
+        call.as_object_mut().map(|call| call.shift_remove("index"));
+        mend_arguments(call.get_mut("function"));
+        let id = call["id"].as_str().unwrap_or_default();
+        results.push(json!({"role": "tool", "tool_call_id": id, "content": notes.get(id)}));
+    }
+    said.as_object_mut().map(|said| said.shift_remove("annotations"));
+    let history = items(&request.body()["messages"]).iter().cloned();
+    request.replace("/messages", history.chain([said]).chain(results).collect());
+    openai::choose_again(request, is_last);
+    true
+}
+
+fn resume(shown: &[Value], _: Vec<Value>) -> Resume {
+    let has_text = |delta: &Value| delta["content"].as_str().is_some_and(|text| !text.is_empty());
+    let deltas = || shown.iter().map(|chunk| &chunk["choices"][0]["delta"]);
+    let (has_role, mut needs_gap) =
+        (deltas().any(|it| it["role"].is_string()), deltas().any(has_text));
+    let id = shown.iter().find_map(|chunk| chunk["id"].as_str().filter(|id| !id.is_empty()));
+    let id = id.map(Value::from);
+    Box::new(move |mut chunk| {
+        if let Some((own, first)) = chunk.get_mut("id").zip(id.as_ref()) {
+            own.clone_from(first);
+        }
+        if let Some(delta) = chunk.pointer_mut("/choices/0/delta").filter(|it| it.is_object()) {
+            // The SDKs would join the roles as they join all other strings.
+            delta.as_object_mut().filter(|_| has_role).map(|delta| delta.shift_remove("role"));
+            if has_text(delta) && std::mem::take(&mut needs_gap) {
+                delta["content"] =
+                    format!("\n\n{}", delta["content"].as_str().unwrap_or("")).into();
+            }
+        }
+        vec![chunk]
+    })
 }
 
 /// Has each image of unknown size scaled down, since nobody counts a chat's input beforehand.

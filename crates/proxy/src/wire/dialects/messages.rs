@@ -9,10 +9,11 @@ use serde_json::{Value, json};
 use super::openai;
 use crate::wire::calls::{Notes, distinct, merge};
 use crate::wire::dialect::{
-    Calls, Events, Metadata, Position, Rewrite, SignIn, Stream, has_only_keys_like,
+    Calls, Events, Metadata, Position, Resume, Rewrite, SignIn, Stream, Turns, has_only_keys_like,
 };
 use crate::wire::pieces::Pieces;
 use crate::wire::stream::{Meter, append, text_bytes};
+use crate::wire::turns::{next_choice, without_nulls};
 use crate::wire::usage::{self, Read, optional, required};
 use crate::wire::{
     Api, Context, Next, Request, ToolCall, Vendor, count, fields, hosted, index, items, items_mut,
@@ -61,6 +62,7 @@ pub static MESSAGES: Api = Api {
         begins: begins_call,
         in_stream: streamed_calls,
         stop_in_stream,
+        turns: Some(&Turns { whole, follow, join, resume, usage: &[("/usage", "/usage")] }),
     }),
 };
 
@@ -203,15 +205,8 @@ fn gather(meter: &mut Meter, mut event: Value) -> Next {
         "content_block_delta" => meter.output_bytes += text_bytes(&event["delta"]),
         "message_delta" => {
             meter.reply["stop_reason"] = event["delta"]["stop_reason"].clone();
-            if !meter.reply["usage"].is_object() {
-                meter.reply["usage"] = json!({});
-            }
-            // These counts are running totals, and a field that they lack keeps its first value.
-            let counts = event["usage"].as_object().into_iter().flatten();
-            for (key, count) in counts.filter(|(_, count)| !count.is_null()) {
-                meter.reply["usage"][key] = count.clone();
-                meter.is_counted |= key == "output_tokens";
-            }
+            update_usage(&mut meter.reply["usage"], &event["usage"]);
+            meter.is_counted |= !event["usage"]["output_tokens"].is_null();
         }
         "message_stop" => return Next::Last,
         _ => {}
@@ -264,6 +259,128 @@ fn stop_in_stream(notes: &Notes) -> Rewrite<'_> {
         }
         vec![event]
     })
+}
+
+fn whole(events: Events) -> Value {
+    let (mut reply, mut blocks, mut inputs) =
+        (json!({}), BTreeMap::new(), BTreeMap::<_, String>::new());
+    for mut event in events {
+        let at = index(&event);
+        match kind(&event) {
+            "message_start" if event["message"].is_object() => reply = event["message"].take(),
+            "message_delta" => update_usage(&mut reply["usage"], &event["usage"]),
+            "content_block_start" if event["content_block"].is_object() => {
+                blocks.insert(at, event["content_block"].take());
+            }
+            "content_block_delta" if let Some(block) = blocks.get_mut(&at) => match &event["delta"]
+            {
+                delta if let Some(text) = delta["partial_json"].as_str() => {
+                    inputs.entry(at).or_default().push_str(text);
+                }
+                delta if kind(delta) == "citations_delta" => {
+                    append(&mut block["citations"], delta["citation"].clone());
+                }
+                delta @ Value::Object(_) => merge(block, delta),
+                _ => {}
+            },
+            _ => {}
+        }
+    }
+    for (at, block) in blocks {
+        let input = inputs.get(&at).and_then(|text| parchin_core::json::parse(text).ok());
+        let mut block: Value = block;
+        input.into_iter().for_each(|input| block["input"] = input);
+        append(&mut reply["content"], block);
+    }
+    reply
+}
+
+fn follow(request: &mut Request, reply: &Value, notes: &Notes, is_last: bool) -> bool {
+    let result = |call: ToolCall| {
+        let note = notes.get(&call.id);
+        json!({"type": "tool_result", "tool_use_id": call.id, "content": note, "is_error": true})
+    };
+    let results: Vec<_> = calls(reply).into_iter().map(result).collect();
+    if results.is_empty() {
+        return false;
+    }
+    let results = json!({"role": "user", "content": results});
+    if request.body()["thread"].is_object() {
+        // A thread has the reply already, and can be continued only from its end.
+        request.replace("/thread", json!({"type": "continue", "previous_message_id": reply["id"]}));
+        request.replace("/messages", json!([results]));
+    } else {
+        let blocks = items(&reply["content"]).iter().filter(|block| block["text"] != "");
+        let mut blocks: Vec<_> = blocks.map(without_nulls).collect();
+        for block in
+            blocks.iter_mut().filter(|it| kind(it) == "tool_use" && !it["input"].is_object())
+        {
+            block["input"] = json!({});
+        }
+        let said = json!({"role": "assistant", "content": blocks});
+        let history = items(&request.body()["messages"]).iter().cloned();
+        request.replace("/messages", history.chain([said, results]).collect());
+    }
+    let (choice, tools) = (&request.body()["tool_choice"], items(&request.body()["tools"]).len());
+    if let Some(next) = next_choice(kind(choice), tools, is_last) {
+        let mut next = json!({"type": next});
+        if choice["disable_parallel_tool_use"] == true && kind(&next) == "auto" {
+            next["disable_parallel_tool_use"] = true.into();
+        }
+        request.replace("/tool_choice", next);
+    }
+    true
+}
+
+/// A thinking block is signed for the messages before it, and is refused in any other conversation. The client's
+/// history will lack the stopped calls, so it may have only the thinking that came before those.
+fn is_thinking(block: &Value) -> bool {
+    matches!(kind(block), "thinking" | "redacted_thinking")
+}
+
+fn join(first: &Value, last: &mut Value) {
+    if let Some(Value::Array(blocks)) = last.get_mut("content") {
+        blocks.retain(|block| !is_thinking(block));
+        blocks
+            .splice(..0, items(&first["content"]).iter().take_while(|it| is_thinking(it)).cloned());
+    }
+}
+
+fn resume(shown: &[Value], _: Vec<Value>) -> Resume {
+    let count = |name| shown.iter().filter(|event| kind(event) == name).count();
+    let (has_begun, earlier_blocks) = (count("message_start") > 0, count("content_block_start"));
+    // The new index of each block that the client gets, and the usage so far.
+    let (mut places, mut usage) = (BTreeMap::new(), Value::Null);
+    Box::new(move |mut event| {
+        match kind(&event) {
+            "message_start" if has_begun => {
+                usage = event["message"]["usage"].clone();
+                return Vec::new();
+            }
+            "message_delta" => {
+                update_usage(&mut usage, &event["usage"]);
+                event["usage"] = usage.clone();
+            }
+            name if name.starts_with("content_block_") => {
+                if name == "content_block_start" && !is_thinking(&event["content_block"]) {
+                    places.insert(index(&event), earlier_blocks + places.len());
+                }
+                let Some(&place) = places.get(&index(&event)) else { return Vec::new() };
+                event["index"] = place.into();
+            }
+            _ => {}
+        }
+        vec![event]
+    })
+}
+
+/// The counts of a `message_delta` are running totals, and a field that they lack keeps its first value.
+fn update_usage(usage: &mut Value, counts: &Value) {
+    if !usage.is_object() {
+        *usage = json!({});
+    }
+    let counts = counts.as_object().into_iter().flatten().filter(|(_, count)| !count.is_null());
+    counts.for_each(|(key, count)| usage[key] = count.clone());
 }
 
 fn read_pass(usage: &Value, lifetime: Option<Lifetime>, bill: &mut Bill) -> Read<Usage> {

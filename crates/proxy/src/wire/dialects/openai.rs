@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::wire::dialect::{SignIn, has_only_keys_like};
 use crate::wire::usage::{self, Read, optional, required};
-use crate::wire::{Context, Request, Vendor, count, fields, hosted, items, kind};
+use crate::wire::{Context, Request, Vendor, count, fields, hosted, items, kind, turns};
 
 pub(super) static VENDOR: Vendor = Vendor {
     name: "openai",
@@ -148,6 +148,16 @@ pub(super) fn bill(
         bill.notes.push("a background reply does not say whether it had a completion window");
     }
     Ok(bill)
+}
+
+/// Sets the choice of tool for a request that follows stopped calls.
+pub(super) fn choose_again(request: &mut Request, is_last: bool) {
+    let (choice, tools) = (&request.body()["tool_choice"], items(&request.body()["tools"]).len());
+    if let Some(choice) =
+        turns::next_choice(choice.as_str().unwrap_or(kind(choice)), tools, is_last)
+    {
+        request.replace("/tool_choice", choice.into());
+    }
 }
 
 /// Sets a member of a batch's request, unless the request has its own.

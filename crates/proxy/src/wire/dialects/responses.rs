@@ -9,9 +9,12 @@ use serde_json::{Value, json};
 
 use super::openai;
 use crate::wire::calls::{Notes, distinct};
-use crate::wire::dialect::{Calls, Events, Metadata, Position, Prompt, Rewrite, Stream};
+use crate::wire::dialect::{
+    Calls, Events, Metadata, Position, Prompt, Resume, Rewrite, Stream, Turns,
+};
 use crate::wire::pieces::{self, Pieces};
 use crate::wire::stream::{Meter, append, text_bytes};
+use crate::wire::turns::{mend_arguments, without_nulls};
 use crate::wire::usage::Read;
 use crate::wire::{
     Api, Batching, Context, Defaults, Next, Request, ToolCall, fields, hosted, items, items_mut,
@@ -60,6 +63,13 @@ pub static RESPONSES: Api = Api {
         begins: begins_call,
         in_stream: streamed_calls,
         stop_in_stream,
+        turns: Some(&Turns {
+            whole,
+            follow,
+            join: |_, _| {},
+            resume,
+            usage: &[("/usage", "/response/usage"), ("/tool_usage", "/response/tool_usage")],
+        }),
     }),
 };
 
@@ -114,16 +124,20 @@ fn answer_calls(request: &mut Request, ids: &[String], text: &str) {
     if ids.is_empty() {
         return;
     }
-    let input = match &request.body()["input"] {
-        Value::String(text) => vec![json!({"role": "user", "content": text})],
-        input => items(input).to_vec(),
-    };
+    let input = input_items(request.body());
     let open = ids.iter().filter(|id| !input.iter().any(|item| item["call_id"] == **id));
     let mut all: Vec<_> = open
         .map(|id| json!({"type": "function_call_output", "call_id": id, "output": text}))
         .collect();
     all.extend(input);
     request.replace("/input", all.into());
+}
+
+fn input_items(body: &Value) -> Vec<Value> {
+    match &body["input"] {
+        Value::String(text) => vec![json!({"role": "user", "content": text})],
+        input => items(input).to_vec(),
+    }
 }
 
 fn is_reply(reply: &Value) -> bool {
@@ -209,6 +223,94 @@ fn stop_in_stream(notes: &Notes) -> Rewrite<'_> {
             stop_in_reply(response, notes);
         }
         vec![event]
+    })
+}
+
+fn whole(events: Events) -> Value {
+    let (mut reply, mut done) = (json!({}), Vec::new());
+    for mut event in events {
+        if event["response"].is_object() {
+            reply = event["response"].take();
+        } else if kind(&event) == "response.output_item.done" {
+            done.push(event["item"].take());
+        }
+    }
+    if items(&reply["output"]).is_empty() {
+        reply["output"] = done.into();
+    }
+    reply
+}
+
+/// The reply's items are sent again, and not named by its id, since compatible servers store none.
+fn follow(request: &mut Request, reply: &Value, notes: &Notes, is_last: bool) -> bool {
+    let (body, mut said, mut results) = (request.body(), Vec::new(), Vec::new());
+    for mut item in items(&reply["output"]).iter().map(without_nulls) {
+        if let Some(note) = note_for(&item, notes) {
+            let name = format!("{}_output", kind(&item));
+            let mut result = json!({"type": name, "call_id": item["call_id"], "output": note});
+            match kind(&item) {
+                "function_call" | "custom_tool_call" => mend_arguments(Some(&mut item)),
+                "apply_patch_call" => result["status"] = "failed".into(),
+                "shell_call" => {
+                    let outcome = json!({"type": "exit", "exit_code": 1});
+                    result["output"] = json!([{"stdout": "", "stderr": note, "outcome": outcome}]);
+                }
+                // The result of a computer call is a screenshot.
+                _ => return false,
+            }
+            results.push(result);
+        }
+        // With nothing stored, an id names nothing, and reasoning must bring its own content.
+        if body["store"] == false {
+            let is_empty =
+                item["encrypted_content"].is_null() && items(&item["content"]).is_empty();
+            match kind(&item) {
+                "reasoning" if is_empty => continue,
+                "message" | "function_call" | "custom_tool_call" => {
+                    item.as_object_mut().map(|item| item.shift_remove("id"));
+                }
+                _ => {}
+            }
+        }
+        said.push(item);
+    }
+    if results.is_empty() {
+        return false;
+    }
+    // A conversation has the request's input and the reply already.
+    let input = match body["conversation"] {
+        Value::Null => [input_items(body), said, results].concat(),
+        _ => results,
+    };
+    request.replace("/input", input.into());
+    openai::choose_again(request, is_last);
+    true
+}
+
+fn resume(shown: &[Value], mut ends: Vec<Value>) -> Resume {
+    let place = |event: &Value| event["output_index"].as_u64();
+    let offset = shown.iter().filter_map(place).max().map_or(0, |last| last.saturating_add(1));
+    // Some servers end an item only after the next has begun.
+    ends.retain(|event| place(event).is_some_and(|at| at < offset) && !begins_call(event));
+    let done = shown.iter().chain(&ends).filter(|event| kind(event) == "response.output_item.done");
+    let mut earlier: Vec<_> = done.map(|event| event["item"].clone()).collect();
+    // OpenAI refuses a history in which reasoning lacks the item that it led to.
+    while earlier.pop_if(|item| kind(item) == "reasoning").is_some() {}
+    let has_begun = shown.iter().any(|event| kind(event) == "response.created");
+    Box::new(move |mut event| {
+        let mut events = std::mem::take(&mut ends);
+        let begins =
+            matches!(kind(&event), "response.created" | "response.queued" | "response.in_progress");
+        if let Some(at) = place(&event) {
+            event["output_index"] = at.saturating_add(offset).into();
+        }
+        if let Some(Value::Array(output)) = event.pointer_mut("/response/output")
+            && !output.is_empty()
+        {
+            output.splice(..0, earlier.iter().cloned());
+        }
+        events.extend((!begins || !has_begun).then_some(event));
+        events
     })
 }
 
