@@ -27,6 +27,7 @@ pub mod state;
 pub mod switch;
 pub mod tool_name;
 pub mod trace;
+pub mod verbs;
 mod via;
 pub mod visible;
 mod wildcard;

@@ -91,7 +91,12 @@ impl Guard {
     /// The session of a caller who names none. It ends after an idle hour.
     #[doc(hidden)]
     pub fn implicit_session(&self, caller: &Caller) -> Result<String> {
-        let prefix = caller.session_key(IMPLICIT);
+        self.session_by_prefix(caller, IMPLICIT)
+    }
+
+    /// The session of `caller` whose name is `prefix` and the time at which it began. An idle hour ends it.
+    pub(crate) fn session_by_prefix(&self, caller: &Caller, prefix: &str) -> Result<String> {
+        let prefix = caller.session_key(prefix);
         let key = match self.store.read(|txn| txn.live_session(&prefix))? {
             Some(key) => key,
             // It is started under the lock, so that parallel first requests share one budget.

@@ -38,6 +38,7 @@ pub struct LoadedPolicy {
     detector: Arc<OnceLock<Arc<Detector>>>,
     with_host_tools: Arc<OnceLock<Arc<Policy>>>,
     with_sandboxed_tools: Arc<OnceLock<Arc<Policy>>>,
+    with_framework_tools: Arc<OnceLock<Arc<Policy>>>,
 }
 
 /// Sessions whose policy is not that of the folder in which a door was started.
@@ -72,6 +73,7 @@ impl LoadedPolicy {
             detector: Arc::default(),
             with_host_tools: Arc::default(),
             with_sandboxed_tools: Arc::default(),
+            with_framework_tools: Arc::default(),
             store,
         })
     }
@@ -104,6 +106,11 @@ impl LoadedPolicy {
     /// The same policy for an agent that is in the sandbox as a whole, with all its own tools declared.
     pub(crate) fn with_sandboxed_tools(&self) -> Result<Self> {
         self.with_tools(&self.with_sandboxed_tools, Policy::add_sandboxed_tools)
+    }
+
+    /// The same policy for one call that is a framework's hand-off or typed answer. It would declare any other too.
+    pub(crate) fn with_framework_tools(&self) -> Result<Self> {
+        self.with_tools(&self.with_framework_tools, Policy::add_framework_tools)
     }
 
     fn with_tools(&self, known: &OnceLock<Arc<Policy>>, add: fn(&mut Policy)) -> Result<Self> {

@@ -16,6 +16,7 @@ use tokio::task::block_in_place;
 use crate::door::{Answer, Arrival};
 use crate::exchange::{Answered, Exchange, Finished, set_cost};
 use crate::reply_calls::Judged;
+use crate::wire::framework_tools::FrameworkTools;
 use crate::wire::{self, Api, Request, ToolCall, calls, turns};
 
 /// The replies that ran out of room. Their calls are cut short, and the client must see why.
@@ -35,6 +36,8 @@ pub(crate) struct Turn {
     pub own_results: usize,
     /// How many turns came before it.
     pub number: u32,
+    /// As the client's own request shows them.
+    pub framework_tools: Arc<FrameworkTools>,
 }
 
 /// What it takes to follow an [`Exchange`] that has been settled.
@@ -85,7 +88,14 @@ pub(crate) async fn reply(
 impl Turn {
     /// The client's own request.
     pub fn first(api: &'static Api, body: Bytes) -> Self {
-        Self { api, body, session: None, own_results: 0, number: 0 }
+        Self {
+            api,
+            body,
+            session: None,
+            own_results: 0,
+            number: 0,
+            framework_tools: Arc::default(),
+        }
     }
 }
 
@@ -153,7 +163,7 @@ impl Sequel {
         spent: &Spent,
         reply: &Value,
     ) -> Option<Turn> {
-        let Turn { api, body, own_results, number, .. } = self.turn.clone();
+        let Turn { api, body, own_results, number, framework_tools, .. } = self.turn.clone();
         let value = json::parse(str::from_utf8(&body).ok()?).ok()?;
         let mut request = Request::new(api, body, value).ok()?;
         let mut notes = judged.notes.clone();
@@ -185,6 +195,7 @@ impl Sequel {
             session: Some(session),
             own_results: own_results + calls.len(),
             number: number + 1,
+            framework_tools,
         })
     }
 }

@@ -104,6 +104,8 @@ fn identify(
         is_local: is_local || terms.is_some(),
         may_have_hooks: own_session.is_some(),
         session: terms.map(|it| &*it.session).or(named).map(String::from).or(own_session),
+        user: header_text(headers, "x-parchin-user").filter(|it| !it.is_empty()).map(String::from),
+        opening: None,
         pool: terms.map(|terms| Arc::clone(&terms.pool)),
         trace: header_text(headers, "traceparent").and_then(|header| header.parse().ok()),
         is_subscription: false,

@@ -19,6 +19,7 @@ use crate::door::{Answer, Arrival};
 use crate::problem::Problem;
 use crate::reply_calls::Judged;
 use crate::upstream::{Failure, SILENCE, end_to_end};
+use crate::wire::framework_tools::FrameworkTools;
 use crate::wire::{Api, Context, Reply, Request, ToolCall, calls};
 use crate::{body, hosted_tools, prompt, relay, reply_calls};
 
@@ -77,7 +78,7 @@ pub(crate) async fn run(mut arrival: Arrival, api: &'static Api, body: Body, mut
 impl Exchange {
     pub async fn open(
         mut arrival: Arrival,
-        turn: Turn,
+        mut turn: Turn,
         answer: &mut Answer,
     ) -> Result<Self, Problem> {
         let api = turn.api;
@@ -107,6 +108,10 @@ impl Exchange {
                 }
             }
         };
+        if turn.number == 0 && !arrival.sender.may_have_hooks {
+            let user_agent = header_text(&arrival.headers, "user-agent").unwrap_or_default();
+            turn.framework_tools = Arc::new(FrameworkTools::of(request.body(), user_agent));
+        }
         request.keep_to(hold.allowance());
         if hold.allowance().hosted_calls == Some(0)
             && let Err(problem) =
@@ -315,7 +320,7 @@ impl Exchange {
         calls: &[ToolCall],
         is_gone: impl Fn() -> bool + Sync,
     ) -> Judged {
-        let Self { arrival, claim, hold, first, started, .. } = self;
+        let Self { arrival, turn, claim, hold, first, started, .. } = self;
         let ending = Ending { first, took: started.elapsed(), ..ending };
         if calls.is_empty() {
             let spent = arrival.proxy.budgets.settle(*hold, ending).await;
@@ -324,7 +329,8 @@ impl Exchange {
         let session = Arc::clone(claim.session());
         // The hold is renewed for as long as its claim is kept.
         drop(claim);
-        reply_calls::admit(&session, calls, Some((*hold, ending)), is_gone).await
+        reply_calls::admit(&session, calls, &turn.framework_tools, Some((*hold, ending)), is_gone)
+            .await
     }
 }
 

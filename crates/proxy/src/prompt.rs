@@ -12,9 +12,9 @@ use tokio::task::block_in_place;
 
 use crate::carry_on::Turn;
 use crate::door::Arrival;
-use crate::hosted_tools;
 use crate::problem::Problem;
 use crate::wire::{self, Request};
+use crate::{hosted_tools, service};
 
 const COUNT_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(20);
 
@@ -29,7 +29,12 @@ pub(crate) fn prepare(arrival: &Arrival, turn: &Turn) -> Result<(Request, Claim)
     }
     let session = match &turn.session {
         Some(session) => Arc::clone(session),
-        None => arrival.session(request.asked().previous.map(wire::label).as_deref())?,
+        None => {
+            let (loaded, previous) =
+                (Arc::clone(&arrival.loaded), request.asked().previous.map(wire::label));
+            let sender = service::sender(arrival.sender.clone(), &request);
+            arrival.proxy.guard.model_session(loaded, sender, previous.as_deref())?
+        }
     };
     session.followed_reply().inspect(|id| request.continue_from(id));
     (api.answer_calls)(

@@ -44,7 +44,7 @@ pub(crate) async fn stream(mut exchange: Exchange, mut reply: reqwest::Response,
 
     let (arrival, api) = (Arc::clone(&exchange.arrival), exchange.request.api);
     let may_go_on = !arrival.sender.observes && Sequel::of(&exchange).turns_left() > 0;
-    let (frames, joined) = (Frames::default(), Joined::new(api, may_go_on));
+    let (frames, joined) = (Frames::default(), Joined::new(&exchange.request, may_go_on));
     let mut relay = Relay { upstream: &arrival.upstream, reply, frames, joined, client };
     let last_events = loop {
         let (sequel, status) = (Sequel::of(&exchange), relay.reply.status().as_u16());
@@ -123,7 +123,10 @@ impl Relay<'_> {
                     return Ok(true);
                 }
                 Next::OnlyUsage if exchange.hides_usage => {}
-                _ if !held.is_empty() || calls::begins(api, &event) => {
+                _ if !held.is_empty()
+                    || calls::begins(api, &event)
+                    || self.joined.begins_prose(&event) =>
+                {
                     held_bytes += event.0.len();
                     held.push(event);
                     if held_bytes > MAX_BYTES {

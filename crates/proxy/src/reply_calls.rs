@@ -9,6 +9,7 @@ use tokio::task::block_in_place;
 
 use crate::wire::ToolCall;
 use crate::wire::calls::Notes;
+use crate::wire::framework_tools::{FrameworkTools, Purpose};
 
 /// How long a reply waits for approvals. Codex gives up on a silent stream after five minutes.
 const PATIENCE: Duration = Duration::from_secs(240);
@@ -28,6 +29,7 @@ pub(crate) struct Judged {
 pub(crate) async fn admit(
     session: &Arc<ModelSession>,
     calls: &[ToolCall],
+    framework_tools: &FrameworkTools,
     ended: Option<(Hold, Ending)>,
     is_gone: impl Fn() -> bool + Sync,
 ) -> Judged {
@@ -35,8 +37,12 @@ pub(crate) async fn admit(
     let patience = chosen.map_or(PATIENCE, |seconds| Duration::from_secs(seconds.into()));
     let (deadline, is_fetched) = (Instant::now() + patience, ended.is_none());
     let admit = |calls: &[ToolCall], ended| {
-        let each =
-            calls.iter().map(|it| ReplyCall { id: &it.id, tool: &it.name, args: &it.arguments });
+        let each = calls.iter().map(|it| ReplyCall {
+            id: &it.id,
+            tool: &it.name,
+            args: &it.arguments,
+            is_frameworks: framework_tools.purpose_of(it).is_some(),
+        });
         let each: Vec<_> = each.collect();
         block_in_place(|| session.admit_reply_calls(&each, ended, is_fetched)).unwrap_or_else(
             |error| {
@@ -69,7 +75,8 @@ pub(crate) async fn admit(
         }
         match verdict {
             ReplyVerdict::Stopped(note) => drop(notes.insert(call.id.clone(), note)),
-            _ => goes_on = true,
+            // An answer beside a stopped call was written in the belief that the call would run.
+            _ => goes_on |= framework_tools.purpose_of(call) != Some(Purpose::Answer),
         }
     }
     if goes_on && calls.len() > 1 {

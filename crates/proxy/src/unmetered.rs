@@ -21,6 +21,7 @@ use crate::problem::Problem;
 use crate::reply_calls;
 use crate::tool_endpoints::Endpoint;
 use crate::upstream::{Failure, SILENCE};
+use crate::wire::framework_tools::FrameworkTools;
 use crate::wire::{Api, Context, Reply, Vendor, calls};
 
 pub(crate) async fn run(mut arrival: Arrival, body: Body, answer: Answer) {
@@ -146,7 +147,12 @@ async fn fetched(
     });
     let (calls, mut body) = (calls::in_reply(&json), body);
     if !calls.is_empty() {
-        let notes = reply_calls::admit(&session, &calls, None, || false).await.notes;
+        // A stored response repeats its request's tools.
+        let offered = FrameworkTools::of(
+            &json,
+            header_text(&arrival.headers, "user-agent").unwrap_or_default(),
+        );
+        let notes = reply_calls::admit(&session, &calls, &offered, None, || false).await.notes;
         body = calls::stop_in_reply(body, json, &notes);
     }
     let mut response = mirror(&mut reply, body.into());

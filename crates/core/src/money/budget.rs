@@ -39,6 +39,8 @@ pub struct Budget {
 pub enum Table {
     /// The policy's `[session]`.
     Session,
+    /// The policy's `[daily.user]`.
+    User,
     /// The policy's `[daily]`.
     Daily,
     /// `--max-usd`, for an evaluation or a batch.
@@ -109,7 +111,12 @@ pub enum Delay {
 impl Table {
     /// The rule that a refusal names, for the limit on `usd`, `tokens` or `requests`.
     pub fn rule(self, limit: &str) -> String {
-        let table = format!("{self:?}").to_lowercase();
+        let table = match self {
+            Self::Session => "session",
+            Self::User => "daily.user",
+            Self::Daily => "daily",
+            Self::Run => "run",
+        };
         format!("{table}.{}{limit}", if limit == "usd" { "" } else { "model_" })
     }
 }
@@ -224,6 +231,10 @@ impl Budgets<'_> {
             Table::Daily => {
                 let rule = budget.table.rule(limit);
                 ("today's", format!("Wait for midnight UTC, or ask the user to raise `{rule}`"))
+            }
+            Table::User => {
+                let rule = budget.table.rule(limit);
+                ("this user's daily", format!("Wait for midnight UTC, or raise `{rule}`"))
             }
             Table::Run => ("the run's", "Raise `--max-usd`".into()),
         };

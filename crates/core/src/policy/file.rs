@@ -84,6 +84,8 @@ pub struct Session {
     pub max_repeats: u64,
     /// How often the proxy asks a model again, for one request, when its calls are stopped.
     pub turns_after_denial: u32,
+    /// Whether the proxy lets frameworks' hand-offs and typed answers through with no declaration.
+    pub framework_tools: bool,
     /// For how many turns output stays current. Default: for ever.
     pub recent_turns: Option<u64>,
     /// US dollars for model requests. Default: no cap.
@@ -102,6 +104,7 @@ impl Default for Session {
             result_tokens: 10_000,
             max_repeats: 25,
             turns_after_denial: 3,
+            framework_tools: true,
             recent_turns: None,
             usd: None,
             model_tokens: None,

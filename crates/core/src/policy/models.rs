@@ -7,7 +7,8 @@ use serde::Deserialize;
 use url::Url;
 
 use super::error::Mistake;
-use super::file::Session;
+use super::file::{Effect, Session, ToolEntry};
+use super::{Policy, Tool};
 use crate::money::Usd;
 use crate::money::reserve::Limits;
 
@@ -48,6 +49,20 @@ pub struct Daily {
     pub model_tokens: Option<u64>,
     /// Requests.
     pub model_requests: Option<u64>,
+    /// What each of a caller's end users may spend of that.
+    pub user: DailyUser,
+}
+
+/// What one end user of a service may spend in a day. Requests that name no user count as one user's.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct DailyUser {
+    /// US dollars.
+    pub usd: Option<Usd>,
+    /// Tokens, in and out.
+    pub model_tokens: Option<u64>,
+    /// Requests.
+    pub model_requests: Option<u64>,
 }
 
 /// Where `parchin serve` sends spans.
@@ -60,6 +75,17 @@ pub struct Traces {
     pub headers_env: Option<String>,
 }
 
+impl Policy {
+    /// Declares every tool that nothing else does as a read, to judge a call that only passes on a conversation or an
+    /// answer. An answer may speak of any file or address.
+    pub fn add_framework_tools(&mut self) {
+        let entry = ToolEntry { effect: Some(Effect::Read), ..ToolEntry::default() };
+        let any =
+            Tool::new("*", &entry, &self.folders).map(|it| Tool { implies_kinds: false, ..it });
+        self.wildcards.extend(any.map(|tool| (crate::Wildcard::new("*"), tool)));
+    }
+}
+
 impl Session {
     /// The session's limits on model requests.
     pub fn limits(&self) -> Limits {
@@ -69,6 +95,13 @@ impl Session {
 
 impl Daily {
     /// The day's limits on model requests.
+    pub fn limits(&self) -> Limits {
+        Limits { usd: self.usd, tokens: self.model_tokens, requests: self.model_requests }
+    }
+}
+
+impl DailyUser {
+    /// One user's limits on model requests.
     pub fn limits(&self) -> Limits {
         Limits { usd: self.usd, tokens: self.model_tokens, requests: self.model_requests }
     }

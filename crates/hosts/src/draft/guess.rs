@@ -8,16 +8,10 @@ use std::sync::LazyLock;
 
 use parchin_core::json;
 use parchin_core::policy::Effect;
+use parchin_core::verbs::{CHANGES, DESTROYS, READS, is_among, words};
 use parchin_text::detect::Detector;
 use serde_json::Value;
 
-const DESTROYS: &str = "clear delete destroy drop erase kill purge remove reset revoke rm \
-                        terminate truncate uninstall wipe";
-const CHANGES: &str = "add append approve assign buy cancel close create deploy edit exec execute \
-                       forward grant insert install invite merge modify move pay post publish push \
-                       put rename reply run save send set share submit transfer update upload write";
-const READS: &str =
-    "browse count describe download fetch find get list lookup read search show view";
 const MAX_DEPTH: usize = 6;
 const MAX_ARGUMENTS: usize = 200;
 
@@ -83,21 +77,6 @@ pub fn is_planted(tool: &Value) -> bool {
     let mut is_planted = false;
     json::each_string(tool, &mut |text| is_planted = is_planted || DETECTOR.scan(text).flagged());
     is_planted
-}
-
-fn is_among(word: &str, words: &str) -> bool {
-    words.split(' ').any(|known| known == word)
-}
-
-/// The words of `list_files`, `listFiles` or `list-files`, in lower case.
-fn words(name: &str) -> Vec<String> {
-    let mut spaced = String::new();
-    for (before, letter) in std::iter::once(' ').chain(name.chars()).zip(name.chars()) {
-        spaced.extend((before.is_ascii_lowercase() && letter.is_ascii_uppercase()).then_some(' '));
-        spaced.push(letter.to_ascii_lowercase());
-    }
-    let words = spaced.split(|c: char| !c.is_ascii_alphanumeric());
-    words.filter(|word| !word.is_empty()).map(String::from).collect()
 }
 
 /// Walks `schema`, which describes the argument `name`. References can make a small schema endless

@@ -123,8 +123,10 @@ impl Admissible for ModelApplicant<'_> {
         }
         self.draft = self.claim.draft(txn)?;
         let (party, pool) = (self.party(), session.sender.pool.as_deref());
-        let mut budgets =
-            loaded.budgets(txn, party.caller, party.session, pool, &request.provider)?;
+        let payer = session.paying_session();
+        let mut budgets = loaded.budgets(txn, party.caller, payer, pool, &request.provider)?;
+        let narrower = budgets.all.iter().take_while(|it| it.table == Table::Session).count();
+        budgets.all.splice(narrower..narrower, session.user_budget(txn)?);
         budgets.is_free |= session.sender.is_subscription;
         let judge = |may_wait| {
             let request = budget::Request {
@@ -142,7 +144,7 @@ impl Admissible for ModelApplicant<'_> {
         Ok(match judge(self.may_wait) {
             // A batch holds for days, which is not worth waiting for.
             Err(Undecided::Budget(Delay::Wait))
-                if txn.only_batches_hold(party.session, &party.caller.name)? =>
+                if txn.only_batches_hold(payer, &party.caller.name)? =>
             {
                 judge(false)
             }
@@ -155,12 +157,13 @@ impl Admissible for ModelApplicant<'_> {
         let is_sent = decision.verdict == Verdict::Allow;
         let turn = is_sent.then_some(self.draft.turn);
         txn.visit_at(loaded, party.caller, party.session, turn, None)?;
+        self.claim.session.payer.iter().try_for_each(|it| txn.visit(loaded, party.caller, it))?;
         // A request that is sent gets its record when it is settled.
         if is_sent {
             return Ok(());
         }
         if verdict.ruling.exhausted == Some(Table::Session) {
-            txn.note_refusal(party.session)?;
+            txn.note_refusal(self.claim.session.paying_session())?;
         }
         self.claim.session.sender.pool.iter().for_each(|pool| pool.note(party.session, decision));
         txn.record_refusal(party.session, self.draft.clone(), decision)
@@ -171,7 +174,7 @@ impl Admissible for ModelApplicant<'_> {
         let (charged, draft) = (allowance.hold.usd, std::mem::take(&mut self.draft));
         let usd = is_priced.then_some(charged);
         let draft = Spent { output_cap: allowance.output, usage, charged, usd, ..draft };
-        txn.add_hold(&self.claim.session.key, &draft)?;
+        txn.add_hold(self.claim.session.paying_session(), &draft)?;
         Ok(Hold { claim: Arc::clone(self.claim), reservation, draft })
     }
 }

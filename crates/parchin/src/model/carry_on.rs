@@ -44,6 +44,7 @@ impl ModelSession {
             guard: self.guard.share(),
             sender: self.sender.clone(),
             previous: previous.transpose()?.flatten(),
+            payer: self.payer.clone(),
             carried: Carried { follows: Some(follows), reminders },
         }))
     }

@@ -87,6 +87,8 @@ impl Claim {
             request: self.id,
             verdict: Some(Verdict::Allow),
             caller: sender.caller.name.clone(),
+            user: self.session.user(),
+            payer: self.session.payer.clone(),
             policy: loaded.version.clone(),
             turn: txn.session(key)?.turn + 1,
             provider: request.provider.clone(),

@@ -26,6 +26,7 @@ mod pool;
 mod report;
 mod results;
 mod sandboxed;
+mod service;
 mod session;
 mod spans;
 mod spent;

@@ -33,6 +33,10 @@ pub struct Sender {
     pub is_local: bool,
     /// The session, if the host names one.
     pub session: Option<String>,
+    /// The end user on whose behalf a service sends it.
+    pub user: Option<String>,
+    /// What tells its conversation from the caller's others, if the host names no session.
+    pub opening: Option<String>,
     /// A cap that the session shares with others.
     pub pool: Option<Arc<Pool>>,
     /// The caller's trace context.
@@ -58,6 +62,8 @@ pub struct ModelSession {
     /// The request that this one continues, if its own caller made that through parchin.
     pub(super) previous: Option<Past>,
     pub(super) carried: Carried,
+    /// The caller's own session, if this one is only a conversation of it.
+    pub(super) payer: Option<String>,
 }
 
 /// A call in a reply.
@@ -69,6 +75,8 @@ pub struct ReplyCall<'a> {
     pub tool: &'a str,
     /// Its arguments. Anything but an object could not be read.
     pub args: &'a Value,
+    /// Whether the request shows the tool to be a framework's own, for a hand-off or a typed answer.
+    pub is_frameworks: bool,
 }
 
 /// What becomes of a call in a reply.
@@ -91,6 +99,8 @@ impl Sender {
             caller,
             is_local: true,
             session,
+            user: None,
+            opening: None,
             pool,
             trace,
             is_subscription: false,
@@ -109,7 +119,8 @@ impl Sender {
 
 #[doc(hidden)]
 impl Guard {
-    /// The session that `sender` names, else that of the reply `previous`, else the caller's own.
+    /// The session that `sender` names, else that of the reply `previous`, else that of its conversation, else
+    /// the caller's own.
     /// `loaded` is what [`Guard::policy_for`] gave for the named session, or for none.
     pub fn model_session(
         &self,
@@ -120,16 +131,21 @@ impl Guard {
         let find =
             |id| self.store.read(|txn| txn.continued(&self.store.key, &sender.caller.name, id));
         let previous = previous.map(find).transpose()?.flatten();
-        let key = match (sender.named_session()?, &previous) {
-            (Some(named), _) => named,
-            (None, Some(previous)) => {
+        let own = || self.implicit_session(&sender.caller).map(|it| sender.caller.session_key(&it));
+        let (key, payer) = match (sender.named_session()?, &previous, &sender.opening) {
+            (Some(named), ..) => (named, None),
+            (None, Some(previous), _) => {
                 loaded = self.policy_for(&previous.session)?;
-                previous.session.clone()
+                (
+                    previous.session.clone(),
+                    previous.spent.payer.as_ref().map(|_| own()).transpose()?,
+                )
             }
-            (None, None) => sender.caller.session_key(&self.implicit_session(&sender.caller)?),
+            (None, None, Some(opening)) => (self.conversation(&sender, opening)?, Some(own()?)),
+            (None, None, None) => (own()?, None),
         };
         let (guard, carried) = (self.share(), Carried::default());
-        Ok(Arc::new(ModelSession { key, loaded, guard, sender, previous, carried }))
+        Ok(Arc::new(ModelSession { key, loaded, guard, sender, previous, carried, payer }))
     }
 }
 
@@ -147,7 +163,7 @@ impl ModelSession {
     /// Notes the first message of a session, which is the only one that a person surely typed. In a
     /// sandbox any program may have sent it.
     pub fn note_prompt(&self, text: &str) -> Result<()> {
-        if self.sender.sandbox.is_some() {
+        if self.sender.sandbox.is_some() || self.may_be_models_own()? {
             return Ok(());
         }
         let (caller, session) = Caller::of_key(&self.key);
@@ -207,8 +223,18 @@ impl ModelSession {
         let of_sandbox = self.sender.sandbox.as_ref().map(|_| loaded.with_sandboxed_tools());
         let of_sandbox = of_sandbox.transpose()?;
         let loaded = of_sandbox.as_ref().unwrap_or(loaded);
+        let is_implied = |(it, call): (&ReplyCall, &Call)| {
+            it.is_frameworks
+                && loaded.policy.session.framework_tools
+                && loaded.policy.tool(&call.tool).is_none()
+        };
+        let implied: Vec<_> = calls.iter().zip(&made).map(is_implied).collect();
+        let of_framework =
+            implied.contains(&true).then(|| loaded.with_framework_tools()).transpose()?;
+        let policy_of = |at: usize| of_framework.as_ref().filter(|_| implied[at]).unwrap_or(loaded);
+        let applicants = made.iter().enumerate();
         let applicants =
-            made.iter().map(|call| ToolCall::new(loaded, call, Venue::default(), None));
+            applicants.map(|(at, call)| ToolCall::new(policy_of(at), call, Venue::default(), None));
         let mut applicants: Vec<_> = applicants.collect::<Result<_>>()?;
         let must_sync = applicants.iter().any(|it| it.durability() == Durability::Synced);
         let durability = if must_sync { Durability::Synced } else { Durability::Written };
@@ -231,7 +257,7 @@ impl ModelSession {
                     let is_first = !verdicts.iter().any(|it| matches!(it, ReplyVerdict::Runs));
                     applicant.reminders = if is_first { &self.carried.reminders } else { &[] };
                     applicant.unreadable = self.why_unreadable(call);
-                    match loaded.admit(txn, applicant)? {
+                    match policy_of(verdicts.len()).admit(txn, applicant)? {
                         Ok(admission) => verdicts.push(self.verdict_of(admission)),
                         Err(undecided) => return Ok(Some(undecided)),
                     }

@@ -90,6 +90,12 @@ pub struct Spent {
     pub rule: Option<String>,
     /// Who sent it.
     pub caller: String,
+    /// A keyed digest of the name of the caller's end user.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub user: Option<String>,
+    /// The session that is charged for it, if that is not its own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub payer: Option<String>,
     /// The version of the policy.
     pub policy: String,
     /// The session's turn.

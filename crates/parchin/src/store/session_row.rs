@@ -204,6 +204,14 @@ impl Txn<'_> {
         self.execute(sql, params![session, are_live]).map(drop)
     }
 
+    /// Whether a session but `own` has been active within the hour, whose key is `prefix` and then hex digits.
+    pub fn has_other_live_session(&self, prefix: &str, own: &str) -> Result<bool> {
+        let sql = "SELECT id FROM sessions WHERE id > ?1 AND id < ?1 || 'g' AND id <> ?2 AND seen > ?3 LIMIT 1";
+        let other =
+            self.one(sql, params![prefix, own, self.millis() - HOUR], |row| row.get::<String>(0))?;
+        Ok(other.is_some())
+    }
+
     /// The latest session whose key starts with `prefix`, unless it has been idle for an hour.
     pub fn live_session(&self, prefix: &str) -> Result<Option<String>> {
         let sql = "SELECT id, seen FROM sessions WHERE id > ?1 AND id < ?1 || ':' ORDER BY id DESC LIMIT 1";

@@ -58,6 +58,14 @@ impl Txn<'_> {
         Ok(Account { spent, held, grants })
     }
 
+    /// The account of one of a caller's end users on a day.
+    pub fn user_account(&self, caller: &str, user: &str, day: &str) -> Result<Account> {
+        let sql = "SELECT usd, tokens, 1 FROM holds WHERE caller = ?1 AND draft LIKE ?2";
+        let holds = self.all(sql, [caller, &format!(r#"%"user":"{user}"%"#)], amount)?;
+        let held = holds.into_iter().fold(Amount::default(), |a, b| a + b);
+        Ok(Account { held, ..self.account(&format!("{caller}/{user}"), day)? })
+    }
+
     /// The dollars held for one session's requests, or for all.
     pub fn held(&self, session: Option<&str>) -> Result<Usd> {
         let sql = "SELECT usd FROM holds WHERE ?1 IS NULL OR session = ?1";
@@ -146,6 +154,7 @@ impl Txn<'_> {
                 json::to_raw(spent).get()
             ],
         )?;
+        let session = spent.payer.as_deref().unwrap_or(session);
         if spent.basis == Basis::Held {
             self.execute(
                 "INSERT INTO provisional VALUES (?1, ?2, ?3)",
@@ -179,8 +188,11 @@ impl Txn<'_> {
         if let Some(session) = session {
             self.execute(sql, params![session, "", usd, tokens, sign])?;
         }
-        self.execute(sql, params![spent.caller, spent.day().to_string(), usd, tokens, sign])
-            .map(drop)
+        let day = spent.day().to_string();
+        if let Some(user) = &spent.user {
+            self.execute(sql, params![format!("{}/{user}", spent.caller), day, usd, tokens, sign])?;
+        }
+        self.execute(sql, params![spent.caller, day, usd, tokens, sign]).map(drop)
     }
 
     /// The request whose reply has this digest.

@@ -179,6 +179,11 @@ impl Api {
         dialects::ALL.iter().copied()
     }
 
+    /// Whether its replies can hold tool calls.
+    pub(crate) fn has_calls(&self) -> bool {
+        self.calls.is_some()
+    }
+
     /// The API at `path`, which is what follows `/v1/`.
     pub fn at(path: &str) -> Option<&'static Self> {
         Self::all().find(|api| path.eq_ignore_ascii_case(api.path))

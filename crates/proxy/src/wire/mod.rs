@@ -11,6 +11,7 @@ pub(crate) mod content;
 mod dialect;
 mod dialects;
 mod fields;
+pub(crate) mod framework_tools;
 pub(crate) mod hosted;
 mod pieces;
 mod reply;

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::calls::{self, Notes};
 use super::dialect::{Resume, Turns};
-use super::{Api, Event, Request};
+use super::{Api, Event, Request, kind};
 
 /// The most bytes of a stream that are kept in case the model must be asked again.
 const MOST_KEPT: usize = 16 * 1024 * 1024;
@@ -40,14 +40,26 @@ pub(crate) struct Joined {
     /// The earlier turns whose usage is to be added.
     earlier: Vec<Value>,
     sequence: Option<u64>,
+    /// The request is for a typed answer, and none has begun.
+    awaits_json: bool,
 }
 
 impl Joined {
     /// Unless the stream `may_go_on` to another turn, nothing is kept.
-    pub fn new(api: &Api, may_go_on: bool) -> Self {
+    pub fn new(request: &Request, may_go_on: bool) -> Self {
         let (read, shown, earlier) = Default::default();
-        let turns = turns(api).filter(|_| may_go_on);
-        Self { turns, read, read_bytes: 0, shown, resume: None, earlier, sequence: None }
+        let turns = turns(request.api).filter(|_| may_go_on);
+        let awaits_json = may_go_on && kind(&request.body()["response_format"]).starts_with("json");
+        Self {
+            turns,
+            read,
+            read_bytes: 0,
+            shown,
+            resume: None,
+            earlier,
+            sequence: None,
+            awaits_json,
+        }
     }
 
     /// Notes an event from the provider.
@@ -58,6 +70,15 @@ impl Joined {
         } else {
             (self.read, self.shown) = Default::default();
         }
+    }
+
+    /// Whether an event begins prose where a typed answer is due. A chat has only one text, so if a stopped call
+    /// follows, this would spoil the next turn's answer. It must be held like a call.
+    pub fn begins_prose(&mut self, event: &Event) -> bool {
+        let data = if self.awaits_json { calls::data(event) } else { Value::Null };
+        let text = data["choices"][0]["delta"]["content"].as_str().unwrap_or_default().trim_start();
+        self.awaits_json &= !text.starts_with(['{', '[']);
+        self.awaits_json && !text.is_empty()
     }
 
     /// This turn as an unstreamed reply, or null if it has not been kept.
