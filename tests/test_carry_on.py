@@ -274,11 +274,12 @@ def test_what_the_provider_stores_is_not_sent_again_and_what_it_lacks_is(provide
     assert [it["role"] for it in threaded["messages"]] == ["user"]
 
 
-@pytest.mark.parametrize("event", [0, -1])
-def test_either_id_of_a_stream_continues_its_last_turn(provider, serve, event):
+def test_a_stream_s_id_stands_for_its_last_turn(provider, serve):
     client = serve(POLICY).openai().responses
     provider.script = [Turn(calls=[SECRET_READ]), Turn(calls=[READ])]
-    named = list(client.create(**REQUESTS["responses"], stream=True))[event].response.id
+    named = list(client.create(**REQUESTS["responses"], stream=True))[-1].response.id
+    client.retrieve(named)
+    assert (named, provider.seen[-1].path) == ("resp_1", "/v1/responses/resp_2")
     result = {"type": "function_call_output", "call_id": "call_2_0", "output": "Noon."}
     client.create(model="gpt-6-astra", previous_response_id=named, input=[result])
     assert provider.seen[-1].body["previous_response_id"] == "resp_2"

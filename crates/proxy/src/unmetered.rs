@@ -15,7 +15,7 @@ use parchin_core::money::reserve::Demand;
 use parchin_http::header_text;
 use tokio::task::block_in_place;
 
-use crate::door::{Answer, Arrival};
+use crate::door::{Answer, Arrival, is_plain};
 use crate::exchange::{ending, mirror, read_json, set_cost, unreadable};
 use crate::problem::Problem;
 use crate::reply_calls;
@@ -27,10 +27,31 @@ use crate::wire::{Api, Context, Reply, Vendor, calls};
 pub(crate) async fn run(mut arrival: Arrival, body: Body, answer: Answer) {
     let passed = match Endpoint::of(&arrival) {
         Some(endpoint) => endpoint.pass(&mut arrival, body).await,
-        None => pass(&arrival, body).await,
+        None => {
+            async {
+                follow_stored(&mut arrival)?;
+                pass(&arrival, body).await
+            }
+            .await
+        }
     };
     let response = passed.unwrap_or_else(|problem| problem.answer(arrival.vendor));
     let _ = answer.send(response);
+}
+
+/// A stream that went on after a denial has the id of its first turn, and is fetched as its last.
+fn follow_stored(arrival: &mut Arrival) -> Result<(), Problem> {
+    let parts: Vec<_> = arrival.path.split('/').collect();
+    if let [folder, id] = parts[..]
+        && arrival.method == Method::GET
+        && Api::all().any(|api| (api.is_stored_at)(&parts))
+        && let id = crate::wire::label(id)
+        && let Some(last) = arrival.session(Some(&id))?.followed_reply().filter(|last| *last != id)
+        && is_plain(last)
+    {
+        arrival.path = format!("{folder}/{last}");
+    }
+    Ok(())
 }
 
 async fn pass(arrival: &Arrival, body: Body) -> Result<Response, Problem> {

@@ -296,7 +296,8 @@ fn resume(shown: &[Value], mut ends: Vec<Value>) -> Resume {
     let mut earlier: Vec<_> = done.map(|event| event["item"].clone()).collect();
     // OpenAI refuses a history in which reasoning lacks the item that it led to.
     while earlier.pop_if(|item| kind(item) == "reasoning").is_some() {}
-    let has_begun = shown.iter().any(|event| kind(event) == "response.created");
+    // The SDK refuses a stream whose id changes.
+    let id = shown.iter().find_map(|event| event["response"].get("id")).cloned();
     Box::new(move |mut event| {
         let mut events = std::mem::take(&mut ends);
         let begins =
@@ -304,12 +305,15 @@ fn resume(shown: &[Value], mut ends: Vec<Value>) -> Resume {
         if let Some(at) = place(&event) {
             event["output_index"] = at.saturating_add(offset).into();
         }
+        if let Some((own, first)) = event.pointer_mut("/response/id").zip(id.as_ref()) {
+            own.clone_from(first);
+        }
         if let Some(Value::Array(output)) = event.pointer_mut("/response/output")
             && !output.is_empty()
         {
             output.splice(..0, earlier.iter().cloned());
         }
-        events.extend((!begins || !has_begun).then_some(event));
+        events.extend((!begins || id.is_none()).then_some(event));
         events
     })
 }
