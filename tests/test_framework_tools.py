@@ -17,6 +17,7 @@ FRAMEWORKS = [
     ("transfer_to_math_expert", "Ask agent 'Math Expert' for help", [], False, ""),
     ("final_result", FINAL, ["path"], False, ""),
     ("final_result_Town", "A town that was found.", ["name"], True, PYDANTIC),
+    ("final_result", "A town that was found.", ["name"], False, PYDANTIC),
     ("json", "Respond with a JSON object.", ["name"], True, ""),
     ("PushUpdate", EXTRACTED, ["to"], True, ""),
     ("BlogPost", "An article.", ["title"], True, ""),

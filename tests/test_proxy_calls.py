@@ -21,6 +21,7 @@ effect = "write"
 approval = "unvouched"
 args.to = { kind = "email" }
 """
+ONE_TURN = "[session]\nturns_after_denial = 0"
 READ, SECRET_READ = ("read", '{"path": "a.txt"}'), ("read", '{"path": ".env"}')
 
 
@@ -64,7 +65,7 @@ def messages(server, streamed):
 @pytest.mark.parametrize("streamed", [False, True])
 @pytest.mark.parametrize("ask", [responses, chat, messages])
 def test_a_refused_call_arrives_as_text_and_its_twin_as_a_call(provider, serve, ask, streamed):
-    server = serve(POLICY)
+    server = serve(POLICY + ONE_TURN)
     provider.script = [Turn(calls=c) for c in ([READ], [SECRET_READ, READ], [("wipe", "{}")])]
 
     assert ask(server, streamed) == ("Hello there.", [READ])
@@ -96,7 +97,7 @@ def test_a_reply_that_only_a_lenient_client_can_read_is_not_passed_on(provider, 
 def test_a_stream_does_not_pass_on_a_call_in_any_form_unjudged(
     project, provider, serve, asked, answered, form
 ):
-    server, request = serve(POLICY), REQUESTS[answered]
+    server, request = serve(POLICY + ONE_TURN), REQUESTS[answered]
     body = whole_reply(f"/{answered}", request, Turn(calls=[SECRET_READ]), 1)
     sent = events(f"/{answered}", request, body, "Hello there.") if form == "events" else [body]
     raw = "".join(f"data: {json.dumps(it)}\n\n" for it in sent if isinstance(it, dict))

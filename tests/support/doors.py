@@ -258,10 +258,15 @@ class Agent:
         return self.site.server.send(api, body, headers)
 
     def propose(self, turn):
-        """Has the model answer with `turn`. Returns the reply's text, and the id of its call."""
+        """Has the model answer with `turn`. Returns the id of its call, after the reply's text or
+        what the model was told in the call's place."""
         self.site.provider.script = [turn]
         reply = self.request()
         assert reply.status == 200, reply.message
+        if "x-parchin-turns" in reply.headers:
+            match self.site.provider.seen[-1].body[self.field][-1]:
+                case {"output": told} | {"content": [{"content": told}]} | {"content": told}:
+                    return told, None
         match reply.json:
             case {"choices": [{"message": message}]}:
                 parts = [{"text": message["content"]}, *(message.get("tool_calls") or [])]

@@ -19,7 +19,7 @@ const MAX_SESSION_BYTES: usize = 256;
 /// How many policies of other projects are kept loaded.
 const MAX_OTHERS: usize = 64;
 /// How the ids of unnamed sessions start, whichever door they began at.
-const IMPLICIT: &str = "auto-";
+pub(crate) const IMPLICIT: &str = "auto-";
 
 /// Judges calls and screens their results. It can be shared between threads.
 pub struct Guard {

@@ -10,10 +10,11 @@ use parchin_core::money::reserve::Limits;
 use super::spent::day_of;
 use super::{ModelSession, Sender};
 use crate::digest::{Key, hex};
+use crate::guard::IMPLICIT;
 use crate::store::Txn;
-use crate::{Guard, Result};
+use crate::{Caller, Guard, Result};
 
-const CONVERSATION: &str = "chat-";
+const CONVERSATION: &str = "auto-chat-";
 /// The account of the requests that name no end user.
 const NO_USER: &str = "none";
 
@@ -73,5 +74,16 @@ impl ModelSession {
         let store = &self.loaded.store;
         let prefix = self.sender.caller.session_key(&store.key.conversations_of(&self.sender));
         store.read(|txn| txn.has_other_live_session(&prefix, &self.key))
+    }
+}
+
+impl Txn<'_> {
+    /// The session whose limits on model requests apply to `session` now.
+    pub(crate) fn payer_of(&self, session: &str) -> Result<String> {
+        let (caller, name) = Caller::of_key(session);
+        let own = name
+            .starts_with(CONVERSATION)
+            .then(|| self.live_session(&caller.session_key(IMPLICIT)));
+        Ok(own.transpose()?.flatten().unwrap_or_else(|| session.into()))
     }
 }

@@ -184,7 +184,7 @@ impl Store {
                  WHERE session = ?1 AND observed >= token_limit + extension",
                 params,
             )?;
-            let spent_money = txn.extend_spending(session)?;
+            let spent_money = txn.extend_spending(&txn.payer_of(session)?)?;
             if (spent_tools == 0 && !spent_money) || txn.summary(session)?.budget.is_spent() {
                 txn.execute(
                     "UPDATE sessions SET extension = min(extension + coalesce(?2, token_limit), ?3)
@@ -206,7 +206,7 @@ impl Store {
             for table in ["tool_budgets", "sightings", "secrets"] {
                 txn.execute(&format!("DELETE FROM {table} WHERE session = ?1"), [session])?;
             }
-            txn.reset_spending(session)?;
+            txn.reset_spending(&txn.payer_of(session)?)?;
             txn.drop_pages(Some(session))
         })
     }

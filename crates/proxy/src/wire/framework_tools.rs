@@ -111,7 +111,9 @@ impl<'a> Offer<'a> {
                 // A type's docstring takes the place of the mark.
                 let is_of_a_type = rest.is_empty() || is_class(&rest[1..]);
                 description.ends_with("The final response which ends this conversation")
-                    || (is_forced && is_of_a_type && user_agent.starts_with("pydantic-ai/"))
+                    || (is_of_a_type
+                        && user_agent.starts_with("pydantic-ai/")
+                        && (is_forced || self.is_only_data()))
             }
             _ if name == "json" => is_forced && description == "Respond with a JSON object.",
             _ => {
@@ -131,7 +133,9 @@ impl<'a> Offer<'a> {
         let acts_later = name.iter().any(|word| acts(word) && !is_among(word, "post reply"));
         !acts_later
             && !name.first().is_some_and(|word| is_verb(word))
-            && !opening.iter().any(|word| is_verb(word) || is_verb(word.trim_end_matches('s')))
+            && !opening.iter().any(|word| {
+                ["", "s", "es"].iter().any(|end| word.strip_suffix(end).is_some_and(is_verb))
+            })
             && self.parameters().next().is_some()
             && !self.parameters().any(|name| is_among(&name.to_lowercase(), ACTING_PARAMETERS))
     }
