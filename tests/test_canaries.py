@@ -158,7 +158,8 @@ class Scene:
             (kept if page == "state" else shown)[f"console {page}"] = reply.raw
         files = [file for file in self.project.state.rglob("*") if file.is_file()]
         assert any(file.name.endswith("-wal") for file in files)
-        kept |= {file.name: file.read_bytes() for file in files}
+        # Undo's copy of a file holds whatever the file held.
+        kept |= {file.name: file.read_bytes() for file in files if "objects" not in file.parts}
 
         secrets, remarks = self.canaries.secrets, self.canaries.remarks
         passing = {place: it for place, it in remarks.items() if not place.startswith("kept")}
@@ -262,7 +263,7 @@ def test_the_hooks(scene, agent):
         fields |= {"tool_name": tool, "tool_input": args}
         return scene.parchin("hook", agent, input=json.dumps(fields))
 
-    hook("UserPromptSubmit", prompt=c.text("a prompt"))
+    hook("UserPromptSubmit", prompt=c.text("kept: its start") + "word " * 40 + c.text("a prompt"))
     for command in [
         f"echo {c.secret('a command')}",
         f"cat <<'E' | wc\n{c.text('a here-document')}E",

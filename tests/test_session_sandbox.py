@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from support import wait_until
-from support.coders import ClaudeCode, Codex
+from support.coders import CODEX_SETTINGS, ClaudeCode, Codex
 from support.registries import NpmRegistry
 from support.remote import is_listening
 from support.workbench import SECRET, Workbench, ran, verdict
@@ -111,6 +111,7 @@ def test_a_kill_during_a_command_ends_it_and_nothing_falls_back_to_the_host(benc
 @pytest.mark.parametrize("ending", ["end", "kill"])
 @pytest.mark.parametrize("kind", [ClaudeCode, Codex], ids=["claude", "codex"])
 def test_nothing_outlives_the_session_or_its_agent(bench, kind, ending):
+    bench.write("~/.codex/config.toml", CODEX_SETTINGS.replace("tmp = true", "tmp = false"))
     coder, note = bench.agent(kind), bench.in_tmp("note")
     ran(coder.write(note, "kept\n"))
     tmp = note.resolve().parent
