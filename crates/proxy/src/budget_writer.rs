@@ -10,7 +10,9 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
 use parchin::Store;
-use parchin::model::{BudgetTxn, Claim, Ending, Hold, ModelAdmission, RequestId, Spent};
+use parchin::model::{
+    BudgetTxn, Claim, Ending, Hold, ModelAdmission, RequestId, Settlement, Spent,
+};
 use parchin_core::money::budget::Delay;
 use tokio::sync::oneshot;
 
@@ -30,7 +32,7 @@ pub(crate) struct BudgetWriter {
 
 enum Job {
     Admit(Applicant),
-    Settle(Box<(Hold, Ending)>, oneshot::Sender<Spent>),
+    Settle(Box<Settlement>, oneshot::Sender<Spent>),
     /// Only wakes the thread, since a request has begun to wait.
     Wake,
 }
@@ -48,13 +50,23 @@ struct Queue {
     live: HashMap<RequestId, Weak<Claim>>,
     renewed: Instant,
     polled: Instant,
+    /// The last transaction failed, and that has been reported.
+    is_failing: bool,
 }
 
 impl BudgetWriter {
     pub fn start(store: Store) -> std::io::Result<Self> {
+        store.adopt_backlog();
         let (jobs, inbox) = mpsc::channel();
         let (renewed, polled) = (Instant::now(), Instant::now());
-        let queue = Queue { store, waiting: Vec::new(), live: HashMap::new(), renewed, polled };
+        let queue = Queue {
+            store,
+            waiting: Vec::new(),
+            live: HashMap::new(),
+            renewed,
+            polled,
+            is_failing: false,
+        };
         let queue = Arc::new(Mutex::new(queue));
         let shared = Arc::clone(&queue);
         std::thread::Builder::new().name("budgets".into()).spawn(move || work(&shared, &inbox))?;
@@ -90,10 +102,10 @@ impl BudgetWriter {
             .map_err(|_| Problem::unavailable("the budget cannot be read; restart parchin"))?
     }
 
-    /// `None` if the store failed. The hold then lapses, and is charged in full.
+    /// If the store fails, the settlement is kept and written later. `None` if the writer has stopped.
     pub async fn settle(&self, hold: Hold, ending: Ending) -> Option<Spent> {
         let (answer, answered) = oneshot::channel();
-        self.submit(Job::Settle(Box::new((hold, ending)), answer), 1);
+        self.submit(Job::Settle(Box::new(hold.close(ending)), answer), 1);
         answered.await.ok()
     }
 }
@@ -106,7 +118,8 @@ fn work(queue: &Mutex<Queue>, inbox: &mpsc::Receiver<Job>) {
             first => first.ok(),
         };
         let mut queue = queue.lock().unwrap_or_else(PoisonError::into_inner);
-        if first.is_some() || !queue.waiting.is_empty() || !queue.live.is_empty() {
+        let is_idle = queue.waiting.is_empty() && queue.live.is_empty();
+        if first.is_some() || !is_idle || queue.store.has_backlog() {
             queue.serve(first.into_iter().chain(inbox.try_iter().take(MOST_AT_ONCE)));
         }
         pause = if queue.waiting.is_empty() { RENEWAL } else { POLL };
@@ -121,7 +134,7 @@ impl Queue {
                 Job::Wake => {}
                 Job::Admit(applicant) => applicants.push(applicant),
                 Job::Settle(ending, receipt) => {
-                    self.live.remove(&ending.0.id());
+                    self.live.remove(&ending.spent.request);
                     endings.push(ending);
                     receipts.push(receipt);
                 }
@@ -135,7 +148,7 @@ impl Queue {
 
         let written = self.store.clone().with_budgets(|budgets| {
             self.renew(budgets)?;
-            let spent = endings.into_iter().map(|ending| budgets.settle(ending.0, ending.1));
+            let spent = endings.iter().map(|ending| budgets.settle(ending));
             let spent: Vec<_> = spent.collect::<parchin::Result<_>>()?;
             let admitted = applicants.iter().map(|Applicant { claim, since, .. }| {
                 budgets.admit(claim, since.elapsed() < PATIENCE)
@@ -145,13 +158,21 @@ impl Queue {
         let (spent, admissions) = match written {
             Ok(written) => written,
             Err(error) => {
-                eprintln!("parchin: {error}");
+                if !std::mem::replace(&mut self.is_failing, true) {
+                    eprintln!("parchin: {error}");
+                }
+                for (ending, receipt) in endings.into_iter().zip(receipts) {
+                    let spent = ending.spent.clone();
+                    self.store.settle_later(*ending);
+                    let _ = receipt.send(spent);
+                }
                 let problem = Problem::from(error);
                 return applicants
                     .into_iter()
                     .for_each(|applicant| _ = applicant.answer.send(Err(problem.clone())));
             }
         };
+        self.is_failing = false;
         receipts.into_iter().zip(spent).for_each(|(receipt, spent)| _ = receipt.send(spent));
         for (applicant, admission) in applicants.into_iter().zip(admissions) {
             match admission {
@@ -167,9 +188,10 @@ impl Queue {
         }
         drop(claim);
         if let Err(Ok(ModelAdmission::Held(hold))) = answer.send(Ok(admission)) {
-            let ending = Ending { error: Some("client_gone"), ..Ending::default() };
-            // If this fails, the hold lapses.
-            let _ = self.store.with_budgets(|budgets| budgets.settle(*hold, ending));
+            let settlement = hold.close(Ending::unsent("client_gone"));
+            if self.store.with_budgets(|budgets| budgets.settle(&settlement)).is_err() {
+                self.store.settle_later(settlement);
+            }
         }
     }
 

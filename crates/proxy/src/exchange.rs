@@ -18,6 +18,7 @@ use crate::carry_on::{self, Turn};
 use crate::door::{Answer, Arrival};
 use crate::problem::Problem;
 use crate::reply_calls::Judged;
+use crate::upload::Upload;
 use crate::upstream::{Failure, SILENCE, end_to_end};
 use crate::wire::framework_tools::FrameworkTools;
 use crate::wire::{Api, Context, Reply, Request, ToolCall, calls};
@@ -218,22 +219,23 @@ impl Exchange {
         }
         let unsent =
             |why| Failure { kind: "invalid", was_sent: false, problem: Problem::invalid(why) };
-        let body = self.request.to_bytes(tier).map_err(unsent)?;
+        let (body, upload) = Upload::of(self.request.to_bytes(tier).map_err(unsent)?);
         let Arrival { upstream, path, query, headers, .. } = &*self.arrival;
         let patience = if tier.is_some() { FLEX_TIMEOUT } else { SILENCE };
         let sending = upstream.send(
             Method::POST,
             (path, query.as_deref()),
             headers.clone(),
-            Some(body.into()),
+            Some(body),
             patience,
         );
         // Hanging up stops a stream. A plain request runs on and is billed, so it is seen out.
-        tokio::select! {
+        let reply = tokio::select! {
             biased;
             reply = sending => reply,
             () = answer.closed(), if self.request.asked().is_streamed => Err(Failure { was_sent: true, ..hung_up() }),
-        }
+        };
+        reply.map_err(|it| Failure { was_sent: it.was_sent && upload.is_complete(), ..it })
     }
 
     /// Reads and settles an unstreamed reply.
@@ -270,6 +272,11 @@ impl Exchange {
             true if self.request.asked().is_streamed && !self.request.asked().is_background => {
                 self.unknown("the stream was cut", None, 0)
             }
+            true if matches!(failure.kind, "broken" | "timeout")
+                && !self.request.asked().is_background =>
+            {
+                self.unknown("the connection broke before the reply was whole", None, 0)
+            }
             true => Used::Open("the provider did not answer, and may have billed the request"),
         };
         let vendor = self.arrival.vendor;
@@ -304,6 +311,13 @@ impl Exchange {
     pub fn response(&self, reply: &mut reqwest::Response, body: Body) -> Response {
         let mut response = mirror(reply, body);
         set(response.headers_mut(), "x-parchin-session", &self.claim.session().key);
+        if !self.request.withheld.is_empty() {
+            set(
+                response.headers_mut(),
+                "x-parchin-tools-removed",
+                self.request.withheld.join(", "),
+            );
+        }
         if let Some(cap) = self.hold.allowance().output {
             set(response.headers_mut(), "x-parchin-output-cap", cap);
         }

@@ -1,7 +1,8 @@
 //! Putting the tools that the provider runs to the pipeline, and taking out those that it refuses.
 //!
-//! None goes in silence. The log has each, the server says so, and a coding agent's model is told, so that it
-//! can tell its user. A request that makes no sense without the tool is refused instead.
+//! None goes in silence. The log has each, the server and the reply's headers say so, and a coding agent's
+//! model is told, so that it can tell its user. A request that makes no sense without the tool
+//! is refused instead.
 
 use std::collections::BTreeSet;
 use std::sync::{Mutex, PoisonError};
@@ -73,6 +74,7 @@ fn withhold(
         return Err(refused(tool, refusal));
     }
     (request.api.withhold)(request, tool);
+    request.withheld.push(tool.into());
     let told = format!("`{tool}` is taken out of requests: {}", refusal.reason);
     if is_coding_agent {
         hosted::tell_model(request, &format!("[parchin: {told}. If you need it, tell the user.]"));

@@ -31,6 +31,7 @@ mod sandboxed;
 mod service;
 mod tool_endpoints;
 mod unmetered;
+mod upload;
 mod upstream;
 pub mod wire;
 

@@ -21,7 +21,7 @@ use crate::door::Answer;
 use crate::exchange::Exchange;
 use crate::upstream::Upstream;
 use crate::wire::turns::Joined;
-use crate::wire::{Event, Frames, Meter, Next, calls};
+use crate::wire::{CallIndexes, Event, Frames, Meter, Next, calls};
 
 /// Events that may wait for a slow client before the provider has to.
 const BACKLOG: usize = 32;
@@ -112,10 +112,12 @@ impl Relay<'_> {
         held: &mut Vec<Event>,
     ) -> Result<bool, &'static str> {
         let (api, mut held_bytes) = (exchange.request.api, 0);
+        let mut indexes = CallIndexes::default();
         while let Some(event) = self.next().await? {
             if !exchange.arrival.sender.observes && calls::is_unreadable(api, &event) {
                 return Err("unreadable");
             }
+            let event = indexes.mend(event);
             self.joined.read(&event);
             match meter.read(&event) {
                 Next::Last => {

@@ -168,6 +168,13 @@ impl Prices {
 
     /// The cost of a reply from `model` on `day`.
     pub fn cost(&self, model: &str, bill: &Bill, day: Date) -> Result<Cost, Unpriced> {
+        let listed = self.listed_cost(model, bill, day);
+        let Some(usd) = bill.reported else { return listed };
+        let saved = listed.map_or(Usd::ZERO, |listed| listed.uncached - listed.usd);
+        Ok(Cost { usd, uncached: usd + saved, notes: bill.notes.clone() })
+    }
+
+    fn listed_cost(&self, model: &str, bill: &Bill, day: Date) -> Result<Cost, Unpriced> {
         let mut cost = Cost { notes: bill.notes.clone(), ..Cost::default() };
         for (other, usage) in &bill.passes {
             let tariff = self.tariff(other.as_deref().unwrap_or(model), day)?;

@@ -6,6 +6,8 @@ use std::ops::AddAssign;
 
 use serde::{Deserialize, Serialize};
 
+use super::Usd;
+
 /// Tokens and searches. Every token is in exactly one of the five buckets.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -127,6 +129,8 @@ pub struct Bill {
     pub passes: Vec<(Option<String>, Usage)>,
     /// The tier that served the request.
     pub tier: Tier,
+    /// What the provider says that it charged, which counts for more than any list of prices.
+    pub reported: Option<Usd>,
     /// What had to be assumed or left out. With any note, the cost is an estimate.
     pub notes: Vec<&'static str>,
 }
@@ -134,7 +138,7 @@ pub struct Bill {
 impl Bill {
     /// The bill for one run of the reply's own model.
     pub fn new(usage: Usage, tier: Tier) -> Self {
-        Self { passes: vec![(None, usage)], tier, notes: Vec::new() }
+        Self { passes: vec![(None, usage)], tier, ..Self::default() }
     }
 
     /// The sum over all passes.

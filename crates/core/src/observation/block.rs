@@ -82,7 +82,7 @@ pub(super) fn labels(block: &Value, payload: &str) -> String {
 
 fn media_cost(media: &Value, payload: &str, limit: u64) -> Option<u64> {
     let mime = media.get("mimeType").and_then(Value::as_str).unwrap_or_default();
-    let pixels = || image_pixels(payload);
+    let pixels = || image_size(payload).map(|(width, height)| width.saturating_mul(height));
     let tokens = if mime.starts_with("audio/") {
         (payload.len() as u64 / 4 * 3).div_ceil(AUDIO_BYTES_PER_TOKEN)
     } else if let Some(pixels) = mime.starts_with("image/").then(pixels).flatten() {
@@ -93,13 +93,13 @@ fn media_cost(media: &Value, payload: &str, limit: u64) -> Option<u64> {
     (tokens <= limit).then_some(tokens)
 }
 
-/// The pixels of an image in base64, if its header can be read.
-pub fn image_pixels(payload: &str) -> Option<u64> {
+/// The width and height of an image in base64, if its header can be read.
+pub fn image_size(payload: &str) -> Option<(u64, u64)> {
     // Most formats say at once, and a photograph after its camera's notes.
     [1_024, 256 * 1_024, usize::MAX].into_iter().find_map(|length| {
         let head = STANDARD.decode(&payload.as_bytes()[..length.min(payload.len())]).ok()?;
         let size = imagesize::blob_size(&head).ok()?;
-        Some((size.width as u64).saturating_mul(size.height as u64))
+        Some((size.width as u64, size.height as u64))
     })
 }
 

@@ -11,7 +11,7 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 
 use block::{Body, body};
-pub use block::{image_pixels, is_media_payload};
+pub use block::{image_size, is_media_payload};
 pub use cut::{Cut, TRUNCATED_AT, cut};
 use parchin_text::tokens;
 use serde_json::{Map, Value};

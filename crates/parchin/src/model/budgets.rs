@@ -11,9 +11,9 @@ use parchin_core::state::State;
 use parchin_core::{Caller, Decision, Verdict};
 
 use super::spent::day_of;
-use super::{Basis, Claim, Ending, Pool, RequestId, Spent};
+use super::{Basis, Claim, Pool, RequestId, Settlement, Spent};
 use crate::admit::{Admissible, Concluded, Judged, Party, Undecided};
-use crate::store::{Durability, Subject, Txn};
+use crate::store::{Subject, Txn};
 use crate::{Admission, LoadedPolicy, Result, Store};
 
 /// One transaction on the money budgets. Many requests can share it, and so share its commit.
@@ -69,7 +69,7 @@ impl Hold {
 impl Store {
     /// Runs `work` in one transaction. Nothing that it returns holds unless this succeeds.
     pub fn with_budgets<T>(&self, work: impl FnOnce(&BudgetTxn) -> Result<T>) -> Result<T> {
-        self.write(Durability::Written, |txn| work(&BudgetTxn { txn, has_swept: false.into() }))
+        self.write_after_backlog(|txn| work(&BudgetTxn { txn, has_swept: false.into() }))
     }
 }
 
@@ -96,8 +96,8 @@ impl BudgetTxn<'_> {
     }
 
     /// Releases a hold, and charges what the request used.
-    pub fn settle(&self, hold: Hold, ending: Ending) -> Result<Spent> {
-        hold.settle(self.txn, ending)
+    pub fn settle(&self, settlement: &Settlement) -> Result<Spent> {
+        settlement.write(self.txn)
     }
 }
 

@@ -6,12 +6,12 @@ use parchin_core::money::budget::Input;
 use parchin_core::money::cache::Shape;
 use parchin_core::money::{Bill, Cost, Lifetime, Tier, Unpriced, Usage, Usd, reserve};
 
-use super::{Basis, Hold, ModelSession, Spent};
+use super::{Basis, Hold, ModelSession, Settlement, Spent};
 use crate::LoadedPolicy;
 use crate::Result;
-use crate::store::{Durability, Past, Retained, Txn};
+use crate::store::{Durability, Past};
 
-/// Few models write faster. Reasoning is not streamed, so only time can bound it in a cut stream.
+/// Few models write faster. Reasoning is not streamed, so only time can bound it in a reply that was cut.
 const TOKENS_PER_SECOND: u64 = 250;
 
 /// How a request ended.
@@ -72,14 +72,11 @@ pub enum Used {
 }
 
 impl Hold {
-    /// Releases it, and charges what the request used.
-    pub(super) fn settle(self, txn: &Txn, ending: Ending) -> Result<Spent> {
+    /// Prices what the request used. The hold stands until that is written to the store.
+    pub fn close(self, ending: Ending) -> Settlement {
         let (hold, mut spent) = (&self, self.draft.clone());
         let (ModelSession { key, loaded, .. }, shape) =
             (&*self.claim.session, self.claim.whole_shape());
-        if !txn.remove_hold(spent.request)? {
-            spent.corrects = txn.withdraw(spent.request)?.map(|past| past.seq);
-        }
         describe(&mut spent, &ending);
         spent.ms = ending.took.as_millis() as u64;
         spent.first_ms = ending.first.map(|first| first.as_millis() as u64);
@@ -105,7 +102,7 @@ impl Hold {
         if !hold.claim.carried.is_empty() && matches!(ending.used, Used::Billed(_)) {
             loaded.apportion(&mut spent, &shape, hold);
         }
-        loaded.keep(txn, key, spent, &shape, &ending)
+        loaded.settlement(key, spent, &shape, ending)
     }
 }
 
@@ -125,29 +122,24 @@ impl ModelSession {
         let mut spent = Spent { corrects: Some(*seq), ..spent.clone() };
         describe(&mut spent, &ending);
         self.loaded.price(&mut spent, bill);
+        let settlement = self.loaded.settlement(session, spent.clone(), shape, ending);
         self.loaded.store.write(Durability::Written, |txn| {
             let is_first = txn.withdraw(spent.request)?.is_some();
-            is_first.then(|| self.loaded.keep(txn, session, spent, shape, &ending)).transpose()
+            is_first.then(|| settlement.charge(txn, spent)).transpose()
         })
     }
 }
 
 impl LoadedPolicy {
-    fn keep(
-        &self,
-        txn: &Txn,
-        session: &str,
-        spent: Spent,
-        shape: &Shape,
-        ending: &Ending,
-    ) -> Result<Spent> {
-        let reply = ending.reply.as_ref().filter(|_| ending.continuable);
-        let retained = Retained {
-            reply: reply.map(|id| self.store.key.reply_digest(&spent.caller, id)),
+    fn settlement(&self, session: &str, spent: Spent, shape: &Shape, ending: Ending) -> Settlement {
+        let reply = ending.reply.filter(|_| ending.continuable);
+        Settlement {
+            session: session.into(),
+            reply: reply.map(|id| self.store.key.reply_digest(&spent.caller, &id)),
             shape: shape.to_bytes(),
-            calls: &ending.calls,
-        };
-        txn.spend(session, &spent, &retained).map(|()| spent)
+            calls: ending.calls,
+            spent,
+        }
     }
 
     /// Fills in a record's usage and cost. With no price, what it is charged stays its hold.
@@ -215,13 +207,13 @@ fn estimate(
 ) -> Usage {
     let (demand, inherited) = (&hold.claim.request.demand, hold.claim.inherited().unwrap_or(0));
     let by_time = (took.as_secs() + 1).saturating_mul(TOKENS_PER_SECOND);
-    let cap = hold
-        .allowance()
-        .output
-        .or(demand.output)
-        .unwrap_or(u64::MAX)
-        .saturating_mul(demand.choices);
-    let output = by_time.max(output_bytes / 2).min(cap);
+    let prices = &hold.claim.session.loaded.policy.prices;
+    let longest = prices.tariff(&hold.draft.model, hold.day()).ok().and_then(|it| it.max_output());
+    let cap = hold.allowance().output.or(demand.output).into_iter().chain(longest).min();
+    let output = by_time
+        .saturating_mul(demand.choices)
+        .max(output_bytes / 2)
+        .min(cap.unwrap_or(u64::MAX).saturating_mul(demand.choices));
     let input = match input {
         Input::Counted(tokens) => tokens,
         Input::Close(Some(own)) => own.saturating_add(inherited),

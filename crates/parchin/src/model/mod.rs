@@ -12,8 +12,10 @@
 //! ```
 //!
 //! A hold that its process stops renewing is charged in full, so a crash can waste budget and
-//! never exceed it. Nothing here keeps a prompt, a reply or a key.
+//! never exceed it. A settlement that the store cannot take waits in a backlog. Nothing here
+//! keeps a prompt, a reply or a key.
 
+mod backlog;
 mod batch;
 mod budgets;
 mod carry_on;
@@ -34,6 +36,8 @@ mod telemetry;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use backlog::Backlog;
+pub use backlog::Settlement;
 pub use batch::{Batch, Share};
 pub use budgets::{BudgetTxn, Hold, ModelAdmission};
 pub use claim::{Claim, ModelRequest};

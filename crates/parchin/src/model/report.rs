@@ -167,7 +167,8 @@ impl Store {
     /// What model requests have cost.
     pub fn cost_report(&self, scope: &Scope, grouping: Grouping) -> Result<Report> {
         let session = scope.session.as_deref();
-        let held = self.write(crate::store::Durability::Written, |txn| {
+        self.adopt_backlog();
+        let held = self.write_after_backlog(|txn| {
             txn.settle_lapsed_holds()?;
             txn.held(session)
         })?;

@@ -13,7 +13,7 @@ use parchin_core::{Call, Caller, Decision, Door, GateId, Via};
 use serde_json::Value;
 
 use super::carry_on::Carried;
-use super::{AgentSandbox, Ending, Hold, Pool, Spent, sandboxed};
+use super::{AgentSandbox, Ending, Hold, Pool, Settlement, Spent, sandboxed};
 use crate::admit::Party;
 use crate::guard::session_key;
 use crate::store::{CallState, Durability, Past, Subject, Txn, host_id};
@@ -194,13 +194,16 @@ impl ModelSession {
     pub fn admit_reply_calls(
         &self,
         calls: &[ReplyCall],
-        mut ended: Option<(Hold, Ending)>,
+        ended: Option<(Hold, Ending)>,
         is_fetched: bool,
     ) -> Result<(Vec<ReplyVerdict>, Option<Spent>)> {
+        let mut ended = ended.map(|(hold, ending)| hold.close(ending));
         let admitted = self.admit_all(calls, &mut ended, is_fetched);
         // Whatever has kept its calls from being judged, the request has been paid for.
-        if let Some((hold, ending)) = ended {
-            self.loaded.store.write(Durability::Written, |txn| hold.settle(txn, ending))?;
+        if let Some(settlement) = ended {
+            self.loaded.store.settle_later(settlement);
+            // If the store is down, it stays in the backlog.
+            let _ = self.loaded.store.with_budgets(|_| Ok(()));
         }
         if let (Some(sandbox), Ok((verdicts, _))) = (&self.sender.sandbox, &admitted) {
             let runs = calls.iter().zip(verdicts).filter(|it| matches!(it.1, ReplyVerdict::Runs));
@@ -213,7 +216,7 @@ impl ModelSession {
     fn admit_all(
         &self,
         calls: &[ReplyCall],
-        ended: &mut Option<(Hold, Ending)>,
+        ended: &mut Option<Settlement>,
         is_fetched: bool,
     ) -> Result<(Vec<ReplyVerdict>, Option<Spent>)> {
         let loaded = &self.guard.policy_for(&self.key)?;
@@ -242,8 +245,8 @@ impl ModelSession {
         let (mut verdicts, mut spent) = (Vec::new(), None);
         loop {
             let undecided = loaded.store.write(durability, |txn| {
-                if let Some((hold, ending)) = ended.take() {
-                    spent = Some(hold.settle(txn, ending)?);
+                if let Some(settlement) = &ended {
+                    spent = Some(settlement.write(txn)?);
                 }
                 let is_left_to_hooks =
                     self.sender.may_have_hooks && txn.session(&self.key)?.hooks_are_live;
@@ -264,6 +267,7 @@ impl ModelSession {
                 }
                 Ok(None)
             })?;
+            *ended = None;
             match undecided {
                 Some(undecided) => applicants[verdicts.len()].prepare(loaded, undecided),
                 None => return Ok((verdicts, spent)),

@@ -68,7 +68,7 @@ impl Bench {
     fn settle(&self, hold: Hold) -> Spent {
         let bill = Bill::new(Usage { output: 200, ..Usage::default() }, Tier::STANDARD);
         let ending = Ending { used: Used::Billed(bill), ..Ending::default() };
-        self.guard.store().with_budgets(|budgets| budgets.settle(hold, ending)).unwrap()
+        self.guard.store().with_budgets(|budgets| budgets.settle(&hold.close(ending))).unwrap()
     }
 
     fn spent(&self) -> String {
@@ -160,7 +160,7 @@ proptest! {
                     let bill = Bill::new(Usage { output, ..Usage::default() }, Tier::STANDARD);
                     let used = if step == 3 { Used::Billed(bill) } else { Used::Nothing };
                     let ending = Ending { used, ..Ending::default() };
-                    bench.guard.store().with_budgets(|budgets| budgets.settle(*hold, ending)).unwrap();
+                    bench.guard.store().with_budgets(|budgets| budgets.settle(&hold.close(ending))).unwrap();
                     spent += "0.00005".parse::<Usd>().unwrap() * output;
                 }
                 _ => {

@@ -68,6 +68,7 @@ pub use tokens::OPERATOR_SCOPE;
 pub use tokens::{TOKEN_PREFIX, Token};
 
 use crate::digest::Key;
+use crate::model::Backlog;
 use crate::{Error, Result};
 
 /// The file in parchin's home that names a database, for processes that are given no environment.
@@ -85,6 +86,7 @@ pub struct Store {
     /// False for a dry run.
     commits: bool,
     pub(crate) key: Key,
+    pub(crate) backlog: Arc<Backlog>,
 }
 
 /// One open transaction. Dropping it rolls it back.
@@ -136,8 +138,8 @@ impl Store {
 
     fn new(database: impl Database + 'static, is_remote: bool, home: PathBuf) -> Result<Self> {
         let database = Arc::new(Mutex::new(database));
-        let store =
-            Self { database, is_remote, clock: None, home, commits: true, key: Key([0; 32]) };
+        let (key, backlog) = (Key([0; 32]), Arc::default());
+        let store = Self { database, is_remote, clock: None, home, commits: true, key, backlog };
         let sql = "SELECT value FROM meta WHERE name = 'key'";
         let key = store.read(|txn| txn.one(sql, (), |row| row.get(0)))?;
         Ok(Self { key: Key(key.ok_or(Error::NoKey)?), ..store })
@@ -151,7 +153,7 @@ impl Store {
 
     /// The same store, on which every transaction is rolled back.
     pub(crate) fn dry_run(&self) -> Self {
-        Self { commits: false, ..self.clone() }
+        Self { commits: false, backlog: Arc::default(), ..self.clone() }
     }
 
     /// parchin's folder on this machine, with its links resolved.

@@ -164,6 +164,13 @@ impl Txn<'_> {
         self.add_spending(Some(session), spent, 1)
     }
 
+    /// Whether a request of this session has been charged.
+    pub fn is_charged(&self, session: &str, request: RequestId) -> Result<bool> {
+        let sql = "SELECT seq FROM model_requests WHERE session = ?1 AND details LIKE ?2 LIMIT 1";
+        let pattern = format!("%\"request\":\"{request}\"%");
+        Ok(self.one(sql, [session, &pattern], |row| row.get::<i64>(0))?.is_some())
+    }
+
     /// Takes back the charge of a request that was charged its whole hold, and returns it.
     pub fn withdraw(&self, request: RequestId) -> Result<Option<Past>> {
         let sql = format!("{PAST} WHERE seq = (SELECT seq FROM provisional WHERE request = ?1)");

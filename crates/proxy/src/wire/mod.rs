@@ -13,6 +13,8 @@ mod dialects;
 mod fields;
 pub(crate) mod framework_tools;
 pub(crate) mod hosted;
+mod images;
+mod indexes;
 mod pieces;
 mod reply;
 mod request;
@@ -24,6 +26,7 @@ mod usage;
 
 pub use dialect::{Api, Batching, Defaults, Vendor};
 pub use dialects::{CHAT, MESSAGES, RESPONSES};
+pub(crate) use indexes::CallIndexes;
 pub use parchin_http::sse::{Event, Frames};
 pub(crate) use reply::label;
 pub use reply::{Context, Reply, ToolCall};

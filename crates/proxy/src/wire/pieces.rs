@@ -8,16 +8,11 @@ use std::collections::HashMap;
 
 use parchin_core::money::cache::Kind;
 use parchin_core::money::prompt::Piece;
-use parchin_core::observation::image_pixels;
 use serde_json::Value;
 
 use super::dialect::Prompt;
-use super::{ToolCall, ToolResult, fields, items, kind};
+use super::{ToolCall, ToolResult, fields, hosted, images, items, kind};
 
-/// The most tokens in an image that the provider scales down.
-const IMAGE_TOKENS: u64 = 12_000;
-/// The fewest pixels to a token in one that it takes at its own size.
-const PIXELS_PER_TOKEN: u64 = 400;
 /// The most that a provider adds to a prompt to define a tool of its own.
 const BUILT_IN_TOOL_TOKENS: u64 = 5_000;
 
@@ -48,12 +43,14 @@ impl<'a> Pieces<'a> {
     /// adds to a prompt to explain tools, if it adds any.
     pub fn new(body: &'a Value, tool_preamble: Option<u64>) -> Self {
         let mut settings = Piece::text(Kind::Settings, "");
-        SETTINGS.iter().for_each(|key| flatten(&body[key], key, &mut settings));
+        SETTINGS.iter().for_each(|key| flatten(&body[key], key, "", &mut settings));
         if !body["conversation"].is_null() || !body["prompt"].is_null() {
             settings.hidden = None;
         }
         let tools = || items(&body["tools"]).iter().chain(items(&body["functions"]));
-        if tool_preamble.is_some() && tools().next().is_some() {
+        if tool_preamble.is_some()
+            && (tools().next().is_some() || hosted::located(body).next().is_some())
+        {
             settings.hidden = tool_preamble;
         }
         let mut all = Self { body, pieces: vec![settings], results: Vec::new(), replies: 0 };
@@ -83,12 +80,12 @@ impl<'a> Pieces<'a> {
     }
 
     pub fn tool(&mut self, tool: &'a Value) {
-        let mut piece = piece(Kind::Tool, tool);
+        let mut piece = self.piece(Kind::Tool, tool);
         let name = [&tool["name"], &tool["function"]["name"], &tool["type"]]
             .into_iter()
             .find_map(Value::as_str);
         piece.tool = name.map(Cow::from);
-        if !matches!(kind(tool), "" | "function" | "custom" | "namespace") {
+        if is_built_in(tool) {
             piece.hidden = Some(BUILT_IN_TOOL_TOKENS);
         }
         self.pieces.push(piece);
@@ -96,7 +93,7 @@ impl<'a> Pieces<'a> {
 
     /// Adds a reference to something that only the provider has, and so can count.
     pub fn reference(&mut self, item: &'a Value) {
-        self.pieces.push(Piece { hidden: None, ..piece(Kind::Assistant, item) });
+        self.pieces.push(Piece { hidden: None, ..self.piece(Kind::Assistant, item) });
     }
 
     /// A tool result is a whole message or one of its blocks. Compatible servers take either.
@@ -148,7 +145,18 @@ impl<'a> Pieces<'a> {
     pub fn push(&mut self, kind: Kind, value: &'a Value) {
         let last = self.pieces.last().map(|piece| piece.kind);
         self.replies += u64::from(kind == Kind::Assistant && last != Some(kind));
-        self.pieces.push(piece(kind, value));
+        self.pieces.push(self.piece(kind, value));
+    }
+
+    fn piece(&self, of: Kind, value: &'a Value) -> Piece<'a> {
+        let only = if let [only] = items(value) { only } else { value };
+        let is_text = matches!(kind(only), "text" | "input_text" | "output_text");
+        if let Some(text) = if is_text { only["text"].as_str() } else { value.as_str() } {
+            return Piece::text(of, text);
+        }
+        let mut piece = Piece::text(of, "");
+        flatten(value, "", self.body["model"].as_str().unwrap_or_default(), &mut piece);
+        piece
     }
 }
 
@@ -160,19 +168,8 @@ pub(super) fn role(message: &Value) -> Kind {
     }
 }
 
-fn piece(of: Kind, value: &Value) -> Piece<'_> {
-    let only = if let [only] = items(value) { only } else { value };
-    let is_text = matches!(kind(only), "text" | "input_text" | "output_text");
-    if let Some(text) = if is_text { only["text"].as_str() } else { value.as_str() } {
-        return Piece::text(of, text);
-    }
-    let mut piece = Piece::text(of, "");
-    flatten(value, "", &mut piece);
-    piece
-}
-
 /// Writes `value` into `piece` with no escapes, setting apart what is not text.
-fn flatten<'a>(value: &'a Value, key: &str, piece: &mut Piece<'a>) {
+fn flatten<'a>(value: &'a Value, key: &str, model: &str, piece: &mut Piece<'a>) {
     // A tool's definition and a call's arguments may use any of the words below for their own ends.
     let may_be_media = piece.kind != Kind::Tool && piece.kind != Kind::Assistant;
     match value {
@@ -182,19 +179,26 @@ fn flatten<'a>(value: &'a Value, key: &str, piece: &mut Piece<'a>) {
             piece.hidden = piece.hidden.map(|hidden| hidden + text.len() as u64 / 3);
         }
         Value::String(text) => piece.text.to_mut().extend(["\"", text, "\" "]),
-        Value::Array(items) => items.iter().for_each(|item| flatten(item, key, piece)),
-        Value::Object(_) if may_be_media && let Some(tokens) = media_tokens(value) => {
+        Value::Array(items) => items.iter().for_each(|item| flatten(item, key, model, piece)),
+        Value::Object(_) if may_be_media && let Some(tokens) = media_tokens(value, model) => {
             strings(value, &mut piece.blobs);
             piece.hidden = piece.hidden.zip(tokens).map(|(a, b)| a + b);
         }
         Value::Object(members) => {
+            if kind(value) == "tool_definition" && is_built_in(&value["definition"]) {
+                piece.hidden = piece.hidden.map(|hidden| hidden + BUILT_IN_TOOL_TOKENS);
+            }
             for (key, member) in members.iter().filter(|(key, _)| !is_marker(key)) {
                 piece.text.to_mut().extend([key, ":"]);
-                flatten(member, key, piece);
+                flatten(member, key, model, piece);
             }
         }
         other => piece.text.to_mut().extend([&other.to_string(), " "]),
     }
+}
+
+fn is_built_in(tool: &Value) -> bool {
+    !matches!(kind(tool), "" | "function" | "custom" | "namespace")
 }
 
 pub(super) fn is_marker(key: &str) -> bool {
@@ -206,37 +210,17 @@ fn is_encrypted(key: &str, text: &str) -> bool {
 }
 
 /// For a part that is an image, a file or sound: the most tokens in it, if that can be told.
-fn media_tokens(part: &Value) -> Option<Option<u64>> {
+fn media_tokens(part: &Value, model: &str) -> Option<Option<u64>> {
     match kind(part) {
-        "image" => Some(Some(IMAGE_TOKENS)),
-        _ if is_left_open(part) => Some(Some(IMAGE_TOKENS)),
-        "input_image" | "image_url" | "computer_screenshot" => Some(image_tokens(part)),
+        "image" | "input_image" | "image_url" | "computer_screenshot" => {
+            Some(images::tokens(part, model))
+        }
         "document" if matches!(kind(&part["source"]), "text" | "content") => None,
         "document" | "file" | "input_file" | "input_audio" | "video" | "container_upload" => {
             Some(None)
         }
         _ => None,
     }
-}
-
-/// The most tokens in an image for OpenAI, which may take it at its own size unless told not to.
-fn image_tokens(part: &Value) -> Option<u64> {
-    let detail = part["detail"].as_str().or(part["image_url"]["detail"].as_str());
-    if matches!(detail, Some("low" | "high")) {
-        return Some(IMAGE_TOKENS);
-    }
-    let url = part["image_url"].as_str().or(part["image_url"]["url"].as_str())?;
-    let pixels = image_pixels(url.strip_prefix("data:")?.split_once(";base64,")?.1)?;
-    Some((pixels / PIXELS_PER_TOKEN).clamp(IMAGE_TOKENS, u32::MAX.into()))
-}
-
-/// Whether a part is a chat's image of unknown size that leaves its detail to the provider. Nobody
-/// counts a chat's input beforehand, so under a limit such an image is sent at `high` detail.
-pub(super) fn is_left_open(part: &Value) -> bool {
-    kind(part) == "image_url"
-        && part["image_url"].is_object()
-        && matches!(part["image_url"]["detail"].as_str(), None | Some("auto"))
-        && image_tokens(part).is_none()
 }
 
 fn strings<'a>(value: &'a Value, found: &mut Vec<&'a str>) {

@@ -6,7 +6,7 @@ use parchin_text::secrets;
 use serde_json::{Value, json};
 
 use super::dialect::Metadata;
-use super::{Api, calls, items, kind, usage};
+use super::{Api, calls, hosted, items, kind, usage};
 
 /// What a reply's price depends on that only its request says. `None` is not known.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -54,14 +54,22 @@ impl Reply {
         let Metadata { id, model, created, finish } = api.metadata;
         let word = |pointer| reply.pointer(pointer)?.as_str().map(label);
         let created = reply.pointer(created).and_then(Value::as_f64);
-        Self {
+        let read = Self {
             id: word(id),
             model: word(model).filter(|model| !model.is_empty()),
             created: created.and_then(|at| Timestamp::from_second(at as i64).ok()),
             finish: word(finish),
             calls: calls::in_reply(reply),
             bill: usage::bill(api, reply, context),
-        }
+        };
+        let is_empty = |key: &&str| items(&reply[key]).is_empty() && !reply[key].is_object();
+        let has_no_output = ["output", "choices", "content", "candidates"].iter().all(is_empty);
+        if read.bill.is_err() && is_error(reply) && has_no_output { read.failed() } else { read }
+    }
+
+    /// The same reply as one that was only an error. No model ran, so its bill has no pass.
+    pub(super) fn failed(self) -> Self {
+        Self { finish: Some("failed".into()), bill: Ok(Bill::default()), ..self }
     }
 
     /// Whether it is a background response that is still to run.
@@ -73,7 +81,10 @@ impl Reply {
 impl ToolCall {
     /// The calls in a Responses item, a chat message or an Anthropic message.
     pub(super) fn all_in(item: &Value) -> impl Iterator<Item = Self> {
-        let own = (kind(item).ends_with("_call") && item["call_id"].is_string()).then_some(item);
+        let own = (kind(item).ends_with("_call")
+            && item["call_id"].is_string()
+            && !hosted::is_providers_call(item))
+        .then_some(item);
         let blocks = items(&item["content"]).iter().filter(|block| kind(block) == "tool_use");
         own.into_iter()
             .chain(items(&item["tool_calls"]))
@@ -102,11 +113,25 @@ impl ToolCall {
             (Value::String(text), _) => parchin_core::json::parse(text).unwrap_or_default(),
             (Value::Null, Some((_, object @ Value::Object(_)))) => object.clone(),
             (Value::Null, Some((key, other))) => json!({*key: other}),
+            // A call to read a video has its arguments among its own members.
+            (Value::Null, None) if kind(call).starts_with("video_") => {
+                let members = call.as_object().into_iter().flatten().filter(|(key, _)| {
+                    !matches!(key.as_str(), "type" | "id" | "call_id" | "status" | "execution")
+                });
+                members.map(|(key, member)| (key.clone(), member.clone())).collect()
+            }
             (other, _) => other.clone(),
         };
         let id = call["call_id"].as_str().or(call["id"].as_str()).unwrap_or_default();
         Self { id: id.to_owned(), name: label(&name), arguments }
     }
+}
+
+/// Whether a reply or an event reports an error, as some do under a status of 200.
+pub(super) fn is_error(data: &Value) -> bool {
+    data["error"].is_object()
+        || data["error"].is_string()
+        || matches!(kind(data), "error" | "response.failed")
 }
 
 /// A name or id from the other side, without secrets, and cut to a length and an alphabet that

@@ -16,6 +16,8 @@ use super::{Api, Context, ToolCall, count};
 pub(crate) struct Request {
     /// The API that it is for.
     pub api: &'static Api,
+    /// The names of the provider-run tools that have been taken out of it.
+    pub withheld: Vec<String>,
     raw: Bytes,
     body: Value,
     edits: Edits,
@@ -44,7 +46,7 @@ impl Request {
     /// Takes a body and its parsed form. Fails if a field that bears on cost cannot be read, since
     /// a lenient server might read it otherwise.
     pub fn new(api: &'static Api, raw: Bytes, body: Value) -> Result<Self, String> {
-        let request = Self { api, raw, body, edits: Edits::default() };
+        let request = Self { api, withheld: Vec::new(), raw, body, edits: Edits::default() };
         if request.model().is_empty() || request.model().len() > 256 {
             return Err("the body must be a JSON object whose `model` names a model".into());
         }
@@ -253,7 +255,7 @@ mod tests {
         let large = "data:image/png;base64,iVBORw0KGgoAAAANSUhEUgAAH0AAAB9A";
         let linked = "https://a.example/a.png";
         for (url, detail, hidden, sent_as) in [
-            (large, None, Some(160_000), None),
+            (large, None, Some(160_016), None),
             (large, Some("low"), Some(12_000), Some("low")),
             (linked, None, Some(12_000), Some("high")),
             (linked, Some("original"), None, Some("original")),

@@ -3,6 +3,7 @@
 
 use serde_json::{Value, json};
 
+use super::reply::is_error;
 use super::{Api, Context, Event, Reply};
 
 /// What an event is to the relay.
@@ -21,6 +22,9 @@ pub enum Next {
 pub struct Meter {
     api: &'static Api,
     ended: bool,
+    has_failed: bool,
+    /// The model has begun an item, perhaps of reasoning that is not shown.
+    has_begun: bool,
     /// The same reply unstreamed, less its text. It is an object.
     pub(super) reply: Value,
     /// The usage in `reply` is final.
@@ -32,7 +36,15 @@ pub struct Meter {
 impl Meter {
     /// A meter for a stream from `api`.
     pub fn new(api: &'static Api) -> Self {
-        Self { api, ended: false, reply: json!({}), is_counted: false, output_bytes: 0 }
+        Self {
+            api,
+            ended: false,
+            has_failed: false,
+            has_begun: false,
+            reply: json!({}),
+            is_counted: false,
+            output_bytes: 0,
+        }
     }
 
     /// Reads the next event.
@@ -41,6 +53,8 @@ impl Meter {
         let next = match serde_json::from_slice(&data) {
             _ if *data == *b"[DONE]" => Next::Last,
             Ok(data @ Value::Object(_)) if let Some(stream) = self.api.stream => {
+                self.has_failed |= is_error(&data);
+                self.has_begun |= data["item"].is_object() || data["content_block"].is_object();
                 (stream.gather)(self, data)
             }
             _ => Next::Part,
@@ -49,10 +63,16 @@ impl Meter {
         next
     }
 
-    /// The reply so far. Its bill is an error unless the final usage has come.
+    /// The reply so far. Its bill is an error unless the final usage has come, or only an error.
     pub fn reply(&self, context: &Context) -> Reply {
         let mut reply = Reply::read(self.api, &self.reply, context);
-        if !self.is_counted {
+        let has_usage = reply.bill.as_ref().is_ok_and(|bill| !bill.passes.is_empty());
+        if self.has_failed && !self.has_begun && self.output_bytes == 0 {
+            let stated = reply.bill.clone().ok().filter(|_| has_usage);
+            // What the stream said before its error stands, and no output is assumed beyond that.
+            return Reply { bill: Ok(stated.unwrap_or_default()), ..reply.failed() };
+        }
+        if !self.is_counted || (reply.bill.is_ok() && !has_usage) {
             reply.bill =
                 Err(if self.ended { "the stream had no usage" } else { "the stream was cut" });
         }
@@ -61,7 +81,8 @@ impl Meter {
 
     /// The usage that a stream stated before it was cut, whose input is right.
     pub fn early_usage(&self, context: &Context) -> Option<parchin_core::money::Usage> {
-        Reply::read(self.api, &self.reply, context).bill.ok().map(|bill| bill.usage())
+        let bill = Reply::read(self.api, &self.reply, context).bill.ok();
+        bill.filter(|bill| !bill.passes.is_empty()).map(|bill| bill.usage())
     }
 }
 

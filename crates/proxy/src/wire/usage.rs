@@ -1,19 +1,23 @@
 //! A reply's usage as a [`Bill`], in which every token is in one bucket.
 //!
-//! A usage that is missing, or whose parts exceed their whole, is an error and never a zero.
+//! A usage that is missing or cannot be read is an error and never a zero. One that does not add up
+//! is charged at its dearer reading, with a note, so it is never exact.
 
-use parchin_core::money::{Bill, Lifetime, Tier};
+use parchin_core::money::{Bill, Lifetime, Tier, Usd};
 use serde_json::Value;
 
 use super::{Api, Context, count};
 
 /// More than any reply can use.
 const MOST: u64 = 1_000_000_000_000;
+const PICOS_PER_TICK: i64 = 100;
+
+pub(super) const DOES_NOT_ADD_UP: &str = "the usage does not add up";
 
 pub(super) type Read<T> = Result<T, &'static str>;
 
 pub(super) fn bill(api: &Api, reply: &Value, context: &Context) -> Read<Bill> {
-    let bill = (api.bill)(reply, context)?;
+    let mut bill = (api.bill)(reply, context)?;
     let usage = bill.usage();
     if usage.all_input() == 0 {
         return Err("the usage has no input tokens");
@@ -21,7 +25,36 @@ pub(super) fn bill(api: &Api, reply: &Value, context: &Context) -> Read<Bill> {
     if usage.reasoning > usage.output {
         return Err("the usage has more reasoning than output");
     }
+    let total = optional(&reply["usage"]["total_tokens"])?;
+    if total > usage.tokens()
+        && let Some((_, last)) = bill.passes.last_mut()
+    {
+        let rest = total - usage.tokens();
+        if usage.output == 0 && api.stream.is_none() {
+            last.input += rest;
+            bill.notes.push(DOES_NOT_ADD_UP);
+        } else {
+            (last.output, last.reasoning) = (last.output + rest, last.reasoning + rest);
+            bill.notes.push("tokens that only the total counts were priced as reasoning");
+        }
+    } else if (1..usage.tokens()).contains(&total) && !bill.notes.contains(&DOES_NOT_ADD_UP) {
+        bill.notes.push(DOES_NOT_ADD_UP);
+    }
     Ok(bill)
+}
+
+/// What the provider says that it charged: OpenRouter and Perplexity in dollars, and xAI in ticks.
+pub(super) fn reported_cost(usage: &Value) -> Option<Usd> {
+    let dollars = |amount: &Value| format!("{:.12}", amount.as_f64()?).parse::<Usd>().ok();
+    if let Some(ticks) = count(&usage["cost_in_usd_ticks"]) {
+        return Some(Usd::from_picos(i64::try_from(ticks).ok()?.checked_mul(PICOS_PER_TICK)?));
+    }
+    let cost = dollars(&usage["cost"]).or_else(|| dollars(&usage["cost"]["total_cost"]))?;
+    if usage["is_byok"] == true {
+        // With the caller's own key, `cost` is only OpenRouter's fee.
+        return Some(cost + dollars(&usage["cost_details"]["upstream_inference_cost"])?);
+    }
+    Some(cost)
 }
 
 /// The part of a reply that holds its counts.
@@ -155,8 +188,6 @@ mod tests {
             json!({"input_tokens": -5, "output_tokens": 1}),
             json!({"input_tokens": "5", "output_tokens": 1}),
             json!({"input_tokens": 5, "output_tokens": 1e30}),
-            json!({"input_tokens": 5, "output_tokens": 1, "input_tokens_details": {"cached_tokens": 6}}),
-            json!({"input_tokens": 5, "output_tokens": 1, "output_tokens_details": {"reasoning_tokens": 2}}),
         ];
         for usage in usages {
             assert!(

@@ -9,13 +9,13 @@ use serde_json::{Value, json};
 use super::openai;
 use crate::wire::calls::{Notes, merge};
 use crate::wire::dialect::{Calls, Events, Metadata, Position, Resume, Rewrite, Stream, Turns};
-use crate::wire::pieces::{self, Pieces};
+use crate::wire::pieces::Pieces;
 use crate::wire::stream::{Meter, append, text_bytes};
 use crate::wire::turns::{mend_arguments, without_nulls};
 use crate::wire::usage::Read;
 use crate::wire::{
-    Api, Batching, Context, Defaults, Next, Request, ToolCall, fields, hosted, index, items,
-    items_mut,
+    Api, Batching, Context, Defaults, Next, Request, ToolCall, fields, hosted, images, index,
+    items, items_mut,
 };
 
 /// OpenAI Chat Completions.
@@ -154,7 +154,7 @@ fn position(event: &Value) -> Option<Position> {
 }
 
 fn gather(meter: &mut Meter, mut event: Value) -> Next {
-    for key in ["id", "model", "created", "service_tier"] {
+    for key in ["id", "model", "created", "service_tier", "service_tier_used"] {
         if event[key].as_str().map_or(!event[key].is_null(), |text| !text.is_empty()) {
             meter.reply[key] = event[key].take();
         }
@@ -175,13 +175,13 @@ fn gather(meter: &mut Meter, mut event: Value) -> Next {
             append(&mut whole["message"]["tool_calls"], call.clone());
         }
     }
-    if !event["usage"].is_object() {
-        return Next::Part;
-    }
+    // Groq and Moonshot have places of their own for it.
+    let usage = [&event["usage"], &event["x_groq"]["usage"], &event["choices"][0]["usage"]];
+    let Some(usage) = usage.into_iter().find(|usage| usage.is_object()) else { return Next::Part };
     // Some servers put a running count in every chunk.
     let only_usage = items(&event["choices"]).is_empty();
     meter.is_counted = only_usage || whole["finish_reason"].is_string();
-    meter.reply["usage"] = event["usage"].take();
+    meter.reply["usage"] = usage.clone();
     if only_usage { Next::OnlyUsage } else { Next::Part }
 }
 
@@ -341,7 +341,7 @@ fn bound_images(request: &mut Request) {
     let mut open = Vec::new();
     for (at, message) in items(&request.body()["messages"]).iter().enumerate() {
         let parts = items(&message["content"]).iter().enumerate();
-        open.extend(parts.filter(|(_, part)| pieces::is_left_open(part)).map(|it| (at, it.0)));
+        open.extend(parts.filter(|(_, part)| images::is_left_open(part)).map(|it| (at, it.0)));
     }
     for (at, place) in open {
         request.replace(&format!("/messages/{at}/content/{place}/image_url/detail"), "high".into());

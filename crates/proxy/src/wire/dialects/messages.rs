@@ -120,12 +120,11 @@ fn unmeterable(body: &Value) -> Option<&str> {
 fn keep_to(request: &mut Request, allowance: &Allowance) {
     fields::cap_output(request, &["max_tokens"], allowance.output);
     let Some(calls @ 1..) = allowance.hosted_calls else { return };
-    let tools =
-        items(&request.body()["tools"]).iter().enumerate().filter(|(_, tool)| takes_max_uses(tool));
+    let tools = hosted::located(request.body()).filter(|(_, tool)| takes_max_uses(tool));
     let tools: Vec<_> = tools.map(|(at, tool)| (at, count(&tool["max_uses"]))).collect();
     let each = (calls / tools.len().max(1) as u64).max(1);
     for (at, _) in tools.into_iter().filter(|(_, own)| own.is_none_or(|own| own > each)) {
-        request.replace(&format!("/tools/{at}/max_uses"), each.into());
+        request.replace(&format!("{at}/max_uses"), each.into());
     }
 }
 
@@ -136,6 +135,7 @@ fn is_reply(reply: &Value) -> bool {
 
 fn bill(reply: &Value, context: &Context) -> Read<Bill> {
     let (usage, mut bill) = (usage::of(reply)?, Bill::default());
+    bill.reported = usage::reported_cost(usage);
     let iterations = items(&usage["iterations"]);
     // The totals leave out compaction and advisors, and they cannot tell one model from another.
     if !iterations.iter().any(|pass| matches!(kind(pass), "message" | "fallback_message")) {

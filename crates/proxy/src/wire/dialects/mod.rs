@@ -4,6 +4,7 @@ mod chat;
 mod embeddings;
 mod messages;
 mod openai;
+mod openai_usage;
 mod responses;
 
 pub use chat::CHAT;

@@ -4,8 +4,9 @@ use parchin_core::money::reserve::{Demand, Hosted};
 use parchin_core::money::{Bill, Lifetime, Tier, Usage};
 use serde_json::{Value, json};
 
+use super::openai_usage;
 use crate::wire::dialect::{SignIn, has_only_keys_like};
-use crate::wire::usage::{self, Read, optional, required};
+use crate::wire::usage::{self, Read, optional};
 use crate::wire::{Context, Request, Vendor, count, fields, hosted, items, kind, turns};
 
 pub(super) static VENDOR: Vendor = Vendor {
@@ -91,18 +92,13 @@ pub(super) fn lifetime(reply: &Value, context: &Context) -> Option<Lifetime> {
 /// nothing has no `output`. Cache writes that the usage does not split have `lifetime`.
 pub(super) fn bill(
     reply: &Value,
-    (input, output): (&str, Option<&str>),
+    keys: (&str, Option<&str>),
     lifetime: Option<Lifetime>,
     context: &Context,
 ) -> Read<Bill> {
-    let (usage, mut bill) = (usage::of(reply)?, Bill::default());
-    let details = |key| &usage[format!("{key}_details")];
-    let (input, input_details) = (&usage[input], details(input));
-    let cache_read = optional(&input_details["cached_tokens"])?;
-    let split = &input_details["cache_write_tokens_details"];
-    let parts = [&split["ttl_30m_tokens"], &split["ttl_12h_tokens"]];
-    let (cache_write, cache_write_long) =
-        usage::writes(&input_details["cache_write_tokens"], parts, lifetime, &mut bill)?;
+    let usage = usage::of(reply)?;
+    let mut bill = Bill { reported: usage::reported_cost(usage), ..Bill::default() };
+    let tokens = openai_usage::tokens(usage, keys, lifetime, &mut bill)?;
 
     let calls = |name| items(&reply["output"]).iter().filter(move |item| kind(item) == name);
     let mut web_searches = optional(&reply["tool_usage"]["web_search"]["num_requests"])?;
@@ -121,23 +117,18 @@ pub(super) fn bill(
     bill.notes
         .extend(calls("code_interpreter_call").next().map(|_| "container time is not included"));
 
-    let cached = cache_read + cache_write + cache_write_long;
-    let usage = Usage {
-        input: required(input)?
-            .checked_sub(cached)
-            .ok_or("the usage has more cached tokens than input")?,
-        cache_read,
-        cache_write,
-        cache_write_long,
-        output: output.map_or(Ok(0), |key| required(&usage[key]))?,
-        reasoning: output.map_or(Ok(0), |key| optional(&details(key)["reasoning_tokens"]))?,
-        web_searches,
-        file_searches: calls("file_search_call").count() as u64,
-    };
-    bill.passes.push((None, usage));
+    let file_searches = calls("file_search_call").count() as u64;
+    bill.passes.push((None, Usage { web_searches, file_searches, ..tokens }));
+    let named = [
+        &reply["service_tier_used"],
+        &reply["service_tier"],
+        &usage["service_tier"],
+        &usage["extra_properties"]["google"]["traffic_type"],
+    ];
+    let named = named.into_iter().find_map(|name| name.as_str().filter(|name| !name.is_empty()));
     // A batch or background reply names the standard tier, whatever it costs.
     let discounted = [Tier::BATCH, Tier::BACKGROUND_2H, Tier::BACKGROUND_8H];
-    bill.tier = match (reply["service_tier"].as_str().map(tier), &context.tier) {
+    bill.tier = match (named.map(tier), &context.tier) {
         (None, Some(asked)) => asked.clone(),
         (Some(named), Some(asked)) if named == Tier::STANDARD && discounted.contains(asked) => {
             asked.clone()
@@ -168,5 +159,10 @@ pub(super) fn fill(body: &mut Value, key: &str, value: Option<impl Into<Value>>)
 }
 
 fn tier(name: &str) -> Tier {
-    if name == "priority" { Tier::FAST } else { usage::tier(name) }
+    // Groq and Vertex say `on_demand` for the list price, and Vertex puts it before other tiers too.
+    match name.to_ascii_lowercase().trim_start_matches("on_demand_") {
+        "on_demand" => Tier::STANDARD,
+        "priority" => Tier::FAST,
+        name => usage::tier(name),
+    }
 }
