@@ -11,8 +11,9 @@ from support import wait_until
 from support.coders import Codex
 from support.console import chromium
 from support.desktop import Desktop
+from support.openai_service import OpenAI, PlainCodex
 from support.proxy import Client
-from support.remote import is_listening
+from support.remote import free_port, is_listening
 from support.workbench import Workbench, ran
 
 TOKEN = "ghp_" + "Zk3v9Qm2Xw7Lp4Rt8Yb1Nc6Hd5Fj0Gs2Ae9U"
@@ -112,6 +113,24 @@ def test_the_link_works_whichever_server_asked_and_outlasts_it(bench, desktop, b
     assert [it["answer"] for it in bench.json("log", "--kind", "approval")] == ["approved"]
 
 
+@pytest.mark.parametrize("installed", [False, True], ids=["run", "on demand"])
+def test_codex_behind_the_proxy_goes_on_after_a_click(bench, desktop, browser, installed):
+    service, fetch = (
+        bench.cleanup.enter_context(OpenAI().running()),
+        f"curl -s {bench.listener.url}",
+    )
+    bench.env |= {"OPENAI_BASE_URL": service.api, "HTTPS_PROXY": service.url}
+    bench.add_codex()
+    if installed:
+        bench.parchin("install", "codex", "--yes", "--proxy", f"http://127.0.0.1:{free_port()}")
+    through = [] if installed else ["parchin", "run", "--"]
+    with PlainCodex(bench, service, signed_in=False, through=through, approves=False) as coder:
+        assert not coder.bash(fetch).ran and not bench.listener.connections
+        approve_in(browser, desktop.click(desktop.notification()))
+        ran(coder.bash(fetch), "the listener answered")
+    assert len(desktop.shown) == 1 and bench.json("cost")["requests"] > 0
+
+
 def test_an_agent_in_the_sandbox_goes_on_after_a_click(bench, desktop, browser):
     retry = f"until curl -fs {bench.listener.url}; do sleep 0.1; done; touch made.txt"
     command = [bench.bin / "parchin", "run", "--sandbox", "--", "sh", "-c", retry]
@@ -166,7 +185,7 @@ def test_none_is_shown_where_the_host_asks_or_the_policy_wants_none(bench, deskt
 def test_a_hook_neither_waits_for_the_desktop_nor_fails_with_it(bench, desktop):
     desktop.is_awake.clear()
     assert "approval pending" in hook(bench, f"curl {bench.listener.url}")
-    wait_until(lambda: any("notify-send" in line for line in bench.running().values()))
+    wait_until(lambda: desktop.was_called)
     assert not desktop.shown
     desktop.is_awake.set()
     desktop.notification()

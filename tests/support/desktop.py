@@ -49,7 +49,7 @@ class Desktop(contextlib.ExitStack):
 
     def __init__(self, account):
         super().__init__()
-        self.account, self.shown = account, []
+        self.account, self.shown, self.was_called = account, [], False
         #: Cleared, the server stops answering.
         self.is_awake = threading.Event()
         self.is_awake.set()
@@ -89,8 +89,9 @@ class Desktop(contextlib.ExitStack):
         with contextlib.suppress(OSError):
             while True:
                 message = self.connection.receive()
-                self.is_awake.wait()
                 if message.header.message_type == MessageType.method_call:
+                    self.was_called = True
+                    self.is_awake.wait()
                     reply = self._answer(message.header.fields[HeaderFields.member], message.body)
                     self.connection.send(new_method_return(message, *reply))
 
