@@ -119,6 +119,27 @@ def test_an_approved_reset_and_a_deleted_branch_come_back(bench, place):
     assert bench.sh(state, cwd=folder) == before
 
 
+@pytest.mark.parametrize(
+    "command",
+    [
+        "cp -r src /tmp/copy && mv /tmp/copy moved",
+        "cp -a src copied",
+        "tar cf /tmp/a.tar src && mkdir out && tar xpf /tmp/a.tar -C out",
+        "cp --attributes-only -p payload src/deep/a.txt",
+        "install -D -m 750 payload made/bin/payload",
+    ],
+)
+def test_the_usual_ways_to_copy_come_back(bench, command):
+    bench.write("src/deep/a.txt", "a\n")
+    listing = "find . -name .git -prune -o -printf '%p %m\\n' | sort"
+    coder, line = bench.agent(), bench.script(f"{command}; sleep 0.1")
+    before = bench.sh(listing)
+    ran(coder.bash(line))
+    assert bench.sh(listing) != before
+    bench.parchin("undo")
+    assert bench.sh(listing) == before
+
+
 def test_of_twelve_parallel_commands_one_undo_takes_back_one(bench):
     coder = bench.agent()
     ran(coder.bash("true"))

@@ -5,7 +5,7 @@
 //!
 //! A call that changes a file never goes back to the kernel, which would read its path a second time. We read the
 //! [request] once, [resolve] its paths, ask the overseer, and [perform] the change on those very paths. Calls on
-//! sockets do go back, so their addresses are only hints.
+//! sockets and on access lists do go back, so what they name is only a hint.
 
 mod caller;
 mod moves;
@@ -166,6 +166,11 @@ impl Trap<'_> {
                 }
                 Request::Link(from, to) => Change::Link(caller.target(from)?, caller.entry(to)?),
                 Request::Read(name, flags) => return self.read(caller, name, *flags),
+                Request::SetAccessList(name) => {
+                    let change = Change::File(FileChange::SetMode(0), caller.target(name)?);
+                    let unnamed = Ok(Outcome::Over(Reply::Proceed));
+                    return attempt(&change).map_or(unnamed, |it| self.tell(caller, it));
+                }
                 Request::Connect(address) => return self.tell(caller, Attempt::Connect(*address)),
                 Request::ConnectLocal(path) => {
                     return self.tell(caller, Attempt::ConnectLocal(path.clone()));

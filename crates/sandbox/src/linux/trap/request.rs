@@ -13,6 +13,10 @@ use rustix::io::Errno;
 use crate::linux::seccomp::SYS_FCHMODAT2;
 use crate::linux::sys::{self, Notification};
 
+const SYS_SETXATTRAT: c_long = 463;
+/// The attribute that holds a file's access list. Setting it sets the mode, which is how `cp -p` and `mv` do that.
+const ACCESS_LIST: &str = "system.posix_acl_access";
+
 /// The flags with which `open` may change something.
 pub(crate) const WRITING: i32 = libc::O_WRONLY | libc::O_RDWR | libc::O_CREAT | libc::O_TRUNC;
 
@@ -28,6 +32,7 @@ pub(crate) const OPENING: &[(c_long, u32)] = &[
 pub(crate) const TRAPPED: &[c_long] = &[
     libc::SYS_mkdirat, libc::SYS_mknodat, libc::SYS_symlinkat, libc::SYS_linkat, libc::SYS_unlinkat,
     libc::SYS_truncate, libc::SYS_fchmod, libc::SYS_fchmodat, SYS_FCHMODAT2, libc::SYS_renameat, libc::SYS_renameat2,
+    libc::SYS_setxattr, libc::SYS_lsetxattr, libc::SYS_fsetxattr, SYS_SETXATTRAT,
     libc::SYS_connect, libc::SYS_listen,
     #[cfg(target_arch = "x86_64")] libc::SYS_creat,
     #[cfg(target_arch = "x86_64")] libc::SYS_mkdir,
@@ -48,10 +53,11 @@ pub(super) enum Request {
     Rename(Name, Name, RenameFlags),
     Link(Name, Name),
     Read(Name, OFlags),
+    SetAccessList(Name),
     Connect(SocketAddr),
     ConnectLocal(PathBuf),
     Listen,
-    /// Nothing that an overseer is told of. Unless the call is on a socket, its registers alone say so.
+    /// Nothing that an overseer is told of. Unless the call is on a socket or an attribute, its registers alone say so.
     Harmless,
 }
 
@@ -83,6 +89,12 @@ pub(super) struct Name {
     pub follows: bool,
 }
 
+impl Name {
+    fn of_descriptor(fd: i32) -> Self {
+        Self { start: fd, text: OsString::new(), follows: false }
+    }
+}
+
 impl Request {
     pub fn read(notification: &Notification) -> io::Result<Self> {
         let Notification { thread, call, arguments: [a, b, c, d, e, _], .. } = *notification;
@@ -100,6 +112,15 @@ impl Request {
             libc::SYS_fchmod => reader.set_mode_of_descriptor(a as i32, b),
             libc::SYS_fchmodat => reader.set_mode(a, b, c, 0),
             SYS_FCHMODAT2 => reader.set_mode(a, b, c, d as i32),
+            libc::SYS_setxattr => reader.set_attribute(b, || reader.name(here, a, 0)),
+            libc::SYS_lsetxattr => {
+                reader.set_attribute(b, || reader.name(here, a, AT_SYMLINK_NOFOLLOW))
+            }
+            libc::SYS_fsetxattr => reader.set_attribute(b, || Ok(Name::of_descriptor(a as i32))),
+            SYS_SETXATTRAT if b == 0 => {
+                reader.set_attribute(d, || Ok(Name::of_descriptor(a as i32)))
+            }
+            SYS_SETXATTRAT => reader.set_attribute(d, || reader.name(a, b, c as i32)),
             libc::SYS_unlinkat => entry(remove(c), a, b),
             libc::SYS_mkdirat => entry(EntryChange::MakeFolder(c as u32), a, b),
             libc::SYS_mknodat => entry(node(c, d), a, b),
@@ -172,8 +193,18 @@ impl Reader {
         if fd < 0 || link.is_ok_and(|link| link.st_mode & 0o600 == 0) {
             return Err(Errno::BADF.into());
         }
-        let name = Name { start: fd, text: OsString::new(), follows: false };
-        Ok(Request::File(FileChange::SetMode(mode as u32), name))
+        Ok(Request::File(FileChange::SetMode(mode as u32), Name::of_descriptor(fd)))
+    }
+
+    fn set_attribute(
+        self,
+        attribute: u64,
+        file: impl FnOnce() -> io::Result<Name>,
+    ) -> io::Result<Request> {
+        match self.text(attribute)? == ACCESS_LIST {
+            true => file().map(Request::SetAccessList),
+            false => Ok(Request::Harmless),
+        }
     }
 
     fn rename(self, [from_start, from, to_start, to]: [u64; 4], flags: u32) -> io::Result<Request> {
