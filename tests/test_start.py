@@ -253,7 +253,8 @@ def test_no_dollar_cap_stops_a_subscription(desk, project, provider):
 
     assert provider.seen[0].headers["authorization"] == f"Bearer {SUBSCRIPTION}"
     assert "$4.00 of the total is the list-price equivalent" in project.parchin("cost").stdout
-    assert float(requests_in(project)[-1]["charged"]) == 0
+    receipt = project.parchin("log", "receipt", requests_in(project)[-1]["session"], status=None)
+    assert "$0.00, and $4.00 at list prices" in receipt.stdout
 
 
 def test_a_sign_ins_headers_lift_no_cap_where_a_key_pays(project, provider, serve):

@@ -154,6 +154,13 @@ def completed(input, output, cached):
     }
 
 
+def test_a_reported_request_under_a_sign_in_is_shown_as_a_subscriptions(project, serve):
+    logs = codex_logs(completed(20, 5, 0) | {"auth_mode": "Chatgpt"}, completed(2_000, 100, 1_000))
+    assert serve().send("logs", MessageToJson(logs).encode()).status == 200
+    report = project.json("cost")
+    assert (report["subscription_usd"], report["usd"]) == ("0.00045", "0.01645")
+
+
 @pytest.mark.both_stores
 def test_codex_s_logs_join_the_timeline_once_and_without_content(project, serve):
     server = serve()

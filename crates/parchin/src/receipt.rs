@@ -40,6 +40,8 @@ pub struct Receipt {
     pub tokens: u64,
     /// What its model requests were charged.
     pub usd: Usd,
+    /// What those under a subscription, which are not charged, would cost at list prices.
+    pub subscription_usd: Usd,
     /// Its files, sites and questions.
     #[serde(flatten)]
     pub work: Work,
@@ -123,6 +125,7 @@ pub struct Resource {
 struct Reading {
     calls: BTreeMap<CallId, Ended>,
     findings: u64,
+    subscription_usd: Usd,
     work: WorkReader,
     /// Whether any call has had a verdict.
     has_judged: bool,
@@ -158,7 +161,9 @@ impl Store {
             Err(Error::NoSession(_)) if first.is_some() => None,
             summary => Some(summary?),
         };
-        let Reading { calls, findings, work, has_judged, has_exited, unjudged, ending } = reading;
+        let subscription_usd = reading.subscription_usd;
+        let Reading { calls, findings, work, has_judged, has_exited, unjudged, ending, .. } =
+            reading;
         let mut calls: Vec<_> = calls.into_values().collect();
         for call in calls.iter_mut().filter(|call| call.outcome == Fate::Waiting) {
             if self.approval_state(call.call)? == crate::store::ApprovalState::Gone {
@@ -195,6 +200,7 @@ impl Store {
             work: work.finish(self, session, summary.as_ref().map(|it| it.project.as_str())),
             tokens: summary.map_or(0, |summary| summary.budget.tokens),
             usd: self.spending(session)?.spent,
+            subscription_usd,
             resources: resources(&calls),
             calls,
         })
@@ -286,6 +292,7 @@ impl Reading {
     }
 
     fn take_request(&mut self, spent: Spent) {
+        self.subscription_usd += spent.usd.filter(|_| spent.subscription).unwrap_or_default();
         // Only an endpoint that parchin cannot read names no model. Its reply may hold calls.
         if spent.basis == Basis::Unpriced && spent.model.is_empty() {
             let api = visible::excerpt(&spent.api);
@@ -405,6 +412,11 @@ impl fmt::Display for Receipt {
         }
         writeln!(f, "{}", self.work.lines(10))?;
         writeln!(f, "  findings  {}", self.findings)?;
-        write!(f, "  used      {} tokens of tool output, {}", self.tokens, self.usd.pretty())
+        write!(f, "  used      {} tokens of tool output, {}", self.tokens, self.usd.pretty())?;
+        if self.subscription_usd > Usd::ZERO {
+            let covered = self.subscription_usd.pretty();
+            write!(f, ", and {covered} at list prices under a subscription")?;
+        }
+        Ok(())
     }
 }

@@ -49,6 +49,7 @@ pub fn witness(guard: &parchin::Guard, session: &str, reply: &str) -> PyResult<(
     let reported = Reported {
         agent: "openai-agents",
         session: session.into(),
+        is_subscription: false,
         time: Timestamp::now(),
         tool: None,
         call_id: id,

@@ -22,6 +22,9 @@ pub struct Reported {
     /// The session, as the agent names it.
     #[serde(skip)]
     pub session: String,
+    /// Whether the agent says that a flat-rate plan pays for its requests.
+    #[serde(skip)]
+    pub is_subscription: bool,
     /// When the agent says it happened.
     pub time: Timestamp,
     /// The tool concerned.
@@ -88,6 +91,7 @@ impl LoadedPolicy {
                     api: "responses".into(),
                     model: model.clone(),
                     reported: true,
+                    subscription: event.is_subscription,
                     started: event.time,
                     ..Spent::default()
                 };

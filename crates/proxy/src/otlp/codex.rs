@@ -109,6 +109,7 @@ impl Event<'_> {
         Some(Reported {
             agent: "codex",
             session: session.map(String::from).or_else(|| self.word("conversation.id"))?,
+            is_subscription: self.text("auth_mode").is_some_and(|mode| mode.starts_with("Chatgpt")),
             time: nanos
                 .and_then(|nanos| Timestamp::from_nanosecond(nanos.into()).ok())
                 .or(stated)

@@ -74,11 +74,12 @@ fn model_request(record: &Record) -> String {
         (Some(usd), Basis::Exact) => usd.pretty(),
         (Some(usd), _) => format!("about {}", usd.pretty()),
     };
+    let plan = if spent.subscription { " under a subscription" } else { "" };
     let usage = spent.usage;
     let [input, cached, output] = [usage.all_input(), usage.cache_read, usage.output].map(count);
     let status = spent.status.filter(|status| *status >= 400).map(|status| status.to_string());
     let failure = status.or(spent.error.clone()).map(|why| format!(" ({why})")).unwrap_or_default();
-    format!("{what} {input} in ({cached} cached), {output} out, {cost}{failure}")
+    format!("{what} {input} in ({cached} cached), {output} out, {cost}{plan}{failure}")
 }
 
 fn found(findings: &[Value]) -> String {
