@@ -127,7 +127,7 @@ def test_what_has_no_price_is_refused_only_under_a_dollar_cap(provider, serve):
             server.ask(service_tier="scale").status,
             server.ask(model="gpt-6-sol", input="word " * 2000, **long_lived).status,
             server.ask(tools=[{"type": "image_generation"}]).status,
-            server.send("batches", {"input_file_id": "f"}).status,
+            server.send("audio/speech", {"input": "Hello."}).status,
         ]
 
     long_lived = {"prompt_cache_options": {"ttl": "12h"}}

@@ -153,15 +153,15 @@ def test_a_budget_stops_the_agent(bench, provider):
     assert not provider.seen
 
 
-def test_gemini_s_requests_are_stopped_by_the_kill_switch_and_under_any_cap(bench, provider):
+def test_gemini_s_requests_are_stopped_by_the_kill_switch_and_by_a_cap(bench, provider):
     bench.env |= {"GOOGLE_GEMINI_BASE_URL": provider.url, "GEMINI_API_KEY": KEY}
     ask = "curl -s -d {} $GOOGLE_GEMINI_BASE_URL/v1beta/models/m:generateContent"
     inside(bench, "sh", "-c", ask)
     bench.parchin("disable", "--all")
     assert "parchin_" in inside(bench, "sh", "-c", ask).stdout
     bench.parchin("enable", "--all")
-    apply(bench, "[session]\nusd = 5")
-    assert "cannot be metered" in inside(bench, "sh", "-c", ask).stdout
+    apply(bench, "[session]\nmodel_tokens = 1")
+    assert "parchin session extend" in inside(bench, "sh", "-c", ask).stdout
     assert [it.path for it in provider.seen] == ["/v1beta/models/m:generateContent"]
 
 

@@ -236,7 +236,10 @@ class Handler(BaseHTTPRequestHandler):
             self.send_header(name, value)
         if turn.raw is not None:
             return self.send_whole(turn.raw, turn)
-        path, request = self.path.partition("?")[0], seen.body if raw else {}
+        return self.send_turn(seen, turn, number)
+
+    def send_turn(self, seen: Seen, turn: Turn, number: int) -> None:
+        path, request = self.path.partition("?")[0], seen.body if seen.raw else {}
         body = reply(path, request, turn, number)
         if not request.get("stream"):
             return self.send_whole(json.dumps(body).encode(), turn)

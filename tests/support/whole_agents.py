@@ -103,7 +103,8 @@ class Gemini(Agent):
             {"functionCall": {"name": call[0], "args": call[1]}} if call else {"text": "All done."}
         )
         candidate = {"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}
-        event = f"data: {json.dumps({'candidates': [candidate]})}\n\n"
+        usage = {"promptTokenCount": 20, "candidatesTokenCount": 5, "totalTokenCount": 25}
+        event = f"data: {json.dumps({'candidates': [candidate], 'usageMetadata': usage})}\n\n"
         return 200, {"content-type": "text/event-stream"}, event.encode()
 
     def shell(self, command):

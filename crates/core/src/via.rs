@@ -27,9 +27,12 @@ pub enum Door {
 }
 
 impl Via {
+    /// How an id starts that a door has made up to tell calls apart. No other door knows a call by it.
+    pub const MADE_UP: &str = "parchin:";
+
     /// A call at `door`, whose host does not ask on our behalf.
     pub fn new(door: Door, id: Option<String>) -> Self {
-        let id = id.filter(|id| (1..=256).contains(&id.len()));
+        let id = id.filter(|id| (1..=256).contains(&id.len()) && !id.starts_with(Self::MADE_UP));
         Self { door, id, host_asks: false, lacks_session: false }
     }
 }

@@ -11,7 +11,7 @@ use parchin::model::{AgentSandbox, ClientRoutes};
 use tokio::net::TcpListener;
 
 use crate::otlp::Collector;
-use crate::{Access, Proxy, SetupError};
+use crate::{Access, Proxy, SetupError, sdks};
 
 /// One proxy, which can listen on a port for each agent.
 pub struct AgentProxy {
@@ -76,7 +76,8 @@ impl AgentProxy {
             .args(&words[1..])
             .env("OPENAI_BASE_URL", format!("{base}/v1"))
             .env("ANTHROPIC_BASE_URL", base)
-            .env("PARCHIN_URL", base);
+            .env("PARCHIN_URL", base)
+            .envs(sdks::variables(&self.guard.policy(), base, self.proxy.sandbox.is_some()));
         // A custom base URL would otherwise make Claude Code send every tool's definition.
         if std::env::var_os("ENABLE_TOOL_SEARCH").is_none() {
             command.env("ENABLE_TOOL_SEARCH", "true");
@@ -93,7 +94,7 @@ impl AgentProxy {
             let held = provider
                 .api_key_env
                 .iter()
-                .flat_map(|held| [held.clone(), format!("{}_API_KEY", name.to_uppercase())]);
+                .flat_map(|held| [held.clone(), sdks::key_variable(name)]);
             command.envs(held.map(|variable| (variable, "held-by-parchin")));
         }
         command

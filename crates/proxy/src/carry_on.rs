@@ -20,7 +20,7 @@ use crate::wire::framework_tools::FrameworkTools;
 use crate::wire::{self, Api, Request, ToolCall, calls, turns};
 
 /// The replies that ran out of room. Their calls are cut short, and the client must see why.
-const CUT_SHORT: [&str; 3] = ["length", "max_tokens", "incomplete"];
+const CUT_SHORT: [&str; 4] = ["length", "max_tokens", "MAX_TOKENS", "incomplete"];
 const NOT_DELIVERED: &str =
     "parchin has not delivered this answer, because another call of the same reply was stopped.";
 
@@ -165,7 +165,7 @@ impl Sequel {
     ) -> Option<Turn> {
         let Turn { api, body, own_results, number, framework_tools, .. } = self.turn.clone();
         let value = json::parse(str::from_utf8(&body).ok()?).ok()?;
-        let mut request = Request::new(api, body, value).ok()?;
+        let mut request = Request::at(api, self.arrival.place(), body, value).ok()?;
         let mut notes = judged.notes.clone();
         for call in calls {
             notes.entry(call.id.clone()).or_insert_with(|| NOT_DELIVERED.into());

@@ -16,8 +16,8 @@ use crate::access;
 use crate::problem::Problem;
 use crate::routing::{Destination, Route};
 use crate::upstream::Upstream;
-use crate::wire::{Api, Vendor};
-use crate::{CaseTerms, Proxy, SetupError, exchange, unmetered};
+use crate::wire::{Api, Vendor, paths};
+use crate::{CaseTerms, Proxy, SetupError, exchange, sdks, unmetered};
 
 /// An authenticated request, apart from its body.
 #[derive(Clone)]
@@ -30,7 +30,7 @@ pub(crate) struct Arrival {
     pub sender: Sender,
     pub terms: Option<Arc<CaseTerms>>,
     pub method: Method,
-    /// What follows `/v1/`.
+    /// What follows `/v1/`, or the provider's name if there is no `/v1/`.
     pub path: String,
     pub query: Option<String>,
     /// As the provider is to get them.
@@ -38,6 +38,16 @@ pub(crate) struct Arrival {
 }
 
 impl Arrival {
+    /// Its path without any version.
+    pub fn endpoint(&self) -> &str {
+        paths::endpoint(&self.path)
+    }
+
+    /// Its endpoint and its query.
+    pub fn place(&self) -> (&str, &str) {
+        (self.endpoint(), self.query.as_deref().unwrap_or_default())
+    }
+
     /// Its session, if it continues the reply `previous` or none.
     pub fn session(&self, previous: Option<&str>) -> Result<Arc<ModelSession>, Problem> {
         let (loaded, sender) = (Arc::clone(&self.loaded), self.sender.clone());
@@ -49,19 +59,26 @@ impl Arrival {
 pub(crate) type Answer = oneshot::Sender<Response>;
 
 pub(crate) async fn enter(State(proxy): State<Arc<Proxy>>, request: Request) -> Response {
-    let (head, body) = request.into_parts();
+    let (mut head, body) = request.into_parts();
+    let query = head.uri.query().and_then(|query| Vendor::move_key(query, &mut head.headers));
     let (route, path) = Route::split(head.uri.path());
+    let path = path.strip_prefix(sdks::LIKE_VERTEX).map_or(path, |it| it.trim_start_matches('/'));
     // A base URL that ends in `/v1` is often given to an SDK that adds its own.
     let path = path.trim_start_matches("v1/").trim_end_matches('/');
-    let api = Api::at(path).filter(|_| head.method == Method::POST);
+    let endpoint = paths::endpoint(path);
+    let api = Api::at(endpoint).filter(|_| head.method == Method::POST);
     let vendor = api.map_or_else(|| Vendor::of_client(&head.headers), |api| api.vendor);
     let terms = head.extensions.get::<Arc<CaseTerms>>().cloned();
     let arrival = match identify(&proxy, route, vendor, path, &head.headers, terms.as_deref()) {
         Ok((loaded, upstream, sender)) => Arrival {
-            headers: upstream.headers(head.headers),
+            headers: upstream.headers(head.headers, endpoint),
             method: head.method,
-            path: api.map_or(path, |api| api.path).into(),
-            query: head.uri.query().map(String::from),
+            path: api
+                .map(|api| api.path)
+                .filter(|it| it.eq_ignore_ascii_case(path))
+                .unwrap_or(path)
+                .into(),
+            query,
             proxy,
             loaded,
             upstream,
@@ -138,6 +155,12 @@ fn identify(
     } else if let Some(key) = access::keys(headers).next().filter(|_| is_local) {
         sender.caller = proxy.guard.store().key_holder(key);
     }
+    let is_signed = header_text(headers, "authorization").is_some_and(|it| it.starts_with("AWS4-"));
+    if is_signed && !upstream.holds_key() {
+        return Err(Problem::invalid(
+            "an AWS signature does not hold at the provider's address; use an API key, in AWS_BEARER_TOKEN_BEDROCK",
+        ));
+    }
     if !is_plain(path) {
         return Err(Problem::invalid(
             "the path has a part that a server might read as another path",
@@ -150,9 +173,9 @@ fn identify(
 
 /// Whether every server reads `path` as parchin does. Only a model's name may need an escape.
 pub(crate) fn is_plain(path: &str) -> bool {
-    let plain =
-        path.strip_prefix("models/").map(|name| name.replace("%2F", "/").replace("%3A", ":"));
-    plain.as_deref().unwrap_or(path).split('/').all(|part| {
+    let name = ["models/", "model/"].iter().find_map(|it| Some(path.find(it)? + it.len()));
+    let (before, name) = path.split_at(name.unwrap_or(path.len()));
+    format!("{before}{}", paths::unescaped(name)).split('/').all(|part| {
         !matches!(part, "" | "." | "..")
             && part.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.:@".contains(&b))
     })

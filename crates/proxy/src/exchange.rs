@@ -163,9 +163,7 @@ impl Exchange {
     pub fn is_stream(&self, reply: &reqwest::Response) -> bool {
         let kind = header_text(reply.headers(), "content-type");
         reply.status().is_success()
-            && kind.map_or(self.request.asked().is_streamed, |kind| {
-                kind.starts_with("text/event-stream")
-            })
+            && self.request.api.framing.is_stream(kind, self.request.asked().is_streamed)
     }
 
     /// Sends the request, and waits for its reply to begin.

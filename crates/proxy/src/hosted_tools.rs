@@ -68,7 +68,7 @@ fn withhold(
 ) -> Result<(), Problem> {
     let is_coding_agent = arrival.sender.may_have_hooks;
     // Claude Code's WebSearch is a request of its own, whose reply it would take for search results.
-    if hosted::is_forced(request.body(), tool)
+    if (request.api.needs_hosted)(request.body(), tool)
         || (is_coding_agent && hosted::is_alone(request.body(), tool))
     {
         return Err(refused(tool, refusal));

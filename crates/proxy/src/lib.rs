@@ -17,7 +17,6 @@ pub mod connections;
 mod door;
 mod eval_case;
 mod exchange;
-mod gemini;
 mod hosted_tools;
 mod metrics;
 pub mod otlp;
@@ -28,6 +27,7 @@ mod relay;
 mod reply_calls;
 mod routing;
 mod sandboxed;
+mod sdks;
 mod service;
 mod tool_endpoints;
 mod unmetered;
@@ -145,7 +145,10 @@ impl Proxy {
     /// Its settings, with what an agent's environment adds to them.
     fn provider(&self, policy: &Policy, name: &str) -> Result<Provider, SetupError> {
         let of_sandbox = self.sandbox.as_ref().map(|_| sandboxed::provider(policy, name));
-        let provider = of_sandbox.transpose()?.or_else(|| policy.providers.get(name).cloned());
+        let provider = of_sandbox.transpose()?.or_else(|| match self.observes_agent {
+            Some(_) => sdks::provider(policy, name),
+            None => policy.providers.get(name).cloned(),
+        });
         let mut provider = provider.ok_or_else(|| SetupError::NoProvider(wire::label(name)))?;
         if self.observes_agent.is_some() {
             inherit_address(name, &mut provider);

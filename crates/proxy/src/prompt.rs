@@ -23,7 +23,7 @@ pub(crate) fn prepare(arrival: &Arrival, turn: &Turn) -> Result<(Request, Claim)
     let (api, body) = (turn.api, turn.body.clone());
     let text = str::from_utf8(&body).map_err(|_| Problem::invalid("the body is not UTF-8"))?;
     let value = json::parse(text).map_err(|error| Problem::invalid(error.to_string()))?;
-    let mut request = Request::new(api, body, value).map_err(Problem::invalid)?;
+    let mut request = Request::at(api, arrival.place(), body, value).map_err(Problem::invalid)?;
     if let Some(terms) = &arrival.terms {
         request.steer(terms.model.as_deref(), terms.effort.as_deref());
     }
@@ -77,7 +77,7 @@ fn with_results(
     results.truncate(results.len().saturating_sub(own_results));
     let ends = results.iter().skip(1).map(|next| next.piece).chain([pieces.len()]);
     let outputs = results.iter().zip(ends).map(|(result, end)| ToolOutput {
-        call: result.call.into(),
+        call: result.call.to_string(),
         origin: result.origin.clone().map(|call| (call.name, call.arguments)),
         content: wire::content::neutral(result.content),
         failed: result.failed,
@@ -113,8 +113,12 @@ pub(crate) fn measure(request: &Request, claim: &mut Claim) -> Result<bool, Prob
 
 /// The provider's count of a request's input, if it gives one.
 pub(crate) async fn count(arrival: &Arrival, request: &Request) -> Option<u64> {
-    let (path, body) = request.count_request()?;
-    let (target, body) = ((path, arrival.query.as_deref()), Some(body.to_string().into()));
+    let counting = request.api.counting?;
+    let (endpoint, body) = (counting.request)(request, arrival.endpoint());
+    let path = format!("{}{endpoint}", arrival.path.strip_suffix(arrival.endpoint())?);
+    // A count is never a stream.
+    let query = arrival.query.as_deref().filter(|query| *query != "alt=sse");
+    let (target, body) = ((&*path, query), Some(body.to_string().into()));
     let mut reply = arrival
         .upstream
         .send(Method::POST, target, arrival.headers.clone(), body, COUNT_TIMEOUT)
@@ -122,5 +126,5 @@ pub(crate) async fn count(arrival: &Arrival, request: &Request) -> Option<u64> {
         .ok()?;
     let counted: Value =
         serde_json::from_slice(&arrival.upstream.whole(&mut reply).await.ok()?).ok()?;
-    counted["input_tokens"].as_u64().filter(|_| reply.status().is_success())
+    counted[counting.tokens].as_u64().filter(|_| reply.status().is_success())
 }

@@ -21,7 +21,7 @@ use crate::door::Answer;
 use crate::exchange::Exchange;
 use crate::upstream::Upstream;
 use crate::wire::turns::Joined;
-use crate::wire::{CallIndexes, Event, Frames, Meter, Next, calls};
+use crate::wire::{CallIndexes, Damaged, Event, Framing, Meter, Next, Splitter, calls};
 
 /// Events that may wait for a slow client before the provider has to.
 const BACKLOG: usize = 32;
@@ -31,7 +31,8 @@ const STALLED: Duration = Duration::from_secs(600);
 struct Relay<'a> {
     upstream: &'a Upstream,
     reply: reqwest::Response,
-    frames: Frames,
+    framing: Framing,
+    frames: Splitter,
     joined: Joined,
     client: mpsc::Sender<io::Result<Bytes>>,
 }
@@ -44,8 +45,9 @@ pub(crate) async fn stream(mut exchange: Exchange, mut reply: reqwest::Response,
 
     let (arrival, api) = (Arc::clone(&exchange.arrival), exchange.request.api);
     let may_go_on = !arrival.sender.observes && Sequel::of(&exchange).turns_left() > 0;
-    let (frames, joined) = (Frames::default(), Joined::new(&exchange.request, may_go_on));
-    let mut relay = Relay { upstream: &arrival.upstream, reply, frames, joined, client };
+    let (frames, joined) = (Splitter::new(api.framing), Joined::new(&exchange.request, may_go_on));
+    let mut relay =
+        Relay { upstream: &arrival.upstream, reply, framing: api.framing, frames, joined, client };
     let last_events = loop {
         let (sequel, status) = (Sequel::of(&exchange), relay.reply.status().as_u16());
         let (mut meter, mut held) = (Meter::new(api), Vec::new());
@@ -88,7 +90,7 @@ pub(crate) async fn stream(mut exchange: Exchange, mut reply: reqwest::Response,
         };
         let counted = adds_usage.then(|| relay.joined.whole());
         relay.joined.next_turn(&held, counted);
-        (exchange, relay.reply, relay.frames) = (next, reply, Frames::default());
+        (exchange, relay.reply, relay.frames) = (next, reply, Splitter::new(api.framing));
     };
     for event in last_events {
         if !relay.pass(event).await {
@@ -145,7 +147,7 @@ impl Relay<'_> {
     /// The next event, or the word for why there will be none.
     async fn next(&mut self) -> Result<Option<Event>, &'static str> {
         loop {
-            if let Some(event) = self.frames.pop() {
+            if let Some(event) = self.frames.pop().map_err(|Damaged| "unreadable")? {
                 return Ok(Some(event));
             }
             if self.frames.pending() > MAX_BYTES {
@@ -158,7 +160,7 @@ impl Relay<'_> {
             };
             match chunk {
                 Some(chunk) => self.frames.push(&chunk),
-                None => return Ok(self.frames.rest()),
+                None => return self.frames.rest().map_err(|Damaged| "unreadable"),
             }
         }
     }
@@ -166,7 +168,7 @@ impl Relay<'_> {
     /// False if the client has gone, or has stopped reading.
     async fn pass(&mut self, event: Event) -> bool {
         for event in self.joined.show(event) {
-            if self.client.send_timeout(Ok(event.0), STALLED).await.is_err() {
+            if self.client.send_timeout(Ok(self.framing.encode(event)), STALLED).await.is_err() {
                 return false;
             }
         }

@@ -13,7 +13,8 @@ use parchin::model::AgentSandbox;
 use parchin::{Guard, Policy};
 use parchin_core::policy::Provider;
 
-use crate::{AgentProxy, SetupError, door, gemini, inherit_address, variable, wire};
+use crate::sdks::{self, Sdk};
+use crate::{AgentProxy, SetupError, door, inherit_address, variable, wire};
 
 /// What the agent has in place of a key, since an SDK wants one.
 const HELD: &str = "held-by-parchin";
@@ -46,10 +47,7 @@ impl AgentProxy {
         let usual =
             command.get_envs().filter_map(|(name, it)| Some((name.to_str()?.into(), it?.into())));
         let held = names(&policy).filter_map(|name| provider(&policy, name).ok()?.api_key_env);
-        let address = format!("{base}/providers/{}", gemini::NAME);
-        let for_gemini = [(gemini::ADDRESS_VARIABLE, address.as_str()), gemini::USE_KEY];
-        let for_gemini = for_gemini.map(|(name, value)| (name.into(), value.into()));
-        usual.chain(held.map(|name| (name, HELD.into()))).chain(for_gemini).collect()
+        usual.chain(held.map(|name| (name, HELD.into()))).collect()
     }
 
     /// The base URLs that the sandbox is not to reach by itself: the providers', and their vendors'.
@@ -57,12 +55,14 @@ impl AgentProxy {
         let policy = self.guard.policy();
         let in_use = names(&policy).filter_map(|name| Some(provider(&policy, name).ok()?.base_url));
         let written = policy.providers.values().map(|it| it.base_url.clone());
-        in_use.chain(written).chain([gemini::BASE_URL.into()]).collect()
+        let vendors = ["gemini", "vertex"].into_iter().filter_map(Provider::usual_url);
+        in_use.chain(written).chain(vendors.map(String::from)).collect()
     }
 }
 
 fn names(policy: &Policy) -> impl Iterator<Item = &str> {
-    let names = policy.providers.keys().map(String::as_str).chain([gemini::NAME]);
+    let names =
+        policy.providers.keys().map(String::as_str).chain(Sdk::all().map(|sdk| sdk.provider));
     names.collect::<BTreeSet<_>>().into_iter()
 }
 
@@ -71,15 +71,14 @@ fn names(policy: &Policy) -> impl Iterator<Item = &str> {
 /// Where the policy names no providers, a vendor is one only if the user has set its key or its address. Otherwise a
 /// program could bring a key of its own, and upload the project to a stranger's account.
 pub(crate) fn provider(policy: &Policy, name: &str) -> Result<Provider, SetupError> {
-    let implied = (name == gemini::NAME && !policy.names_providers).then(gemini::provider);
-    let usual = policy.providers.get(name).cloned().or(implied);
+    let usual = sdks::provider(policy, name);
     let usual = usual.ok_or_else(|| SetupError::NoProvider(wire::label(name)))?;
-    let (mut provider, key) = (usual.clone(), format!("{}_API_KEY", name.to_uppercase()));
+    let (mut provider, key) = (usual.clone(), sdks::key_variable(name));
     inherit_address(name, &mut provider);
-    gemini::inherit_address(&mut provider);
+    let has_address = provider != usual || Sdk::of(name).and_then(Sdk::set_address).is_some();
     if provider.api_key_env.is_none() && variable("", &key).is_ok() {
         provider.api_key_env = Some(key);
-    } else if provider == usual && !policy.names_providers {
+    } else if !has_address && !policy.names_providers {
         return Err(SetupError::NoKey(key));
     }
     Ok(provider)
@@ -96,7 +95,7 @@ mod tests {
         let text = "version = 1\nproviders.keyless.base_url = 'http://models.example'";
         let mut policy = Policy::parse(text, Folders::default(), None).unwrap();
         assert_eq!(provider(&policy, "keyless").unwrap().api_key_env, None);
-        assert!(matches!(provider(&policy, gemini::NAME), Err(SetupError::NoProvider(_))));
+        assert!(matches!(provider(&policy, "gemini"), Err(SetupError::NoProvider(_))));
 
         policy.names_providers = false;
         assert!(matches!(provider(&policy, "keyless"), Err(SetupError::NoKey(_))));

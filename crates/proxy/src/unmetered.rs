@@ -1,7 +1,8 @@
 //! The endpoints that are not metered.
 //!
-//! Those known to cost nothing pass untouched. Any other counts as a request with no price, and
-//! the pipeline refuses it under a cap. Fetching a background response settles its cost.
+//! Those known to cost nothing pass untouched. Those known to return no tool call count as a request
+//! with no price, which the pipeline refuses under a cap. Any other is refused, unless the policy lets
+//! it through unguarded. Fetching a background response settles its cost.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -10,7 +11,7 @@ use axum::body::{Body, HttpBody};
 use axum::http::{Method, StatusCode};
 use axum::response::Response;
 use jiff::SignedDuration;
-use parchin::model::{Ending, ModelAdmission, ModelRequest, Unsettled, Used};
+use parchin::model::{Claim, Ending, ModelAdmission, ModelRequest, Unsettled, Used};
 use parchin_core::money::reserve::Demand;
 use parchin_http::header_text;
 use tokio::task::block_in_place;
@@ -22,7 +23,7 @@ use crate::reply_calls;
 use crate::tool_endpoints::Endpoint;
 use crate::upstream::{Failure, SILENCE};
 use crate::wire::framework_tools::FrameworkTools;
-use crate::wire::{Api, Context, Reply, Vendor, calls};
+use crate::wire::{Api, Context, Reply, Vendor, calls, paths};
 
 pub(crate) async fn run(mut arrival: Arrival, body: Body, answer: Answer) {
     let passed = match Endpoint::of(&arrival) {
@@ -61,14 +62,24 @@ async fn pass(arrival: &Arrival, body: Body) -> Result<Response, Problem> {
     {
         return Err(Problem::refused(&decision));
     }
-    let path = arrival.path.to_ascii_lowercase();
+    let path = arrival.endpoint().to_ascii_lowercase();
     let parts: Vec<_> = path.split('/').collect();
     if upstream.holds_key() && parts[0].starts_with("organization") {
         let message = "the key that parchin holds is not lent for administering an organisation";
         return Err(Problem::new(StatusCode::FORBIDDEN, "scope", message));
     }
+    // At Mistral a model answers there. At OpenAI it only stores items.
+    let is_answered =
+        parts[0] == "conversations" && upstream.base.host_str() == Some("api.mistral.ai");
     let is_free = matches!(*method, Method::GET | Method::HEAD | Method::DELETE | Method::OPTIONS)
-        || Vendor::all().any(|vendor| (vendor.is_free)(&parts));
+        || (!is_answered && Vendor::all().any(|vendor| (vendor.is_free)(&parts)));
+    if is_unread(method, &parts, is_free) {
+        let (claim, endpoint) =
+            (claim(arrival)?, crate::wire::label(&paths::unescaped(arrival.endpoint())));
+        if let Some(refusal) = block_in_place(|| claim.unread_refusal(&endpoint))? {
+            return Err(Problem::refused(&refusal));
+        }
+    }
     let mut reply = if is_free {
         send(arrival, body).await.map_err(|failure| failure.problem)?
     } else {
@@ -93,6 +104,39 @@ async fn pass(arrival: &Arrival, body: Body) -> Result<Response, Problem> {
     Ok(head.map(|_| Body::from_stream(reply.bytes_stream())))
 }
 
+/// Whether the endpoint with these lower-case `parts` may return a model's output in a shape that no dialect reads.
+fn is_unread(method: &Method, parts: &[&str], is_free: bool) -> bool {
+    match parts {
+        // These return stored replies.
+        ["chat", "completions", ..]
+        | ["messages", "batches", _, "results"]
+        | ["threads", _, "runs", ..]
+        | ["interactions", ..]
+            if method == Method::GET =>
+        {
+            true
+        }
+        _ if is_free => false,
+        ["deployments", _, rest @ ..] => !makes_no_calls(rest),
+        _ => !makes_no_calls(parts),
+    }
+}
+
+/// Whether an endpoint is known to take no tool results and to return no tool calls.
+fn makes_no_calls(parts: &[&str]) -> bool {
+    let google_method = parts.last().and_then(|last| last.rsplit_once(':')).unwrap_or_default().1;
+    matches!(google_method, "embedcontent" | "batchembedcontents")
+        || matches!(
+            parts,
+            ["images" | "audio" | "videos" | "vector_stores" | "fine_tuning", ..]
+                | ["organization" | "organizations", ..]
+                | ["completions" | "rerank"]
+                | ["alpha", "search"]
+                | ["memories", "trace_summarize"]
+                | ["api", "embed" | "embeddings"]
+        )
+}
+
 /// The body is streamed and never held, so it needs no limit.
 async fn send(arrival: &Arrival, body: Body) -> Result<reqwest::Response, Failure> {
     let body = (!body.is_end_stream()).then(|| reqwest::Body::wrap_stream(body.into_data_stream()));
@@ -103,10 +147,9 @@ async fn send(arrival: &Arrival, body: Body) -> Result<reqwest::Response, Failur
         .await
 }
 
-/// Sends a request that may cost money, if the budgets allow one that cannot be metered.
-async fn send_unpriced(arrival: &Arrival, body: Body) -> Result<reqwest::Response, Problem> {
-    let proxy = &arrival.proxy;
-    let api: String = crate::wire::label(&arrival.path).chars().take(128).collect();
+/// The claim of a request that cannot be metered.
+fn claim(arrival: &Arrival) -> Result<Claim, Problem> {
+    let api: String = crate::wire::label(arrival.endpoint()).chars().take(128).collect();
     let request = ModelRequest {
         provider: arrival.upstream.name.clone(),
         unmeterable: Some(format!("`{} /v1/{api}`", arrival.method)),
@@ -119,7 +162,12 @@ async fn send_unpriced(arrival: &Arrival, body: Body) -> Result<reqwest::Respons
     };
     let mut claim = arrival.session(None)?.claim(request, &[], Unsettled::default())?;
     claim.counted(0);
-    let (claim, started) = (Arc::new(claim), Instant::now());
+    Ok(claim)
+}
+
+/// Sends a request that may cost money, if the budgets allow one that cannot be metered.
+async fn send_unpriced(arrival: &Arrival, body: Body) -> Result<reqwest::Response, Problem> {
+    let (proxy, claim, started) = (&arrival.proxy, Arc::new(claim(arrival)?), Instant::now());
     let hold = match proxy.budgets.admit(&claim).await? {
         ModelAdmission::Held(hold) => hold,
         ModelAdmission::Refused(decision) => return Err(Problem::refused(&decision)),

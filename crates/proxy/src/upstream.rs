@@ -15,8 +15,8 @@ use reqwest::{Client, Url};
 
 use crate::access::is_loopback;
 use crate::problem::Problem;
-use crate::wire::Vendor;
-use crate::{SetupError, gemini, variable};
+use crate::wire::{Vendor, paths};
+use crate::{SetupError, sdks, variable};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 /// The longest wait for a reply to begin, or for its next bytes.
@@ -77,12 +77,12 @@ impl Upstream {
         self.key.is_some()
     }
 
-    /// The caller's headers as the provider is to get them.
-    pub fn headers(&self, mut headers: HeaderMap) -> HeaderMap {
+    /// The caller's headers as the provider is to get them at `endpoint`.
+    pub fn headers(&self, mut headers: HeaderMap, endpoint: &str) -> HeaderMap {
         end_to_end(&mut headers);
         // The client offers what it can decompress itself, since it must read the reply.
         headers.remove(header::ACCEPT_ENCODING);
-        let key_header = Vendor::needed_key_header(&headers);
+        let key_header = Vendor::needed_key_header(&headers, endpoint);
         let is_ours = |value: &HeaderValue| {
             memchr::memmem::find(value.as_bytes(), TOKEN_PREFIX.as_bytes()).is_some()
         };
@@ -110,9 +110,11 @@ impl Upstream {
         patience: Duration,
     ) -> Result<reqwest::Response, Failure> {
         let mut url = self.base.clone();
-        let base = self.base.path().trim_end_matches('/');
-        let base = if self.name == gemini::NAME { gemini::base_path(base, path) } else { base };
-        url.set_path(&format!("{base}/{path}"));
+        if let Some(host) = sdks::vertex_host(&self.base, path) {
+            // The host is a plain word under Google's domain, which cannot fail.
+            let _ = url.set_host(Some(&host));
+        }
+        url.set_path(&paths::join(self.base.path(), path));
         url.set_query(query);
         let mut request = reqwest::Request::new(method, url);
         (*request.headers_mut(), *request.body_mut()) = (headers, body);

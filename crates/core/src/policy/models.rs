@@ -16,7 +16,8 @@ use crate::money::reserve::Limits;
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Provider {
-    /// What an SDK would be given as its base URL. Default for `openai` and `anthropic`: theirs.
+    /// What an SDK would be given as its base URL. Default for `openai`, `anthropic`, `gemini`, `vertex`
+    /// and `ollama`: theirs.
     pub base_url: String,
     /// The variable that holds its key. parchin then adds the key, and callers need a token.
     pub api_key_env: Option<String>,
@@ -26,6 +27,8 @@ pub struct Provider {
     pub flex: bool,
     /// Every model there costs nothing, as on a server of your own.
     pub free: bool,
+    /// Endpoints that parchin cannot read and is to pass on all the same, such as "batches". `*` stands for any text.
+    pub unguarded: Vec<String>,
 }
 
 /// What the proxy does about the tool calls in a reply.
@@ -118,6 +121,13 @@ impl Traces {
 const VENDORS: [(&str, &str); 2] =
     [("openai", "https://api.openai.com/v1"), ("anthropic", "https://api.anthropic.com/v1")];
 
+/// The providers that need no address either, but that a policy has only if it names them.
+const OTHERS: [(&str, &str); 3] = [
+    ("gemini", "https://generativelanguage.googleapis.com/v1"),
+    ("vertex", "https://aiplatform.googleapis.com/v1"),
+    ("ollama", "http://127.0.0.1:11434/v1"),
+];
+
 /// The providers, each with a base URL to which an API's path can be added. A policy that names
 /// none has the two vendors; one that names any has only those.
 pub(super) fn providers(
@@ -155,6 +165,11 @@ impl Provider {
             && Self { base_url: base_url.into(), ..Self::default() }.complete(name).is_ok()
     }
 
+    /// The address that the provider `name` has if the policy gives it none.
+    pub fn usual_url(name: &str) -> Option<&'static str> {
+        VENDORS.iter().chain(&OTHERS).find(|(known, _)| *known == name).map(|(_, url)| *url)
+    }
+
     fn complete(&mut self, name: &str) -> Result<(), Mistake> {
         let is_word = |text: &str, also: &str| {
             !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || also.contains(c))
@@ -168,7 +183,7 @@ impl Provider {
             return Err(Mistake::new("this is not a variable's name", fix).under(&["api_key_env"]));
         }
         if self.base_url.is_empty() {
-            let Some(url) = Self::default_url(name) else {
+            let Some(url) = Self::usual_url(name) else {
                 let cause = format!("the provider `{name}` has no address");
                 return Err(Mistake::new(cause, r#"add `base_url = "http://localhost:8080/v1"`"#));
             };

@@ -35,6 +35,7 @@ mod spent;
 mod telemetry;
 #[cfg(test)]
 mod tests;
+mod unread;
 
 pub(crate) use backlog::Backlog;
 pub use backlog::Settlement;

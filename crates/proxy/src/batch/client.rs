@@ -111,7 +111,7 @@ impl Client {
                 headers.insert(header, secret(source, &value)?);
             }
         }
-        Ok(Self { headers: upstream.headers(headers), upstream, caller })
+        Ok(Self { headers: upstream.headers(headers, "batches"), upstream, caller })
     }
 
     /// Whose daily limits its batches fall under: the same caller as at the proxy.

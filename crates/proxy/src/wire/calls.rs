@@ -3,10 +3,11 @@
 //! A reply in which every call may run keeps its bytes. Otherwise each stopped call becomes what
 //! the model would have sent had it written that text, so the reply or stream stays valid.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 use std::sync::LazyLock;
 
 use bytes::Bytes;
+use parchin_core::Via;
 use serde_json::Value;
 
 use super::dialect::Calls;
@@ -17,9 +18,9 @@ pub type Notes = HashMap<String, String>;
 
 /// Each way of writing calls, once, although several APIs may share it.
 static FORMS: LazyLock<Vec<&Calls>> = LazyLock::new(|| {
-    let mut forms: Vec<_> = Api::all().filter_map(|api| api.calls).collect();
-    forms.dedup_by(|one, other| std::ptr::eq(*one, *other));
-    forms
+    let mut seen = HashSet::new();
+    let forms = Api::all().filter_map(|api| api.calls);
+    forms.filter(|form| seen.insert(form.name)).collect()
 });
 
 /// Whether JSON text has one of the words without which it holds no call of any API.
@@ -42,10 +43,13 @@ pub fn is_unreadable(api: &Api, event: &Event) -> bool {
         return false;
     }
     let data = data(event);
-    let is_own = |form: &Calls| api.calls.is_some_and(|own| std::ptr::eq(own, form));
+    let is_own = |form: &Calls| api.calls.is_some_and(|own| own.name == form.name);
+    let has_reply = |form: &Calls| !(form.in_reply)(&data).is_empty();
     data.is_null()
-        || FORMS.iter().any(|form| !is_own(form) && (form.begins)(&data))
-        || !in_reply(&data).is_empty()
+        || FORMS.iter().any(|form| match is_own(form) {
+            true => !form.streams_replies && has_reply(form),
+            false => (form.begins)(&data) || has_reply(form),
+        })
 }
 
 /// Whether an event is, or may be, part of a tool call. It and all after it must be held.
@@ -92,6 +96,40 @@ pub(super) fn event(mut data: Value, sequence: &mut Option<u64>) -> Event {
     }
     let name = data["type"].as_str().map(|name| format!("event: {}\n", super::label(name)));
     Event(format!("{}data: {data}\n\n", name.unwrap_or_default()).into())
+}
+
+/// The calls of the model's last turn in a request that have had no result yet, where calls need have no id.
+#[derive(Default)]
+pub(super) struct Unanswered {
+    calls: VecDeque<ToolCall>,
+    results: usize,
+}
+
+impl Unanswered {
+    /// Starts on the next turn.
+    pub fn replace(&mut self, calls: impl Iterator<Item = ToolCall>) {
+        self.calls = calls.collect();
+    }
+
+    /// Adds to this turn.
+    pub fn extend(&mut self, calls: impl Iterator<Item = ToolCall>) {
+        self.calls.extend(calls);
+    }
+
+    /// The id of the next result, and the call that it answers: the one with its `id`, or else the first of its
+    /// `tool`. A result with no id is known by its place, so that the same text from a later call is a new result.
+    pub fn take(&mut self, id: Option<&str>, tool: Option<&str>) -> (String, Option<ToolCall>) {
+        let (id, tool) = (id.filter(|id| !id.is_empty()), tool.map(super::label));
+        // No reply has more calls than this, and the bound keeps a request's cost linear.
+        let calls = || self.calls.iter().take(1_024);
+        let at = calls().position(|call| Some(&*call.id) == id);
+        let at =
+            at.or_else(|| calls().position(|it| tool.as_ref().is_none_or(|to| *to == it.name)));
+        let named = |name| ToolCall { id: String::new(), name, arguments: Value::Null };
+        let call = at.and_then(|at| self.calls.remove(at)).or(tool.map(named));
+        self.results += 1;
+        (id.map_or_else(|| format!("{}{}", Via::MADE_UP, self.results), String::from), call)
+    }
 }
 
 /// Adds a fragment to a call, as the SDKs do: its strings go on, but for the id and the type.

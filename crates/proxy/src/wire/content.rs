@@ -30,6 +30,9 @@ pub fn neutral(content: &Value) -> Value {
 /// What the pipeline made of `original`, in the form that `api` takes in its place.
 pub fn restore(api: &Api, original: &Value, changed: &Value) -> Value {
     let parts = items(original);
+    if let Some(key) = api.text_key.filter(|_| original.is_object() && !changed.is_object()) {
+        return json!({key: changed});
+    }
     let Some(last) = parts.last() else { return changed.clone() };
     let Some(blocks) = changed["content"].as_array() else {
         let text = changed.as_str().map_or_else(|| changed.to_string(), String::from);

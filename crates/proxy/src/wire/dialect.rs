@@ -15,20 +15,20 @@ use serde_json::Value;
 
 use super::calls::Notes;
 use super::stream::Meter;
-use super::{Context, Next, Request, ToolCall, ToolResult, dialects, usage};
-use crate::gemini;
+use super::{Context, Framing, Next, Request, ToolCall, ToolResult, dialects, usage};
 
 /// An API that the proxy meters, and how it writes its requests, replies and streams.
 pub struct Api {
-    /// What follows `/v1/`. It is also the API's name in the log.
+    /// What follows `/v1/`. It is also the API's name in the log, and only that if there is an `in_path`.
     pub path: &'static str,
+    pub(super) in_path: Option<InPath>,
+    pub(crate) framing: Framing,
     /// Whose conventions it follows.
     pub vendor: &'static Vendor,
     /// How its requests go through OpenAI's Batch API, if they can.
     pub batching: Option<Batching>,
     pub(crate) cache_probe: Option<CacheProbe>,
-    /// The path that counts a request's input for nothing, and the keys that it takes.
-    pub(super) counting: Option<(&'static str, &'static [&'static str])>,
+    pub(crate) counting: Option<Counting>,
     /// Whether a request can be sent in the flex tier.
     pub(super) has_flex: bool,
 
@@ -36,12 +36,16 @@ pub struct Api {
     pub(super) prompt: fn(&Value) -> Prompt<'_>,
     /// The text of a request's first user message, if the model has not spoken in it yet.
     pub(super) opening_message: fn(&Request) -> Option<String>,
+    /// The user message that a request ends with, if it offers tools.
+    pub(super) closing_prompt: fn(&Value) -> Option<String>,
     /// What a request may use, apart from its input.
     pub(super) demand: fn(&Request) -> Demand,
     /// The name of a feature in a request whose cost can be neither bounded nor metered.
     pub(super) unmeterable: fn(&Value) -> Option<&str>,
     /// The policy's names for the tools in a request that the provider would run.
     pub(super) hosted_tools: fn(&Value) -> BTreeSet<String>,
+    /// Whether a request makes no sense without the provider-run tool of this name.
+    pub(crate) needs_hosted: fn(&Value, &str) -> bool,
 
     /// Takes the provider-run tools of this name out of a request.
     pub(crate) withhold: fn(&mut Request, &str),
@@ -57,6 +61,8 @@ pub struct Api {
     pub(super) effort: Option<&'static str>,
     /// The `type` of a text part in a tool's result.
     pub(super) text_part: &'static str,
+    /// The key under which a text takes the place of a result, if that must stay an object.
+    pub(super) text_key: Option<&'static str>,
 
     /// Whether a saved reply, whose path is not known, is from this API.
     pub(super) is_reply: fn(&Value) -> bool,
@@ -71,6 +77,32 @@ pub struct Api {
     pub(super) calls: Option<&'static Calls>,
 }
 
+/// How an API is asked whose path names the model.
+#[derive(Clone, Copy)]
+pub(super) struct InPath {
+    /// What an endpoint's path asks for, if it is one of this API's.
+    pub target: fn(&str) -> Option<Target>,
+    /// Says why the reply to a request with this query could not be read.
+    pub check: fn(&Request, &str) -> Result<(), &'static str>,
+}
+
+/// What a path asks for.
+#[derive(Clone, Debug)]
+pub(super) struct Target {
+    pub model: String,
+    /// `None` if the body says.
+    pub is_streamed: Option<bool>,
+}
+
+/// How a provider counts a request's input for nothing.
+#[derive(Clone, Copy)]
+pub(crate) struct Counting {
+    /// The endpoint and the body that count a request to the given endpoint.
+    pub request: fn(&Request, &str) -> (String, Value),
+    /// The key of the count in the reply.
+    pub tokens: &'static str,
+}
+
 /// How an API streams a reply.
 pub(super) struct Stream {
     /// Where in a stream a saved event belongs, if it shows that the stream is from this API.
@@ -81,8 +113,12 @@ pub(super) struct Stream {
 
 /// How an API writes the calls that a reply asks the client to make.
 pub(super) struct Calls {
+    /// Tells it from the other forms. APIs that share a form may each have a copy of it.
+    pub name: &'static str,
     /// A word that the JSON of every call contains.
     pub word: &'static str,
+    /// Whether each event of a stream has the form of a whole reply.
+    pub streams_replies: bool,
     pub in_reply: fn(&Value) -> Vec<ToolCall>,
     /// Replaces each stopped call of a reply by its note.
     pub stop_in_reply: fn(&mut Value, &Notes),
@@ -184,9 +220,12 @@ impl Api {
         self.calls.is_some()
     }
 
-    /// The API at `path`, which is what follows `/v1/`.
+    /// The API at `path`, which is what follows `/v1/` or another version.
     pub fn at(path: &str) -> Option<&'static Self> {
-        Self::all().find(|api| path.eq_ignore_ascii_case(api.path))
+        Self::all().find(|api| match api.in_path {
+            Some(in_path) => (in_path.target)(path).is_some(),
+            None => path.eq_ignore_ascii_case(api.path),
+        })
     }
 }
 
@@ -208,8 +247,10 @@ pub struct Vendor {
     pub(crate) version_header: Option<(&'static str, &'static str)>,
     /// The header that takes a key in place of `Authorization`.
     pub(super) key_header: &'static str,
-    /// Whether a request with these headers must have its key in `key_header`.
-    pub(super) needs_key_header: fn(&HeaderMap) -> bool,
+    /// The parameter of a URL that may hold the key in place of `key_header`.
+    pub(super) key_parameter: Option<&'static str>,
+    /// Whether a request with these headers, to this endpoint, must have its key in `key_header`.
+    pub(super) needs_key_header: fn(&HeaderMap, &str) -> bool,
     /// How its clients use a flat-rate plan in place of a key.
     pub(crate) sign_in: SignIn,
     /// Whether the path with these lower-case parts costs nothing, whatever the method.
@@ -250,16 +291,26 @@ impl Vendor {
 
     /// The headers in which clients send a key. One may come more than once.
     pub fn key_headers() -> impl Iterator<Item = &'static str> {
-        ["authorization", gemini::KEY_HEADER]
-            .into_iter()
-            .chain(Self::all().map(|vendor| vendor.key_header))
+        ["authorization"].into_iter().chain(Self::all().map(|vendor| vendor.key_header))
     }
 
     /// The header that must carry the key of a request, if `Authorization` will not do.
-    pub fn needed_key_header(headers: &HeaderMap) -> Option<&'static str> {
-        let of_vendor = Self::all().find(|vendor| (vendor.needs_key_header)(headers));
-        let of_gemini = headers.contains_key(gemini::KEY_HEADER).then_some(gemini::KEY_HEADER);
-        of_vendor.map(|vendor| vendor.key_header).or(of_gemini)
+    pub fn needed_key_header(headers: &HeaderMap, endpoint: &str) -> Option<&'static str> {
+        let vendor = Self::all().find(|vendor| (vendor.needs_key_header)(headers, endpoint));
+        vendor.map(|vendor| vendor.key_header)
+    }
+
+    /// Moves a key from a URL's `query` to its header, where tokens and held keys are dealt with. Returns the rest.
+    pub(crate) fn move_key(query: &str, headers: &mut HeaderMap) -> Option<String> {
+        let mut rest: Vec<_> = query.split('&').collect();
+        for vendor in Self::all() {
+            rest.retain(|pair| {
+                let key = pair.split_once('=').filter(|it| Some(it.0) == vendor.key_parameter);
+                let key = key.and_then(|(_, key)| key.parse().ok());
+                key.map(|key| headers.insert(vendor.key_header, key)).is_none()
+            });
+        }
+        (!rest.is_empty()).then(|| rest.join("&"))
     }
 
     /// How long it keeps a cache write.

@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::kind;
 
 /// The most tokens in an image that the provider scales down.
-const SCALED_TOKENS: u64 = 12_000;
+pub(super) const SCALED_TOKENS: u64 = 12_000;
 /// The dearest flat rate, which is Gemini's at its highest resolution.
 const FLAT_TOKENS: u64 = 2_240;
 /// OpenAI scales an image down to no more tiles than this.

@@ -58,6 +58,12 @@ impl<'a> Pieces<'a> {
         all
     }
 
+    /// No blocks but empty settings, for an API that writes its tools and settings in a way of its own.
+    pub fn bare(body: &'a Value) -> Self {
+        let pieces = vec![Piece::text(Kind::Settings, "")];
+        Self { body, pieces, results: Vec::new(), replies: 0 }
+    }
+
     /// Adds the request's `system` and `messages`.
     pub fn with_messages(mut self) -> Self {
         let body = self.body;
@@ -72,7 +78,7 @@ impl<'a> Pieces<'a> {
         let calls: HashMap<String, ToolCall> =
             history.flat_map(ToolCall::all_in).map(|call| (call.id.clone(), call)).collect();
         let results = self.results.into_iter().map(|(result, replies_before)| ToolResult {
-            origin: calls.get(result.call).cloned(),
+            origin: result.origin.or_else(|| calls.get(&*result.call).cloned()),
             age: self.replies - replies_before,
             ..result
         });
@@ -126,12 +132,33 @@ impl<'a> Pieces<'a> {
     /// Adds the tool result `item`, whose `content` is at `pointer`.
     pub fn result(&mut self, pointer: String, item: &'a Value, content: &'a Value) {
         let keys = ["call_id", "tool_call_id", "tool_use_id", "id", "name"];
-        let call = keys.iter().find_map(|key| item[key].as_str()).unwrap_or_default();
+        let call = keys.iter().find_map(|key| item[key].as_str()).unwrap_or_default().into();
         let piece = self.pieces.len();
         let failed = item["is_error"] == true;
         let result = ToolResult { call, origin: None, content, failed, pointer, piece, age: 0 };
         self.results.push((result, self.replies));
         self.push(Kind::Result, content);
+    }
+
+    /// Adds a tool result whose id and call the dialect has found.
+    pub fn answer(
+        &mut self,
+        pointer: String,
+        (id, origin): (String, Option<ToolCall>),
+        content: &'a Value,
+    ) {
+        let (call, piece) = (id.into(), self.pieces.len());
+        let result = ToolResult { call, origin, content, failed: false, pointer, piece, age: 0 };
+        self.results.push((result, self.replies));
+        self.push(Kind::Result, content);
+    }
+
+    /// Adds an image that the provider scales down, or else a file that only the provider can count.
+    pub fn media(&mut self, kind: Kind, data: &'a Value, is_image: bool) {
+        let mut piece =
+            Piece { hidden: is_image.then_some(images::SCALED_TOKENS), ..Piece::text(kind, "") };
+        strings(data, &mut piece.blobs);
+        self.pieces.push(piece);
     }
 
     pub fn content(&mut self, kind: Kind, content: &'a Value) {
@@ -206,7 +233,7 @@ pub(super) fn is_marker(key: &str) -> bool {
 }
 
 fn is_encrypted(key: &str, text: &str) -> bool {
-    matches!(key, "encrypted_content" | "signature") && !text.contains(' ')
+    matches!(key, "encrypted_content" | "signature" | "thoughtSignature") && !text.contains(' ')
 }
 
 /// For a part that is an image, a file or sound: the most tokens in it, if that can be told.

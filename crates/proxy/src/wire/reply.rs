@@ -1,6 +1,10 @@
 //! What a finished reply says about itself, without its text.
 
+use std::hash::{BuildHasher, RandomState};
+use std::sync::LazyLock;
+
 use jiff::Timestamp;
+use parchin_core::Via;
 use parchin_core::money::{Bill, Lifetime, Tier};
 use parchin_text::secrets;
 use serde_json::{Value, json};
@@ -91,6 +95,15 @@ impl ToolCall {
             .chain(item.get("function_call").filter(|call| call.is_object()))
             .chain(blocks)
             .map(Self::read)
+    }
+
+    /// Makes up an id if it has none, by which its note is found. The id is logged, so it has a secret key.
+    pub(super) fn with_some_id(mut self) -> Self {
+        static KEY: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+        if self.id.is_empty() {
+            self.id = format!("{}{:x}", Via::MADE_UP, KEY.hash_one(&self));
+        }
+        self
     }
 
     pub(super) fn read(call: &Value) -> Self {

@@ -1,5 +1,6 @@
 //! A model request: what it may cost, the tool results in it, and the few changes made to it.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 
 use bytes::Bytes;
@@ -7,7 +8,7 @@ use parchin_core::money::Lifetime;
 use parchin_core::money::reserve::{Allowance, Demand};
 use serde_json::{Map, Value, json};
 
-use super::dialect::{Asked, Prompt};
+use super::dialect::{Asked, Prompt, Target};
 use super::splice::Edits;
 use super::{Api, Context, ToolCall, count};
 
@@ -18,6 +19,8 @@ pub(crate) struct Request {
     pub api: &'static Api,
     /// The names of the provider-run tools that have been taken out of it.
     pub withheld: Vec<String>,
+    /// What its path asks for, if that names the model.
+    target: Option<Target>,
     raw: Bytes,
     body: Value,
     edits: Edits,
@@ -27,7 +30,7 @@ pub(crate) struct Request {
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct ToolResult<'a> {
     /// The id of the call that it answers.
-    pub call: &'a str,
+    pub call: Cow<'a, str>,
     /// That call, if the request has it.
     pub origin: Option<ToolCall>,
     /// The result: a string, or the API's parts.
@@ -46,7 +49,25 @@ impl Request {
     /// Takes a body and its parsed form. Fails if a field that bears on cost cannot be read, since
     /// a lenient server might read it otherwise.
     pub fn new(api: &'static Api, raw: Bytes, body: Value) -> Result<Self, String> {
-        let request = Self { api, withheld: Vec::new(), raw, body, edits: Edits::default() };
+        Self::at(api, (api.path, ""), raw, body)
+    }
+
+    /// The same for a request to an `endpoint` that may name its model.
+    pub fn at(
+        api: &'static Api,
+        (endpoint, query): (&str, &str),
+        raw: Bytes,
+        body: Value,
+    ) -> Result<Self, String> {
+        let target = api.in_path.and_then(|in_path| (in_path.target)(endpoint));
+        let request =
+            Self { api, withheld: Vec::new(), target, raw, body, edits: Edits::default() };
+        if let Some(in_path) = api.in_path {
+            if !request.body.is_object() {
+                return Err("the body must be a JSON object".into());
+            }
+            (in_path.check)(&request, query)?;
+        }
         if request.model().is_empty() || request.model().len() > 256 {
             return Err("the body must be a JSON object whose `model` names a model".into());
         }
@@ -70,7 +91,9 @@ impl Request {
 
     /// What it asks for, apart from its prompt.
     pub fn asked(&self) -> Asked<'_> {
-        (self.api.asked)(&self.body)
+        let asked = (self.api.asked)(&self.body);
+        let Some(Target { model, is_streamed }) = &self.target else { return asked };
+        Asked { model, is_streamed: is_streamed.unwrap_or(asked.is_streamed), ..asked }
     }
 
     /// The model that it asks for.
@@ -95,7 +118,7 @@ impl Request {
 
     /// The user message that it ends with, if it offers tools. One that offers none only asks for a title or the like.
     pub fn closing_prompt(&self) -> Option<String> {
-        super::fields::closing_prompt(&self.body)
+        (self.api.closing_prompt)(&self.body)
     }
 
     /// What it may use, but for its input, which is measured from [`Request::prompt`].
@@ -143,11 +166,17 @@ impl Request {
         if let Some((model, pointer)) = model.zip(self.api.model) {
             self.replace(pointer, model.into());
         }
-        let Some((effort, pointer)) = effort.zip(self.api.effort) else { return };
+        if let Some((effort, pointer)) = effort.zip(self.api.effort) {
+            self.set(pointer, effort.into());
+        }
+    }
+
+    /// Sets the member at a JSON `pointer`, and makes its parent an object if it is none.
+    pub fn set(&mut self, pointer: &str, value: Value) {
         let (parent, key) = pointer.rsplit_once('/').unwrap_or_default();
         match self.body.pointer(parent) {
-            Some(Value::Object(_)) => self.replace(pointer, effort.into()),
-            _ => self.replace(parent, json!({key: effort})),
+            Some(Value::Object(_)) => self.replace(pointer, value),
+            _ => self.replace(parent, json!({key: value})),
         }
     }
 
@@ -173,12 +202,11 @@ impl Request {
         edits.apply(text).map(Bytes::from).map_err(|error| error.to_string())
     }
 
-    /// The path and body with which the provider counts its input for nothing, if it can.
-    pub fn count_request(&self) -> Option<(&'static str, Value)> {
-        let (path, keys) = self.api.counting?;
+    /// Its body with only these `keys`.
+    pub fn members(&self, keys: &[&str]) -> Value {
         let members =
             keys.iter().filter_map(|key| Some((key.to_string(), self.body.get(key)?.clone())));
-        Some((path, members.collect::<Map<_, _>>().into()))
+        members.collect::<Map<_, _>>().into()
     }
 }
 
@@ -314,7 +342,10 @@ mod tests {
             let (pieces, results) = request.prompt();
             let [result] = &results[..] else { panic!("{results:?}") };
             let origin = result.origin.as_ref().unwrap();
-            assert_eq!((result.call, &*origin.name, &origin.arguments), ("c1", "read", &json!({})));
+            assert_eq!(
+                (&*result.call, &*origin.name, &origin.arguments),
+                ("c1", "read", &json!({}))
+            );
             assert_eq!((pieces[result.piece].kind, result.age), (Kind::Result, 0));
             request.replace(&result.pointer.clone(), json!("new"));
             assert_eq!(sent(&request).to_string(), before.replace("old", "new"));

@@ -141,6 +141,21 @@ pub(super) fn next_choice(choice: &str, tools: usize, is_last: bool) -> Option<&
     }
 }
 
+/// Goes on with a stream whose events stand alone, and have their text at `pointer`: only a gap is needed.
+pub(super) fn resume_text(shown: &[Value], pointer: &'static str) -> Resume {
+    let has_text = |text: &Value| text.as_str().is_some_and(|text| !text.is_empty());
+    let mut needs_gap = shown.iter().filter_map(|event| event.pointer(pointer)).any(has_text);
+    Box::new(move |mut event| {
+        if let Some(Value::String(text)) = event.pointer_mut(pointer)
+            && !text.is_empty()
+            && std::mem::take(&mut needs_gap)
+        {
+            text.insert_str(0, "\n\n");
+        }
+        vec![event]
+    })
+}
+
 /// Drops the null members of an object. Servers write those, and some refuse to read them.
 pub(super) fn without_nulls(value: &Value) -> Value {
     let mut value = value.clone();

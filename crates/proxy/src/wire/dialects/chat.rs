@@ -14,13 +14,15 @@ use crate::wire::stream::{Meter, append, text_bytes};
 use crate::wire::turns::{mend_arguments, without_nulls};
 use crate::wire::usage::Read;
 use crate::wire::{
-    Api, Batching, Context, Defaults, Next, Request, ToolCall, fields, hosted, images, index,
-    items, items_mut,
+    Api, Batching, Context, Defaults, Framing, Next, Request, ToolCall, fields, hosted, images,
+    index, items, items_mut,
 };
 
 /// OpenAI Chat Completions.
 pub static CHAT: Api = Api {
     path: "chat/completions",
+    in_path: None,
+    framing: Framing::Events,
     vendor: &openai::VENDOR,
     batching: Some(Batching {
         body: |input| json!({"messages": [{"role": "user", "content": input}]}),
@@ -34,9 +36,11 @@ pub static CHAT: Api = Api {
     asked: fields::asked,
     prompt: |body| Pieces::new(body, None).with_messages().finish(),
     opening_message: fields::opening_message,
+    closing_prompt: fields::closing_prompt,
     demand,
     unmeterable: hosted::unmeterable,
     hosted_tools: hosted::names,
+    needs_hosted: hosted::is_forced,
 
     withhold: hosted::withhold,
     keep_to,
@@ -45,6 +49,7 @@ pub static CHAT: Api = Api {
     model: Some("/model"),
     effort: Some("/reasoning_effort"),
     text_part: "text",
+    text_key: None,
 
     is_reply,
     metadata: Metadata {
@@ -58,7 +63,9 @@ pub static CHAT: Api = Api {
     is_stored_at: |_| false,
     stream: Some(&Stream { position, gather }),
     calls: Some(&Calls {
+        name: "chat",
         word: "_call",
+        streams_replies: false,
         in_reply: calls,
         stop_in_reply,
         begins: begins_call,

@@ -8,10 +8,12 @@ use parchin_core::money::reserve::Demand;
 use super::openai;
 use crate::wire::dialect::Metadata;
 use crate::wire::pieces::Pieces;
-use crate::wire::{Api, fields, hosted};
+use crate::wire::{Api, Framing, fields, hosted};
 
 pub(super) static EMBEDDINGS: Api = Api {
     path: "embeddings",
+    in_path: None,
+    framing: Framing::Events,
     vendor: &openai::VENDOR,
     batching: None,
     cache_probe: None,
@@ -25,12 +27,14 @@ pub(super) static EMBEDDINGS: Api = Api {
         pieces.finish()
     },
     opening_message: fields::opening_message,
+    closing_prompt: fields::closing_prompt,
     demand: |request| {
         let writes = fields::cache_writes(request.body(), false);
         Demand { output: Some(0), writes, ..openai::demand(request, &[]) }
     },
     unmeterable: hosted::unmeterable,
     hosted_tools: hosted::names,
+    needs_hosted: hosted::is_forced,
 
     withhold: hosted::withhold,
     keep_to: |_, _| {},
@@ -39,6 +43,7 @@ pub(super) static EMBEDDINGS: Api = Api {
     model: None,
     effort: None,
     text_part: "text",
+    text_key: None,
 
     is_reply: |reply| reply["object"] == "list" && reply["usage"].get("prompt_tokens").is_some(),
     metadata: Metadata { id: "/id", model: "/model", created: "/created", finish: "/status" },

@@ -6,35 +6,43 @@ use parchin_core::money::reserve::{Allowance, Demand, Hosted, LEAST_OUTPUT};
 use parchin_core::money::{Bill, Lifetime, Tier, Usage};
 use serde_json::{Value, json};
 
-use super::openai;
+use super::{bedrock, openai, vertex};
 use crate::wire::calls::{Notes, distinct, merge};
 use crate::wire::dialect::{
-    Calls, Events, Metadata, Position, Resume, Rewrite, SignIn, Stream, Turns, has_only_keys_like,
+    Calls, Counting, Events, Metadata, Position, Resume, Rewrite, SignIn, Stream, Turns,
+    has_only_keys_like,
 };
 use crate::wire::pieces::Pieces;
 use crate::wire::stream::{Meter, append, text_bytes};
 use crate::wire::turns::{next_choice, without_nulls};
 use crate::wire::usage::{self, Read, optional, required};
 use crate::wire::{
-    Api, Context, Next, Request, ToolCall, Vendor, count, fields, hosted, index, items, items_mut,
-    kind, label,
+    Api, Context, Framing, Next, Request, ToolCall, Vendor, count, fields, hosted, index, items,
+    items_mut, kind, label,
 };
 
 /// Anthropic Messages.
 pub static MESSAGES: Api = Api {
     path: "messages",
+    in_path: None,
+    framing: Framing::Events,
     vendor: &VENDOR,
     batching: None,
     cache_probe: Some(cache_probe),
-    counting: Some(("messages/count_tokens", COUNTED_KEYS)),
+    counting: Some(Counting {
+        request: |request, _| ("messages/count_tokens".into(), request.members(COUNTED_KEYS)),
+        tokens: "input_tokens",
+    }),
     has_flex: false,
 
     asked: fields::asked,
     prompt: |body| Pieces::new(body, Some(TOOL_PREAMBLE_TOKENS)).with_messages().finish(),
     opening_message: fields::opening_message,
+    closing_prompt: fields::closing_prompt,
     demand,
     unmeterable,
     hosted_tools: hosted::names,
+    needs_hosted: hosted::is_forced,
 
     withhold: hosted::withhold,
     keep_to,
@@ -43,6 +51,7 @@ pub static MESSAGES: Api = Api {
     model: Some("/model"),
     effort: Some("/output_config/effort"),
     text_part: "text",
+    text_key: None,
 
     is_reply,
     metadata: Metadata {
@@ -56,7 +65,9 @@ pub static MESSAGES: Api = Api {
     is_stored_at: |_| false,
     stream: Some(&Stream { position, gather }),
     calls: Some(&Calls {
+        name: "messages",
         word: "tool_use",
+        streams_replies: false,
         in_reply: calls,
         stop_in_reply,
         begins: begins_call,
@@ -72,9 +83,13 @@ static VENDOR: Vendor = Vendor {
     makes: |model| model.contains("claude"),
     version_header: Some(("anthropic-version", BEARER_VERSION)),
     key_header: "x-api-key",
-    needs_key_header: |headers| {
+    key_parameter: None,
+    needs_key_header: |headers, endpoint| {
+        let is_at_cloud =
+            endpoint.starts_with(bedrock::MODELS) || endpoint.contains(vertex::MODELS);
         let version = headers.get("anthropic-version").and_then(|version| version.to_str().ok());
-        version.is_some_and(|version| !version.is_empty() && version < BEARER_VERSION)
+        !is_at_cloud
+            && version.is_some_and(|version| !version.is_empty() && version < BEARER_VERSION)
     },
     sign_in: SignIn {
         is_used: |headers| has_only_keys_like(headers, "sk-ant-oat"),
@@ -82,13 +97,19 @@ static VENDOR: Vendor = Vendor {
         base_url: None,
     },
     is_free: |parts| {
-        matches!(parts, ["messages", "count_tokens"] | ["messages", "batches", _, "cancel"])
+        matches!(
+            parts,
+            ["messages", "count_tokens"]
+                | ["messages", "batches", _, "cancel"]
+                | ["model", _, "count-tokens"]
+                | [.., "anthropic", "models", "count-tokens:rawpredict"]
+        )
     },
     cache_minutes: [5, 60],
     error: |status, code, message| json!({"type": "error", "error": openai::error(status, code, message), "request_id": null}),
 };
 
-const COUNTED_KEYS: &[&str] =
+pub(super) const COUNTED_KEYS: &[&str] =
     &["messages", "system", "thinking", "output_config", "thread", "model", "tools", "tool_choice"];
 /// From this version on, Anthropic takes its key as a bearer token.
 const BEARER_VERSION: &str = "2026-10-21";
@@ -215,7 +236,8 @@ fn gather(meter: &mut Meter, mut event: Value) -> Next {
 }
 
 fn begins_call(event: &Value) -> bool {
-    kind(&event["content_block"]) == "tool_use" || !calls(&event["message"]).is_empty()
+    let mut blocks = items(&event["message"]["content"]).iter().chain([&event["content_block"]]);
+    blocks.any(|block| kind(block) == "tool_use")
 }
 
 fn streamed_calls(events: Events) -> Vec<ToolCall> {

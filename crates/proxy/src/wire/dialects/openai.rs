@@ -16,7 +16,8 @@ pub(super) static VENDOR: Vendor = Vendor {
     version_header: None,
     // Azure's SDK uses this header.
     key_header: "api-key",
-    needs_key_header: |headers| headers.contains_key("api-key"),
+    key_parameter: None,
+    needs_key_header: |headers, _| headers.contains_key("api-key"),
     sign_in: SignIn {
         // Its token is a JSON web token, which no API key is.
         is_used: |headers| {

@@ -10,20 +10,22 @@ use serde_json::{Value, json};
 use super::openai;
 use crate::wire::calls::{Notes, distinct};
 use crate::wire::dialect::{
-    Calls, Events, Metadata, Position, Prompt, Resume, Rewrite, Stream, Turns,
+    Calls, Counting, Events, Metadata, Position, Prompt, Resume, Rewrite, Stream, Turns,
 };
 use crate::wire::pieces::{self, Pieces};
 use crate::wire::stream::{Meter, append, text_bytes};
 use crate::wire::turns::{mend_arguments, without_nulls};
 use crate::wire::usage::Read;
 use crate::wire::{
-    Api, Batching, Context, Defaults, Next, Request, ToolCall, fields, hosted, items, items_mut,
-    kind,
+    Api, Batching, Context, Defaults, Framing, Next, Request, ToolCall, fields, hosted, items,
+    items_mut, kind,
 };
 
 /// OpenAI Responses.
 pub static RESPONSES: Api = Api {
     path: "responses",
+    in_path: None,
+    framing: Framing::Events,
     vendor: &openai::VENDOR,
     batching: Some(Batching {
         // The results are fetched and deleted, so the provider need keep no other copy.
@@ -32,15 +34,20 @@ pub static RESPONSES: Api = Api {
         text,
     }),
     cache_probe: Some(cache_probe),
-    counting: Some(("responses/input_tokens", COUNTED_KEYS)),
+    counting: Some(Counting {
+        request: |request, _| ("responses/input_tokens".into(), request.members(COUNTED_KEYS)),
+        tokens: "input_tokens",
+    }),
     has_flex: true,
 
     asked: fields::asked,
     prompt,
     opening_message: fields::opening_message,
+    closing_prompt: fields::closing_prompt,
     demand: |request| openai::demand(request, &["max_output_tokens"]),
     unmeterable: hosted::unmeterable,
     hosted_tools: hosted::names,
+    needs_hosted: hosted::is_forced,
 
     withhold: hosted::withhold,
     keep_to,
@@ -49,6 +56,7 @@ pub static RESPONSES: Api = Api {
     model: Some("/model"),
     effort: Some("/reasoning/effort"),
     text_part: "input_text",
+    text_key: None,
 
     is_reply,
     metadata: Metadata { id: "/id", model: "/model", created: "/created_at", finish: "/status" },
@@ -57,7 +65,9 @@ pub static RESPONSES: Api = Api {
     is_stored_at: |parts| matches!(parts, ["responses", _] | ["responses", _, "cancel"]),
     stream: Some(&Stream { position, gather }),
     calls: Some(&Calls {
+        name: "responses",
         word: "_call",
+        streams_replies: false,
         in_reply: calls,
         stop_in_reply,
         begins: begins_call,
