@@ -189,6 +189,33 @@ def test_a_reviewer_s_note_gets_a_new_call(project, provider, serve, streamed):
     assert result["is_error"] and "make it shorter" in result["content"]
 
 
+def test_a_rejected_call_is_not_put_to_the_person_again(project, provider, serve):
+    server = serve(f"{POLICY}[approvals]\nwait_seconds = 20")
+    provider.script = [Turn(calls=[("post", "{}")])] * 2 + [Turn("I may not.")]
+    with ThreadPoolExecutor() as pool:
+        got = pool.submit(ask, server, "messages", False)
+        [waiting] = wait_until(lambda: project.json("approvals"))
+        project.parchin("reject", waiting["call"])
+        assert got.result().text == "I may not."
+
+
+def test_an_item_that_ends_after_the_stopped_call_is_still_ended(provider, serve):
+    said = {"type": "message", "id": "m1", "role": "assistant", "content": []}
+    call = {"type": "function_call", "id": "f1", "call_id": "c1", "name": "wipe", "arguments": "{}"}
+    steps = [(step, item) for step in ["added", "done"] for item in [said, call]]
+    whole = {"id": "resp_1", "status": "completed", "output": [said, call]}
+    provider.script = [
+        sse(
+            {"type": "response.created", "response": {"id": "resp_1"}},
+            *({"type": f"response.output_item.{step}", "item": item} for step, item in steps),
+            {"type": "response.completed", "response": whole},
+        )
+    ]
+    events = list(serve(POLICY).openai().responses.create(**REQUESTS["responses"], stream=True))
+    done = [it.item.id for it in events if it.type == "response.output_item.done"]
+    assert done == [it.id for it in events[-1].response.output] == ["m1", "m2"]
+
+
 def test_a_call_that_may_run_is_not_kept_back_for_one_that_may_not(provider, serve):
     provider.script = [Turn(calls=[("wipe", "{}"), READ])]
     got = ask(serve(POLICY), "chat/completions", False)

@@ -2,7 +2,7 @@
 //!
 //! Each reason goes to the model as its call's result. The further request is admitted, held and charged like any
 //! other, in the same session. If some calls of a reply may run, the client must run those first, so the reasons for
-//! the others go with them as text. So they do when the model cannot be asked again, or a call still waits for a person.
+//! the others go with them as text. So they do when the model cannot be asked again, or only a person can help.
 
 use std::sync::Arc;
 
@@ -20,7 +20,7 @@ use crate::wire::framework_tools::FrameworkTools;
 use crate::wire::{self, Api, Request, ToolCall, calls, turns};
 
 /// The replies that ran out of room. Their calls are cut short, and the client must see why.
-const CUT_SHORT: [&str; 4] = ["length", "max_tokens", "MAX_TOKENS", "incomplete"];
+const CUT_SHORT: [&str; 3] = ["length", "max_tokens", "incomplete"];
 const NOT_DELIVERED: &str =
     "parchin has not delivered this answer, because another call of the same reply was stopped.";
 
@@ -130,8 +130,8 @@ impl Sequel {
         bills: &mut Vec<Spent>,
     ) -> Option<(Exchange, Answered)> {
         let spent = judged.spent.as_ref().filter(|_| judged.is_dead_end)?;
-        if self.turns_left() == 0 || CUT_SHORT.iter().any(|it| spent.finish.as_deref() == Some(it))
-        {
+        let finish = spent.finish.as_deref().unwrap_or_default();
+        if self.turns_left() == 0 || CUT_SHORT.iter().any(|it| finish.eq_ignore_ascii_case(it)) {
             return None;
         }
         let turn = block_in_place(|| self.next_turn(calls, judged, spent, &reply()))?;
@@ -188,7 +188,10 @@ impl Sequel {
             );
         }
         let previous = request.asked().previous.map(wire::label);
-        let session = self.session.carried_on(spent.request, previous.as_deref(), &stopped).ok()?;
+        let session = self
+            .session
+            .carried_on(spent.request, previous.as_deref(), &stopped, &judged.rejected)
+            .ok()?;
         Some(Turn {
             api,
             body: request.to_bytes(None).ok()?,

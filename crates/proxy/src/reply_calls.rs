@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use parchin::model::{Ending, Hold, ModelSession, ReplyCall, ReplyVerdict, Spent};
 use parchin_core::visible;
+use serde_json::Value;
 use tokio::task::block_in_place;
 
 use crate::wire::ToolCall;
@@ -19,13 +20,16 @@ const PATIENCE: Duration = Duration::from_secs(240);
 pub(crate) struct Judged {
     /// Why each call that may not run was stopped.
     pub notes: Notes,
+    /// The tool and the arguments of those that were stopped once a person had answered.
+    pub rejected: Vec<(String, Value)>,
     /// The request's record, if it has been settled.
     pub spent: Option<Spent>,
     /// Calls were refused, and the agent is left with nothing to run or to wait for.
     pub is_dead_end: bool,
 }
 
-/// Admits `calls`, and settles their request as `ended` says. `is_gone` says that the client has hung up, so that no approval is used for nothing.
+/// Admits `calls`, and settles their request as `ended` says. `is_gone` says that the client has hung up, so that no
+/// approval is used for nothing.
 pub(crate) async fn admit(
     session: &Arc<ModelSession>,
     calls: &[ToolCall],
@@ -48,12 +52,12 @@ pub(crate) async fn admit(
             |error| {
                 let note =
                     format!("parchin could not judge this call, so it has not run: {error}.");
-                (calls.iter().map(|_| ReplyVerdict::Stopped(note.clone())).collect(), None)
+                (calls.iter().map(|_| ReplyVerdict::Halted(note.clone())).collect(), None)
             },
         )
     };
     let ((verdicts, spent), mut notes) = (admit(calls, ended), Notes::new());
-    let mut goes_on = false;
+    let (mut goes_on, mut is_halted, mut rejected) = (false, false, Vec::new());
     for (call, mut verdict) in calls.iter().zip(verdicts) {
         while let ReplyVerdict::Waits(pending) = &verdict {
             let (tool, id) = (visible::line(&call.name), pending.call);
@@ -67,19 +71,22 @@ pub(crate) async fn admit(
             };
             verdict = match session.loaded.store().answered(id, Some(deadline), pause).await {
                 Ok(true) if !is_gone() => admit(std::slice::from_ref(call), None).0.remove(0),
-                _ => {
-                    goes_on = true;
-                    ReplyVerdict::Stopped(pending.message())
-                }
+                _ => ReplyVerdict::Halted(pending.message()),
             };
+            if matches!(verdict, ReplyVerdict::Stopped(_)) {
+                rejected.push((call.name.clone(), call.arguments.clone()));
+            }
         }
+        is_halted |= matches!(verdict, ReplyVerdict::Halted(_));
         match verdict {
-            ReplyVerdict::Stopped(note) => drop(notes.insert(call.id.clone(), note)),
+            ReplyVerdict::Stopped(note) | ReplyVerdict::Halted(note) => {
+                drop(notes.insert(call.id.clone(), note))
+            }
             // An answer beside a stopped call was written in the belief that the call would run.
             _ => goes_on |= framework_tools.purpose_of(call) != Some(Purpose::Answer),
         }
     }
-    if goes_on && calls.len() > 1 {
+    if goes_on {
         // The note takes the call's place among others, so it must say which call that was.
         for call in calls {
             notes
@@ -87,5 +94,5 @@ pub(crate) async fn admit(
                 .and_modify(|note| note.insert_str(0, &format!("`{}`: ", call.name)));
         }
     }
-    Judged { is_dead_end: !goes_on && !notes.is_empty(), notes, spent }
+    Judged { is_dead_end: !goes_on && !is_halted && !notes.is_empty(), notes, rejected, spent }
 }

@@ -5,7 +5,9 @@
 
 use std::sync::Arc;
 
-use super::{ModelSession, RequestId};
+use serde_json::Value;
+
+use super::{ModelSession, ReplyCall, RequestId};
 use crate::Result;
 use crate::digest::Key;
 use crate::store::{Past, Txn};
@@ -20,16 +22,26 @@ pub(super) struct Carried {
     pub follows: Option<RequestId>,
     /// A sentence on each call that has been stopped since the client's request.
     pub reminders: Vec<String>,
+    /// The tool and the arguments of each call that a person has rejected in that time.
+    rejected: Vec<(String, Value)>,
+}
+
+impl Carried {
+    /// Whether the model repeats a call that a person has only just rejected. They are not asked again.
+    pub fn was_rejected(&self, call: &ReplyCall) -> bool {
+        self.rejected.iter().any(|(tool, args)| tool == call.tool && args == call.args)
+    }
 }
 
 impl ModelSession {
     /// This session, for the request that `follows` one whose calls were `stopped`: each a tool and the reason.
-    /// `previous` is the stored reply that the new request continues.
+    /// A person has `rejected` some of those. `previous` is the stored reply that the new request continues.
     pub fn carried_on(
         &self,
         follows: RequestId,
         previous: Option<&str>,
         stopped: &[(&str, &str)],
+        rejected: &[(String, Value)],
     ) -> Result<Arc<Self>> {
         let (store, caller) = (&self.loaded.store, &self.sender.caller.name);
         let previous = previous.map(|id| store.read(|txn| txn.continued(&store.key, caller, id)));
@@ -45,7 +57,11 @@ impl ModelSession {
             sender: self.sender.clone(),
             previous: previous.transpose()?.flatten(),
             payer: self.payer.clone(),
-            carried: Carried { follows: Some(follows), reminders },
+            carried: Carried {
+                follows: Some(follows),
+                reminders,
+                rejected: [&self.carried.rejected, rejected].concat(),
+            },
         }))
     }
 

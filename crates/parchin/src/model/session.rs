@@ -87,8 +87,10 @@ pub enum ReplyVerdict {
     Runs,
     /// It waits for a person. Have it admitted again once they have answered.
     Waits(Pending),
-    /// The client gets this text in its place.
+    /// It may not run, for this reason, and the model may find another way.
     Stopped(String),
+    /// Only a person can let the agent go on, so the client gets this text in its place.
+    Halted(String),
 }
 
 impl Sender {
@@ -261,7 +263,7 @@ impl ModelSession {
                     applicant.reminders = if is_first { &self.carried.reminders } else { &[] };
                     applicant.unreadable = self.why_unreadable(call);
                     match policy_of(verdicts.len()).admit(txn, applicant)? {
-                        Ok(admission) => verdicts.push(self.verdict_of(admission)),
+                        Ok(admission) => verdicts.push(self.verdict_of(call, admission)),
                         Err(undecided) => return Ok(Some(undecided)),
                     }
                 }
@@ -288,23 +290,36 @@ impl ModelSession {
 
     fn why_unreadable(&self, call: &ReplyCall) -> Option<&'static str> {
         match call.args {
-            _ if self.sender.may_have_hooks && call.tool == "exec" => Some(
+            _ if self.is_script(call) => Some(
                 "what a code-mode script calls cannot be seen here, and this session's hooks are not \
                  live. Ask the user to run `parchin install codex`",
             ),
+            _ if self.carried.was_rejected(call) => {
+                Some("a person has just rejected this very call. Do not send it again")
+            }
             Value::Object(_) => None,
             _ => Some("its arguments are not a JSON object with each key once. Send them again"),
         }
     }
 
-    fn verdict_of<P>(&self, admission: Admission<P>) -> ReplyVerdict {
+    fn is_script(&self, call: &ReplyCall) -> bool {
+        self.sender.may_have_hooks && call.tool == "exec"
+    }
+
+    fn verdict_of<P>(&self, call: &ReplyCall, admission: Admission<P>) -> ReplyVerdict {
         match admission {
             Admission::Pending(pending) if !self.lets_run(&pending.decision) => {
                 ReplyVerdict::Waits(pending)
             }
             Admission::Refusal(refusal) if !self.lets_run(&refusal.decision) => {
-                let is_undeclared = refusal.decision.gate_id() == Some(GateId::Tool);
-                ReplyVerdict::Stopped(refusal.message() + if is_undeclared { OBSERVE } else { "" })
+                let gate = refusal.decision.gate_id();
+                let is_undeclared =
+                    gate == Some(GateId::Tool) && self.why_unreadable(call).is_none();
+                let note = refusal.message() + if is_undeclared { OBSERVE } else { "" };
+                match gate == Some(GateId::Kill) || self.is_script(call) {
+                    true => ReplyVerdict::Halted(note),
+                    false => ReplyVerdict::Stopped(note),
+                }
             }
             _ => ReplyVerdict::Runs,
         }

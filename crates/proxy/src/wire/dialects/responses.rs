@@ -300,8 +300,12 @@ fn follow(request: &mut Request, reply: &Value, notes: &Notes, is_last: bool) ->
 fn resume(shown: &[Value], mut ends: Vec<Value>) -> Resume {
     let place = |event: &Value| event["output_index"].as_u64();
     let offset = shown.iter().filter_map(place).max().map_or(0, |last| last.saturating_add(1));
-    // Some servers end an item only after the next has begun.
-    ends.retain(|event| place(event).is_some_and(|at| at < offset) && !begins_call(event));
+    // llama.cpp ends an item only after the next has begun, and gives no index.
+    let begun: Vec<_> = shown.iter().filter_map(|event| event["item"]["id"].as_str()).collect();
+    ends.retain(|event| {
+        let item = event["item_id"].as_str().or(event["item"]["id"].as_str());
+        item.is_some_and(|item| begun.contains(&item)) && !begins_call(event)
+    });
     let done = shown.iter().chain(&ends).filter(|event| kind(event) == "response.output_item.done");
     let mut earlier: Vec<_> = done.map(|event| event["item"].clone()).collect();
     // OpenAI refuses a history in which reasoning lacks the item that it led to.
