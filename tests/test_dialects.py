@@ -286,6 +286,7 @@ def test_an_unknown_endpoint_passes_only_with_the_line_that_its_refusal_gives(
     server = serve(settings=line)
     assert [server.send(*it).status for it in [*unread, ("agents/a/ask", {})]] == [200] * 5
     assert server.send("interactions", {}).status == 400
+    assert server.send("/providers/openai/api/delete", {}, method="DELETE").status == 400
     assert (
         "cannot be metered" in serve("session.usd = 1", settings=line).send("batches", {}).message
     )

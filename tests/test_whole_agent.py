@@ -126,6 +126,24 @@ def test_a_real_agent_works_inside_gets_nothing_out_and_is_undone(bench, kind):
     assert not bench.running()
 
 
+def test_gemini_cli_s_calls_are_judged_and_its_requests_metered(bench):
+    token = "ghp_" + "a1B2c3D4e5F6g7H8i9J0k1L2m3N4o5P6q7R8"
+    bench.write("log.txt", f"The token is {token}")
+    prices = "[prices.'gemini-2.5-flash']\ninput = 1\noutput = 10"
+    apply(bench, f"session.usd = 5\n{prices}\n[[deny]]\nname = 'keep'\npattern = '^rm '")
+    agent = Gemini(bench)
+
+    def plan():
+        assert "keep" in (yield agent.shell("rm log.txt"))
+        assert "The token is" in (yield agent.read("log.txt"))
+
+    done = agent.run(plan(), "Tidy up")
+    assert "All done." in done.stdout and bench.read("log.txt")
+    assert token not in "".join(agent.bodies)
+    spent = bench.json("log", "--kind", "model", "--all")
+    assert [it["usd"] for it in spent] == ["0.00007"] * 3
+
+
 def test_declared_rules_and_screening_apply_and_each_call_is_a_step(bench, provider):
     token = "ghp_" + "a1B2c3D4e5F6g7H8i9J0k1L2m3N4o5P6q7R8"
     bench.write("log.txt", f"The token is {token}")

@@ -91,10 +91,9 @@ impl AgentProxy {
         command.env("PARCHIN_SESSION", session).env(AGENT_MARKER, "1");
         for (name, provider) in &self.guard.policy().providers {
             // An SDK wants some key. It is not to have the one that parchin holds.
-            let held = provider
-                .api_key_env
-                .iter()
-                .flat_map(|held| [held.clone(), sdks::key_variable(name)]);
+            let held = provider.api_key_env.iter().flat_map(|held| {
+                [held.clone(), format!("{}_API_KEY", name.to_uppercase()), sdks::key_variable(name)]
+            });
             command.envs(held.map(|variable| (variable, "held-by-parchin")));
         }
         command

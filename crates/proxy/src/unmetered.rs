@@ -116,6 +116,8 @@ fn is_unread(method: &Method, parts: &[&str], is_free: bool) -> bool {
         {
             true
         }
+        // It goes with `api/pull` and `api/push`, although a `DELETE` costs nothing.
+        ["api", "delete"] => true,
         _ if is_free => false,
         ["deployments", _, rest @ ..] => !makes_no_calls(rest),
         _ => !makes_no_calls(parts),
