@@ -244,6 +244,11 @@ def test_ollama_s_generate_is_metered_and_its_calls_are_judged(rig):
     assert got.headers["x-parchin-cost-usd"] == "0.0004"
 
 
+def test_ollama_s_sdk_shows_why_an_endpoint_is_refused(rig):
+    with pytest.raises(dialects.Ollama.error, match=r"^parchin: `api/copy` is not"):
+        dialects.Ollama(rig.server.url, rig.headers).client.copy(MODEL, "another")
+
+
 def test_an_error_in_bedrock_s_stream_reaches_the_sdk(rig):
     kinds = {"message_type": "exception", "exception_type": "throttlingException"}
     frame = dialects.aws_message({"message": "Slow down"}, **kinds)

@@ -67,7 +67,13 @@ pub(crate) async fn enter(State(proxy): State<Arc<Proxy>>, request: Request) -> 
     let path = path.trim_start_matches("v1/").trim_end_matches('/');
     let endpoint = paths::endpoint(path);
     let api = Api::at(endpoint).filter(|_| head.method == Method::POST);
-    let vendor = api.map_or_else(|| Vendor::of_client(&head.headers), |api| api.vendor);
+    // Some SDKs send no header of their own. Outside `/v1/`, a provider's name then tells whose it is.
+    let is_named = |vendor: &&Vendor| {
+        matches!(route, Route::Named(name) if name == vendor.name)
+            && !head.uri.path().contains("/v1/")
+    };
+    let vendor = api.map(|api| api.vendor).or_else(|| Vendor::all().find(is_named));
+    let vendor = vendor.unwrap_or_else(|| Vendor::of_client(&head.headers));
     let terms = head.extensions.get::<Arc<CaseTerms>>().cloned();
     let arrival = match identify(&proxy, route, vendor, path, &head.headers, terms.as_deref()) {
         Ok((loaded, upstream, sender)) => Arrival {
