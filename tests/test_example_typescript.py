@@ -79,12 +79,13 @@ def test_it_reads_freely_and_writes_only_if_a_person_agrees(example, provider, s
         assert (output, summary.read_text()) == ("Done.\n", "Hedge.")
         assert ran == ["fs.read_text_file", "fs.write_file"], "two doors saw each, and one charged"
     else:
-        assert "a person rejected this call" in output and not summary.exists()
+        assert b"a person rejected this call" in provider.seen[-1].raw
+        assert output == "Done.\n" and not summary.exists()
         assert ran == ["fs.read_text_file"]
 
 
-def test_it_cannot_leave_its_notes(example, start):
+def test_it_cannot_leave_its_notes(example, provider, start):
     before = (example.path / "agent.ts").read_text()
     output = said(start(("write_file", {"path": "notes/../agent.ts", "content": ""})))
-    assert "parchin denied this call (args)" in output
+    assert b"parchin denied this call (args)" in provider.seen[-1].raw and output == "Done.\n"
     assert (example.path / "agent.ts").read_text() == before

@@ -43,5 +43,5 @@ def test_the_sdk_sends_the_schema_as_strict_and_its_reply_becomes_a_call(provide
     assert (decided["verdict"], decided["tool"], decided["args"]) == ("allow", "comment", args)
 
     unproposed = server.openai().responses.create(**request)
-    assert "parchin denied this call (proposal)" in unproposed.output_text
+    assert b"parchin denied this call (proposal)" in provider.seen[-1].raw
     assert all(item.type != "function_call" for item in unproposed.output)

@@ -149,8 +149,9 @@ def test_declared_rules_and_screening_apply_and_each_call_is_a_step(bench, provi
     bench.write("log.txt", f"The token is {token}")
     apply(bench, "[[deny]]\nname = 'keep'\npattern = '^rm '")
     provider.script = [call("touch one"), call("touch two; cat log.txt"), call("rm one")]
-    assert "keep" in inside(bench, "tiny").stdout
-    assert "The token is" in last_result(provider) and token not in last_result(provider)
+    inside(bench, "tiny")
+    assert "keep" in last_result(provider)
+    assert b"The token is" in provider.seen[-1].raw and token.encode() not in provider.seen[-1].raw
     assert bench.read("one") == bench.read("two") == ""
     bench.parchin("undo")
     assert (bench.read("one"), bench.read("two")) == ("", None)
