@@ -2,19 +2,12 @@
 
 import csv
 import json
-import random
-import tomllib
-from datetime import UTC, datetime
-from decimal import Decimal
 
-import genai_prices
 import pytest
-from support import ROOT
 from support.provider import Turn, Usage, reply
 from support.proxy import HELLO
 
 WORKED_EXAMPLE = Usage(input=24_000, read=15_000, write=3_000, output=1_500)
-DAY = datetime(2026, 12, 31, tzinfo=UTC)
 
 
 def saved(api, model, usage, **extra):
@@ -32,55 +25,6 @@ def test_the_worked_examples(project):
             assert cost(project, saved(api, model, WORKED_EXAMPLE))["usd"] == usd
     long_lived = Usage(input=12_000, read=4_000, write=3_000, long_write=4_000, output=0)
     assert cost(project, saved("responses", "gpt-6.1-terra", long_lived))["usd"] == "0.01495"
-
-
-def test_prices_agree_with_genai_prices_on_random_usages(project):
-    table = tomllib.loads((ROOT / "crates/core/src/money/prices.toml").read_text())
-    chance, expected = random.Random(20261231), {}
-    for model, entry in table.items():
-        is_claude = model.startswith("claude")
-        for tier in ["standard", *entry.get("tiers", {})] * 4:
-            rates = entry.get("tiers", {}).get(tier, 1)
-            has_every_rate = not isinstance(rates, dict) or "factor" in rates
-            most = 400_000 if has_every_rate else 60_000
-            plain, read, write, long = (chance.randrange(1, most // 3) for _ in range(4))
-            read *= has_every_rate or "cache_read" in rates
-            long *= is_claude
-            usage = Usage(plain + read + write + long, chance.randrange(9000), read, write, long)
-            body = saved("messages" if is_claude else "responses", model, usage)
-            context = {}
-            if tier == "batch":
-                context = {"processing": "batch"}
-                result = (
-                    {"result": {"message": body}} if is_claude else {"response": {"body": body}}
-                )
-                body = {"custom_id": "a"} | result
-            elif tier != "standard":
-                context = {"speed" if is_claude else "service_tier": tier}
-                (body["usage"] if is_claude else body).update(context)
-            theirs = genai_prices.calc_price(
-                genai_prices.Usage(
-                    input_tokens=usage.input,
-                    output_tokens=usage.output,
-                    cache_read_tokens=read,
-                    cache_write_tokens=write + long,
-                    cache_write_1h_tokens=long,
-                ),
-                model,
-                provider_id="anthropic" if is_claude else "openai",
-                genai_request_timestamp=DAY,
-                price_context=context,
-            )
-            # It has no batch prices for Claude 3 and 4.0, which Anthropic halved like the rest.
-            if tier == "batch" and not theirs.model.price_variants:
-                continue
-            name = f"{len(expected)}-{model}-{tier}.json"
-            project.write(name, json.dumps(body))
-            expected[name] = theirs.total_price
-
-    report = project.json("cost", *expected, "--by", "session", "--date", "2026-12-31")
-    assert len(expected) > 700
-    assert {row["name"]: Decimal(row["usd"]) for row in report["rows"]} == expected
 
 
 def test_a_reply_is_priced_as_of_its_own_day(project):

@@ -59,7 +59,7 @@ impl LoadedPolicy {
         let linked = source.file.as_ref().and_then(|file| file.canonicalize().ok());
         let protected = [Some(store.home().to_owned()), source.file.clone(), linked];
         Ok(Self {
-            policy: Arc::new(source.parse()?),
+            policy: Arc::new(source.parse_for(&store)?),
             source: Arc::new(source.clone()),
             chain: Chain::default(),
             version: source.version(),
@@ -115,7 +115,7 @@ impl LoadedPolicy {
 
     fn with_tools(&self, known: &OnceLock<Arc<Policy>>, add: fn(&mut Policy)) -> Result<Self> {
         if known.get().is_none() {
-            let mut policy = self.source.parse()?;
+            let mut policy = self.source.parse_for(&self.store)?;
             add(&mut policy);
             let _ = known.set(Arc::new(policy));
         }

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use parchin_core::Policy;
+use parchin_core::money::TableFile;
 use parchin_core::policy::{self, ExtraServer, Folders};
 
 use crate::loaded_policy::Elsewhere;
@@ -15,6 +16,7 @@ use crate::store::AppliedPolicy;
 use crate::{Error, Result, Store};
 
 const FILE_NAME: &str = "parchin.toml";
+const MAX_TABLE_BYTES: usize = 16 * 1024 * 1024;
 const MAX_POLICY_BYTES: usize = 4 * 1024 * 1024;
 
 /// A policy's text, and where it came from.
@@ -241,6 +243,17 @@ impl Source {
             let file = self.file.as_ref().map(|file| file.display().to_string());
             Error::Policy { file: file.unwrap_or_else(|| "the policy".into()), problem }
         })
+    }
+
+    /// As [`Source::parse`], with the price table in the folder of `store` if it has a newer one.
+    pub fn parse_for(&self, store: &Store) -> Result<Policy> {
+        let read = |file: &Path| match file.try_exists() {
+            Ok(false) => Ok(None),
+            _ => read_text(file, MAX_TABLE_BYTES).map(Some).map_err(|error| error.to_string()),
+        };
+        let mut policy = self.parse()?;
+        policy.prices.prefer(TableFile::new(store.home().join("prices.toml"), read));
+        Ok(policy)
     }
 }
 

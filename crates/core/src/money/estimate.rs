@@ -49,8 +49,10 @@ pub fn estimate<'a>(
         for model in models {
             let tariff = prices.tariff(model, today)?;
             let too_long = tariff.context().is_some_and(|context| usage.all_input() > context);
-            let cannot_write = usage.output > 0 && model.contains("embedding");
+            let cannot_write = usage.output > 0 && model.contains("embed");
             let tiers = match (tiers, patterns) {
+                // Without a pattern, the vendors' own names are enough.
+                (_, []) if model.contains('/') => continue,
                 _ if is_pattern && (too_long || cannot_write) => continue,
                 ([], []) => vec![Tier::STANDARD],
                 ([], _) => tariff.tiers(),

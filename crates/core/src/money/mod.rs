@@ -11,9 +11,11 @@ pub mod masking;
 mod prices;
 pub mod prompt;
 pub mod reserve;
+mod table;
 mod usage;
 mod usd;
 
-pub use prices::{AS_OF, Cost, Figure, Price, Prices, Rates, Tariff, Unpriced};
+pub use prices::{Cost, Figure, Price, Prices, Rates, Tariff, Unpriced};
+pub use table::{AS_OF, TableFile};
 pub use usage::{Bill, Lifetime, Tier, Usage};
 pub use usd::Usd;

@@ -1,34 +1,33 @@
 //! The price table, a policy's changes to it, and the cost of a bill.
 //!
-//! A model's prices on a day are a stack: its bundled entry, the periods of that entry that cover
+//! A model's prices on a day are a stack: its entry in the table, the periods of that entry that cover
 //! the day, then the policy's entry and its periods. The topmost layer that has a key decides it.
 
-use std::collections::{BTreeMap, HashMap};
-use std::sync::LazyLock;
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use jiff::civil::Date;
 use rust_decimal::Decimal;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::table::{Table, TableFile};
 use super::{Bill, Lifetime, Tier, Usage, Usd};
 
-/// The day on which the bundled prices were last checked.
-pub const AS_OF: Date = Date::constant(2026, 12, 31);
-
-static BUNDLED: LazyLock<BTreeMap<String, Price>> =
-    LazyLock::new(|| toml::from_str(include_str!("prices.toml")).expect("a test parses this file"));
-
-static BY_NAME: LazyLock<HashMap<&str, &Price>> = LazyLock::new(|| {
-    let names = BUNDLED.iter().flat_map(|(name, price)| {
-        price.aliases.iter().chain([name]).map(move |name| (name.as_str(), price))
-    });
-    names.collect()
-});
-
-/// The bundled table, with the entries of a policy's `[prices]` on top.
+/// The price table, with the entries of a policy's `[prices]` on top.
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
-pub struct Prices(BTreeMap<String, Price>);
+#[serde(from = "BTreeMap<String, Price>")]
+pub struct Prices {
+    own: BTreeMap<String, Price>,
+    #[serde(skip)]
+    newer: Option<Arc<TableFile>>,
+}
+
+impl From<BTreeMap<String, Price>> for Prices {
+    fn from(own: BTreeMap<String, Price>) -> Self {
+        Self { own, newer: None }
+    }
+}
 
 /// One model's entry: dollars per million tokens, and per thousand searches.
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
@@ -62,6 +61,8 @@ pub struct Price {
     tiers: BTreeMap<String, TierPrice>,
     /// Keys of this entry on which the sources disagree.
     unconfirmed: Vec<String>,
+    /// Why these rates may be higher than the bill. They make a cost an estimate.
+    caveats: Vec<Caveat>,
     /// Keys that differ on some days, each table with `from`, `until` or both.
     periods: Vec<Price>,
     /// The first day of a period, such as "2026-08-21".
@@ -70,6 +71,17 @@ pub struct Price {
     /// The last day of a period.
     #[schemars(with = "Option<String>")]
     until: Option<Date>,
+}
+
+#[derive(Debug, Clone, Copy, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum Caveat {
+    /// They are those of the dearest hours of the day.
+    PeakHours,
+    /// They are the higher ones of two providers that use this name.
+    SharedName,
+    /// Those for long context are the highest of several.
+    LongContext,
 }
 
 #[derive(Debug, Clone, Copy, Deserialize, JsonSchema)]
@@ -83,11 +95,11 @@ struct LongContext {
     output: Figure,
 }
 
-#[derive(Debug, Clone, Copy, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "expected a factor such as 0.5, or a table of rates")]
 enum TierPrice {
     Factor(Figure),
-    Rates(TierRates),
+    Rates(Box<TierRates>),
 }
 
 /// Rates for short context, and a factor for whatever they leave open.
@@ -95,6 +107,18 @@ enum TierPrice {
 #[serde(deny_unknown_fields)]
 struct TierRates {
     factor: Option<Figure>,
+    input: Option<Figure>,
+    cache_read: Option<Figure>,
+    cache_write: Option<Figure>,
+    cache_write_long: Option<Figure>,
+    output: Option<Figure>,
+    /// Rates for long context, where the factor does not give them.
+    long_context: Option<LongRates>,
+}
+
+#[derive(Debug, Clone, Copy, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct LongRates {
     input: Option<Figure>,
     cache_read: Option<Figure>,
     cache_write: Option<Figure>,
@@ -119,12 +143,8 @@ impl TryFrom<Decimal> for Figure {
 
 /// Why there is no cost to give.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("no price is known for {what}; set {key} under [prices.\"{model}\"] in the policy")]
-pub struct Unpriced {
-    model: String,
-    what: String,
-    key: String,
-}
+#[error("{0}")]
+pub struct Unpriced(String);
 
 /// What a bill comes to.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -138,10 +158,27 @@ pub struct Cost {
 }
 
 impl Prices {
+    /// Uses the table in `file` in place of the bundled one, if it exists and is no older.
+    #[doc(hidden)]
+    pub fn prefer(&mut self, file: TableFile) {
+        self.newer = Some(Arc::new(file));
+    }
+
+    /// The day on which the table in use was made.
+    pub fn as_of(&self) -> Result<Date, Unpriced> {
+        Ok(self.table()?.as_of)
+    }
+
+    fn table(&self) -> Result<&Table, Unpriced> {
+        self.newer.as_ref().map_or(Ok(Table::bundled()), |file| file.table().map_err(Unpriced))
+    }
+
     /// The prices of `model` on `day`.
     pub fn tariff<'a>(&'a self, model: &'a str, day: Date) -> Result<Tariff<'a>, Unpriced> {
-        let bundled = BY_NAME.get(model).or_else(|| BY_NAME.get(undated(model))).copied();
-        let entries = bundled.into_iter().chain(self.own(model));
+        // Google's API also takes `models/NAME`.
+        let (table, name) = (self.table()?, model.strip_prefix("models/").unwrap_or(model));
+        let listed = table.get(name).or_else(|| table.get(undated(name)));
+        let entries = listed.into_iter().chain(self.own(model));
         let layers = entries.flat_map(|entry| [entry].into_iter().chain(&entry.periods));
         let covers = |layer: &&Price| {
             layer.from.is_none_or(|from| from <= day) && layer.until.is_none_or(|last| day <= last)
@@ -162,8 +199,12 @@ impl Prices {
 
     /// The names of the models in the table, without aliases and patterns.
     pub fn models(&self) -> Vec<&str> {
-        let own = self.0.keys().filter(|name| !name.ends_with('*') && !BUNDLED.contains_key(*name));
-        BUNDLED.keys().chain(own).map(String::as_str).collect()
+        let table = self.table().unwrap_or(Table::bundled());
+        let own = self.own.keys().map(String::as_str).filter(|name| !name.ends_with('*'));
+        let mut models: Vec<_> = table.models().chain(own).collect();
+        models.sort_unstable();
+        models.dedup();
+        models
     }
 
     /// The cost of a reply from `model` on `day`.
@@ -183,6 +224,7 @@ impl Prices {
             if usage.cache_write_long > 0 && tariff.long_write_is_unconfirmed() {
                 cost.notes.push("sources disagree on this model's price for long cache writes");
             }
+            cost.notes.extend(tariff.caveats(usage.all_input()));
         }
         cost.notes.dedup();
         Ok(cost)
@@ -191,12 +233,13 @@ impl Prices {
     /// The policy's entry by name, by alias, or by the longest pattern such as `llama*`.
     fn own(&self, model: &str) -> Option<&Price> {
         let names = [model, undated(model)];
-        let by_alias = || self.0.values().find(|p| p.aliases.iter().any(|a| names.contains(&&**a)));
+        let by_alias =
+            || self.own.values().find(|p| p.aliases.iter().any(|a| names.contains(&&**a)));
         let by_pattern = || {
             let fits = |name: &str| name.strip_suffix('*').is_some_and(|s| model.starts_with(s));
-            self.0.iter().filter(|(name, _)| fits(name)).max_by_key(|(name, _)| name.len())
+            self.own.iter().filter(|(name, _)| fits(name)).max_by_key(|(name, _)| name.len())
         };
-        let by_name = names.iter().find_map(|name| self.0.get(*name));
+        let by_name = names.iter().find_map(|name| self.own.get(*name));
         by_name.or_else(by_alias).or_else(|| Some(by_pattern()?.1))
     }
 }
@@ -297,9 +340,11 @@ impl Tariff<'_> {
             self.lacks(&what, &format!("`tiers.{tier}`"))
         };
         let mut own = self.tier(tier).ok_or_else(|| unknown(""))?;
-        let long = self.top(|p| p.long_context).filter(|long| all_input > long.above);
+        let long = self.long_context(all_input);
         if long.is_some() {
-            own = TierRates { factor: own.factor, ..TierRates::default() };
+            let LongRates { input, cache_read, cache_write, cache_write_long, output } =
+                own.long_context.unwrap_or_default();
+            own = TierRates { input, cache_read, cache_write, cache_write_long, output, ..own };
         }
         let (on_input, on_output) =
             long.map_or((Decimal::ONE, Decimal::ONE), |long| (long.input.0, long.output.0));
@@ -352,7 +397,10 @@ impl Tariff<'_> {
     }
 
     fn lacks(&self, what: &str, key: &str) -> Unpriced {
-        Unpriced { model: self.model.to_owned(), what: what.to_owned(), key: key.to_owned() }
+        let model = self.model;
+        Unpriced(format!(
+            "no price is known for {what}; set {key} under [prices.\"{model}\"] in the policy"
+        ))
     }
 
     fn top<T>(&self, key: impl Fn(&Price) -> Option<T>) -> Option<T> {
@@ -368,9 +416,26 @@ impl Tariff<'_> {
             _ => None,
         };
         let general = percent.map(|percent| TierPrice::Factor(Figure(Decimal::new(percent, 2))));
-        Some(match self.top(|p| p.tiers.get(tier.name()).copied()).or(general)? {
+        Some(match self.top(|p| p.tiers.get(tier.name()).cloned()).or(general)? {
             TierPrice::Factor(factor) => TierRates { factor: Some(factor), ..TierRates::default() },
-            TierPrice::Rates(rates) => rates,
+            TierPrice::Rates(rates) => *rates,
+        })
+    }
+
+    /// The factors on a request of this size. A period ends a surcharge by making them 1.
+    fn long_context(&self, all_input: u64) -> Option<LongContext> {
+        let raises = |long: &LongContext| [long.input.0, long.output.0] != [Decimal::ONE; 2];
+        self.top(|p| p.long_context).filter(|long| all_input > long.above && raises(long))
+    }
+
+    /// The caveats of the layer that sets the price of input.
+    fn caveats(&self, all_input: u64) -> impl Iterator<Item = &'static str> {
+        let layer = self.layers.iter().rev().find(|p| p.input.is_some() && !self.is_free());
+        let is_long = self.long_context(all_input).is_some();
+        layer.into_iter().flat_map(|p| &p.caveats).filter_map(move |caveat| match caveat {
+            Caveat::PeakHours => Some("priced at the peak rate, which off-peak hours undercut"),
+            Caveat::SharedName => Some("priced at the dearer of two providers of this name"),
+            Caveat::LongContext => is_long.then_some("priced at the highest long-context rate"),
         })
     }
 
@@ -383,6 +448,7 @@ impl Tariff<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::money::AS_OF;
 
     fn priced(prices: &Prices, model: &str, tier: &str, usage: Usage, day: Date) -> String {
         let cost = prices.cost(model, &Bill::new(usage, Tier::named(tier)), day);
@@ -400,11 +466,12 @@ mod tests {
     #[test]
     fn every_bundled_model_has_rates_in_each_of_its_tiers() {
         let prices = Prices::default();
-        assert!(prices.models().len() > 80);
+        assert!(prices.models().len() > 900);
         for model in prices.models() {
             let tariff = prices.tariff(model, AS_OF).unwrap();
             for tier in tariff.tiers() {
-                assert!(tariff.rates(&tier, 0).unwrap().input > Usd::ZERO, "{model} {tier}");
+                let costs = tariff.rates(&tier, 0).unwrap().input > Usd::ZERO;
+                assert!(costs || tariff.is_free(), "{model} {tier}");
             }
         }
     }
@@ -467,9 +534,9 @@ mod tests {
     fn what_the_table_lacks_is_not_guessed() {
         let long_write = Usage { cache_write_long: 2_000, ..plain(1, 1) };
         assert_eq!(
-            cost("gpt-6-sol", "default", long_write),
-            "no price is known for `cache_write_long` on `gpt-6-sol` (standard); \
-             set `cache_write_long` under [prices.\"gpt-6-sol\"] in the policy"
+            cost("gpt-6.2-cyber", "default", long_write),
+            "no price is known for `cache_write_long` on `gpt-6.2-cyber` (standard); \
+             set `cache_write_long` under [prices.\"gpt-6.2-cyber\"] in the policy"
         );
         assert!(cost("gpt-6-luna", "scale", plain(1, 1)).contains("the tier `scale`"));
         assert!(cost("gpt-5.5", "fast", plain(300_000, 1)).contains("at this length"));
@@ -498,7 +565,7 @@ mod tests {
             [Lifetime::Short, Lifetime::Long].map(|lifetime| rates.uses_to_repay(lifetime))
         };
         assert_eq!(uses("gpt-6-luna"), [Some(2), Some(3)]);
-        assert_eq!(uses("gpt-6-sol"), [Some(2), None]);
+        assert_eq!(uses("gpt-6.2-cyber"), [Some(2), None]);
         assert_eq!(uses("gpt-4"), [None, None]);
     }
 }

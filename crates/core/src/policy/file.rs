@@ -63,7 +63,7 @@ pub(super) struct PolicyFile {
     /// Model APIs. Default: `openai` and `anthropic`.
     #[serde(default)]
     pub providers: BTreeMap<String, Provider>,
-    /// Changes to the bundled prices, by model. A name may end in `*`.
+    /// Changes to the price table, by model. A name may end in `*`.
     #[serde(default)]
     pub prices: Prices,
     #[serde(default)]

@@ -150,6 +150,7 @@ pub(super) fn is_error(data: &Value) -> bool {
 /// A name or id from the other side, without secrets, and cut to a length and an alphabet that
 /// cannot carry prose.
 pub(crate) fn label(text: &str) -> String {
-    let plain = |c: char| if c.is_ascii_alphanumeric() || "_-.:/@+=".contains(c) { c } else { '_' };
+    let plain =
+        |c: char| if c.is_ascii_alphanumeric() || "_-.:/@+=~".contains(c) { c } else { '_' };
     secrets::redact(&text[..text.floor_char_boundary(4_096)]).chars().take(256).map(plain).collect()
 }

@@ -45,7 +45,8 @@ pub fn run(args: &Args, format: Format, csv: bool) -> Result<()> {
         input.context("--input is all of the input, so it cannot be less than its cached parts")?;
     let usage =
         Usage { input, cache_read, cache_write, cache_write_long, output, ..Usage::default() };
-    let prices = args.policy.source(&Store::open_default()?)?.parse()?.prices;
+    let store = Store::open_default()?;
+    let prices = args.policy.source(&store)?.parse_for(&store)?.prices;
     let today = TimeZone::UTC.to_datetime(Timestamp::now()).date();
     print(&estimate(&prices, usage, &args.models, &args.tiers, today)?, format, csv)
 }
