@@ -203,6 +203,16 @@ def test_a_batch_whose_creation_was_not_confirmed_is_found_and_not_sent_twice(pr
     assert api.files == {} and books(project) == (LINE, 0)
 
 
+def test_waiting_outlasts_a_rate_limit_and_not_a_refusal(project, api):
+    cases(project, "say w0")
+    project.parchin(*SUBMIT)
+    api.faults["GET /v1/batches/"] = (403, False)
+    project.parchin("batch", "collect", "--wait", status=2)
+    api.faults["GET /v1/batches/"] = (429, False)
+    assert project.json("batch", "collect", "--wait")["lines"] == {"answered": ["c0"]}
+    assert api.faults == {}
+
+
 def test_a_batch_that_the_provider_refuses_leaves_nothing_behind(project, api):
     cases(project, "say w0")
     api.faults["POST /v1/batches"] = (400, False)

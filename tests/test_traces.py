@@ -6,7 +6,10 @@ import socket
 import pytest
 from google.protobuf.json_format import MessageToJson
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
+    ExportTraceServiceRequest,
+    ExportTraceServiceResponse,
+)
 from prometheus_client.parser import text_string_to_metric_families
 from support import wait_until
 from support.provider import Provider, Turn, Usage
@@ -67,11 +70,14 @@ def test_one_trace_joins_model_calls_tool_calls_and_gates(project, provider, ser
         "chat gpt-6-astra",
         "chat mystery",
     ]
-    assert {(s.trace_id.hex(), s.parent_span_id.hex()) for s in spans} == {(TRACE, PARENT)}
+    assert {span.trace_id.hex() for span in spans} == {TRACE}
+    turn = spans[0].span_id.hex()
+    assert [span.parent_span_id.hex() for span in spans] == [PARENT, *[turn] * 3, PARENT, PARENT]
     assert provider.seen[0].headers["traceparent"] == f"00-{TRACE}-{spans[0].span_id.hex()}-01"
     model, allowed, tool, denied, failed, refused = map(attributes, spans)
     assert (model["gen_ai.usage.input_tokens"], model["parchin.cost.usd"]) == (24_000, "0.1875")
     assert model["gen_ai.usage.cache_read.input_tokens"] == 15_000
+    assert model["gen_ai.usage.cache_creation.input_tokens"] == 3_000
     assert [a["parchin.refused"] for a in (model, allowed, denied, refused)] == [0, 0, 1, 1]
     assert (denied["parchin.gate"], refused["parchin.gate"]) == ("tool", "budget")
     assert (tool["error.type"], failed["error.type"]) == ("tool_error", "500")
@@ -92,7 +98,7 @@ def test_with_no_context_a_session_is_one_trace(project, serve, collector):
     server = serve()
     for session in "aab":
         server.ask(session=session)
-    assert project.json("trace", "--otlp", collector.url) == {"sent": 3}
+    assert project.json("trace", "--otlp", collector.url) == {"sent": 3, "rejected": 0}
     first, second, other = (span.trace_id for span in decoded(collector.seen))
     assert first == second != other
 
@@ -112,6 +118,41 @@ def test_a_collector_gets_what_it_missed(serve, collector):
     serve(f"traces.otlp_endpoint = '{collector.url}'").ask()
     wait_until(lambda: len(collector.seen) == 2)
     assert decoded(collector.seen[:1]) == decoded(collector.seen[1:]) != []
+
+
+@pytest.mark.both_stores
+def test_a_call_nests_under_its_turn_unless_it_names_a_parent(project, serve):
+    server = serve()
+    for context in [None, None, TRACEPARENT]:
+        server.ask(session="s")
+        project.check("call", tool="read", args={}, traceparent=context)
+    spans = [json.loads(line) for line in project.parchin("trace").stdout.splitlines()]
+    parents = [None, spans[0]["span_id"], None, spans[2]["span_id"], None, PARENT]
+    assert [span["parent_span_id"] for span in spans] == parents
+
+
+def test_what_a_collector_rejects_is_reported_and_not_sent_again(project, serve, collector):
+    server = serve()
+    server.ask(), server.ask()
+    partly = ExportTraceServiceResponse(
+        partial_success={"rejected_spans": 1, "error_message": "old"}
+    )
+    busy = Turn(status=429, raw=b"", headers={"retry-after": "0"})
+    collector.script = [busy, Turn(raw=partly.SerializeToString())]
+    done = project.parchin("trace", "--otlp", collector.url, "--json", status=2)
+    assert json.loads(done.stdout) == {"sent": 1, "rejected": 1} and len(collector.seen) == 2
+    assert "Waiting 0 s" in done.stderr and "rejected 1 of the spans: old" in done.stderr
+
+
+@pytest.mark.parametrize("status", [401, 500])
+def test_the_server_skips_spans_that_cannot_be_retried(serve, collector, status):
+    collector.script = [Turn(status=status, raw=b"")]
+    server = serve(f"traces.otlp_endpoint = '{collector.url}'")
+    server.ask()
+    wait_until(lambda: collector.seen)
+    server.ask(model="gpt-6-luna")
+    wait_until(lambda: len(collector.seen) == 2)
+    assert [span.name for span in decoded(collector.seen[1:])] == ["chat gpt-6-luna"]
 
 
 def test_prometheus_reads_the_metrics(project, provider, serve):

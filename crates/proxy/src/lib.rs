@@ -25,6 +25,7 @@ mod problem;
 mod prompt;
 mod relay;
 mod reply_calls;
+mod retry_after;
 mod routing;
 mod sandboxed;
 mod sdks;

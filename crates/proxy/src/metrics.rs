@@ -122,7 +122,7 @@ impl Metrics {
         let [input, read, written, output] = [
             "input_tokens",
             "cache_read.input_tokens",
-            "cache_write.input_tokens",
+            "cache_creation.input_tokens",
             "output_tokens",
         ]
         .map(|key| number(&format!("gen_ai.usage.{key}")));

@@ -1,6 +1,6 @@
 //! `parchin trace`: the log as spans, printed or sent to a collector.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use parchin::Store;
 use parchin_proxy::otlp::Collector;
@@ -35,19 +35,26 @@ pub fn run(args: &Args) -> Result<()> {
         .map(|url| Collector::new(url, args.headers_env.as_deref()))
         .transpose()?;
     let runtime = super::serve::runtime()?;
-    let (mut after, mut sent, end) = (0, 0, store.head()?.seq);
+    let (mut after, mut sent, mut rejected, end) = (0, 0, 0, store.head()?.seq);
     while after < end {
         let (mut spans, last) = store.spans(args.session.as_deref(), after, Collector::BATCH)?;
         spans.retain(|span| Some(span.end) >= args.since);
         match &collector {
-            Some(collector) => runtime.block_on(collector.send(&spans))?,
+            Some(collector) => {
+                let rejection = runtime.block_on(collector.send_patiently(&spans))?;
+                rejection.tell();
+                rejected += rejection.spans;
+            }
             None => spans.iter().try_for_each(output::json_line)?,
         }
         sent += spans.len() as u64;
         after = if last == after { end } else { last };
     }
     if collector.is_some() {
-        args.format.print(&json!({"sent": sent}), || format!("Sent {} spans.", count(sent)))?;
+        let sent = sent - rejected;
+        let counts = json!({"sent": sent, "rejected": rejected});
+        args.format.print(&counts, || format!("Sent {} spans.", count(sent)))?;
     }
+    ensure!(rejected == 0, "the collector did not take every span");
     Ok(())
 }

@@ -121,14 +121,17 @@ async fn follow(
 ) -> Result<()> {
     let (mut pause, mut failures) = (Duration::from_millis(250), 0);
     loop {
+        let mut asked = Duration::ZERO;
         match job.refresh(client).await {
             Ok(()) if !wait || !job.is_running() => return Ok(()),
             Ok(()) => failures = 0,
-            Err(error) if wait && !error.is_refusal() && failures < MOST_FAILURES => failures += 1,
-            Err(error) => return Err(error.into()),
+            Err(error) => match error.pause().filter(|_| wait && failures < MOST_FAILURES) {
+                Some(pause) => (asked, failures) = (pause, failures + 1),
+                None => return Err(error.into()),
+            },
         }
         let (started, (done, total)) = (Instant::now(), job.progress());
-        while started.elapsed() < pause {
+        while started.elapsed() < pause.max(asked) {
             tokio::time::sleep(Duration::from_millis(250)).await;
             progress
                 .update(&|| format!("The provider has run {} of {}", count(done), count(total)));

@@ -4,8 +4,8 @@
 //! covers every process that shares the store. Each attribute is named here, one by one, with the
 //! GenAI conventions' names where they have one; reasons, arguments and error texts never are.
 //!
-//! A record with trace context joins the caller's trace. One without joins that of the model
-//! request before it, and failing that a trace that stands for its whole session.
+//! A turn's span is its model request, and the gates and tool calls that follow are its children,
+//! unless their caller names another parent. With no trace context, a session is one trace.
 
 use jiff::{SignedDuration, Timestamp};
 use parchin_core::Verdict;
@@ -80,6 +80,7 @@ impl Store {
             attributes: Map::new(),
         };
         let mut context = detail("traceparent");
+        let mut began = record.seq;
         let attributes = match record.kind.as_str() {
             "model" => {
                 let Ok(spent) = serde_json::from_value(record.details.clone().into()) else {
@@ -101,7 +102,7 @@ impl Store {
             }
             "result" => {
                 if let Some(opened) = txn.opening(&record)? {
-                    span.start = opened.at;
+                    (span.start, began) = (opened.at, opened.seq);
                     context = opened.details.get("traceparent").cloned().unwrap_or_default();
                 }
                 span.name = format!("execute_tool {tool}");
@@ -126,13 +127,18 @@ impl Store {
             }
             _ => return Ok(None),
         };
-        if context.is_null() && record.kind != "model" {
-            context = txn.model_context(session, record.seq)?.into();
+        let mut turn = None;
+        if record.kind != "model"
+            && let Some((request, of_turn)) = txn.model_before(session, began)?
+            && (context.is_null() || context.as_str() == of_turn.as_deref())
+        {
+            (turn, context) = (request, of_turn.into());
         }
         if let Some(parent) = context.as_str().and_then(|text| text.parse::<TraceParent>().ok()) {
             span.trace_id = format!("{:032x}", parent.trace);
             span.parent_span_id = Some(format!("{:016x}", parent.span));
         }
+        span.parent_span_id = turn.or(span.parent_span_id);
         let common = json!({
             "gen_ai.conversation.id": session,
             "gen_ai.tool.name": record.tool,
@@ -178,7 +184,7 @@ fn model(span: &mut Span, spent: &Spent) -> Value {
         "gen_ai.usage.input_tokens": usage.map(|usage| usage.all_input()),
         "gen_ai.usage.output_tokens": usage.map(|usage| usage.output),
         "gen_ai.usage.cache_read.input_tokens": usage.map(|usage| usage.cache_read),
-        "gen_ai.usage.cache_write.input_tokens": usage.map(|usage| usage.written()),
+        "gen_ai.usage.cache_creation.input_tokens": usage.map(|usage| usage.written()),
         "gen_ai.usage.reasoning.output_tokens": usage.map(|usage| usage.reasoning),
         "http.response.status_code": spent.status,
         "error.type": failure,

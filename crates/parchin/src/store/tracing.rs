@@ -36,12 +36,16 @@ impl Txn<'_> {
         )
     }
 
-    /// The trace context of the session's last model request before the record `seq`.
-    pub fn model_context(&self, session: &str, seq: i64) -> Result<Option<String>> {
-        let sql = "SELECT details ->> 'traceparent' FROM (
+    /// The id and the trace context of the session's last model request before the record `seq`.
+    pub fn model_before(
+        &self,
+        session: &str,
+        seq: i64,
+    ) -> Result<Option<(Option<String>, Option<String>)>> {
+        let sql = "SELECT details ->> 'request', details ->> 'traceparent' FROM (
                      SELECT seq, kind, details FROM records WHERE session = ?1 AND seq < ?2
                      ORDER BY seq DESC LIMIT ?3
                    ) recent WHERE kind = 'model' ORDER BY seq DESC LIMIT 1";
-        Ok(self.one(sql, params![session, seq, LOOK_BACK], |row| row.get(0))?.flatten())
+        self.one(sql, params![session, seq, LOOK_BACK], |row| Ok((row.get(0)?, row.get(1)?)))
     }
 }

@@ -1,6 +1,7 @@
 //! The Files and Batches endpoints of one provider.
 
 use std::io::Write;
+use std::time::Duration;
 
 use axum::http::{HeaderMap, Method, StatusCode, header};
 use jiff::Timestamp;
@@ -11,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::door::is_plain;
+use crate::retry_after::retry_after;
 use crate::upstream::{Failure, SILENCE, Upstream, secret};
 use crate::{SetupError, inherit_address, variable};
 
@@ -62,6 +64,7 @@ pub struct Error {
     message: String,
     status: Option<StatusCode>,
     was_sent: bool,
+    retry_after: Option<Duration>,
 }
 
 impl Error {
@@ -75,8 +78,14 @@ impl Error {
         self.status.is_some_and(|status| status.is_client_error() && status != 408)
     }
 
+    /// If asking again may work, how long the provider wants to be left alone first.
+    pub fn pause(&self) -> Option<Duration> {
+        let is_passing = !self.is_refusal() || self.status == Some(StatusCode::TOO_MANY_REQUESTS);
+        is_passing.then(|| self.retry_after.unwrap_or_default())
+    }
+
     fn new(message: impl ToString) -> Self {
-        Self { message: message.to_string(), status: None, was_sent: true }
+        Self { message: message.to_string(), status: None, was_sent: true, retry_after: None }
     }
 }
 
@@ -249,6 +258,7 @@ impl Client {
         if status.is_success() {
             return Ok(reply);
         }
+        let retry_after = retry_after(reply.headers(), Timestamp::now());
         let body = self.upstream.whole(&mut reply).await.unwrap_or_default();
         let body: Value = serde_json::from_slice(&body).unwrap_or_default();
         let said = match status {
@@ -258,6 +268,6 @@ impl Client {
         };
         let said: String = said.chars().take(400).collect();
         let message = format!("the provider answered {status}: {}", said.trim_end_matches('.'));
-        Err(Error { status: Some(status), ..Error::new(message) })
+        Err(Error { status: Some(status), retry_after, ..Error::new(message) })
     }
 }

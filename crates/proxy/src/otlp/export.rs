@@ -6,7 +6,10 @@
 use std::time::Duration;
 
 use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
-use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
+use jiff::Timestamp;
+use opentelemetry_proto::tonic::collector::trace::v1::{
+    ExportTraceServiceRequest, ExportTraceServiceResponse,
+};
 use opentelemetry_proto::tonic::common::v1::{
     AnyValue, ArrayValue, InstrumentationScope, KeyValue, any_value,
 };
@@ -16,18 +19,23 @@ use opentelemetry_proto::tonic::trace::v1::{
 };
 use parchin::Store;
 use parchin::model::{Span, SpanKind};
+use parchin_core::visible;
 use parchin_http::cause;
 use prost::Message;
 use reqwest::Url;
 use serde_json::Value;
 use tokio::task::block_in_place;
 
+use crate::retry_after::retry_after;
 use crate::upstream::{client, secret};
 use crate::{SetupError, variable};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// The pause when the log has nothing new, and the longest after a failure.
 const PAUSES: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(60));
+/// How often [`Collector::send_patiently`] asks a busy collector again.
+const RETRIES: u32 = 4;
+const MAX_REPLY_BYTES: usize = 64 << 10;
 
 /// An OTLP/HTTP collector.
 pub struct Collector {
@@ -39,12 +47,38 @@ pub struct Collector {
 /// Why a collector did not take some spans.
 #[derive(Debug, thiserror::Error)]
 pub enum ExportError {
-    /// It may take them later.
+    /// It did not answer, and may later.
     #[error("the collector did not take the spans: {0}")]
-    Later(String),
+    Unreachable(String),
+    /// It may take them later, perhaps after the wait that it names.
+    #[error("the collector did not take the spans: {0}")]
+    Busy(StatusCode, Option<Duration>),
     /// It never will.
     #[error("the collector rejected the spans with {0}")]
     Rejected(StatusCode),
+}
+
+/// The part of a request that a collector turned down. OTLP forbids sending it again.
+#[derive(Debug, Default)]
+pub struct Rejection {
+    /// How many spans.
+    pub spans: u64,
+    /// Its reason, or with no spans, a warning.
+    pub message: String,
+}
+
+impl Rejection {
+    /// Says what the collector said, if anything.
+    pub fn tell(&self) {
+        match (self.spans, self.message.trim_end_matches('.')) {
+            (0, "") => {}
+            (0, warning) => eprintln!("parchin: the collector warns: {warning}."),
+            (spans, "") => eprintln!("parchin: the collector rejected {spans} of the spans."),
+            (spans, why) => {
+                eprintln!("parchin: the collector rejected {spans} of the spans: {why}.")
+            }
+        }
+    }
 }
 
 impl Collector {
@@ -75,24 +109,56 @@ impl Collector {
     }
 
     /// Sends some spans.
-    pub async fn send(&self, spans: &[Span]) -> Result<(), ExportError> {
+    pub async fn send(&self, spans: &[Span]) -> Result<Rejection, ExportError> {
         if spans.is_empty() {
-            return Ok(());
+            return Ok(Rejection::default());
         }
         let request =
             self.client.post(self.url.clone()).headers(self.headers.clone()).timeout(TIMEOUT);
-        let reply = request
+        let mut reply = request
             .body(encode(spans))
             .send()
             .await
-            .map_err(|error| ExportError::Later(cause(error)))?;
-        match reply.status() {
-            status if status.is_success() => Ok(()),
-            status @ (StatusCode::BAD_REQUEST | StatusCode::PAYLOAD_TOO_LARGE) => {
-                Err(ExportError::Rejected(status))
-            }
-            status => Err(ExportError::Later(status.to_string())),
+            .map_err(|error| ExportError::Unreachable(cause(error)))?;
+        let status = reply.status();
+        // The specification has these tried again, and no others.
+        if matches!(status.as_u16(), 429 | 502 | 503 | 504) {
+            return Err(ExportError::Busy(status, retry_after(reply.headers(), Timestamp::now())));
         }
+        if !status.is_success() {
+            return Err(ExportError::Rejected(status));
+        }
+        let mut body = Vec::new();
+        while body.len() < MAX_REPLY_BYTES
+            && let Ok(Some(chunk)) = reply.chunk().await
+        {
+            body.extend(chunk);
+        }
+        let answer = ExportTraceServiceResponse::decode(&body[..]).unwrap_or_default();
+        let partial = answer.partial_success.unwrap_or_default();
+        Ok(Rejection {
+            spans: partial.rejected_spans.clamp(0, spans.len() as i64) as u64,
+            message: visible::line(&partial.error_message.chars().take(400).collect::<String>())
+                .to_string(),
+        })
+    }
+
+    /// As [`Collector::send`], but a busy collector is asked again a few times.
+    pub async fn send_patiently(&self, spans: &[Span]) -> Result<Rejection, ExportError> {
+        for attempt in 0..RETRIES {
+            match self.send(spans).await {
+                Err(ExportError::Busy(status, asked)) => {
+                    let pause = asked.unwrap_or(PAUSES.0 * (1 << attempt));
+                    eprintln!(
+                        "parchin: the collector answered {status}. Waiting {} s.",
+                        pause.as_secs()
+                    );
+                    tokio::time::sleep(pause).await;
+                }
+                sent => return sent,
+            }
+        }
+        self.send(spans).await
     }
 
     /// Makes a new collector's share of the log start here.
@@ -106,6 +172,7 @@ impl Collector {
         Ok(async move {
             let mut pause = PAUSES.0;
             loop {
+                let mut asked = Duration::ZERO;
                 match self.catch_up(&store).await {
                     Ok(()) => pause = PAUSES.0,
                     Err(error) => {
@@ -113,9 +180,12 @@ impl Collector {
                             eprintln!("parchin: {error}. It will be tried again");
                         }
                         pause = (pause * 2).min(PAUSES.1);
+                        if let Some(ExportError::Busy(_, Some(wait))) = error.downcast_ref() {
+                            asked = *wait;
+                        }
                     }
                 }
-                tokio::time::sleep(pause).await;
+                tokio::time::sleep(pause.max(asked)).await;
             }
         })
     }
@@ -136,7 +206,7 @@ impl Collector {
                 Err(error @ ExportError::Rejected(_)) => {
                     eprintln!("parchin: {error}, so they are skipped")
                 }
-                sent => sent?,
+                sent => sent?.tell(),
             }
             block_in_place(|| cursor.advance(last))?;
         }
@@ -170,7 +240,7 @@ fn span(span: &Span) -> otlp::Span {
         u128::from_str_radix(hex, 16).unwrap_or(0).to_be_bytes()[16 - hex.len().min(32) / 2..]
             .to_vec()
     };
-    let nanos = |time: jiff::Timestamp| time.as_nanosecond().try_into().unwrap_or(0);
+    let nanos = |time: Timestamp| time.as_nanosecond().try_into().unwrap_or(0);
     let kind = if span.kind == SpanKind::Client {
         span::SpanKind::Client
     } else {

@@ -4,4 +4,4 @@ mod codex;
 mod export;
 
 pub(crate) use codex::receive;
-pub use export::{Collector, ExportError, encode};
+pub use export::{Collector, ExportError, Rejection, encode};
