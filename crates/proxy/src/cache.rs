@@ -1,15 +1,16 @@
 //! Why a session missed the provider's cache, and whether caching pays.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use parchin::Guard;
 use parchin::model::{RequestId, Spent};
-use parchin_core::money::cache::{self, Cause, Kind};
+use parchin_core::money::cache::{self, Cause, Finding, Kind, Sample, Shape};
 use parchin_core::money::{Lifetime, Prices, Tier, Unpriced, Usage, Usd};
 use serde::Serialize;
 
+use crate::session_logs::Logged;
 use crate::wire::Vendor;
 
 /// The most requests of one session that are looked at.
@@ -66,7 +67,57 @@ pub fn diagnose(guard: &Guard, session: String) -> parchin::Result<Diagnosis> {
     guard.store().session(&session)?;
     let (requests, samples): (Vec<Spent>, Vec<_>) =
         guard.cache_samples(&session, MOST_REQUESTS)?.into_iter().unzip();
-    let found = |finding: cache::Finding| {
+    Ok(sum_up(session, &requests, cache::diagnose(&samples), &guard.policy().prices))
+}
+
+/// Looks at the latest session among the `replies` of session logs, if they have any.
+pub fn diagnose_logged(prices: &Prices, mut replies: Vec<Logged>) -> Option<Diagnosis> {
+    replies.retain(|logged| logged.client.is_some() && logged.reply.bill.is_ok());
+    replies.sort_by_key(|logged| logged.reply.created);
+    let session = replies.last()?.session.clone();
+    let (mut requests, mut threads) = (Vec::new(), BTreeMap::<_, (Vec<_>, Vec<Sample>)>::new());
+    for logged in replies.into_iter().filter(|logged| logged.session == session) {
+        let (usage, at) = (logged.usage(), logged.reply.created.unwrap_or_else(Timestamp::now));
+        let (model, tier) = (logged.reply.model.unwrap_or_default(), logged.reply.bill.ok()?.tier);
+        let (places, samples) = threads.entry(logged.thread).or_default();
+        // A request that writes nothing keeps the lifetime of what it reads.
+        let lifetime = match samples.last().and_then(|sample| sample.lifetime) {
+            _ if usage.cache_write_long > 0 => Lifetime::Long,
+            Some((lifetime, _)) if usage.written() == 0 => lifetime,
+            _ => Lifetime::Short,
+        };
+        let tariff = prices.tariff(&model, TimeZone::UTC.to_datetime(at).date());
+        samples.push(Sample {
+            rates: tariff.and_then(|tariff| tariff.rates(&tier, usage.all_input())).ok(),
+            lifetime: Some((lifetime, Vendor::of_model(&model, None).keeps(lifetime))),
+            model: model.clone(),
+            started: at,
+            answered: at,
+            shape: Shape::default(),
+            usage,
+        });
+        places.push(requests.len());
+        requests.push(Spent { turn: requests.len() as u64 + 1, model, usage, ..Spent::default() });
+    }
+    let mut findings = Vec::new();
+    for (places, samples) in threads.values() {
+        findings.extend(cache::diagnose_counts(samples).into_iter().map(|finding| Finding {
+            request: places[finding.request],
+            earlier: finding.earlier.map(|earlier| places[earlier]),
+            ..finding
+        }));
+    }
+    findings.sort_by_key(|finding| finding.request);
+    Some(sum_up(session, &requests, findings, prices))
+}
+
+fn sum_up(
+    session: String,
+    requests: &[Spent],
+    findings: Vec<Finding>,
+    prices: &Prices,
+) -> Diagnosis {
+    let found = |finding: Finding| {
         let (what, remedy) = finding.cause.explain();
         Found {
             request: requests[finding.request].request,
@@ -80,12 +131,11 @@ pub fn diagnose(guard: &Guard, session: String) -> parchin::Result<Diagnosis> {
             remedy,
         }
     };
-    let findings: Vec<_> = cache::diagnose(&samples).into_iter().map(found).collect();
+    let findings: Vec<_> = findings.into_iter().map(found).collect();
     let mut usage = Usage::default();
     requests.iter().for_each(|spent| usage += spent.usage);
     let models: BTreeSet<_> = requests.iter().map(|spent| &spent.model).collect();
-    let prices = &guard.policy().prices;
-    Ok(Diagnosis {
+    Diagnosis {
         session,
         requests: requests.len(),
         cache_hit_rate: (usage.all_input() > 0)
@@ -97,7 +147,7 @@ pub fn diagnose(guard: &Guard, session: String) -> parchin::Result<Diagnosis> {
             .filter_map(|model| lifetimes(prices, model).ok())
             .flatten()
             .collect(),
-    })
+    }
 }
 
 /// What repays each lifetime on `model`, at the prices of today.

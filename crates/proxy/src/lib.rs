@@ -30,6 +30,7 @@ mod routing;
 mod sandboxed;
 mod sdks;
 mod service;
+pub mod session_logs;
 mod tool_endpoints;
 mod unmetered;
 mod upload;

@@ -8,10 +8,13 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use parchin_core::money::Usd;
 use parchin_core::money::cache::{self, Cause};
-use parchin_proxy::cache::{Diagnosis, Found, Place, Repayment, diagnose, lifetimes};
+use parchin_proxy::cache::{
+    Diagnosis, Found, Place, Repayment, diagnose, diagnose_logged, lifetimes,
+};
 use parchin_proxy::wire::{CHAT, Vendor};
 use parchin_proxy::{Access, Probe, Proxy};
 
+use super::cost::Files;
 use crate::output::{self, Format, count};
 use crate::setup::{self, PolicyOption};
 
@@ -22,6 +25,8 @@ const MAX_PREFIX_BYTES: usize = 8 << 20;
 pub struct Args {
     #[command(subcommand)]
     action: Option<Action>,
+    #[command(flatten)]
+    files: Files,
     /// The session [default: the one with the latest model request]
     #[arg(long)]
     session: Option<String>,
@@ -65,7 +70,7 @@ struct ProbeArgs {
     policy: PolicyOption,
 }
 
-pub fn run(Args { action, session, policy, format }: Args) -> Result<ExitCode> {
+pub fn run(Args { action, files, session, policy, format }: Args) -> Result<ExitCode> {
     match action {
         Some(Action::Probe(args)) => probe(&args, format),
         Some(Action::Lifetimes { models, policy }) => {
@@ -80,11 +85,19 @@ pub fn run(Args { action, session, policy, format }: Args) -> Result<ExitCode> {
         }
         None => {
             let guard = policy.guard()?;
-            let session =
-                session.or_else(setup::named_session).or(guard.store().latest_model_session()?);
-            let session =
-                session.context("no model request has gone through `parchin serve` yet")?;
-            let diagnosis = diagnose(&guard, session)?;
+            let diagnosis = if files.is_empty() {
+                let session = session
+                    .or_else(setup::named_session)
+                    .or(guard.store().latest_model_session()?);
+                let session = session.context(
+                    "no model request has gone through `parchin serve` yet; `parchin cache \
+                     --logs` reads the session logs of Claude Code and Codex",
+                )?;
+                diagnose(&guard, session)?
+            } else {
+                diagnose_logged(&guard.policy().prices, files.replies(session.as_deref())?)
+                    .context("no session log of Claude Code or Codex has a reply with a usage")?
+            };
             format.print(&diagnosis, || as_text(&diagnosis))?;
             Ok(if diagnosis.findings.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
         }
@@ -93,6 +106,7 @@ pub fn run(Args { action, session, policy, format }: Args) -> Result<ExitCode> {
 
 fn as_text(diagnosis: &Diagnosis) -> String {
     let Diagnosis { session, requests, findings, lifetimes, .. } = diagnosis;
+    let session = parchin_core::visible::line(session);
     let hits = diagnosis.cache_hit_rate.unwrap_or(0.0) * 100.0;
     let mut parts = vec![format!(
         "Session {session}: {requests} requests, {hits:.0}% of input read from the cache."

@@ -52,6 +52,7 @@ const HOOKS: Hooks = Hooks {
     #[cfg(unix)]
     sandbox_facts,
     settings_file: |roots| folder(roots).join("settings.json"),
+    log_folders: &["projects"],
     other_hook_files: &[],
     add: |settings, program| GROUPS.add(settings, program),
     remove: |settings| GROUPS.remove(settings),

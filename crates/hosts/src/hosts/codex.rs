@@ -69,6 +69,7 @@ const HOOKS: Hooks = Hooks {
         ..Default::default()
     },
     settings_file,
+    log_folders: &["sessions", "archived_sessions"],
     other_hook_files: &["hooks.json"],
     add,
     remove,

@@ -55,6 +55,7 @@ const HOOKS: Hooks = Hooks {
     #[cfg(unix)]
     sandbox_facts,
     settings_file,
+    log_folders: &[],
     other_hook_files: &[],
     add,
     remove,

@@ -43,6 +43,20 @@ pub struct Host {
     pub hooks: Option<Hooks>,
 }
 
+impl Host {
+    /// Whether it keeps logs of its sessions that say what its model used.
+    pub fn keeps_session_logs(&self) -> bool {
+        self.hooks.as_ref().is_some_and(|hooks| !hooks.log_folders.is_empty())
+    }
+
+    /// The folders that hold those logs, whether or not they exist.
+    pub fn session_logs(&self) -> Result<Vec<PathBuf>> {
+        let Some(hooks) = &self.hooks else { return Ok(Vec::new()) };
+        let settings = (hooks.settings_file)(&ConfigRoots::find(&std::env::current_dir()?)?);
+        Ok(hooks.log_folders.iter().map(|name| settings.with_file_name(name)).collect())
+    }
+}
+
 /// The keys that lead to a setting in a host's file.
 pub type Key = &'static [&'static str];
 
@@ -73,6 +87,8 @@ pub struct Hooks {
 
     /// The user's settings file, which gets our hooks.
     pub(crate) settings_file: fn(&ConfigRoots) -> PathBuf,
+    /// The folders beside that file which hold its session logs, if parchin can read them.
+    pub(crate) log_folders: &'static [&'static str],
     /// Other files in the same folder that decide whether hooks run.
     pub(crate) other_hook_files: &'static [&'static str],
     /// Adds our hooks, or brings them up to date. `program` is the shell text that starts parchin.

@@ -127,6 +127,11 @@ impl Serialize for Totals {
 }
 
 impl Report {
+    /// Counts `session` for `project`, unless it has been placed already.
+    pub fn place(&mut self, session: &str, project: String) {
+        self.projects.entry(session.into()).or_insert(project);
+    }
+
     /// Adds one request of `session`.
     pub fn add(&mut self, grouping: Grouping, session: &str, spent: &Spent) {
         self.total.add(session, spent);

@@ -1,17 +1,18 @@
-//! `parchin cost`: what model requests cost, from the store or from saved replies.
+//! `parchin cost`: what model requests cost, from the store, session logs or saved replies.
 
 mod estimate;
 mod files;
 
-use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
+pub use files::Files;
 use jiff::Timestamp;
 use jiff::civil::Date;
-use parchin::Store;
 use parchin::model::{Grouping, Report, Scope, Totals};
-use parchin_core::money::{AS_OF, Usd};
+use parchin::{Source, Store};
+use parchin_core::money::Usd;
+use parchin_core::policy;
 use parchin_eval::run::csv_text;
 use serde::Serialize;
 
@@ -24,9 +25,8 @@ use crate::setup::PolicyOption;
 pub struct Args {
     #[command(subcommand)]
     action: Option<Action>,
-    /// Saved replies to price, or `-` for standard input. Each file is one run [default: the store]
-    #[arg(value_name = "FILE", conflicts_with_all = ["session", "since"])]
-    files: Vec<PathBuf>,
+    #[command(flatten)]
+    files: Files,
     /// What the rows are [default: session, or model for files]
     #[arg(long)]
     by: Option<By>,
@@ -37,10 +37,10 @@ pub struct Args {
     #[arg(long, value_parser = parse_since)]
     since: Option<Timestamp>,
     /// Price the files at this day's prices [default: each reply's own day, or today]
-    #[arg(long, requires = "files")]
+    #[arg(long, requires = "sources")]
     date: Option<Date>,
     /// Price the files in this tier, such as `batch` or `background_8h` [default: as they say]
-    #[arg(long, requires = "files")]
+    #[arg(long, requires = "sources")]
     tier: Option<String>,
     #[command(flatten)]
     policy: PolicyOption,
@@ -100,22 +100,32 @@ pub fn run(args: Args) -> Result<ExitCode> {
         By::Project => (Grouping::Project, "PROJECT"),
     };
     let store = Store::open_default()?;
+    // What the store has is priced already, so a mistake in the policy must not hide it.
+    let source = match args.files.is_empty() {
+        true => Source::from_text(policy::BUILT_IN, store.home())?,
+        false => args.policy.source(&store)?,
+    };
+    let prices = source.parse_for(&store)?.prices;
+    let prices_as_of = prices.as_of()?;
     let report = if args.files.is_empty() {
         args.session.iter().try_for_each(|session| store.session(session).map(drop))?;
         store.cost_report(&Scope { session: args.session.clone(), since: args.since }, grouping)?
     } else {
-        files::report(&args, &args.policy.source(&store)?.parse()?.prices, grouping)?
+        files::report(&args, &prices, grouping)?
     };
     let mut rows: Vec<_> = report.rows.iter().map(|(name, totals)| Row { name, totals }).collect();
     if grouping != Grouping::Day {
         rows.sort_by_key(|row| std::cmp::Reverse(row.totals.usd));
     }
     let Report { total, notes, held, .. } = &report;
-    let printed = Printed { total, held_usd: *held, prices_as_of: AS_OF, notes, by, rows };
+    let printed = Printed { total, held_usd: *held, prices_as_of, notes, by, rows };
     if args.csv {
         output::line(&as_csv(&printed.rows))?;
     } else {
         args.format.print(&printed, || as_text(heading, &printed))?;
+    }
+    if args.files.is_empty() && total.requests == 0 && !args.format.json && !args.csv {
+        output::line("\n`parchin cost --logs` reads the session logs of Claude Code and Codex.")?;
     }
     Ok(if total.unpriced == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

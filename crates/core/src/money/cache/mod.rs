@@ -59,6 +59,7 @@ pub enum Cause {
     Provider,
     TooShort,
     NeverRead,
+    Unseen,
 }
 
 impl Cause {
@@ -116,6 +117,10 @@ impl Cause {
                 "the repeated prefix is under 1,024 tokens, which is never cached",
                 "move more of what repeats to the front, or leave it uncached",
             ),
+            Self::Unseen => (
+                "the prompt was not read from the cache, and a session log does not show why",
+                "start the agent with `parchin run`, which finds the first block that changed",
+            ),
             Self::NeverRead => (
                 "a prefix was written to the cache and never read",
                 "for a one-off prompt, set `prompt_cache_options.mode` to `explicit` with no \
@@ -169,7 +174,7 @@ pub fn diagnose(samples: &[Sample]) -> Vec<Finding> {
                 too_short = true;
                 findings.push(finding(Cause::TooShort, None, Some(Usd::ZERO)));
             }
-        } else if usage.cache_read == 0 || missed >= LEAST_PREFIX.max(shared / 20) {
+        } else if is_miss(usage, shared) {
             let (cause, block) = cause(before, sample, &known);
             findings.push(finding(
                 cause,
@@ -203,6 +208,37 @@ pub fn diagnose(samples: &[Sample]) -> Vec<Finding> {
     }
     findings.sort_by_key(|finding| finding.request);
     findings
+}
+
+/// The misses of one conversation whose prompts are known only by their counts, as in a client's
+/// session log. Each prompt is taken to extend the one before, unless it is much shorter, as after
+/// a compaction.
+pub fn diagnose_counts(samples: &[Sample]) -> Vec<Finding> {
+    let miss = |(earlier, (before, now)): (usize, (&Sample, &Sample))| {
+        let (was, is) = (before.usage.all_input(), now.usage.all_input());
+        let shared = was.min(is);
+        if is < was - was / 4 || shared < LEAST_PREFIX || !is_miss(&now.usage, shared) {
+            return None;
+        }
+        // The instructions may stay cached through other sessions, so some reads are no proof.
+        let idle = now.started.duration_since(before.answered);
+        let cause = match before.lifetime {
+            _ if before.model != now.model => Cause::ModelChanged,
+            Some((_, lifetime)) if idle > lifetime => Cause::Expired,
+            _ => Cause::Unseen,
+        };
+        let tokens = shared.saturating_sub(now.usage.cache_read);
+        let usd = surcharge(now, tokens, |rates| rates.cache_read);
+        let (request, earlier) = (earlier + 1, Some(earlier));
+        Some(Finding { request, earlier, cause, block: None, tokens, usd })
+    };
+    samples.iter().zip(samples.iter().skip(1)).enumerate().filter_map(miss).collect()
+}
+
+/// Whether a request read notably less than the `shared` tokens that it could have.
+fn is_miss(usage: &Usage, shared: u64) -> bool {
+    let missed = shared.saturating_sub(usage.cache_read);
+    usage.cache_read == 0 || missed >= LEAST_PREFIX.max(shared / 20)
 }
 
 /// A prompt's blocks, for recognising them in another prompt.
