@@ -125,7 +125,7 @@ def test_what_has_no_price_is_refused_only_under_a_dollar_cap(provider, serve):
         return [
             server.ask(model="mystery").status,
             server.ask(service_tier="scale").status,
-            server.ask(model="gpt-6-sol", input="word " * 2000, **long_lived).status,
+            server.ask(model="gpt-6.2-cyber", input="word " * 2000, **long_lived).status,
             server.ask(tools=[{"type": "image_generation"}]).status,
             server.send("audio/speech", {"input": "Hello."}).status,
         ]
