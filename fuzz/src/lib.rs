@@ -1,9 +1,12 @@
 //! The parsers of the two doors, compiled from their own sources. They do no I/O, so taking them
 //! alone spares the fuzzers a build of the store, the HTTP stack and TLS.
+#![allow(dead_code, unused_imports, reason = "the rest of each door is not here")]
 
 extern crate self as parchin;
 extern crate self as parchin_http;
 
+pub mod event_streams;
+pub mod request;
 #[path = "../../crates/http/src/sse.rs"]
 pub mod sse;
 #[path = "../../crates/proxy/src/wire/mod.rs"]
