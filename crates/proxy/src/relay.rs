@@ -56,11 +56,10 @@ pub(crate) async fn stream(mut exchange: Exchange, mut reply: reqwest::Response,
         let read = meter.reply(context);
         let unfinished = (ended == Ok(false) && read.bill.is_err()).then_some("cut");
         let ending = exchange.ending(read, meter.early_usage(context), meter.output_bytes);
-        let ending = Ending {
-            status: Some(status),
-            error: ended.err().or(unfinished).or(ending.error),
-            ..ending
-        };
+        // An SDK hangs up when it reads the provider's error, which is then the cause.
+        let broken = ended.err().filter(|it| *it != "client_gone" || ending.error.is_none());
+        let error = broken.or(unfinished).or(ending.error);
+        let ending = Ending { status: Some(status), error, ..ending };
         if let Err(kind) = ended {
             // Dropping a reply that is under way closes its connection, which stops the provider.
             drop(relay.reply);
