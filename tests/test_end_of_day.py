@@ -83,7 +83,8 @@ def test_cost_by_project_counts_a_worktree_with_its_repository(project, serve):
     rows = project.json("cost", "--by", "project")["rows"]
     assert [(it["name"], it["runs"]) for it in rows] == [(str(shop.path), 2), (str(blog.path), 1)]
     assert float(rows[0]["usd"]) == 2 * float(rows[1]["usd"]) > 0
-    refused = project.parchin("cost", project.write("r.json", "{}"), "--by", "project", status=2)
+    saved = project.write("r.json", server.ask(session="a").raw.decode())
+    refused = project.parchin("cost", saved, "--by", "project", status=2)
     assert "no caller or project" in refused.stderr
 
 
