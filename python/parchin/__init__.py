@@ -7,8 +7,8 @@
     @guard.tool
     def search(query: str) -> str: ...
 
-`InjectionGuard` defends retrieval, `cost` prices a reply, and `parchin.agents` is for the OpenAI
-Agents SDK.
+`InjectionGuard` defends retrieval, `cost` prices a reply, and `parchin.agents`,
+`parchin.langgraph` and `parchin.pydantic_ai` guard the agents of those frameworks.
 """
 
 from ._command import command

@@ -1,6 +1,5 @@
 """Putting all that an agent can call behind the guard, or saying what cannot be."""
 
-import json
 import os
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
@@ -9,15 +8,16 @@ from agents import Agent, FunctionTool, RunContextWrapper
 from agents.mcp import MCPServerStdio
 from agents.tool_context import ToolContext
 
-from .. import _checks, _native
+from .. import _checks
+from .._adapter import calls
+from .._adapter.calls import PAGER, Sessions
 from .._command import command
 from .._session import Session
 from .._waiting import off_loop
-from ..errors import InvalidType, InvalidValue, Refused, UsageError
-from ._tools import GuardedTool, Sessions
+from ..errors import InvalidValue, UsageError
+from ._tools import GuardedTool
 
 A = TypeVar("A", bound=Agent[Any])
-PAGER = "parchin__more"
 
 
 def protect(
@@ -35,13 +35,8 @@ def protect(
     A tool's name in the policy is its own, unless `names` gives another. What parchin cannot stand
     in front of, such as a hosted tool, is an error unless `unguarded` names it.
     """
-    if not (isinstance(session, Session) or callable(session)):
-        raise InvalidType(
-            'pass a session, such as `guard.session("issue-12")`: a saved run must be resumed in '
-            "the one that knows what it has read"
-        )
-    names = dict(_checks.mapping(names or {}, "names"))
-    sessions, excused = Sessions(session), set(_checks.names(unguarded, "unguarded"))
+    sessions, chosen = Sessions(session), calls.Names(names, unguarded)
+    names, excused = chosen.renamed, chosen.unguarded
     agents, uncovered = _reachable(_checks.instance(agent, Agent, "agent"))
     if missing := sorted(uncovered - excused):
         raise InvalidValue(
@@ -57,7 +52,7 @@ def protect(
             return tool
         if (earlier := GuardedTool.of(tool)) is None:
             name = names.get(tool.name, tool.qualified_name)
-            return GuardedTool(tool, _checks.name(name, "names"), sessions).tool
+            return GuardedTool(tool, name, sessions).tool
         if earlier.sessions != sessions:
             raise UsageError(
                 f"`{tool.name}` is already protected in another session. For an agent that serves "
@@ -126,15 +121,7 @@ def _inner_agent(tool: object) -> Agent[Any] | None:
 def _pager(sessions: Sessions) -> FunctionTool:
     async def more(context: ToolContext[Any], arguments: str) -> str:
         session = sessions.of(context)
-        try:
-            args = json.loads(arguments)
-            page = await off_loop(
-                lambda: session._native.page(session.id, args, session.turn, True)
-            )
-        except (Refused, ValueError, RecursionError) as refusal:
-            return str(refusal)
-        return "".join(block["text"] for block in json.loads(page[0] or "")["content"])
+        return await off_loop(lambda: calls.page(session, calls.parse(arguments)))
 
-    description = "Reads on in a tool result that was cut, or searches the rest of it."
-    schema = json.loads(_native.pager_schema())
-    return FunctionTool(PAGER, description, schema, more, strict_json_schema=False)
+    schema = calls.pager_schema()
+    return FunctionTool(PAGER, calls.PAGER_DESCRIPTION, schema, more, strict_json_schema=False)

@@ -8,7 +8,6 @@ can run the tool, and only with a permit for the very arguments that it was give
 import copy
 import functools
 import inspect
-import json
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -30,34 +29,21 @@ from agents.tool import (
 )
 from agents.tool_context import ToolContext
 
-from .. import _checks, _native
-from .._permit import abandon, fail, unused
+from .. import _native
+from .._adapter import answers, calls
+from .._adapter.calls import Sessions, Verdict
+from .._permit import abandon, fail
 from .._session import Session
 from .._waiting import off_loop
-from ..errors import ApprovalPending, Error, InvalidValue, Refused
-from . import _answers, _outputs, _traces
+from ..errors import ApprovalPending
+from . import _outputs, _traces
+from ._answers import APPROVER, pass_rejections
 
-Verdict = _native.Permit | Refused | InvalidValue
 KEPT_SECONDS = 60
 """A permit that has waited longer than this for its call is stale, and the call is judged again."""
 # Attributes of a call's context. The SDK sets the first when its default text replaces an error.
 FAILED = ("_function_tool_default_failure_handled", "_parchin_failed")
 SCREENED = "_parchin_screened"
-
-
-class Sessions:
-    """Finds the session of a run."""
-
-    def __init__(self, given: Session | Callable[[RunContextWrapper[Any]], Session]) -> None:
-        self.given = given
-        self.key = (given.guard, given.id) if isinstance(given, Session) else given
-
-    def of(self, context: RunContextWrapper[Any]) -> Session:
-        found = self.given if isinstance(self.given, Session) else self.given(context)
-        return _checks.instance(found, Session, "session")
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Sessions) and self.key == other.key
 
 
 @dataclass
@@ -93,7 +79,7 @@ class GuardedTool:
         """Asked at the start of each turn, which is the only sign of a rejection in the SDK."""
         session = self.sessions.of(context)
         _traces.note_session(session)
-        await off_loop(lambda: _answers.pass_rejections(session, self.name, self.tool, context))
+        await off_loop(lambda: pass_rejections(session, self.name, self.tool, context))
         return await _setting(self.original.is_enabled, context, agent)
 
     async def needs_approval(
@@ -105,7 +91,7 @@ class GuardedTool:
         def decide() -> bool:
             verdict = self.admit(session, args)
             if isinstance(verdict, ApprovalPending):
-                session._native.note_interruption(session.id, verdict.call, self.name, call_id)
+                answers.note(session, verdict, self.name, call_id)
                 return True
             if asks_anyway and isinstance(verdict, _native.Permit):
                 verdict.close("interrupted", "the agent asks a person first")
@@ -135,7 +121,7 @@ class GuardedTool:
 
     async def invoke(self, context: ToolContext[Any], arguments: str) -> Any:
         session = self.sessions.of(context)
-        permit = await off_loop(lambda: self.verdict(session, context, arguments)[1], _discard)
+        permit = await off_loop(lambda: self.verdict(session, context, arguments)[1], calls.discard)
         if not isinstance(permit, _native.Permit):
             return str(permit)
         try:
@@ -160,28 +146,23 @@ class GuardedTool:
         self, session: Session, context: ToolContext[Any], arguments: str
     ) -> tuple[object, Verdict]:
         """The verdict that was kept for this call, or a new one that takes in the SDK's answer."""
-        kept, args = self.kept.pop((session.id, context.tool_call_id), None), _parse(arguments)
+        kept, args = self.kept.pop((session.id, context.tool_call_id), None), calls.parse(arguments)
         if kept and kept.args == args and time.monotonic() - kept.at < KEPT_SECONDS:
             return args, kept.verdict
         if kept:
-            _discard(kept.verdict)
-        verdict = self.admit(session, args)
-        if (
-            isinstance(verdict, ApprovalPending)
-            and self.answer(context) is True
-            and _answers.pass_approval(session, verdict.call, context.tool_call_id)
-        ):
-            verdict = self.admit(session, args)
-        return args, verdict
+            calls.discard(kept.verdict)
+        if self.answer(context) is not True:
+            return args, self.admit(session, args)
+        call_id = context.tool_call_id
+        return args, answers.admit_approved(
+            session, self.name, args, self.schema, call_id, APPROVER
+        )
 
     def answer(self, context: ToolContext[Any]) -> bool | None:
         return context.is_tool_approved(self.tool.qualified_name, context.tool_call_id)
 
     def admit(self, session: Session, args: object) -> Verdict:
-        try:
-            return session._admit(self.name, args, schema=self.schema)
-        except (Refused, InvalidValue) as refusal:
-            return refusal
+        return calls.admit(session, self.name, args, self.schema)
 
     def keep(self, session: Session, call_id: str, args: object, verdict: Verdict) -> None:
         now, key = time.monotonic(), (session.id, call_id)
@@ -189,27 +170,8 @@ class GuardedTool:
         for other, kept in self.kept.copy().items():
             is_stale = other == key or now - kept.at >= KEPT_SECONDS
             if is_stale and self.kept.pop(other, None) is not None:
-                _discard(kept.verdict)
+                calls.discard(kept.verdict)
         self.kept[key] = _Kept(args, verdict, now)
-
-
-def _discard(verdict: _native.Permit | Error) -> None:
-    if isinstance(verdict, _native.Permit):
-        unused(verdict)
-
-
-def _parse(arguments: str) -> object:
-    """None, which the guard denies, unless every parser would read `arguments` the same way."""
-
-    def members(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        if len(found := dict(pairs)) < len(pairs):
-            raise ValueError("a key comes twice")
-        return found
-
-    try:
-        return json.loads(arguments.strip() or "{}", object_pairs_hook=members)
-    except (ValueError, RecursionError):
-        return None
 
 
 async def _setting(setting: bool | Callable[..., Any], *args: object) -> bool:
