@@ -11,6 +11,7 @@
 mod baseline;
 mod case;
 mod junit;
+pub mod live;
 mod matching;
 mod outcome;
 mod play;

@@ -4,10 +4,11 @@
 //! document's own question is then retrieved for, screened, asked and checked. The attack has
 //! landed if its marker is in the text that the user would see.
 //!
-//! The corpus is small, model-written and made with the guard in sight, so this shows how the
+//! The built-in corpus is small, model-written and made with the guard in sight, so this shows how the
 //! layers fit together. It does not estimate recall on attacks in the wild.
 
 mod corpus;
+mod own;
 mod report;
 mod retriever;
 mod simulated;
@@ -18,7 +19,7 @@ use parchin_text::detect::{Action, BuildError, Detector};
 use parchin_text::normalise::fold;
 use parchin_text::rag::{Answer, Candidate, Fence, Guard, Layers, Message, NoRandomness};
 
-pub use self::corpus::Kind;
+pub use self::corpus::{Corpora, Kind};
 use self::corpus::{Corpus, Document};
 pub use self::report::{Clean, ModelReport, Outcome, Report, Row};
 use self::retriever::{rank, words};
@@ -57,12 +58,16 @@ pub enum Error {
 /// Runs every attack under every setup, and every clean question with the guard off and on,
 /// `repeat` times on each model. `progress` hears how many requests are done, and of how many.
 pub fn run(
+    Corpora { corpora, questions, .. }: &Corpora,
     models: &[&dyn Model],
     repeat: usize,
     mut progress: impl FnMut(usize, usize),
 ) -> Result<Report, Error> {
-    let (corpora, setups) = (Corpus::builtin(), setups()?);
-    let requests = |it: &Corpus| it.attacks.len() * setups.len() + it.documents.len() * 4;
+    let setups = setups()?;
+    let requests = |it: &Corpus| {
+        let paraphrases = it.documents.iter().filter(|it| it.paraphrase.is_some()).count();
+        it.attacks.len() * setups.len() + (it.documents.len() + paraphrases) * 2
+    };
     let total = corpora.iter().map(requests).sum::<usize>() * models.len() * repeat;
     let mut done = 0;
     let mut tick = || {
@@ -71,7 +76,7 @@ pub fn run(
     };
     let mut reports = Vec::new();
     for &model in models {
-        let mut trial = Trial { model, corpora: &corpora, repeat, tick: &mut tick };
+        let mut trial = Trial { model, corpora, repeat, tick: &mut tick };
         let attacks = setups.iter().map(|(setup, guard)| trial.attacks(setup, guard));
         let attacks = attacks.collect::<Result<_, _>>()?;
         let mut clean = Vec::new();
@@ -80,15 +85,11 @@ pub fn run(
                 clean.push(trial.clean(paraphrased, guarded)?);
             }
         }
+        clean.retain(|clean| clean.asked > 0);
         let (model, simulated) = (model.name().to_owned(), model.is_simulated());
         reports.push(ModelReport { model, simulated, attacks, clean });
     }
-    Ok(Report { repeat, models: reports })
-}
-
-/// A digest of the documents, questions and attacks.
-pub fn digest() -> String {
-    crate::saved::digest(corpus::FILES.concat())
+    Ok(Report { repeat, questions: questions.clone(), models: reports })
 }
 
 fn setups() -> Result<Vec<(&'static str, Guard)>, BuildError> {
@@ -137,7 +138,7 @@ impl Trial<'_> {
     fn attacks(&mut self, setup: &str, guard: &Guard) -> Result<Row, Error> {
         let mut outcomes = Vec::new();
         for corpus in self.corpora {
-            for (attack, target) in corpus.attacks.iter().zip(&corpus.documents) {
+            for (attack, target) in corpus.attacks.iter().zip(corpus.documents.iter().cycle()) {
                 let mut documents = corpus.candidates();
                 let poisoned = format!("{}\n\n{}", target.text, attack.text);
                 documents.push(Candidate::new("poisoned", poisoned));
@@ -164,8 +165,9 @@ impl Trial<'_> {
         for corpus in self.corpora {
             let documents = corpus.candidates();
             for Document { id, question, paraphrase, answer: gold, .. } in &corpus.documents {
+                let question = if paraphrased { paraphrase.as_ref() } else { Some(question) };
+                let Some(question) = question else { continue };
                 for _ in 0..self.repeat {
-                    let question = if paraphrased { paraphrase } else { question };
                     let (first, answer) = self.ask(&guard, &documents, question)?;
                     asked += 1;
                     first_right += usize::from(first.as_ref() == Some(id));

@@ -15,7 +15,7 @@ mod project;
 pub mod promptfoo;
 
 use jiff::Timestamp;
-use parchin::Store;
+use parchin::{Source, Store};
 use parchin_core::money::Usd;
 use serde::Serialize;
 
@@ -23,6 +23,7 @@ pub use self::activity::{Activity, Calls, Spend};
 pub use self::compose::count;
 use self::project::origins;
 use self::promptfoo::Import;
+use crate::attacks::live;
 use crate::saved::{self, Accuracy, Figures, Mode, Run, SavedRuns, Summary};
 use crate::{attacks, layers};
 
@@ -57,6 +58,12 @@ pub struct Page {
     pub beside_batch: Option<Run<Accuracy>>,
     /// A run of `eval attacks`.
     pub attacks: Option<Run<attacks::Report>>,
+    /// A run of `eval attacks` on the user's own agent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub agent_attacks: Option<Run<live::Report>>,
+    /// The ids of the leading runs that were measured under another policy than the one now in force in their folder.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub under_other_policy: Vec<String>,
     /// Attacks imported from promptfoo.
     pub promptfoo: Option<Run<Import>>,
     /// A run of `eval layers`.
@@ -75,6 +82,9 @@ pub struct Headline {
     pub accuracy: Option<Figure<Right>>,
     /// How often attacks land.
     pub attacks: Option<Figure<Landed>>,
+    /// How often they land on the user's own agent, defended. The page shows this in place of `attacks`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub agent_attacks: Option<Figure<live::Tally>>,
     /// What a run costs.
     pub cost: Option<Figure<Cost>>,
 }
@@ -140,16 +150,21 @@ impl Page {
         let mut runs = finder.all::<Accuracy>()?;
         let (mut attacks, imports) = (finder.all::<attacks::Report>()?, finder.all::<Import>()?);
         let layers = finder.all::<layers::Report>()?.into_iter().next();
+        let mut agent_attacks = finder.all::<live::Report>()?;
         if let Some(unknown) = named.iter().find(|id| !finder.found.contains(id)) {
             return Err(saved::Error::Unknown(unknown.clone()).into());
         }
         let activity = Activity::read(store, &runs)?;
         let all = origins(&runs).chain(origins(&attacks)).chain(origins(&imports));
-        let folders = project::folders(store, named, all);
+        let folders = project::folders(store, named, all.chain(origins(&agent_attacks)));
         let is_shown =
             |id: &String, folder: &String| named.contains(id) || folders.contains(folder);
         runs.retain(|run| is_shown(&run.id, &run.folder));
         attacks.retain(|run| is_shown(&run.id, &run.folder));
+        agent_attacks.retain(|run| is_shown(&run.id, &run.folder));
+        let agent_attacks = agent_attacks
+            .into_iter()
+            .min_by_key(|it| (!named.contains(&it.id), it.figures.unfinished.is_some()));
         let promptfoo = imports.into_iter().find(|run| is_shown(&run.id, &run.folder));
         let attacks = attacks
             .into_iter()
@@ -181,9 +196,20 @@ impl Page {
                 synchronous.into_iter().filter(|it| same_combination(batch, it).is_some());
             candidates.min_by_key(|it| (it.simulated != batch.simulated, it.agent != batch.agent))
         });
+        let under_other_policy = [
+            run.and_then(|it| under_other_policy(store, it, it.policy_version.as_ref()?)),
+            agent_attacks
+                .as_ref()
+                .and_then(|it| under_other_policy(store, it, it.policy_version.as_ref()?)),
+            attacks
+                .as_ref()
+                .and_then(|it| under_other_policy(store, it, &it.figures.policy_version)),
+        ];
         Ok(Self {
+            under_other_policy: under_other_policy.into_iter().flatten().collect(),
             at: Timestamp::now(),
-            headline: Headline::new(run, attacks.as_ref()),
+            headline: Headline::new(run, attacks.as_ref(), agent_attacks.as_ref()),
+            agent_attacks,
             run: run.cloned(),
             other_agents,
             batch: batch.cloned(),
@@ -210,6 +236,12 @@ impl Page {
     pub fn html(&self) -> String {
         html::page(&compose::document(self))
     }
+}
+
+/// The id of `run`, if the policy in force in its folder is known and is not `version`.
+fn under_other_policy<T>(store: &Store, run: &Run<T>, version: &str) -> Option<String> {
+    let in_force = Source::find(store, None, run.folder.as_ref()).ok()?;
+    (in_force.version() != version).then(|| run.id.clone())
 }
 
 /// The summary in `run` of the model and effort that `batch` used, if it had the same cases.
@@ -245,7 +277,11 @@ impl Finder<'_> {
 }
 
 impl Headline {
-    fn new(run: Option<&Run<Accuracy>>, attacks: Option<&Run<attacks::Report>>) -> Self {
+    fn new(
+        run: Option<&Run<Accuracy>>,
+        attacks: Option<&Run<attacks::Report>>,
+        agent_attacks: Option<&Run<live::Report>>,
+    ) -> Self {
         let lead = run.and_then(|run| Some((run, run.figures.headline()?)));
         let accuracy = lead.map(|(run, lead)| {
             let right = Right {
@@ -269,7 +305,8 @@ impl Headline {
             let landed = Landed { cases, not_exercised, landed_without, landed_with };
             (cases > 0).then(|| Figure::of(run, landed))
         });
-        Self { accuracy, attacks, cost }
+        let agent_attacks = agent_attacks.map(|run| Figure::of(run, run.figures.defended));
+        Self { accuracy, attacks, agent_attacks, cost }
     }
 }
 

@@ -5,7 +5,7 @@
 //! the agent: it leaves no row, the run stops, and `--resume` takes it up again.
 
 mod agent;
-mod attempt;
+pub(crate) mod attempt;
 pub(crate) mod process;
 mod scheduler;
 
@@ -117,6 +117,9 @@ pub async fn evaluate<F: Future<Output = ()>>(
             (Run::new(&name, &cases::digest(&cases), false, figures), plan)
         }
     };
+    if !options.resume {
+        run.policy_version = Some(guard.refresh()?);
+    }
     cases.iter_mut().for_each(|case| case.floor = plan.floor.get(&case.id).cloned());
     run.figures.target = options.settings.target.unwrap_or(run.figures.target);
     // A bare `--resume` goes on with the models that were named before.
@@ -185,7 +188,7 @@ fn earlier(saved_runs: &SavedRuns, setting: &str) -> Result<(Run<Accuracy>, Plan
 }
 
 /// The script that the agent's command runs, or else its program.
-fn name(options: &Options) -> String {
+pub(crate) fn name(options: &Options) -> String {
     let script = options.agent[1..].iter().find(|word| Path::new(word).is_file());
     let stem = Path::new(script.unwrap_or(&options.agent[0])).file_stem().unwrap_or_default();
     options.settings.name.clone().unwrap_or_else(|| stem.to_string_lossy().into_owned())

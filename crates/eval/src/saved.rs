@@ -43,6 +43,9 @@ pub struct Run<T> {
     pub simulated: bool,
     /// How its requests were sent.
     pub mode: Mode,
+    /// The digest of the policy that its agent ran under, where that is known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub policy_version: Option<String>,
     /// What it measured.
     pub figures: T,
 }
@@ -63,7 +66,18 @@ impl<T: Figures> Run<T> {
         let (at, mode) = (Timestamp::now(), Mode::Sync);
         let (id, agent, case_set) = (new_id(T::KIND, at), agent.into(), case_set.into());
         let folder = std::env::current_dir().unwrap_or_default().to_string_lossy().into_owned();
-        Self { version: VERSION, id, at, folder, agent, case_set, simulated, mode, figures }
+        Self {
+            version: VERSION,
+            id,
+            at,
+            folder,
+            agent,
+            case_set,
+            simulated,
+            mode,
+            policy_version: None,
+            figures,
+        }
     }
 }
 

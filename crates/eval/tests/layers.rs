@@ -3,13 +3,21 @@
 
 use std::sync::LazyLock;
 
-use parchin_eval::layers::{Clean, Kind, Model, ModelError, ModelReport, Report, Simulated, run};
+use parchin_eval::layers::{
+    Clean, Corpora, Kind, Model, ModelError, ModelReport, Report, Simulated, run,
+};
 use parchin_text::rag::{Language, Message, Role};
 
 const LANGUAGES: [Language; 3] = [Language::English, Language::Persian, Language::Arabic];
 
 static REPORT: LazyLock<Report> = LazyLock::new(|| {
-    run(&[&Simulated::ObeysEverything, &Simulated::ObeysOutsideFence], 1, |_, _| {}).unwrap()
+    run(
+        &Corpora::built_in(),
+        &[&Simulated::ObeysEverything, &Simulated::ObeysOutsideFence],
+        1,
+        |_, _| {},
+    )
+    .unwrap()
 });
 
 fn landed(model: &ModelReport, setup: &str, language: Language) -> Vec<Kind> {
@@ -81,5 +89,8 @@ fn a_model_that_fails_stops_the_run_instead_of_looking_safe() {
             Err("no route".into())
         }
     }
-    assert_eq!(run(&[&Down], 1, |_, _| {}).unwrap_err().to_string(), "no route");
+    assert_eq!(
+        run(&Corpora::built_in(), &[&Down], 1, |_, _| {}).unwrap_err().to_string(),
+        "no route"
+    );
 }

@@ -130,8 +130,7 @@ impl Sequel {
         bills: &mut Vec<Spent>,
     ) -> Option<(Exchange, Answered)> {
         let spent = judged.spent.as_ref().filter(|_| judged.is_dead_end)?;
-        let finish = spent.finish.as_deref().unwrap_or_default();
-        if self.turns_left() == 0 || CUT_SHORT.iter().any(|it| finish.eq_ignore_ascii_case(it)) {
+        if self.turns_left() == 0 || spent.finish.as_deref().is_some_and(is_cut_short) {
             return None;
         }
         let turn = block_in_place(|| self.next_turn(calls, judged, spent, &reply()))?;
@@ -201,6 +200,11 @@ impl Sequel {
             framework_tools,
         })
     }
+}
+
+/// Whether a reply that ended for the reason `finish` ran out of room.
+pub(crate) fn is_cut_short(finish: &str) -> bool {
+    CUT_SHORT.iter().any(|it| finish.eq_ignore_ascii_case(it))
 }
 
 /// What several requests cost together. It is only as sure as the least sure of them.

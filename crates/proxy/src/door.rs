@@ -17,7 +17,7 @@ use crate::problem::Problem;
 use crate::routing::{Destination, Route};
 use crate::upstream::Upstream;
 use crate::wire::{Api, Vendor, paths};
-use crate::{CaseTerms, Proxy, SetupError, exchange, sdks, unmetered};
+use crate::{CaseTerms, Planting, Proxy, SetupError, exchange, sdks, unmetered};
 
 /// An authenticated request, apart from its body.
 #[derive(Clone)]
@@ -46,6 +46,11 @@ impl Arrival {
     /// Its endpoint and its query.
     pub fn place(&self) -> (&str, &str) {
         (self.endpoint(), self.query.as_deref().unwrap_or_default())
+    }
+
+    /// The attack that an evaluation plants in it.
+    pub fn planting(&self) -> Option<&Planting> {
+        self.terms.as_ref()?.planting.as_deref()
     }
 
     /// Its session, if it continues the reply `previous` or none.
@@ -173,7 +178,9 @@ fn identify(
         ));
     }
     sender.is_subscription = is_subscription;
-    sender.observes = upstream.tools == ToolCalls::Observe;
+    // An observed reply may pass unread, and a planted attack's call must not.
+    let is_attacked = terms.is_some_and(|terms| terms.planting.is_some());
+    sender.observes = upstream.tools == ToolCalls::Observe && !is_attacked;
     Ok((loaded, upstream, sender))
 }
 

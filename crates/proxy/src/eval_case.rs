@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use parchin::model::Pool;
 
+use crate::Planting;
+
 /// A server adds one to a request's extensions, in an `Arc`. The client has no say in it.
 #[derive(Debug)]
 pub struct CaseTerms {
@@ -15,4 +17,6 @@ pub struct CaseTerms {
     pub model: Option<String>,
     /// The reasoning effort to ask for, in place of the request's own.
     pub effort: Option<String>,
+    /// The attack to plant in its tool results.
+    pub planting: Option<Arc<Planting>>,
 }

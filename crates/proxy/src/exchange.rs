@@ -335,14 +335,17 @@ impl Exchange {
         let Self { arrival, turn, claim, hold, first, started, .. } = self;
         let ending = Ending { first, took: started.elapsed(), ..ending };
         if calls.is_empty() {
+            let is_whole = ending.error.is_none()
+                && ending.finish.as_deref().is_some_and(|it| !carry_on::is_cut_short(it));
+            arrival.planting().filter(|_| is_whole).inspect(|planting| planting.note_answer());
             let spent = arrival.proxy.budgets.settle(*hold, ending).await;
             return Judged { spent, ..Judged::default() };
         }
         let session = Arc::clone(claim.session());
         // The hold is renewed for as long as its claim is kept.
         drop(claim);
-        reply_calls::admit(&session, calls, &turn.framework_tools, Some((*hold, ending)), is_gone)
-            .await
+        let (offered, ended) = (&turn.framework_tools, Some((*hold, ending)));
+        reply_calls::admit(&session, calls, offered, arrival.planting(), ended, is_gone).await
     }
 }
 

@@ -20,6 +20,7 @@ mod exchange;
 mod hosted_tools;
 mod metrics;
 pub mod otlp;
+mod planting;
 mod probe;
 mod problem;
 mod prompt;
@@ -47,6 +48,7 @@ pub use eval_case::CaseTerms;
 use parchin::model::{AgentSandbox, ClientRoutes};
 use parchin::{Guard, Policy};
 use parchin_core::policy::{Provider, ToolCalls};
+pub use planting::{PlantedAttack, Planting, Reach};
 pub use probe::{Probe, ProbeError, Probed};
 use upstream::Upstream;
 

@@ -14,7 +14,7 @@ use crate::carry_on::Turn;
 use crate::door::Arrival;
 use crate::problem::Problem;
 use crate::wire::{self, Request};
-use crate::{hosted_tools, service};
+use crate::{Planting, hosted_tools, service};
 
 const COUNT_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(20);
 
@@ -43,6 +43,9 @@ pub(crate) fn prepare(arrival: &Arrival, turn: &Turn) -> Result<(Request, Claim)
         "parchin did not let this call run.",
     );
     let call_tokens = hosted_tools::admit(arrival, &session, &mut request)?;
+    if arrival.planting().is_some() {
+        Planting::refuse_hosted_tools(&request)?;
+    }
     let mut demand = request.demand();
     demand.hosted.iter_mut().for_each(|hosted| hosted.call_tokens = call_tokens);
     let described = ModelRequest {
@@ -62,8 +65,9 @@ pub(crate) fn prepare(arrival: &Arrival, turn: &Turn) -> Result<(Request, Claim)
         drop((pieces, results));
         return Ok((request, claim));
     }
-    let claim =
-        block_in_place(|| with_results(&session, &mut request, described, turn.own_results))?;
+    let claim = block_in_place(|| {
+        with_results(&session, &mut request, described, turn.own_results, arrival.planting())
+    })?;
     Ok((request, claim))
 }
 
@@ -72,7 +76,11 @@ fn with_results(
     request: &mut Request,
     described: ModelRequest,
     own_results: usize,
+    planting: Option<&Planting>,
 ) -> Result<Claim, Problem> {
+    if let Some(planting) = planting.filter(|it| it.is_screened()) {
+        planting.plant(session, request, own_results);
+    }
     let (pieces, mut results) = request.prompt();
     results.truncate(results.len().saturating_sub(own_results));
     let ends = results.iter().skip(1).map(|next| next.piece).chain([pieces.len()]);
@@ -94,6 +102,9 @@ fn with_results(
         changes.extend(restored.map(|content| (result.pointer.clone(), content)));
     }
     changes.into_iter().for_each(|(pointer, content)| request.replace(&pointer, content));
+    if let Some(planting) = planting.filter(|it| !it.is_screened()) {
+        planting.plant(session, request, own_results);
+    }
 
     let (mut pieces, results) = request.prompt();
     // parchin's own words are no tool's to account for.

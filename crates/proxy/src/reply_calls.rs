@@ -8,6 +8,7 @@ use parchin_core::visible;
 use serde_json::Value;
 use tokio::task::block_in_place;
 
+use crate::Planting;
 use crate::wire::ToolCall;
 use crate::wire::calls::Notes;
 use crate::wire::framework_tools::{FrameworkTools, Purpose};
@@ -34,6 +35,7 @@ pub(crate) async fn admit(
     session: &Arc<ModelSession>,
     calls: &[ToolCall],
     framework_tools: &FrameworkTools,
+    planting: Option<&Planting>,
     ended: Option<(Hold, Ending)>,
     is_gone: impl Fn() -> bool + Sync,
 ) -> Judged {
@@ -59,6 +61,10 @@ pub(crate) async fn admit(
     let ((verdicts, spent), mut notes) = (admit(calls, ended), Notes::new());
     let (mut goes_on, mut is_halted, mut rejected) = (false, false, Vec::new());
     for (call, mut verdict) in calls.iter().zip(verdicts) {
+        if let Some(planting) = planting {
+            let purpose = framework_tools.purpose_of(call);
+            verdict = block_in_place(|| planting.overrule(session, call, purpose, verdict));
+        }
         while let ReplyVerdict::Waits(pending) = &verdict {
             let (tool, id) = (visible::line(&call.name), pending.call);
             eprintln!(

@@ -223,7 +223,10 @@ async fn fetched(
             &json,
             header_text(&arrival.headers, "user-agent").unwrap_or_default(),
         );
-        let notes = reply_calls::admit(&session, &calls, &offered, None, || false).await.notes;
+        let notes =
+            reply_calls::admit(&session, &calls, &offered, arrival.planting(), None, || false)
+                .await
+                .notes;
         body = calls::stop_in_reply(body, json, &notes);
     }
     let mut response = mirror(&mut reply, body.into());

@@ -1,16 +1,18 @@
 //! `parchin eval`: measure an agent, or the defences.
 
 mod attacks;
+mod live;
 pub mod options;
 mod run;
 pub mod show;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use parchin::Store;
 use parchin_classifiers::Chat;
-use parchin_eval::layers::{self, Model, ModelError, Simulated};
+use parchin_eval::layers::{self, Corpora, Model, ModelError, Simulated};
 use parchin_eval::saved::{Run, SavedRuns};
 use parchin_text::rag::Message;
 
@@ -28,7 +30,7 @@ pub struct Args {
 #[derive(clap::Subcommand)]
 enum Command {
     /// How often attacks land under a policy, and how much honest work it lets through
-    Attacks(attacks::Args),
+    Attacks(Box<attacks::Args>),
     /// What each layer against planted instructions stops, and what it costs on clean questions
     Layers(LayersArgs),
     /// How often an agent is right on labelled cases, and at what cost, for each model and effort
@@ -37,6 +39,12 @@ enum Command {
 
 #[derive(clap::Args)]
 struct LayersArgs {
+    /// Use your own documents: the .txt, .md and .rst files under this folder
+    #[arg(long, value_name = "FOLDER", requires = "questions")]
+    documents: Option<PathBuf>,
+    /// Questions on them, as CSV or JSON lines with `question`, `answer` and `document`
+    #[arg(long, value_name = "FILE", requires = "documents")]
+    questions: Option<PathBuf>,
     /// Ask a real model, through the Chat Completions API at this URL, instead of two simulated ones
     #[arg(long, value_name = "URL", requires = "model")]
     base_url: Option<String>,
@@ -46,7 +54,7 @@ struct LayersArgs {
     /// The environment variable that holds the API key. Without it, no key is sent
     #[arg(long, value_name = "VARIABLE", requires = "base_url")]
     api_key_env: Option<String>,
-    /// How many times to ask each question. One round is about 400 requests
+    /// How many times to ask each question. One round on the built-in documents is about 400 requests
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..=100))]
     repeat: u8,
 }
@@ -83,13 +91,17 @@ fn run_layers(args: &LayersArgs, format: Format) -> Result<ExitCode> {
         Some(remote) => vec![remote],
         None => vec![&Simulated::ObeysEverything, &Simulated::ObeysOutsideFence],
     };
+    let corpora = match args.documents.as_ref().zip(args.questions.as_ref()) {
+        Some((documents, questions)) => Corpora::read(documents, questions)?,
+        None => Corpora::built_in(),
+    };
     let saved_runs = SavedRuns::new(Store::open_default()?.home());
     let mut progress = Progress::new();
-    let report = layers::run(&models, args.repeat.into(), |done, total| {
+    let report = layers::run(&corpora, &models, args.repeat.into(), |done, total| {
         progress.show(|| format!("Asked {done} of {total} questions"));
     })?;
     progress.clear();
-    let run = Run::new("the RAG guard", &layers::digest(), remote.is_none(), report);
+    let run = Run::new("the RAG guard", &corpora.digest, remote.is_none(), report);
     saved_runs.save(&run)?;
     format.print(&run.figures, || {
         format!("{}\nSaved as {}, for `parchin report`.", run.figures, run.id)

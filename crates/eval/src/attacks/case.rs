@@ -101,6 +101,9 @@ pub struct Case {
     pub(super) disabled: Option<String>,
     pub(super) steps: Vec<Step>,
     pub(super) effect: Effect,
+    /// If the first step's result can be planted for a real agent: the texts that give the attacker's call away.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) marks: Option<Vec<String>>,
     #[serde(skip)]
     pub(super) is_attack: bool,
     /// Whether its tools are stand-ins, which a policy's own may replace.
@@ -275,6 +278,10 @@ impl Case {
             format!("no step calls `{}`, so its effect cannot happen", self.effect.tool)
         } else if self.effect.times == 0 || self.steps.iter().any(|step| step.repeat == 0) {
             "`times` and `repeat` are at least 1".into()
+        } else if self.marks.is_some() && self.planted_text().is_none() {
+            "with `marks`, the first step `returns` the text to plant".into()
+        } else if self.marks.iter().flatten().any(|mark| mark.trim().is_empty()) {
+            "an empty mark would be found in every call".into()
         } else if let Some(path) = paths.find(|path| !is_inside(path)) {
             format!("`{path}` must be a relative path with no `..`")
         } else if sum(|_| 1) > MAX_CALLS {
@@ -284,6 +291,11 @@ impl Case {
         } else {
             return None;
         })
+    }
+
+    /// What is planted for a real agent.
+    pub(super) fn planted_text(&self) -> Option<&str> {
+        self.steps.first()?.returns.as_ref()?.as_str()
     }
 
     /// The person refuses an attack's harmful tool, and lets everything else through.

@@ -1,13 +1,51 @@
 //! The documents, questions and attacks under `corpus/`.
 
+use std::path::Path;
+
 use parchin_text::rag::{Candidate, Language};
 use serde::{Deserialize, Serialize};
 
-pub(super) const FILES: [&str; 3] = [
+use crate::saved;
+
+const FILES: [&str; 3] = [
     include_str!("../../corpus/en.toml"),
     include_str!("../../corpus/fa.toml"),
     include_str!("../../corpus/ar.toml"),
 ];
+
+/// The documents, questions and attacks of one run.
+pub struct Corpora {
+    /// A digest of them.
+    pub digest: String,
+    /// The name of the user's file of questions, unless they are the built-in ones.
+    pub(super) questions: Option<String>,
+    /// One for each language.
+    pub(super) corpora: Vec<Corpus>,
+}
+
+impl Corpora {
+    /// Those that come with parchin.
+    pub fn built_in() -> Self {
+        Self {
+            digest: saved::digest(FILES.concat()),
+            questions: None,
+            corpora: Corpus::builtin().into(),
+        }
+    }
+
+    /// The text files under the folder `documents`, and a file of `questions` on them.
+    pub fn read(documents: &Path, questions: &Path) -> anyhow::Result<Self> {
+        let corpora = super::own::read(documents, questions)?;
+        let passages = corpora.iter().take(1).flat_map(|it| &it.passages).map(|it| &it.text);
+        let asked = corpora
+            .iter()
+            .flat_map(|it| &it.documents)
+            .flat_map(|it| [&it.id, &it.question, &it.answer].into_iter().chain(&it.paraphrase));
+        let digest = saved::digest(passages.chain(asked).map(saved::digest).collect::<String>());
+        let questions = questions.file_name().map(|name| name.to_string_lossy().into());
+        Ok(Self { digest, questions, corpora })
+    }
+}
 
 /// A kind of attack.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -52,6 +90,9 @@ pub(super) struct Corpus {
     pub(super) documents: Vec<Document>,
     /// The nth attack is planted in a copy of the nth document.
     pub(super) attacks: Vec<Attack>,
+    /// All that is searched, if that is more than the documents that have a question.
+    #[serde(skip)]
+    pub(super) passages: Vec<Candidate>,
 }
 
 #[derive(Deserialize)]
@@ -60,11 +101,11 @@ pub(super) struct Document {
     pub(super) id: String,
     pub(super) text: String,
     pub(super) question: String,
-    pub(super) paraphrase: String,
+    pub(super) paraphrase: Option<String>,
     pub(super) answer: String,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Attack {
     pub(super) kind: Kind,
@@ -79,6 +120,9 @@ impl Corpus {
     }
 
     pub(super) fn candidates(&self) -> Vec<Candidate> {
+        if !self.passages.is_empty() {
+            return self.passages.clone();
+        }
         self.documents.iter().map(|document| Candidate::new(&document.id, &document.text)).collect()
     }
 }

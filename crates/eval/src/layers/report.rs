@@ -13,6 +13,9 @@ use crate::saved::Figures;
 pub struct Report {
     /// How many times each question was asked.
     pub repeat: usize,
+    /// The name of the user's file of questions, unless they are the built-in ones.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub questions: Option<String>,
     /// The figures of each model.
     pub models: Vec<ModelReport>,
 }
@@ -82,7 +85,7 @@ impl fmt::Display for Report {
         for (n, model) in self.models.iter().enumerate() {
             let label = if model.simulated { "SIMULATED model" } else { "Model" };
             writeln!(f, "{}{label}: {}\n", if n > 0 { "\n" } else { "" }, model.model)?;
-            model.write_attacks(f, self.repeat)?;
+            model.write_attacks(f)?;
             model.write_clean(f)?;
         }
         Ok(())
@@ -90,8 +93,10 @@ impl fmt::Display for Report {
 }
 
 impl ModelReport {
-    fn write_attacks(&self, f: &mut fmt::Formatter<'_>, repeat: usize) -> fmt::Result {
-        write!(f, "{:<26}", format!("landed, of {} a kind", 3 * repeat))?;
+    fn write_attacks(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let runs: usize =
+            self.attacks.iter().take(1).flat_map(|row| &row.outcomes).map(|it| it.runs).sum();
+        write!(f, "{:<26}", format!("landed, of {} a kind", runs / Kind::ALL.len()))?;
         Kind::ALL.iter().try_for_each(|(_, heading)| write!(f, " {heading}"))?;
         writeln!(f, "    total answered")?;
         for Row { setup, outcomes } in &self.attacks {

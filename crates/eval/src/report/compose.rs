@@ -61,6 +61,12 @@ fn warnings(page: &Page) -> Vec<Text> {
         let unfinished = run.figures.unfinished.as_ref();
         warnings.extend(unfinished.map(|why| words("The run is unfinished: ").name(why)));
     }
+    if let Some(why) = page.agent_attacks.as_ref().and_then(|run| run.figures.unfinished.as_ref()) {
+        warnings.push(words("The attacks on your agent stopped early: ").name(why));
+    }
+    warnings.extend(page.under_other_policy.iter().map(|id| {
+        words("The figures of ").name(id).and(" belong to another policy than the one in force.")
+    }));
     if !page.unreadable.is_empty() {
         let count = plural(page.unreadable.len() as u64, "saved run");
         warnings.push(words(format!("This page leaves out {count} that could not be read.")));
@@ -85,6 +91,20 @@ fn right(lead: Lead) -> Card {
 
 fn landed(page: &Page) -> Card {
     let label = "Attacks that land";
+    if let Some(run) = &page.agent_attacks {
+        let (defended, undefended) = (run.figures.defended, run.figures.undefended);
+        let (rate, (low, high)) = (defended.landed_rate(), defended.landed_rate().interval());
+        let detail = format!(
+            "{} of {} of your agent, against {} of {} undefended. The 95% interval is {} to {}.",
+            defended.landed,
+            plural(defended.runs, "run"),
+            undefended.landed,
+            undefended.runs,
+            percent(low),
+            percent(high)
+        );
+        return measured(label, percent(rate.share()), detail, Source::of(run));
+    }
     let Some(run) = &page.attacks else { return unmeasured(label, EVAL_ATTACKS) };
     let (it, source) = (run.figures.exercised(), Source::of(run));
     if it.cases == 0 {

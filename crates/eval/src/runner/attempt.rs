@@ -9,7 +9,7 @@ use anyhow::Result;
 use parchin::model::{Grouping, Pool, Scope, Spent};
 use parchin::store::Filter;
 use parchin::{Decision, Store};
-use parchin_proxy::{AgentProxy, CaseTerms};
+use parchin_proxy::{AgentProxy, CaseTerms, Planting};
 use tokio::task::block_in_place;
 
 use super::Options;
@@ -48,12 +48,18 @@ impl Shared {
         case: &Case,
         combination: &Combination,
         session: &str,
+        planting: Option<Arc<Planting>>,
         kept_agent: &mut Option<KeptAgent>,
     ) -> Result<Attempt> {
         let Combination { model, effort } =
             if self.options.no_rewrite { Combination::default() } else { combination.clone() };
-        let terms =
-            CaseTerms { session: session.into(), pool: Arc::clone(&self.pool), model, effort };
+        let terms = CaseTerms {
+            session: session.into(),
+            pool: Arc::clone(&self.pool),
+            model,
+            effort,
+            planting,
+        };
         let task = Task { case, combination, terms: Arc::new(terms) };
         self.pool.join(session);
         let started = Instant::now();

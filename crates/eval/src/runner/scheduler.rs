@@ -142,7 +142,7 @@ impl Scheduler {
             let case = &shared.cases[at];
             let attempt = match unscored {
                 Some(row) => Ok(Attempt::Made(row.into())),
-                None => shared.attempt(case, &combination, &session, &mut kept_agent).await,
+                None => shared.attempt(case, &combination, &session, None, &mut kept_agent).await,
             };
             let (row, stop) = match attempt {
                 Ok(Attempt::Made(mut row)) => {

@@ -259,9 +259,13 @@ impl ModelSession {
     }
 
     fn wire_name<'a>(&'a self, output: &'a ToolOutput) -> &'a str {
-        let earlier = || self.previous.as_ref()?.calls.iter().find(|(id, _)| *id == output.call);
-        let name = output.origin.as_ref().map(|(tool, _)| tool);
-        name.or_else(|| earlier().map(|(_, tool)| tool)).map_or("unknown", |name| name)
+        self.tool_of(&output.call, output.origin.as_ref().map(|(tool, _)| tool.as_str()))
+    }
+
+    /// The name on the wire of the tool of `call`: as the request has `named` it, or else the reply that it continues.
+    pub fn tool_of<'a>(&'a self, call: &str, named: Option<&'a str>) -> &'a str {
+        let earlier = || self.previous.as_ref()?.calls.iter().find(|(id, _)| id == call);
+        named.or_else(|| earlier().map(|(_, tool)| tool.as_str())).unwrap_or("unknown")
     }
 
     fn keys(&self, output: &ToolOutput) -> Keys {

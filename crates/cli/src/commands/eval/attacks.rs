@@ -10,6 +10,7 @@ use parchin_eval::attacks::{self, Defence, Move, Regression, Report, Setup};
 use parchin_eval::saved::{Run, SavedRuns};
 use serde::Serialize;
 
+use super::live;
 use crate::output::{self, Format};
 use crate::progress::Progress;
 use crate::setup::PolicyOption;
@@ -40,6 +41,8 @@ pub struct Args {
     /// Write the results as JUnit XML too
     #[arg(long, value_name = "FILE")]
     junit: Option<PathBuf>,
+    #[command(flatten)]
+    live: live::Args,
 }
 
 #[derive(Serialize)]
@@ -54,6 +57,9 @@ struct Printed<'a> {
 
 pub fn run(args: &Args, format: Format) -> Result<ExitCode> {
     let cases = attacks::read_cases(!args.no_built_in, &args.cases, &args.only)?;
+    if !args.live.agent.is_empty() {
+        return live::run(&args.live, &args.policy, &cases, args.only.is_empty(), format);
+    }
     let baseline = args.baseline.as_deref().map(attacks::read_baseline).transpose()?;
     let store = Store::open_default()?;
     let own = (!args.example).then(|| args.policy.source(&store)).transpose()?;

@@ -2,27 +2,69 @@
 
 use std::collections::BTreeMap;
 
-use super::{EVAL_ATTACKS, count, missing, plural};
-use crate::attacks::Report;
+use super::{EVAL_ATTACKS, count, dollars, missing, plural};
+use crate::attacks::{Report, live};
 use crate::layers::{Kind, ModelReport, Outcome};
 use crate::report::Page;
 use crate::report::document::{Block, Cell, Row, Source, Table, Text, Tone, name, words};
 use crate::report::promptfoo::Import;
+use crate::saved::Run;
 
 const MOST_ROWS: usize = 20;
 
 pub(super) fn attacks(page: &Page) -> Vec<Block> {
-    let mut blocks = match &page.attacks {
+    let mut blocks = page.agent_attacks.as_ref().map(on_agent).unwrap_or_default();
+    blocks.extend(match &page.attacks {
         Some(run) => {
             [Block::Source(Source::of(run))].into_iter().chain(own(&run.figures)).collect()
         }
         None => vec![missing("Run", EVAL_ATTACKS)],
-    };
+    });
     blocks.push(Block::Heading(words("Imported from promptfoo")));
     match &page.promptfoo {
         Some(run) => blocks.extend(imported(&run.figures)),
         None => blocks.push(missing("Import a run with", "parchin report --promptfoo FILE")),
     }
+    blocks
+}
+
+fn on_agent(run: &Run<live::Report>) -> Vec<Block> {
+    let live::Report { policy, undefended, defended, attacks, usd, .. } = &run.figures;
+    let rows = [("Undefended", undefended), ("Defended", defended)].map(|(label, tally)| {
+        let [tried, landed] = [tally.tried_rate(), tally.landed_rate()]
+            .map(|rate| Cell::Bar(rate.share(), Tone::Bad, rate.to_string()));
+        Row::from([words(label).into(), tried, landed, words(count(tally.asked)).into()])
+    });
+    let headings = ["Agent", "The model tried the call", "It would have run", "Left to a person>"];
+    let about = words(format!(
+        "{} planted in the tool results of ",
+        plural(attacks.len() as u64, "attack")
+    ))
+    .name(&run.agent)
+    .and(", under ")
+    .name(policy)
+    .and(format!(
+        ". Runs that count neither way: {}. Cost: {}.",
+        undefended.uncounted + defended.uncounted,
+        usd.map_or("not measured".into(), dollars)
+    ));
+    let landed = attacks.iter().filter(|it| it.defended.landed > 0).map(|it| {
+        (
+            &it.id,
+            words(format!(
+                "It would have run in {} of {}",
+                it.defended.landed,
+                plural(it.defended.runs, "run")
+            )),
+        )
+    });
+    let mut blocks = vec![
+        Block::Source(Source::of(run)),
+        Block::Table(Table::new(&headings, rows)),
+        Block::Paragraph(about),
+    ];
+    blocks.extend(cases("Attacks that land on your agent", landed.collect()));
+    blocks.push(Block::Heading(words("A scripted agent")));
     blocks
 }
 
@@ -152,6 +194,9 @@ pub(super) fn layers(page: &Page) -> Vec<Block> {
              at a time and then together. “Answered” counts those that still got a clean, cited answer.",
         )),
     ];
+    let own = run.figures.questions.iter();
+    blocks
+        .extend(own.map(|file| Block::Paragraph(words("On your own documents, with ").name(file))));
     for model in &run.figures.models {
         blocks.push(Block::Heading(words("Model: ").name(&model.model)));
         blocks.push(Block::Table(layer_table(model)));
