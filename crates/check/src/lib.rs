@@ -5,6 +5,7 @@
 
 mod calls;
 pub mod http;
+pub mod library;
 mod proposals;
 mod rag;
 

@@ -1,0 +1,244 @@
+//! The `lib.*` operations, with which the npm package does what the Python package does natively.
+//!
+//! They can answer approvals and read the log, so only the standard input of `parchin check` takes
+//! them, never HTTP. They change with the package, which brings its own binary.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use parchin::model::{Reported, Told};
+use parchin::store::{Event, Filter, Subject};
+use parchin::{Admission, Call, CallId, Caller, Guard, Outcome, Output, Paging, Permit, Venue};
+use parchin_core::json::to_raw;
+use parchin_core::{Door, Via};
+use parchin_proxy::wire::Reply;
+use parchin_proxy::wire::saved::{self, Saved};
+use parchin_proxy::{AgentProxy, connections};
+use parchin_text::secrets;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use serde_json::{Map, Value, json};
+
+use crate::parse;
+
+const PAGING: Paging = Paging::Tool("parchin__more");
+
+/// What one process holds for its program.
+#[derive(Default)]
+pub struct Library {
+    /// The permits that have not ended.
+    permits: HashMap<CallId, Permit>,
+    /// The address of each session's model proxy.
+    proxies: HashMap<String, String>,
+    runtime: Option<tokio::runtime::Runtime>,
+}
+
+#[derive(Deserialize)]
+struct Name {
+    op: String,
+}
+
+/// The fields of all the operations. Each reads those that it needs.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Line {
+    op: String,
+    session: String,
+    parent: Option<String>,
+    call: Option<CallId>,
+    tool: Option<String>,
+    args: Value,
+    turn: Option<u64>,
+    cwd: Option<std::path::PathBuf>,
+    content: Value,
+    failed: bool,
+    /// Whether the model has the paging tool.
+    pager: bool,
+    /// A framework's id for a call.
+    call_id: String,
+    kind: Option<String>,
+    last: Option<u32>,
+    by: String,
+    message: Option<String>,
+    details: Map<String, Value>,
+}
+
+/// What an agent's SDK says of its own work.
+#[derive(Serialize)]
+struct Telemetry(Map<String, Value>);
+
+impl Event for Telemetry {
+    const KIND: &'static str = "telemetry";
+}
+
+/// The link between a waiting call and a framework's own question about it.
+#[derive(Serialize)]
+struct Interruption {
+    call_id: String,
+}
+
+impl Event for Interruption {
+    const KIND: &'static str = "interruption";
+}
+
+impl Library {
+    /// Carries out `line`, if it is one of these operations.
+    pub fn answer(&mut self, guard: &Arc<Guard>, line: &[u8]) -> Option<Result<Box<RawValue>>> {
+        let Name { op } = parse(line).ok()?;
+        op.starts_with("lib.").then(|| Ok(to_raw(&self.run(guard, parse(line)?)?)))
+    }
+
+    fn run(&mut self, guard: &Arc<Guard>, line: Line) -> Result<Value> {
+        let (store, key) = (guard.store(), Caller::local().session_key(&line.session));
+        if let Some(parent) = &line.parent {
+            guard.adopt(&Caller::local(), &line.session, parent)?;
+        }
+        let named_call = line.call.context("`call` is missing");
+        let paging = if line.pager { PAGING } else { Paging::Host };
+        let tool = line.tool.as_deref().map(label);
+        let subject = Subject { session: Some(&key), call: line.call, tool: tool.as_deref() };
+        match line.op.as_str() {
+            "lib.admit" => return self.admit(guard, line),
+            "lib.finish" => {
+                let mut output = Output { paging, ..Output::new(line.content) };
+                output.failed |= line.failed;
+                return Ok(json!(guard.settle(self.take(named_call?)?.finish(output))?));
+            }
+            "lib.page" => {
+                let call = Call { turn: line.turn, ..Call::new(line.session, "", line.args) };
+                return Ok(guard
+                    .page(call, paging)?
+                    .map_or_else(|it| verdict(&it), |it| json!(it)));
+            }
+            "lib.proxy" => return Ok(json!({"url": self.proxy(guard, line.session)?})),
+            "lib.pager" => return Ok(json!({"schema": parchin::pager_schema()})),
+            "lib.log" => {
+                let Line { call, kind, last, .. } = line;
+                let filter = Filter { session: Some(key), call, kind, last, ..Filter::default() };
+                return Ok(json!({"records": store.records(&filter)?}));
+            }
+            "lib.approvals" => {
+                let mut approvals = Vec::new();
+                for approval in store.approvals()? {
+                    if line.session.is_empty() || approval.session == key {
+                        let mut shown = json!(approval);
+                        shown["description"] = json!(approval.request.describe());
+                        approvals.push(shown);
+                    }
+                }
+                return Ok(json!({"approvals": approvals}));
+            }
+            "lib.unused" => {
+                guard.close(self.take(named_call?)?, Outcome::Interrupted, "it never ran")?;
+            }
+            "lib.unscreened" => {
+                let cause = "its result could not be screened";
+                guard.close(self.take(named_call?)?, Outcome::Succeeded, cause)?;
+            }
+            "lib.approve" => {
+                let call = named_call?;
+                ensure!(
+                    !parchin::agent::is_under_agent(),
+                    "approving is for the user, and an agent started this process. Ask the user \
+                     to run `parchin approve {call}` in their own terminal"
+                );
+                store.approve(call, &line.by)?;
+            }
+            "lib.reject" => drop(store.reject(named_call?, &line.by, line.message.as_deref())?),
+            "lib.interruption" => {
+                store.record(subject, &Interruption { call_id: line.call_id })?;
+            }
+            "lib.span" => {
+                let mut details = line.details;
+                for value in details.values_mut() {
+                    if let Value::String(text) = value {
+                        *text = label(text);
+                    }
+                }
+                store.record(subject, &Telemetry(details))?;
+            }
+            "lib.reply" => charge_reply(guard, line.session, &line.content)?,
+            other => {
+                anyhow::bail!("unknown `op` {other}; install the same version of both packages")
+            }
+        }
+        Ok(json!({"ok": true}))
+    }
+
+    fn admit(&mut self, guard: &Guard, line: Line) -> Result<Value> {
+        let mut call = Call::new(line.session, line.tool.context("`tool` is missing")?, line.args);
+        call.turn = line.turn;
+        // The model proxy may have seen the call first, and this is the last door.
+        call.via = Some(Via::new(Door::Gateway, None));
+        let venue = Venue { folders: line.cwd.as_slice(), ..Venue::default() };
+        let admission = guard.admit_at(call, venue)?;
+        let reply = verdict(&admission);
+        if let Admission::Permit(permit) = admission {
+            self.permits.insert(permit.call(), permit);
+        }
+        Ok(reply)
+    }
+
+    /// Starts the session's model proxy, which holds it to the budgets and only records its calls.
+    /// If the proxy held back a call that asks, the framework could never put it to a person.
+    fn proxy(&mut self, guard: &Arc<Guard>, session: String) -> Result<String> {
+        if let Some(url) = self.proxies.get(&session) {
+            return Ok(url.clone());
+        }
+        let runtime = match &self.runtime {
+            Some(runtime) => runtime,
+            None => self.runtime.insert(tokio::runtime::Runtime::new()?),
+        };
+        guard.place_session(&session)?;
+        let url = runtime.block_on(async {
+            let (listener, app, url) = AgentProxy::new(guard, &session, true)?.listen().await?;
+            let forever = std::future::pending();
+            tokio::spawn(connections::serve(listener, app, forever, connections::GRACE));
+            anyhow::Ok(url)
+        })?;
+        self.proxies.insert(session, url.clone());
+        Ok(url)
+    }
+
+    fn take(&mut self, call: CallId) -> Result<Permit> {
+        let permit = self.permits.remove(&call);
+        permit.with_context(|| format!("{call} has ended already; a permit is for one call"))
+    }
+}
+
+/// The decision, and what to tell the model if the call may not run.
+fn verdict(admission: &Admission) -> Value {
+    let mut reply = json!(admission.decision());
+    reply["call"] = json!(admission.call());
+    reply["message"] = match admission {
+        Admission::Permit(_) => Value::Null,
+        Admission::Pending(pending) => pending.message().into(),
+        Admission::Refusal(refusal) => refusal.message().into(),
+    };
+    reply
+}
+
+/// Adds a reply that the Agents SDK got to the ledger, unless the proxy has done so.
+fn charge_reply(guard: &Guard, session: String, reply: &Value) -> Result<()> {
+    let mut records = Vec::new();
+    let read = saved::read(&reply.to_string(), |_, saved| records.push(saved));
+    ensure!(read.is_ok(), "that is not a model's reply");
+    let Some(Saved::Reply(reply)) = records.pop() else { return Ok(()) };
+    let Reply { id, model: Some(model), bill: Ok(bill), .. } = *reply else { return Ok(()) };
+    let reported = Reported {
+        agent: "openai-agents",
+        session,
+        is_subscription: false,
+        time: jiff::Timestamp::now(),
+        tool: None,
+        call_id: id,
+        told: Told::Response { model, usage: bill.usage() },
+    };
+    Ok(guard.record_telemetry(&Caller::local(), &[reported])?)
+}
+
+/// A name as the log keeps it.
+fn label(text: &str) -> String {
+    secrets::redact(text).chars().take(256).collect()
+}

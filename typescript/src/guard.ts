@@ -1,0 +1,104 @@
+import { execFile } from "node:child_process";
+import { randomUUID } from "node:crypto";
+import { resolve } from "node:path";
+import { command, HOW_TO_INSTALL } from "./binary.js";
+import { Channel } from "./channel.js";
+import { InvalidValue, ParchinError, Unavailable, Unpriced } from "./errors.js";
+import type { Approval, Cost } from "./records.js";
+import { entered, type Guarded, Session } from "./session.js";
+
+const APPROVER = "the application";
+
+export interface GuardOptions {
+  /** For calls outside any session's `run`. Default: `$PARCHIN_SESSION`, or a new one. */
+  session?: string;
+  /** A store's folder. Default: the command's store. */
+  home?: string;
+}
+
+/** A policy and a store, served by one child process. */
+export class Guard {
+  readonly #binary = command();
+  readonly #policy: string[];
+  readonly #env: NodeJS.ProcessEnv;
+  readonly #channel: Channel;
+  readonly #default: Session;
+
+  /** `policy` is a file, read once. With none, the applied policy is in force. */
+  constructor(policy?: string, { session, home }: GuardOptions = {}) {
+    if (policy !== undefined && typeof policy !== "string") {
+      throw new InvalidValue("the first argument of Guard is the path of a policy, or undefined");
+    }
+    this.#default = this.session(session ?? (process.env.PARCHIN_SESSION || `js-${randomUUID()}`));
+    this.#policy = policy === undefined ? [] : ["--policy", resolve(policy)];
+    const store =
+      home === undefined ? {} : { PARCHIN_HOME: resolve(home), PARCHIN_STORE: undefined };
+    this.#env = { ...process.env, ...store };
+    this.#channel = new Channel(this.#binary, this.#policy, this.#env);
+  }
+
+  /** The id must come from your program, never from a model. `parent` makes a sub-agent. */
+  session(id: string, { parent }: { parent?: string } = {}): Session {
+    return new Session(this, id, parent);
+  }
+
+  /** The session whose `run` is under way, or else the guard's own. */
+  current(): Session {
+    return entered.getStore()?.find((session) => session.guard === this) ?? this.#default;
+  }
+
+  /** Guards a function that takes one object of arguments. `name` is its name in the policy. */
+  tool<A extends object, R>(name: string, tool: (args: A) => R | PromiseLike<R>): Guarded<A, R> {
+    return (args) => this.current().tool(name, tool)(args);
+  }
+
+  /** The calls of every session that wait for a person. */
+  async approvals(): Promise<Approval[]> {
+    return (await this.send<{ approvals: Approval[] }>("lib.approvals")).approvals;
+  }
+
+  /** Lets a waiting call through once. Never give this to a model. */
+  async approve(call: string, { by = APPROVER } = {}): Promise<void> {
+    await this.send("lib.approve", { call, by });
+  }
+
+  /** Refuses a waiting call. The model reads `message`. */
+  async reject(call: string, message?: string, { by = APPROVER } = {}): Promise<void> {
+    await this.send("lib.reject", { call, message, by });
+  }
+
+  /** What a reply of the OpenAI or Anthropic SDK cost, with the policy's `[prices]`. */
+  async cost(reply: object): Promise<Cost> {
+    const args = ["cost", "--json", ...this.#policy, "-"];
+    const text = JSON.stringify(reply);
+    const output = await new Promise<string>((done, fail) => {
+      const child = execFile(this.#binary, args, { env: this.#env }, (error, stdout, stderr) => {
+        if (!error) done(stdout);
+        else if (stderr.includes("no price is known")) fail(new Unpriced(stderr.trim()));
+        else if (stderr) fail(new ParchinError(stderr.trim()));
+        else fail(new Unavailable(`parchin cannot run: ${error.message}. ${HOW_TO_INSTALL}`));
+      });
+      // If it stops reading, the callback has the cause.
+      child.stdin?.on("error", () => {}).end(text);
+    });
+    const { usd, usage, notes, unpriced, requests } = JSON.parse(output);
+    if (unpriced || !requests) {
+      throw new Unpriced(Object.keys(notes).join("; ") || "the reply has no usage to price");
+    }
+    return { usd, usage, notes };
+  }
+
+  /** Sends any operation of `parchin check`. */
+  send<T>(op: string, fields: object = {}): Promise<T> {
+    return this.#channel.send({ op, ...fields });
+  }
+
+  /** Ends the child process, and its model proxy. */
+  close(): Promise<void> {
+    return this.#channel.close();
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.close();
+  }
+}
