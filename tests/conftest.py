@@ -4,7 +4,13 @@ import subprocess
 import pytest
 from support import ROOT, Project
 
-pytest_plugins = ["support.package", "support.proxy", "support.remote", "support.postgres"]
+pytest_plugins = [
+    "support.package",
+    "support.proxy",
+    "support.remote",
+    "support.postgres",
+    "support.console",
+]
 
 
 def pytest_addoption(parser):

@@ -8,7 +8,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from playwright.sync_api import expect
-from support.console import Site, chromium
+from support.console import Site
 from support.provider import Turn, Usage
 
 MARKUP = "<img src=x onerror=window.hit=1><script>window.hit=1</script>\"'&lt;"
@@ -26,12 +26,6 @@ tools.post = {{ effect = "write", approval = "unvouched", args.to.kind = "channe
 tools."*".effect = "write"
 """
 expect.set_options(timeout=20_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
 
 
 @pytest.fixture

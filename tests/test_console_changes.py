@@ -5,7 +5,6 @@ from urllib.parse import urlencode
 
 import pytest
 from playwright.sync_api import expect
-from support.console import chromium
 from support.proxy import Client
 from support.workbench import Workbench, ran
 
@@ -13,12 +12,6 @@ MARKUP = "<img src=x onerror=window.hit=1>"
 TOKEN = f"ghp_{'a1B2c3' * 6}"
 API = "/api/operator/changes"
 expect.set_options(timeout=20_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
 
 
 class Desk(Workbench):

@@ -9,7 +9,6 @@ import pytest
 from playwright.sync_api import expect
 from support import wait_until
 from support.coders import Codex
-from support.console import chromium
 from support.desktop import Desktop
 from support.openai_service import OpenAI, PlainCodex
 from support.proxy import Client
@@ -19,12 +18,6 @@ from support.workbench import Workbench, ran
 TOKEN = "ghp_" + "Zk3v9Qm2Xw7Lp4Rt8Yb1Nc6Hd5Fj0Gs2Ae9U"
 WRITES = 'tools.post.effect = "write"'
 expect.set_options(timeout=20_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
 
 
 @pytest.fixture

@@ -5,6 +5,7 @@ import json
 import shutil
 import subprocess
 
+import pytest
 from playwright.sync_api import sync_playwright
 
 from . import PARCHIN
@@ -70,3 +71,9 @@ class Site:
         page.goto(self.url)
         page.get_by_label("Operator’s token").fill(token or self.token)
         page.keyboard.press("Enter")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        yield browser
