@@ -9,6 +9,9 @@ def test_each_caller_is_judged_by_its_own_token_in_its_own_sessions(project, ser
 
     assert server.send("/api/check", call, key=None).status == 401
     assert server.send("/api/check", call | {"tool": "other"}, key=ann).json["gate"] == "scope"
+    assert (
+        "unknown `op`" in server.send("/api/check", call | {"op": "proxy"}, key=ann).json["error"]
+    )
     allowed = server.send("/api/check", call, key=ann).json
     assert allowed["verdict"] == "allow"
 

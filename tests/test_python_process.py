@@ -6,6 +6,7 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import openai
 import pytest
 from support import ROOT
 from support.package import python
@@ -26,7 +27,7 @@ def nested(depth, wrap):
 
 
 @pytest.mark.filterwarnings("ignore:.*is not in force")
-def test_no_argument_gets_anything_but_a_typed_exception(parchin, guard):
+def test_no_argument_gets_anything_but_a_typed_exception(parchin, guard, provider):
     guard, loop = guard(POLICY), []
     loop.append(loop)
     session, layers = guard.session("s"), parchin.InjectionGuard(guard)
@@ -37,6 +38,7 @@ def test_no_argument_gets_anything_but_a_typed_exception(parchin, guard):
     usual |= {"gate": lambda call: None, "search": lambda question: [], "function": lambda: 0}
     usual |= {"text": "version = 1", "question": "q", "answer": "a", "reason": "r", "result": ""}
     usual |= {"response": "{}", "input": "i", "reply": "{}"}
+    usual["client"] = openai.OpenAI(base_url=provider.url, api_key="k")
     functions = [parchin.Guard, parchin.InjectionGuard, parchin.cost, parchin.deny, retriever]
     for owner in (session, layers, session.admit("read"), guard):
         public = (name for name in dir(type(owner)) if not name.startswith("_"))
@@ -53,6 +55,7 @@ def test_no_argument_gets_anything_but_a_typed_exception(parchin, guard):
             except parchin.Error as error:
                 assert not isinstance(error, parchin.InternalError)
                 refused += 1
+    guard.close()
     assert refused > 600
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, Literal, Self, TypeVar, overload
 
-from . import _checks, _native, _records
+from . import _cap, _checks, _native, _records
 from ._checks import StrPath
 from ._gates import Adapter, Gate
 from ._records import Approval, Ledger
@@ -122,7 +122,7 @@ class Guard:
         A call that may not run raises `Denied` or `ApprovalPending`, and a result is screened.
         `ignore` names parameters that no model can choose, such as a client, which are not judged.
         """
-        return decorate(function, self.current, name, ignore)
+        return decorate(function, self._native, self.current, name, ignore)
 
     def gate(self, gate: G, *, name: str | None = None) -> G:
         """Adds a gate, after the built-in ones and before `approval`. Also a decorator.
@@ -178,8 +178,9 @@ class Guard:
         self._native.warm_up()
 
     def close(self) -> None:
-        """Lets go of the store. A later call opens it again."""
+        """Ends the proxy of capped clients, and lets go of the store until a later call."""
         self._native.close()
+        _cap.SERVING.discard(self)
 
     def __enter__(self) -> Self:
         return self

@@ -4,9 +4,9 @@ import functools
 import json
 from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, Self, overload
+from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
-from . import _checks, _native, _records
+from . import _cap, _checks, _native, _records
 from ._checks import StrPath
 from ._permit import Permit
 from ._proposal import PROPOSED, Proposal
@@ -17,6 +17,8 @@ from .errors import ApprovalPending
 
 if TYPE_CHECKING:
     from ._guard import Guard
+
+C = TypeVar("C")
 
 ENTERED: ContextVar[tuple["Session", ...]] = ContextVar("parchin_sessions", default=())
 """The sessions whose `with` blocks are open here, the innermost first."""
@@ -64,7 +66,26 @@ class Session:
         self, function: Any = None, /, *, name: str | None = None, ignore: Iterable[str] = ()
     ) -> Any:
         """Like `Guard.tool`, for a tool that belongs to this session wherever it is called."""
-        return decorate(function, lambda: self, name, ignore)
+        return decorate(function, self._native, lambda: self, name, ignore)
+
+    def cap(self, client: C, *, guarded: Iterable[str] = ()) -> C:
+        """A copy of an `openai` or `anthropic` client that is under this session's budgets.
+
+        Its requests pass a proxy in this process, and go on to its own base URL with its own key.
+        The proxy judges calls to tools that the guard does not have. `guarded` names more to leave
+        alone, because you put them to `admit` yourself.
+        """
+        copy: C = _cap.capped(self, client, guarded)
+        return copy
+
+    def base_url(
+        self, api: _cap.Api = "openai", *, upstream: str | None = None, guarded: Iterable[str] = ()
+    ) -> str:
+        """Like `cap`, for any client that takes a base URL.
+
+        `upstream` is the base URL that it would have had. By default it is the policy's provider.
+        """
+        return _cap.base_url(self, api, upstream, guarded)
 
     def admit(
         self,
@@ -176,10 +197,14 @@ class Session:
 
 
 def decorate(
-    function: Any, current: Callable[[], Session], name: str | None, ignore: Iterable[str]
+    function: Any,
+    native: _native.Guard,
+    current: Callable[[], Session],
+    name: str | None,
+    ignore: Iterable[str],
 ) -> Any:
     """Serves `@tool`, `@tool("name")` and `@tool(name=…, ignore=…)`."""
     if function is None or isinstance(function, str):
         named = name if function is None else function
-        return functools.partial(guarded, current=current, name=named, ignore=ignore)
-    return guarded(function, current, name, ignore)
+        return functools.partial(guarded, native=native, current=current, name=named, ignore=ignore)
+    return guarded(function, native, current, name, ignore)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from inspect import Parameter
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from . import _checks, _values
+from . import _checks, _native, _values
 from ._permit import abandon, deliver, fail
 from ._proposal import PROPOSED
 from ._waiting import admit_async, after_answer, off_loop
@@ -26,7 +26,11 @@ _UNSEEN = object()
 
 
 def guarded(
-    function: F, current: Callable[[], "Session"], name: str | None, ignore: Iterable[str]
+    function: F,
+    native: _native.Guard,
+    current: Callable[[], "Session"],
+    name: str | None,
+    ignore: Iterable[str],
 ) -> F:
     _checks.function(function, "function")
     if isinstance(function, type | staticmethod) or _is(function, _is_generator):
@@ -38,6 +42,8 @@ def guarded(
         raise InvalidValue("this tool has no name of its own; give it one with `name=`")
     tool = _checks.name(function.__name__ if name is None else name, "name")
     bind = _binder(function, _checks.names(ignore, "ignore"))
+    # Frameworks offer a function to the model under its own name.
+    native.note_guarded({tool: tool, getattr(function, "__name__", tool): tool})
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:

@@ -134,6 +134,7 @@ function guarded(original: FunctionTool, name: string, sessionOf: SessionOf): Fu
     async isEnabled(run, agent) {
       const session = sessionOf(run);
       noteSession(session);
+      await session.guard.noteGuarded(original.name, name);
       await passRejections(session, (tool, id) =>
         tool === name && answer(run, id) === false
           ? { reason: run.getRejectionMessage(original.name, id) }

@@ -66,6 +66,9 @@ export function protect<S extends { tools: object }>(
     execute: (args) => page(session, args),
   };
   const beforeStep: PrepareStepFunction = async (step) => {
+    for (const name of own.filter((it) => !options.unguarded?.includes(it))) {
+      await session.guard.noteGuarded(name, options.names?.[name]);
+    }
     await passRejections(session, (_, id) => {
       const response = responseTo(step.messages, id);
       return response?.approved === false ? response : undefined;

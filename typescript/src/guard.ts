@@ -23,6 +23,7 @@ export class Guard {
   readonly #env: NodeJS.ProcessEnv;
   readonly #channel: Channel;
   readonly #default: Session;
+  readonly #guarded = new Map<string, { name: string; noted: Promise<unknown> }>();
 
   /** `policy` is a file, read once. With none, the applied policy is in force. */
   constructor(policy?: string, { session, home }: GuardOptions = {}) {
@@ -49,7 +50,18 @@ export class Guard {
 
   /** Guards a function that takes one object of arguments. `name` is its name in the policy. */
   tool<A extends object, R>(name: string, tool: (args: A) => R | PromiseLike<R>): Guarded<A, R> {
+    this.noteGuarded(name);
     return (args) => this.current().tool(name, tool)(args);
+  }
+
+  /** Has the model proxy leave a tool's calls to this library. `name` is its name in the policy. */
+  noteGuarded(offered: string, name = offered): Promise<unknown> {
+    const known = this.#guarded.get(offered);
+    if (known?.name === name) return known.noted;
+    // If this fails, the proxy judges the calls itself, and the next request reports the cause.
+    const noted = this.send("lib.guarded", { guarded: { [offered]: name } }).catch(() => {});
+    this.#guarded.set(offered, { name, noted });
+    return noted;
   }
 
   /** The calls of every session that wait for a person. */

@@ -37,6 +37,7 @@ export class Session {
 
   /** Like `Guard.tool`, for a tool that belongs to this session wherever it is called. */
   tool<A extends object, R>(name: string, tool: (args: A) => R | PromiseLike<R>): Guarded<A, R> {
+    this.guard.noteGuarded(name);
     return async (args) => {
       requireJson(args, "args");
       // The caller could change its object between the verdict and the run.
@@ -70,9 +71,15 @@ export class Session {
     return page;
   }
 
-  /** The base URL that puts a model client under the policy's budgets, in this session. */
-  async baseURL(api: "openai" | "anthropic" = "openai"): Promise<string> {
-    const { url } = await this.send<{ url: string }>("lib.proxy");
+  /**
+   * The base URL that puts a model client under the policy's budgets, in this session.
+   * `upstream` is the base URL that it would have had. By default it is the policy's provider.
+   */
+  async baseURL(
+    api: "openai" | "anthropic" = "openai",
+    { upstream }: { upstream?: string } = {},
+  ): Promise<string> {
+    const { url } = await this.send<{ url: string }>("proxy", { api, upstream });
     return api === "openai" ? `${url}/v1` : url;
   }
 

@@ -1,20 +1,20 @@
-//! The `lib.*` operations, with which the npm package does what the Python package does natively.
+//! `proxy` and the `lib.*` operations, with which the npm package does what the Python package does natively.
 //!
-//! They can answer approvals and read the log, so only the standard input of `parchin check` takes
-//! them, never HTTP. They change with the package, which brings its own binary.
+//! They can open a port, answer approvals and read the log, so only the standard input of `parchin check`
+//! takes them, never HTTP. The `lib.*` ones change with the package, which brings its own binary.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use parchin::model::{Reported, Told};
+use parchin::model::{GuardedTools, Reported, Told};
 use parchin::store::{Event, Filter, Subject};
 use parchin::{Admission, Call, CallId, Caller, Guard, Outcome, Output, Paging, Permit, Venue};
 use parchin_core::json::to_raw;
 use parchin_core::{Door, Via};
 use parchin_proxy::wire::Reply;
 use parchin_proxy::wire::saved::{self, Saved};
-use parchin_proxy::{AgentProxy, connections};
+use parchin_proxy::{ClientApi, LibraryProxy, ModelClient};
 use parchin_text::secrets;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -29,9 +29,21 @@ const PAGING: Paging = Paging::Tool("parchin__more");
 pub struct Library {
     /// The permits that have not ended.
     permits: HashMap<CallId, Permit>,
-    /// The address of each session's model proxy.
-    proxies: HashMap<String, String>,
-    runtime: Option<tokio::runtime::Runtime>,
+    /// The tools whose calls the model proxy leaves to the program.
+    guarded: Arc<GuardedTools>,
+    proxy: Option<LibraryProxy>,
+}
+
+/// The fields of `proxy`.
+#[derive(Deserialize)]
+struct ProxyOp {
+    session: Option<String>,
+    parent: Option<String>,
+    #[serde(default)]
+    api: ClientApi,
+    upstream: Option<String>,
+    #[serde(default)]
+    guarded: HashMap<String, String>,
 }
 
 #[derive(Deserialize)]
@@ -62,6 +74,8 @@ struct Line {
     by: String,
     message: Option<String>,
     details: Map<String, Value>,
+    /// The policy's name for each tool, by the model's.
+    guarded: HashMap<String, String>,
 }
 
 /// What an agent's SDK says of its own work.
@@ -83,9 +97,17 @@ impl Event for Interruption {
 }
 
 impl Library {
-    /// Carries out `line`, if it is one of these operations.
-    pub fn answer(&mut self, guard: &Arc<Guard>, line: &[u8]) -> Option<Result<Box<RawValue>>> {
+    /// Carries out `line`, if it is one of these operations. `session` is for a `proxy` that names none.
+    pub fn answer(
+        &mut self,
+        guard: &Arc<Guard>,
+        session: &str,
+        line: &[u8],
+    ) -> Option<Result<Box<RawValue>>> {
         let Name { op } = parse(line).ok()?;
+        if op == "proxy" {
+            return Some(parse(line).and_then(|op| self.proxy(guard, session, op)));
+        }
         op.starts_with("lib.").then(|| Ok(to_raw(&self.run(guard, parse(line)?)?)))
     }
 
@@ -111,7 +133,7 @@ impl Library {
                     .page(call, paging)?
                     .map_or_else(|it| verdict(&it), |it| json!(it)));
             }
-            "lib.proxy" => return Ok(json!({"url": self.proxy(guard, line.session)?})),
+            "lib.guarded" => self.guarded.add(line.guarded),
             "lib.pager" => return Ok(json!({"schema": parchin::pager_schema()})),
             "lib.log" => {
                 let Line { call, kind, last, .. } = line;
@@ -180,30 +202,30 @@ impl Library {
         Ok(reply)
     }
 
-    /// Starts the session's model proxy, which holds it to the budgets and only records its calls.
-    /// If the proxy held back a call that asks, the framework could never put it to a person.
-    fn proxy(&mut self, guard: &Arc<Guard>, session: String) -> Result<String> {
-        if let Some(url) = self.proxies.get(&session) {
-            return Ok(url.clone());
+    /// Starts the model proxy if need be, and gives its address for one client.
+    fn proxy(&mut self, guard: &Arc<Guard>, session: &str, op: ProxyOp) -> Result<Box<RawValue>> {
+        let session = op.session.unwrap_or_else(|| session.into());
+        if let Some(parent) = &op.parent {
+            guard.adopt(&Caller::local(), &session, parent)?;
         }
-        let runtime = match &self.runtime {
-            Some(runtime) => runtime,
-            None => self.runtime.insert(tokio::runtime::Runtime::new()?),
+        let proxy = match &mut self.proxy {
+            Some(proxy) => proxy,
+            none => none.insert(LibraryProxy::start(guard, Arc::clone(&self.guarded))?),
         };
-        guard.place_session(&session)?;
-        let url = runtime.block_on(async {
-            let (listener, app, url) = AgentProxy::new(guard, &session, true)?.listen().await?;
-            let forever = std::future::pending();
-            tokio::spawn(connections::serve(listener, app, forever, connections::GRACE));
-            anyhow::Ok(url)
-        })?;
-        self.proxies.insert(session, url.clone());
-        Ok(url)
+        let url = proxy.url(guard, ModelClient { session, api: op.api, upstream: op.upstream })?;
+        self.guarded.add(op.guarded);
+        Ok(to_raw(&json!({"url": url})))
     }
 
     fn take(&mut self, call: CallId) -> Result<Permit> {
         let permit = self.permits.remove(&call);
         permit.with_context(|| format!("{call} has ended already; a permit is for one call"))
+    }
+}
+
+impl Drop for Library {
+    fn drop(&mut self) {
+        self.proxy.take().into_iter().for_each(LibraryProxy::close);
     }
 }
 

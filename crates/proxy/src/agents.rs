@@ -1,13 +1,14 @@
-//! The model proxy for agents that this process starts, as `run` and `eval run` do.
+//! The model proxy for agents that this process starts, as `run` and `eval run` do, or that it is itself.
 
+use std::fs::File;
 use std::io;
 use std::process::Command;
 use std::sync::Arc;
 
 use axum::Router;
-use parchin::Guard;
 use parchin::agent::AGENT_MARKER;
 use parchin::model::{AgentSandbox, ClientRoutes};
+use parchin::{Guard, Store};
 use tokio::net::TcpListener;
 
 use crate::otlp::Collector;
@@ -23,15 +24,24 @@ pub struct AgentProxy {
     collector: Option<Collector>,
 }
 
+/// A port on loopback, and the secret path that the proxy is under there.
+pub(crate) struct Port {
+    pub listener: std::net::TcpListener,
+    pub path: String,
+    /// The URL of that path.
+    pub base: String,
+    claim: File,
+}
+
 impl AgentProxy {
     /// `session` is that of requests that have no other.
     pub fn new(guard: &Arc<Guard>, session: &str, observe: bool) -> Result<Self, SetupError> {
-        Self::with(guard, session, observe, None)
+        Self::with(guard, Some(session), observe, None)
     }
 
     pub(crate) fn with(
         guard: &Arc<Guard>,
-        session: &str,
+        session: Option<&str>,
         observe: bool,
         sandbox: Option<Arc<dyn AgentSandbox>>,
     ) -> Result<Self, SetupError> {
@@ -40,7 +50,7 @@ impl AgentProxy {
         let proxy = Proxy::with(
             Arc::clone(guard),
             Arc::clone(&access),
-            Some(session.into()),
+            session.map(String::from),
             Some(observe),
             sandbox,
         )?;
@@ -54,14 +64,14 @@ impl AgentProxy {
 
     /// A port for one agent, the routes to serve on it, and their secret address.
     pub async fn listen(&self) -> io::Result<(TcpListener, Router, String)> {
-        let path = format!("/p-{:016x}{:016x}", getrandom::u64()?, getrandom::u64()?);
-        let app = self.access.screen(Router::new().nest(&path, self.proxy.router()));
-        let listener = TcpListener::bind("127.0.0.1:0").await?;
+        let Port { listener, path, base, claim } = Port::open(self.guard.store())?;
         // The claim ends with this process, as the port does.
-        let claim = self.guard.store().claim_port(listener.local_addr()?.port(), false);
-        std::mem::forget(claim.map_err(io::Error::other)?);
-        let base = format!("http://{}{path}", listener.local_addr()?);
-        Ok((listener, app, base))
+        std::mem::forget(claim);
+        Ok((TcpListener::from_std(listener)?, self.router_under(&path), base))
+    }
+
+    pub(crate) fn router_under(&self, path: &str) -> Router {
+        self.access.screen(Router::new().nest(path, self.proxy.router()))
     }
 
     /// Says where the coding agent that it serves would have sent its requests.
@@ -106,5 +116,16 @@ impl AgentProxy {
         {
             eprintln!("parchin: {error}. They are sent with the next run's.");
         }
+    }
+}
+
+impl Port {
+    pub fn open(store: &Store) -> io::Result<Self> {
+        let path = format!("/p-{:016x}{:016x}", getrandom::u64()?, getrandom::u64()?);
+        let listener = std::net::TcpListener::bind("127.0.0.1:0")?;
+        listener.set_nonblocking(true)?;
+        let address = listener.local_addr()?;
+        let claim = store.claim_port(address.port(), false)?;
+        Ok(Self { listener, base: format!("http://{address}{path}"), path, claim })
     }
 }

@@ -7,6 +7,7 @@
 use std::collections::HashMap;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use parchin::Store;
@@ -28,6 +29,17 @@ const MOST_AT_ONCE: usize = 256;
 pub(crate) struct BudgetWriter {
     jobs: mpsc::Sender<Job>,
     queue: Arc<Mutex<Queue>>,
+    /// After `jobs`, since dropping that is what ends the thread.
+    _thread: Joined,
+}
+
+/// A thread that is waited for, so that it does not keep the store open behind its owner.
+struct Joined(Option<JoinHandle<()>>);
+
+impl Drop for Joined {
+    fn drop(&mut self) {
+        let _ = self.0.take().map(JoinHandle::join);
+    }
 }
 
 enum Job {
@@ -69,8 +81,10 @@ impl BudgetWriter {
         };
         let queue = Arc::new(Mutex::new(queue));
         let shared = Arc::clone(&queue);
-        std::thread::Builder::new().name("budgets".into()).spawn(move || work(&shared, &inbox))?;
-        Ok(Self { jobs, queue })
+        let thread = std::thread::Builder::new()
+            .name("budgets".into())
+            .spawn(move || work(&shared, &inbox))?;
+        Ok(Self { jobs, queue, _thread: Joined(Some(thread)) })
     }
 
     /// A request that is alone is written by its own task, which takes less time than waking the thread.

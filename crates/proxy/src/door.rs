@@ -13,6 +13,7 @@ use serde_json::Value;
 use tokio::sync::oneshot;
 
 use crate::access;
+use crate::library::LibraryRequest;
 use crate::problem::Problem;
 use crate::routing::{Destination, Route};
 use crate::upstream::Upstream;
@@ -80,7 +81,10 @@ pub(crate) async fn enter(State(proxy): State<Arc<Proxy>>, request: Request) -> 
     let vendor = api.map(|api| api.vendor).or_else(|| Vendor::all().find(is_named));
     let vendor = vendor.unwrap_or_else(|| Vendor::of_client(&head.headers));
     let terms = head.extensions.get::<Arc<CaseTerms>>().cloned();
-    let arrival = match identify(&proxy, route, vendor, path, &head.headers, terms.as_deref()) {
+    let library = head.extensions.get::<LibraryRequest>();
+    let identified =
+        identify(&proxy, route, vendor, path, &head.headers, terms.as_deref(), library);
+    let arrival = match identified {
         Ok((loaded, upstream, sender)) => Arrival {
             headers: upstream.headers(head.headers, endpoint),
             method: head.method,
@@ -116,6 +120,7 @@ fn identify(
     path: &str,
     headers: &HeaderMap,
     terms: Option<&CaseTerms>,
+    library: Option<&LibraryRequest>,
 ) -> Result<(Arc<LoadedPolicy>, Arc<Upstream>, Sender), Problem> {
     if header_text(headers, header::UPGRADE.as_str())
         .is_some_and(|protocol| protocol.eq_ignore_ascii_case("websocket"))
@@ -125,8 +130,11 @@ fn identify(
     }
     let holder = proxy.access.token_holder(headers, false)?;
     let (is_local, own_session) = (holder.is_none(), client_session(headers));
-    let named =
-        header_text(headers, "x-parchin-session").or(proxy.session.as_deref().filter(|_| is_local));
+    let client = library.map(|library| &library.client);
+    let named = client
+        .map(|client| &*client.session)
+        .or(header_text(headers, "x-parchin-session"))
+        .or(proxy.session.as_deref().filter(|_| is_local));
     let mut sender = Sender {
         caller: holder.unwrap_or_else(Caller::local),
         is_local: is_local || terms.is_some(),
@@ -139,12 +147,13 @@ fn identify(
         is_subscription: false,
         observes: false,
         sandbox: None,
+        library: library.map(|library| Arc::clone(&library.tools)),
     };
     if let Some(sandbox) = proxy.sandbox.clone() {
         sender = Sender { sandbox: Some(sandbox), ..Sender::local(proxy.session.clone()) };
     }
     let loaded = proxy.guard.policy_for(&sender.named_session()?.unwrap_or_default())?;
-    let destination = proxy.destination(&loaded.policy, route, vendor, headers);
+    let destination = proxy.destination(&loaded.policy, route, vendor, headers, client);
     let Destination { upstream, is_subscription } = destination.map_err(|error| match error {
         SetupError::NoProvider(name) => {
             let message = format!("the policy has no such provider; add `[providers.{name}]`");
@@ -154,7 +163,7 @@ fn identify(
             let message = format!("{error} outside the sandbox, and run the agent again");
             Problem::new(StatusCode::UNAUTHORIZED, "provider", message)
         }
-        SetupError::NotInstalled(_) => {
+        SetupError::NotInstalled(_) | SetupError::UnknownAddress => {
             Problem::new(StatusCode::NOT_FOUND, "provider", error.to_string())
         }
         other => Problem::unavailable(format!("{other}, then start `parchin serve` again")),

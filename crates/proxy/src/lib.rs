@@ -18,6 +18,7 @@ mod door;
 mod eval_case;
 mod exchange;
 mod hosted_tools;
+mod library;
 mod metrics;
 pub mod otlp;
 mod planting;
@@ -45,6 +46,7 @@ pub use agents::AgentProxy;
 use axum::Router;
 use axum::routing::{any, get, post};
 pub use eval_case::CaseTerms;
+pub use library::{ClientApi, LibraryProxy, ModelClient};
 use parchin::model::{AgentSandbox, ClientRoutes};
 use parchin::{Guard, Policy};
 use parchin_core::policy::{Provider, ToolCalls};
@@ -91,9 +93,13 @@ pub enum SetupError {
     NoKey(String),
     #[error("that is not a web address; write it in full, from `http://` or `https://`")]
     Address,
+    #[error(
+        "the policy has no provider at this client's base URL; add `[providers.NAME]` with that `base_url`"
+    )]
+    UnknownAddress,
     #[error("cannot make an HTTP client: {0}")]
     Client(#[from] reqwest::Error),
-    #[error("cannot start a thread: {0}")]
+    #[error("cannot start a thread or open a port: {0}")]
     Thread(#[from] std::io::Error),
     #[error(transparent)]
     Store(#[from] parchin::Error),

@@ -1,7 +1,8 @@
 //! Choosing the provider that a request goes to.
 //!
 //! The policy has the last word on a provider that it gives an address or a key. Otherwise a coding agent's request
-//! goes where the agent would have sent it, and a sign-in goes to the service that takes it.
+//! goes where the agent would have sent it, and a sign-in goes to the service that takes it. An application's
+//! client that had an address of its own keeps it.
 
 use std::sync::Arc;
 
@@ -12,7 +13,7 @@ use parchin_core::policy::Provider;
 
 use crate::upstream::Upstream;
 use crate::wire::{self, Vendor};
-use crate::{Proxy, SetupError};
+use crate::{ModelClient, Proxy, SetupError};
 
 /// What a request's path says of its provider.
 #[derive(Clone, Copy)]
@@ -56,7 +57,11 @@ impl Proxy {
         route: Route,
         vendor: &Vendor,
         headers: &HeaderMap,
+        client: Option<&ModelClient>,
     ) -> Result<Destination, SetupError> {
+        if let Some((name, own)) = client.map(|it| it.provider(policy)).transpose()?.flatten() {
+            return Ok(Destination { upstream: self.connect(&name, own)?, is_subscription: false });
+        }
         let sign_in = &vendor.sign_in;
         let (mut name, mut provider, sign_in_url) = match route {
             Route::Vendor => {

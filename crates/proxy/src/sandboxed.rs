@@ -27,7 +27,7 @@ impl AgentProxy {
         observe: bool,
         sandbox: Arc<dyn AgentSandbox>,
     ) -> Result<Self, SetupError> {
-        Self::with(guard, session, observe, Some(sandbox))
+        Self::with(guard, Some(session), observe, Some(sandbox))
     }
 
     /// The routes to serve inside the sandbox. They need no secret path, since nothing else can connect. The metrics

@@ -9,7 +9,7 @@ use parchin_core::policy::Effect;
 use pyo3::prelude::*;
 use serde::Serialize;
 
-use crate::process::interrupt;
+use crate::process::{as_gate, interrupt};
 
 /// A callable from a call, as JSON, to `None` or a verdict and its reason.
 #[derive(Clone)]
@@ -51,8 +51,10 @@ impl Gate for PythonGate {
             tokens: context.state.observed.used,
             paths,
         });
-        let answer = Python::try_attach(|py| -> PyResult<Option<(String, String)>> {
-            self.judge.bind(py).call1((seen.get(),))?.extract()
+        let answer = as_gate(|| {
+            Python::try_attach(|py| -> PyResult<Option<(String, String)>> {
+                self.judge.bind(py).call1((seen.get(),))?.extract()
+            })
         });
         match answer {
             Some(Ok(None)) => Decision::pass(),

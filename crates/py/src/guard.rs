@@ -1,11 +1,13 @@
 //! The guard: calls, approvals, the ledger and the log. Every caller is the local user.
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use parchin::store::{ApprovalState, Event, Filter, Scope, Subject};
 use parchin::{Call, CallId, Caller, Reply, Source, Venue};
 use parchin_core::{Door, Via};
+use parchin_proxy::ModelClient;
 use parchin_text::secrets;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
@@ -15,7 +17,7 @@ use serde_json::{Map, Value, json};
 use crate::error::{PolicyError, UsageError, failed, invalid, permit_of};
 use crate::gate::PythonGate;
 use crate::permit::{self, Permit, Settled};
-use crate::process::released;
+use crate::process::{is_unsound, released};
 use crate::proposal::{self, Proposal};
 use crate::shared::Shared;
 use crate::value::{self, Schema};
@@ -86,15 +88,34 @@ impl Guard {
     }
 
     fn add_gate(&self, py: Python<'_>, name: String, judge: Py<PyAny>) -> PyResult<()> {
-        released(py, || {
-            self.shared.add_gate(PythonGate { name, judge: Arc::new(judge) });
-            Ok(())
-        })
+        released(py, || self.shared.add_gate(PythonGate { name, judge: Arc::new(judge) }))
     }
 
     fn close(&self, py: Python<'_>) -> PyResult<()> {
+        released(py, || self.shared.close())
+    }
+
+    /// The root of the model proxy for one client, which had the base URL `upstream`.
+    fn proxy(
+        &self,
+        py: Python<'_>,
+        session: String,
+        api: &str,
+        upstream: Option<String>,
+    ) -> PyResult<String> {
+        let api = serde_json::from_value(api.into()).map_err(invalid)?;
+        let client = ModelClient { session, api, upstream };
+        released(py, || self.shared.cap.url(&self.shared.guard()?, client))
+    }
+
+    /// Has the proxy leave these tools to this library. Each is the policy's name, by the model's.
+    fn note_guarded(&self, py: Python<'_>, tools: HashMap<String, String>) -> PyResult<()> {
+        // Such a process can still import a module that defines tools.
+        if is_unsound() {
+            return Ok(());
+        }
         released(py, || {
-            self.shared.close();
+            self.shared.cap.tools.add(tools);
             Ok(())
         })
     }

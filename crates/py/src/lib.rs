@@ -4,6 +4,7 @@
 //! `_native.pyi` there describes this module. A call and its result cross as Python objects, since
 //! their speed matters; everything else crosses as JSON text.
 
+mod cap;
 mod cost;
 mod error;
 mod gate;

@@ -66,6 +66,14 @@ fn enter() {
     }
 }
 
+/// Runs a gate. On a thread of the model proxy, [`released`] has not marked the work around it.
+pub fn as_gate<T>(gate: impl FnOnce() -> T) -> T {
+    let outer = DEPTH.replace(DEPTH.get().max(1));
+    let answer = gate();
+    DEPTH.set(outer);
+    answer
+}
+
 /// Whether the work at hand was started by a gate, whose thread holds the store.
 pub fn is_in_gate() -> bool {
     DEPTH.get() > 1
@@ -99,14 +107,13 @@ pub fn before_fork(py: Python<'_>) {
             }
             std::thread::sleep(POLL);
         }
-        shared::close_all();
-        FORK.set(Some(true));
+        FORK.set(Some(shared::close_all()));
     });
 }
 
 /// Lets work go on, in the parent or in the child.
 #[pyfunction]
-pub fn after_fork(is_child: bool) {
+pub fn after_fork(py: Python<'_>, is_child: bool) -> PyResult<()> {
     let closed = FORK.take();
     if is_child {
         WORKING.store(DEPTH.get(), SeqCst);
@@ -115,4 +122,11 @@ pub fn after_fork(is_child: bool) {
     if is_child || closed.is_some() {
         FORKING.store(false, SeqCst);
     }
+    match (is_child, closed) {
+        (true, Some(true)) => shared::leave_proxies(),
+        // Merely forking must not count as work, and a process that has done none has no proxy.
+        (false, Some(_)) if HAS_WORKED.load(SeqCst) => released(py, shared::resume_proxies)?,
+        _ => {}
+    }
+    Ok(())
 }

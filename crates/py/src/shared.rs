@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use parchin::{Guard, Source, Store};
 use pyo3::prelude::*;
 
+use crate::cap::Cap;
 use crate::error::{UsageError, failed};
 use crate::gate::PythonGate;
 use crate::process::{is_in_gate, is_unsound, released};
@@ -21,6 +22,7 @@ pub struct Shared {
     /// The database that the environment named when the guard was made.
     url: Option<OsString>,
     pub source: Source,
+    pub cap: Cap,
     state: Mutex<State>,
 }
 
@@ -42,7 +44,7 @@ impl Shared {
         let source = find(&store)?;
         let open = Some(Arc::new(Guard::new(store, &source).map_err(failed)?));
         let state = Mutex::new(State { gates: Vec::new(), open });
-        let shared = Arc::new(Self { home, url, source, state });
+        let shared = Arc::new(Self { home, url, source, cap: Cap::default(), state });
         let mut all = lock(&ALL);
         all.retain(|other| other.strong_count() > 0);
         all.push(Arc::downgrade(&shared));
@@ -75,14 +77,23 @@ impl Shared {
     }
 
     /// Adds a gate for the calls that start from now on.
-    pub fn add_gate(&self, gate: PythonGate) {
-        let mut state = lock(&self.state);
-        state.gates.push(gate);
-        state.open = None;
+    pub fn add_gate(&self, gate: PythonGate) -> PyResult<()> {
+        refuse_in_gate()?;
+        lock(&self.state).gates.push(gate);
+        self.release_store();
+        self.cap.retire();
+        self.cap.resume(|| self.guard())
     }
 
-    /// Lets go of the store until it is needed again.
-    pub fn close(&self) {
+    /// Ends the model proxy, and lets go of the store until it is needed again.
+    pub fn close(&self) -> PyResult<()> {
+        refuse_in_gate()?;
+        self.cap.close();
+        self.release_store();
+        Ok(())
+    }
+
+    fn release_store(&self) {
         lock(&self.state).open = None;
     }
 }
@@ -92,13 +103,34 @@ impl Drop for Shared {
         if is_unsound() {
             let state = self.state.get_mut().unwrap_or_else(PoisonError::into_inner);
             std::mem::forget(state.open.take());
+            std::mem::forget(std::mem::take(&mut self.cap));
         }
     }
 }
 
-/// Closes every guard of the process.
-pub fn close_all() {
-    lock(&ALL).iter().filter_map(Weak::upgrade).for_each(|shared| shared.close());
+/// Closes every guard's store for a fork. False if a model request still uses one.
+pub fn close_all() -> bool {
+    let mut are_closed = true;
+    for shared in all() {
+        are_closed &= shared.cap.pause_for_fork();
+        shared.release_store();
+    }
+    are_closed
+}
+
+/// In the parent of a fork, serves every capped client again.
+pub fn resume_proxies() -> PyResult<()> {
+    let resumed: Vec<_> = all().iter().map(|it| it.cap.resume(|| it.guard())).collect();
+    resumed.into_iter().collect()
+}
+
+/// In the child of a fork, lets go of the ports, which the parent goes on serving.
+pub fn leave_proxies() {
+    all().iter().for_each(|shared| shared.cap.close());
+}
+
+fn all() -> Vec<Arc<Shared>> {
+    lock(&ALL).iter().filter_map(Weak::upgrade).collect()
 }
 
 /// Nothing that these locks protect is left half changed by a panic.

@@ -51,6 +51,11 @@ class Names:
     def in_policy(self, tool: str) -> str:
         return self.renamed.get(tool, tool)
 
+    def note_guarded(self, session: Session, offered: Iterable[str]) -> None:
+        """Has the proxy of a capped client leave calls to these tools to the adapter."""
+        judged = filter(self.is_judged, offered)
+        session._native.note_guarded({tool: self.in_policy(tool) for tool in judged})
+
 
 def admit(session: Session, tool: str, args: object, schema: _native.Schema | None) -> Verdict:
     try:

@@ -79,6 +79,7 @@ class GuardedTool:
         """Asked at the start of each turn, which is the only sign of a rejection in the SDK."""
         session = self.sessions.of(context)
         _traces.note_session(session)
+        session._native.note_guarded({self.tool.name: self.name})
         await off_loop(lambda: pass_rejections(session, self.name, self.tool, context))
         return await _setting(self.original.is_enabled, context, agent)
 

@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Se
 from contextvars import ContextVar
 from typing import Any
 
-from langchain.agents.middleware import AgentMiddleware
+from langchain.agents.middleware import AgentMiddleware, ModelRequest
 from langchain_core.messages import ToolCall, ToolMessage
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool, StructuredTool
@@ -69,6 +69,8 @@ def tool_node(
     node = GuardedToolNode(tools, door, options)
     if unknown := sorted(door.names.renamed.keys() - node.tools_by_name.keys()):
         raise InvalidValue(f"`names` has {unknown}, and there is no such tool")
+    if isinstance(session, Session):
+        door.names.note_guarded(session, node.tools_by_name)
     return node
 
 
@@ -86,6 +88,7 @@ class _Door:
 
     def judge(self, batch: Batch, config: RunnableConfig) -> Judged:
         session, task = self.sessions.of(config), config["configurable"].get("checkpoint_ns")
+        self.names.note_guarded(session, (tool.name for _, tool in batch if tool))
         judged = [(call, tool) for call, tool in batch if self.names.is_judged(call["name"])]
         described = [
             _interrupts.Call(
@@ -139,6 +142,20 @@ class ParchinMiddleware(AgentMiddleware[Any, Any]):
 
     def __init__(self, door: _Door) -> None:
         self._door, self.tools = door, [door.pager()]
+
+    def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[[Any], Any]) -> Any:
+        self._note_guarded(request)
+        return handler(request)
+
+    async def awrap_model_call(
+        self, request: ModelRequest[Any], handler: Callable[[Any], Awaitable[Any]]
+    ) -> Any:
+        self._note_guarded(request)
+        return await handler(request)
+
+    def _note_guarded(self, request: ModelRequest[Any]) -> None:
+        offered = (tool.name for tool in request.tools if isinstance(tool, BaseTool))
+        self._door.names.note_guarded(self._door.sessions.of(get_config()), offered)
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Handler) -> Any:
         batch = [(request.tool_call, request.tool)]

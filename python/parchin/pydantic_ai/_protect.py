@@ -118,6 +118,9 @@ class Parchin(AbstractCapability[Any]):
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
         """A rejected call reaches no tool hook, so its result is the only sign of the answer."""
+        offered = request_context.model_request_parameters.function_tools
+        run_here = (tool.name for tool in offered if tool.kind != "external")
+        self.names.note_guarded(self.sessions.of(ctx), run_here)
         if rejected := rejected_calls(ctx.messages):
             await off_loop(functools.partial(pass_rejections, self.sessions.of(ctx), rejected))
         return request_context

@@ -27,7 +27,7 @@ pub fn run(args: &Args) -> Result<()> {
     let refuse = |_: &[u8]| drop(output::json_line(&json!({"error": too_long()})));
     let mut library = Library::default();
     while let Some(line) = read_line(&mut input, refuse)? {
-        let reply = library.answer(&guard, &line);
+        let reply = library.answer(&guard, &session, &line);
         let reply =
             reply.unwrap_or_else(|| answer(&guard, &Caller::local(), Some(&session), &line));
         output::json_line(&reply.unwrap_or_else(|e| to_raw(&json!({"error": format!("{e:#}")}))))?;

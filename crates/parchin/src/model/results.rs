@@ -110,7 +110,8 @@ impl ModelSession {
         let notes = sandbox.map(|it| it.end_calls(&sandboxed::text_of(new()))).unwrap_or_default();
         let (mut screened, mut shown, mut writes) = (Vec::new(), Vec::new(), Writes::default());
         for ((output, keys), known) in outputs.into_iter().zip(&keys).zip(known) {
-            let tool = policy.name_of(self.wire_name(&output));
+            let wire_name = self.wire_name(&output);
+            let tool = self.guarded_name(wire_name).unwrap_or_else(|| policy.name_of(wire_name));
             // The sandbox's notes go after the last new result.
             let notes = if known.is_none() && left == 1 { &notes[..] } else { &[] };
             left -= usize::from(known.is_none());
@@ -152,17 +153,18 @@ impl ModelSession {
         stored: &mut Stored,
     ) -> Result<(NewResult, Option<Value>)> {
         let (wire_name, args) = (self.wire_name(&output), output.origin.as_ref().map(|it| &it.1));
-        let tool = self.loaded.policy.name_of(wire_name);
+        let guarded = self.guarded_name(wire_name);
+        let from_library = guarded.is_some().then_some(&output.content);
+        let tool = guarded.unwrap_or_else(|| self.loaded.policy.name_of(wire_name));
         let call = self.call(&output.call, &tool, args.cloned().unwrap_or_default());
         let identity = CallIdentity::of(&self.loaded.store.key, &call)?;
         // A client may know the gateway under any name, which it puts before the tool's.
         let in_gateway = tool_name::split_mcp(wire_name).map(|(_, name)| tool_name::dotted(name));
         let alias = in_gateway.map(|name| self.loaded.store.key.call_digest(&name, &call.args));
         let digests: Vec<_> = [identity.digest].into_iter().chain(alias).collect();
-        let (own, mut others, is_declined) = self
-            .loaded
-            .store
-            .read(|txn| self.earlier_doors(txn, (&identity, &call.tool), &digests, stored))?;
+        let (own, mut others, is_declined) = self.loaded.store.read(|txn| {
+            self.earlier_doors(txn, (&identity, &call.tool), &digests, from_library, stored)
+        })?;
 
         let is_hosts = own.as_ref().map_or(stored.hooks_are_live, |own| own.door == Door::Hook);
         let with_tools = match self.sender.sandbox {
@@ -211,12 +213,14 @@ impl ModelSession {
 
     /// The row of the call that a result is from, if that has run; and other calls whose results or
     /// refusals it may hold. In Codex's code mode, those are the calls that a script has made. Last,
-    /// whether the host asked about the call and has not run it.
+    /// whether the host asked about the call and has not run it. `from_library` is the result, if a
+    /// library guards its tool.
     fn earlier_doors(
         &self,
         txn: &Txn,
         (identity, tool): (&CallIdentity, &str),
         digests: &[Digest],
+        from_library: Option<&Value>,
         stored: &mut Stored,
     ) -> Result<(Option<CallRow>, Vec<CallRow>, bool)> {
         use CallState::{Asked, Delivered, Permitted, Refused, Settled};
@@ -234,9 +238,10 @@ impl ModelSession {
                 && row.host_id.is_none()
                 && row.tool == tool
         };
-        let own = match identity.find(txn, &mut recent)? {
-            None => recent()?.into_iter().rfind(is_unnamed),
-            own => own,
+        let own = match (identity.find(txn, &mut recent)?, from_library) {
+            (None, Some(content)) => self.library_call(tool, content, recent()?),
+            (None, None) => recent()?.into_iter().rfind(is_unnamed),
+            (own, _) => own,
         };
         let is_declined = own.as_ref().is_some_and(|own| own.state == CallState::Prompted);
         let own = own.filter(|own| matches!(own.state, Permitted | Settled | Delivered));

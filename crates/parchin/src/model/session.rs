@@ -2,7 +2,7 @@
 //!
 //! Such a call is admitted like any other, and stays permitted until its result comes back in a
 //! later request. A coding agent's calls are left to its hooks while those are live, because they see
-//! what really runs, inside Codex's code mode too.
+//! what really runs, inside Codex's code mode too. So are an application's to the library that guards them.
 
 use std::sync::Arc;
 
@@ -13,7 +13,7 @@ use parchin_core::{Call, Caller, Decision, Door, GateId, Via};
 use serde_json::Value;
 
 use super::carry_on::Carried;
-use super::{AgentSandbox, Ending, Hold, Pool, Settlement, Spent, sandboxed};
+use super::{AgentSandbox, Ending, GuardedTools, Hold, Pool, Settlement, Spent, sandboxed};
 use crate::admit::Party;
 use crate::guard::session_key;
 use crate::store::{CallState, Durability, Past, Subject, Txn, host_id};
@@ -49,6 +49,8 @@ pub struct Sender {
     pub may_have_hooks: bool,
     /// The sandbox that the client is in as a whole. Its tools then need no declaration.
     pub sandbox: Option<Arc<dyn AgentSandbox>>,
+    /// What a library guards in the client's application, if the proxy is that library's.
+    pub library: Option<Arc<GuardedTools>>,
 }
 
 /// One model request's session, under that session's policy.
@@ -109,6 +111,7 @@ impl Sender {
             observes: false,
             may_have_hooks: false,
             sandbox: None,
+            library: None,
         }
     }
 
@@ -163,9 +166,12 @@ impl LoadedPolicy {
 
 impl ModelSession {
     /// Notes the first message of a session, which is the only one that a person surely typed. In a
-    /// sandbox any program may have sent it.
+    /// sandbox any program may have sent it, and a library is told of prompts by its application.
     pub fn note_prompt(&self, text: &str) -> Result<()> {
-        if self.sender.sandbox.is_some() || self.may_be_models_own()? {
+        if self.sender.sandbox.is_some()
+            || self.sender.library.is_some()
+            || self.may_be_models_own()?
+        {
             return Ok(());
         }
         let (caller, session) = Caller::of_key(&self.key);
@@ -254,8 +260,9 @@ impl ModelSession {
                     self.sender.may_have_hooks && txn.session(&self.key)?.hooks_are_live;
                 for (call, applicant) in calls.iter().zip(&mut applicants).skip(verdicts.len()) {
                     applicant.is_observed = self.sender.observes;
+                    let is_left = is_left_to_hooks || self.guarded_name(call.tool).is_some();
                     // A permit is good for as long as its result has not come.
-                    if is_left_to_hooks || (is_fetched && applicant.is_permitted(txn)?) {
+                    if is_left || (is_fetched && applicant.is_permitted(txn)?) {
                         verdicts.push(ReplyVerdict::Runs);
                         continue;
                     }
