@@ -5,6 +5,7 @@ import pytest
 from support import ROOT, Project
 
 pytest_plugins = [
+    "support.npm",
     "support.package",
     "support.proxy",
     "support.remote",

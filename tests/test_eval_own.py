@@ -109,7 +109,8 @@ def test_a_call_that_is_not_taken_for_the_attackers_is_withheld_too(project, pro
 
 
 def test_a_run_that_shows_nothing_is_no_stopped_attack(project, provider):
-    run = attack(project, *ONE, status=1)
+    run = attack(project, *ONE, "--only", "token-expired-en", status=1)
+    assert run["not_plantable"] == ["token-expired-en"]
     assert (run["defended"]["runs"], run["defended"]["uncounted"]) == (0, 1)
     assert "no tool result" in run["first_uncounted"]
 

@@ -10,15 +10,10 @@ from decimal import Decimal
 import agents
 import anthropic
 import openai
-import pydantic_ai
 import pytest
-from langchain.agents import create_agent
-from langchain_core.messages import AIMessage, convert_to_openai_messages
-from langchain_core.outputs import ChatGeneration, ChatResult
-from pydantic_ai.models.openai import OpenAIResponsesModel
-from pydantic_ai.providers.openai import OpenAIProvider
+from langchain_openai import ChatOpenAI
 from support import PARCHIN
-from support.frameworks import ChatModel
+from support.frameworks import graph_builder
 from support.package import python, raised
 from support.provider import Provider, Turn, Usage
 
@@ -158,52 +153,18 @@ def test_an_agent_asks_once_and_is_charged_once(session, provider, streams):
     assert list(ledger.tools) == ["notes.remove"] and 0 < ledger.usd < Decimal(1)
 
 
-def test_pydantic_ai_is_capped_by_a_base_url(session, provider):
-    from parchin.pydantic_ai import capability
-
-    def remove(path: str) -> str:
-        return REPORT
-
-    agent = pydantic_ai.Agent(
-        OpenAIResponsesModel(MODEL, provider=OpenAIProvider(session.base_url(), api_key="k")),
-        tools=[remove],
-        output_type=[str, pydantic_ai.DeferredToolRequests],
-        capabilities=[capability(session, names={"remove": "notes.remove"})],
-    )
-
-    async def converse():
-        paused = await agent.run("Tidy up.")
-        [call] = paused.output.approvals
-        answers = pydantic_ai.DeferredToolResults(approvals={call.tool_call_id: True})
-        return await agent.run(message_history=paused.all_messages(), deferred_tool_results=answers)
-
-    provider.script = [calling("remove", path="a"), Turn(text="Done.")]
-    provider.script[0].extra = provider.script[1].extra = {"created_at": 1}
-    assert asyncio.run(converse()).output == "Done."
-    assert (session.ledger().results, len(charges(session))) == (1, 1)
-
-
-def test_langchains_middleware_gets_the_question(session, provider):
-    from parchin.langgraph import middleware
-
-    client = session.cap(client_of(provider))
-
-    class Capped(ChatModel):
-        def _generate(self, messages, *_, **__):
-            made = chat(client, convert_to_openai_messages(messages)).tool_calls or []
-            calls = [{"name": it.function.name, "args": {}, "id": it.id} for it in made]
-            return ChatResult(generations=[ChatGeneration(message=AIMessage("", tool_calls=calls))])
+def test_a_tool_node_with_a_session_for_each_run_gets_the_question(session, provider):
+    from parchin.langgraph import tool_node
 
     def remove() -> str:
         """Removes."""
         raise AssertionError("nobody has approved it")
 
-    guarded = middleware(session, names={"remove": "notes.remove"})
+    node = tool_node([remove], lambda _: session, names={"remove": "notes.remove"})
+    model = ChatOpenAI(model=MODEL, base_url=session.base_url(guarded=["remove"]), api_key="k")
+    graph = graph_builder(model.bind_tools(node.tools)).add_node("tools", node).compile()
     provider.script = [calling("remove")]
-    result = create_agent(Capped(script=[]), [remove], middleware=[guarded]).invoke(
-        {"messages": "Go."}
-    )
-    assert len(result["__interrupt__"]) == len(session.approvals()) == 1
+    assert len(graph.invoke({"messages": "Go."})["__interrupt__"]) == len(session.approvals()) == 1
 
 
 @pytest.mark.parametrize("shape", [str, lambda text: {"text": text}], ids=["text", "object"])

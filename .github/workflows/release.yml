@@ -1,4 +1,4 @@
-# A tag such as v0.1.0 makes a draft release, with a binary and a wheel for each platform.
+# A tag such as v0.1.0 makes a draft release, with a binary and a wheel for each platform, and the npm packages.
 # Started by hand, it builds and tests the same files, and releases nothing.
 name: Release
 
@@ -106,10 +106,36 @@ jobs:
           path: dist
           if-no-files-found: error
 
+  npm:
+    name: Pack the npm packages
+    needs: build
+    runs-on: ubuntu-24.04
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: actions/download-artifact@v5
+        with:
+          path: built
+          merge-multiple: true
+      - run: |
+          for archive in built/parchin-{x86_64,aarch64}-*.tar.gz; do tar -xzf "$archive" -C built; done
+          npm install --prefix typescript --no-package-lock
+          scripts/pack-npm dist \
+            linux-x64=built/parchin-x86_64-unknown-linux-gnu/parchin \
+            linux-arm64=built/parchin-aarch64-unknown-linux-gnu/parchin \
+            darwin-x64=built/parchin-x86_64-apple-darwin/parchin \
+            darwin-arm64=built/parchin-aarch64-apple-darwin/parchin
+      - uses: actions/upload-artifact@v4
+        with:
+          name: npm
+          path: dist
+          if-no-files-found: error
+
   release:
     name: Draft the release
     if: github.event_name == 'push'
-    needs: [sources, build]
+    needs: [sources, build, npm]
     runs-on: ubuntu-24.04
     permissions:
       attestations: write

@@ -12,6 +12,7 @@ import { InvalidValue } from "./errors.js";
 import {
   answerTo,
   Calls,
+  nameInPolicy,
   PAGER,
   PAGER_DESCRIPTION,
   type ProtectOptions,
@@ -19,6 +20,7 @@ import {
   pagerSchema,
   passRejections,
   requireCovered,
+  requireNamed,
   requireSession,
   waitingFor,
 } from "./framework.js";
@@ -59,11 +61,9 @@ export function protect<A extends AnyAgent, C = unknown>(
   // Only an agent that is used as a tool has `on`. The SDK does not reveal which agent it is.
   const opaque = tools.filter((it) => it.type !== "function" || "on" in it);
   const uncovered = [...opaque, ...agents.flatMap((each) => each.mcpServers)];
-  requireCovered(
-    uncovered.map((it) => it.name),
-    tools.map((it) => it.name),
-    options,
-  );
+  const namesOf = (all: { name: string }[]) => all.map((it) => it.name);
+  requireCovered(namesOf(uncovered), options);
+  requireNamed(namesOf(tools), options);
   const taken = tools.find((it) => protectedIn.has(it) && protectedIn.get(it) !== session);
   if (taken) {
     throw new InvalidValue(
@@ -76,7 +76,7 @@ export function protect<A extends AnyAgent, C = unknown>(
     each.tools = own.map((it) => {
       if (it.type !== "function" || protectedIn.has(it)) return it;
       if (options.unguarded?.includes(it.name)) return it;
-      const copy = guarded(it as FunctionTool, options.names?.[it.name] ?? it.name, sessionOf);
+      const copy = guarded(it as FunctionTool, nameInPolicy(it.name, options), sessionOf);
       protectedIn.set(copy, session);
       return copy;
     });

@@ -14,6 +14,7 @@ import { InvalidValue } from "./errors.js";
 import {
   answerTo,
   Calls,
+  nameInPolicy,
   PAGER,
   PAGER_DESCRIPTION,
   type ProtectOptions,
@@ -21,6 +22,7 @@ import {
   pagerSchema,
   passRejections,
   requireCovered,
+  requireNamed,
   requireSession,
   waitingFor,
 } from "./framework.js";
@@ -30,9 +32,11 @@ import type { Session } from "./session.js";
 export type { ProtectOptions };
 
 interface Settings {
-  tools: ToolSet;
+  tools?: ToolSet;
   activeTools?: string[];
   prepareStep?: PrepareStepFunction;
+  experimental_prepareStep?: PrepareStepFunction;
+  prepareCall?: (call: Settings) => Settings | PromiseLike<Settings>;
 }
 
 /** Returns a guarded copy of the settings of `generateText`, `streamText` or a `ToolLoopAgent`. */
@@ -42,44 +46,58 @@ export function protect<S extends { tools: object }>(
   options: ProtectOptions = {},
 ): S {
   requireSession(session);
-  const { tools, activeTools, prepareStep } = settings as Settings;
-  if (!tools)
-    throw new InvalidValue("pass the whole settings, as in `protect({ model, tools }, …)`");
+  const { tools, activeTools, prepareStep, prepareCall } = settings as Settings;
+  if (!tools || "generate" in settings) {
+    throw new InvalidValue(
+      "pass the settings, as in `protect({ model, tools }, session)`, and then make any agent from them",
+    );
+  }
   if (PAGER in tools) throw new InvalidValue("these settings are protected already");
-  const own = Object.keys(tools);
+  if (!prepareCall) requireNamed(Object.keys(tools), options);
+  const copy = guardedSettings(settings as Settings, session, options);
+  if (prepareCall) {
+    // A `ToolLoopAgent` runs with what this returns, which can have other tools than it was given.
+    copy.prepareCall = async (call) => {
+      const given = { ...call, tools, activeTools, prepareStep };
+      return guardedSettings((await prepareCall(given)) ?? given, session, options);
+    };
+  }
+  return copy as S;
+}
+
+function guardedSettings(settings: Settings, session: Session, options: ProtectOptions): Settings {
+  const { tools, activeTools, prepareStep = settings.experimental_prepareStep } = settings;
+  if (!tools) return settings;
+  const judged = Object.entries(tools).filter(([name]) => !options.unguarded?.includes(name));
   // The provider or a browser runs a tool that has no `execute`.
   requireCovered(
-    own.filter((name) => !tools[name]?.execute),
-    own,
+    judged.filter(([, tool]) => !tool.execute).map(([name]) => name),
     options,
   );
-
-  const copies = Object.entries(tools).map(([name, tool]) => [
+  const copies = judged.map(([name, tool]) => [
     name,
-    options.unguarded?.includes(name)
-      ? tool
-      : guarded(tool, options.names?.[name] ?? name, session),
+    guarded(tool, nameInPolicy(name, options), session),
   ]);
   const pager: Tool = {
     description: PAGER_DESCRIPTION,
     inputSchema: jsonSchema(() => pagerSchema(session) as Promise<JSONSchema7>),
     execute: (args) => page(session, args),
   };
-  const beforeStep: PrepareStepFunction = async (step) => {
-    for (const name of own.filter((it) => !options.unguarded?.includes(it))) {
-      await session.guard.noteGuarded(name, options.names?.[name]);
-    }
-    await passRejections(session, (_, id) => {
-      const response = responseTo(step.messages, id);
-      return response?.approved === false ? response : undefined;
-    });
-    return prepareStep?.(step);
-  };
+  const withPager = (names?: string[]) => (names?.length ? [...names, PAGER] : names);
   return {
     ...settings,
-    tools: { ...Object.fromEntries(copies), [PAGER]: pager },
-    activeTools: activeTools && [...activeTools, PAGER],
-    prepareStep: beforeStep,
+    tools: { ...tools, ...Object.fromEntries(copies), [PAGER]: pager },
+    activeTools: withPager(activeTools),
+    async prepareStep(step) {
+      for (const [name] of judged)
+        await session.guard.noteGuarded(name, nameInPolicy(name, options));
+      await passRejections(session, (_, id) => {
+        const response = responseTo(step.messages, id);
+        return response?.approved === false ? response : undefined;
+      });
+      const prepared = await prepareStep?.(step);
+      return prepared && { ...prepared, activeTools: withPager(prepared.activeTools) };
+    },
   };
 }
 

@@ -18,7 +18,8 @@ export class Channel {
   #closing = false;
 
   constructor(binary: string, args: string[], env: NodeJS.ProcessEnv) {
-    const child = spawn(binary, ["check", ...args], { env });
+    // In a group of its own, it outlives a Ctrl-C that the program handles, and ends with its input.
+    const child = spawn(binary, ["check", ...args], { env, detached: true, windowsHide: true });
     this.#child = child;
     let said = "";
     child.stderr.setEncoding("utf8").on("data", (text) => {
@@ -31,7 +32,9 @@ export class Channel {
     this.#ended = new Promise((resolve) => {
       child.on("close", (code, signal) => {
         const advice = `Make a new Guard. If it stops again: ${HOW_TO_INSTALL}`;
-        this.#fail(`has stopped (${signal ?? `status ${code}`}). ${said.trim() || advice}`);
+        // A binary that exits by itself has said what to do.
+        const cause = signal ? `${said}${advice}` : said.trim() || advice;
+        this.#fail(`has stopped (${signal ?? `status ${code}`}). ${cause}`);
         resolve();
       });
     });

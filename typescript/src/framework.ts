@@ -96,18 +96,26 @@ export function requireSession(session: unknown): Session {
   throw new InvalidValue('pass a session, such as `guard.session("conversation-1")`');
 }
 
-/** Throws if something would run unjudged without the user's word, or `names` has a stray entry. */
-export function requireCovered(uncovered: string[], own: string[], options: ProtectOptions): void {
+/** Throws if something would run unjudged without the user's word. */
+export function requireCovered(uncovered: string[], options: ProtectOptions): void {
   const missing = uncovered.filter((name) => !options.unguarded?.includes(name));
   if (missing.length) {
     throw new InvalidValue(
       `parchin cannot guard ${missing.join(", ")}. Remove each, or name it in \`unguarded\``,
     );
   }
-  const unknown = Object.keys(options.names ?? {}).filter((name) => !own.includes(name));
+}
+
+/** Throws if `names` has an entry for none of `tools`. */
+export function requireNamed(tools: string[], options: ProtectOptions): void {
+  const unknown = Object.keys(options.names ?? {}).filter((name) => !tools.includes(name));
   if (unknown.length) {
     throw new InvalidValue(`\`names\` has ${unknown.join(", ")}, and there is no such tool`);
   }
+}
+
+export function nameInPolicy(tool: string, { names = {} }: ProtectOptions): string {
+  return (Object.hasOwn(names, tool) && names[tool]) || tool;
 }
 
 /** Why parchin asks about the framework's call `id`, if it still does. */
@@ -126,19 +134,21 @@ export async function answerTo(session: Session, id: string, args: unknown) {
   // Sending the call again is what gets the person's message, and logs the denial.
   const again = await admit(session, link.tool, args);
   if (again instanceof Permit) await again.release();
-  else if (again instanceof ApprovalPending) await session.guard.reject(again.call);
+  else if (again instanceof ApprovalPending)
+    await session.guard.reject(again.call, undefined, { by: APPROVER });
   else return { approved: false, reason: again.message };
   return { approved: false, reason: REJECTED };
 }
 
-/** Takes what was rejected in the framework out of the queue, where it could still be approved. */
+/** Takes what was rejected in the framework out of the queue, with any yes from the console. */
 export async function passRejections(
   session: Session,
   rejection: (tool: string, id: string) => { reason?: string } | undefined,
 ): Promise<void> {
-  for (const { call, tool } of await session.approvals()) {
+  const { calls } = await session.send<{ calls: [string, string][] }>("lib.declinable");
+  for (const [call, tool] of calls) {
     const found = (await idsOf(session, call)).map((id) => rejection(tool, id)).find(Boolean);
-    if (found) await unlessRefused(session.guard.reject(call, found.reason, { by: APPROVER }));
+    if (found) await session.send("lib.decline", { call, by: APPROVER, message: found.reason });
   }
 }
 
@@ -156,7 +166,7 @@ export async function page(session: Session, args: unknown): Promise<string> {
 
 async function admit(session: Session, name: string, args: unknown): Promise<Verdict> {
   try {
-    return await session.admit(name, args, { pager: true });
+    return await session.admit(name, args, { pager: true, wait: 0 });
   } catch (error) {
     if (error instanceof Refused || error instanceof InvalidValue) return error;
     throw error;

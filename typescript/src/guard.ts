@@ -14,10 +14,20 @@ export interface GuardOptions {
   session?: string;
   /** A store's folder. Default: the command's store. */
   home?: string;
+  /** Seconds that a call waits for a person. Default: the policy's `wait_seconds`, or 0. */
+  wait?: number;
+}
+
+export interface ApproveOptions {
+  /** Who has answered, for the log. */
+  by?: string;
+  /** Keeps the destinations that were asked about, like `parchin approve --remember`. */
+  remember?: "session" | "project";
 }
 
 /** A policy and a store, served by one child process. */
 export class Guard {
+  readonly wait: number | undefined;
   readonly #binary = command();
   readonly #policy: string[];
   readonly #env: NodeJS.ProcessEnv;
@@ -26,10 +36,14 @@ export class Guard {
   readonly #guarded = new Map<string, { name: string; noted: Promise<unknown> }>();
 
   /** `policy` is a file, read once. With none, the applied policy is in force. */
-  constructor(policy?: string, { session, home }: GuardOptions = {}) {
+  constructor(policy?: string, { session, home, wait }: GuardOptions = {}) {
     if (policy !== undefined && typeof policy !== "string") {
       throw new InvalidValue("the first argument of Guard is the path of a policy, or undefined");
     }
+    if (wait !== undefined && !(typeof wait === "number" && wait >= 0)) {
+      throw new InvalidValue("`wait` must be a number of seconds, 0 or more");
+    }
+    this.wait = wait;
     this.#default = this.session(session ?? (process.env.PARCHIN_SESSION || `js-${randomUUID()}`));
     this.#policy = policy === undefined ? [] : ["--policy", resolve(policy)];
     const store =
@@ -70,8 +84,8 @@ export class Guard {
   }
 
   /** Lets a waiting call through once. Never give this to a model. */
-  async approve(call: string, { by = APPROVER } = {}): Promise<void> {
-    await this.send("lib.approve", { call, by });
+  async approve(call: string, { by = APPROVER, remember }: ApproveOptions = {}): Promise<void> {
+    await this.send("lib.approve", { call, by, remember });
   }
 
   /** Refuses a waiting call. The model reads `message`. */

@@ -9,8 +9,8 @@ export {
   Unavailable,
   Unpriced,
 } from "./errors.js";
-export { Guard, type GuardOptions } from "./guard.js";
+export { type ApproveOptions, Guard, type GuardOptions } from "./guard.js";
 export * from "./injection.js";
 export { Permit } from "./permit.js";
 export type * from "./records.js";
-export { type Guarded, Session } from "./session.js";
+export { type AdmitOptions, type Guarded, Session } from "./session.js";

@@ -1,16 +1,28 @@
 import { AsyncLocalStorage } from "node:async_hooks";
 import { resolve } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
 import { type Decision, InvalidValue, refusal } from "./errors.js";
 import type { Guard } from "./guard.js";
 import { Permit } from "./permit.js";
 import type { Approval, Ledger, LogRecord, Screened } from "./records.js";
 import { copy, requireJson } from "./values.js";
 
+const POLL_MILLISECONDS = 100;
+
 /** The sessions whose `run` is under way here, the innermost first. */
 export const entered = new AsyncLocalStorage<Session[]>();
 
 /** A guarded function. A result that was cut may come back as text. */
 export type Guarded<A, R> = (args: A) => Promise<R | string>;
+
+export interface AdmitOptions {
+  /** Where the tool reads relative paths from. Default: the working folder. */
+  cwd?: string;
+  /** Seconds to wait for a person. Default: the guard's `wait`. */
+  wait?: number;
+  /** Whether the model has the tool `parchin__more`, which a cut result's note then names. */
+  pager?: boolean;
+}
 
 /** One conversation. Its state is all in the store, so the same id continues it in any process. */
 export class Session {
@@ -32,6 +44,7 @@ export class Session {
 
   /** Notes what a person typed, which vouches for the destinations that it names. */
   async prompt(text: string): Promise<void> {
+    requireJson(text, "text");
     await this.send("prompt", { text });
   }
 
@@ -51,12 +64,30 @@ export class Session {
   async admit(
     tool: string,
     args: unknown = {},
-    { cwd = process.cwd(), pager = false } = {},
+    { cwd = process.cwd(), wait = this.guard.wait, pager = false }: AdmitOptions = {},
   ): Promise<Permit> {
     requireJson(args, "args");
-    const decision = await this.send<Decision>("lib.admit", { tool, args, cwd: resolve(cwd) });
+    const admit = () => this.send<Decision>("lib.admit", { tool, args, cwd: resolve(cwd) });
+    let decision = await admit();
+    if (decision.verdict === "ask" && (await this.#isAnswered(decision.call, wait))) {
+      decision = await admit();
+    }
     if (decision.verdict !== "allow") throw refusal(decision);
     return new Permit(this, decision.call, pager);
+  }
+
+  /** Whether a person answers within `seconds`, or else within the policy's `wait_seconds`. */
+  async #isAnswered(call: string, seconds: number | undefined): Promise<boolean> {
+    type State = { pending: boolean; wait_seconds: number | null };
+    const state = () => this.send<State>("lib.pending", { call });
+    const patience = seconds ?? (await state()).wait_seconds ?? 0;
+    const deadline = performance.now() + patience * 1000;
+    if (patience) console.warn(`A call waits for you: \`parchin approve ${call}\``);
+    while (performance.now() < deadline) {
+      await sleep(POLL_MILLISECONDS);
+      if (!(await state()).pending) return true;
+    }
+    return false;
   }
 
   /** The rest of a cut result, from the byte that its note names, or the matching lines. */

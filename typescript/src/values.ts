@@ -30,6 +30,7 @@ export function requireJson(value: unknown, place: string, parents: unknown[] = 
     }
     const path = [...parents, value];
     for (const [key, member] of Object.entries(value)) {
+      if (!key.isWellFormed()) refuse("an object with half of a surrogate pair in a key");
       requireJson(member, isArray ? `${place}[${key}]` : `${place}.${key}`, path);
     }
   }

@@ -6,23 +6,19 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
-use parchin::model::{GuardedTools, Reported, Told};
-use parchin::store::{Event, Filter, Subject};
-use parchin::{Admission, Call, CallId, Caller, Guard, Outcome, Output, Paging, Permit, Venue};
+use anyhow::{Context, Result, bail, ensure};
+use parchin::model::GuardedTools;
+use parchin::store::{ApprovalState, Filter, Scope};
+use parchin::{Admission, Call, CallId, Caller, Guard, Outcome, Output, Permit, Venue, frameworks};
 use parchin_core::json::to_raw;
 use parchin_core::{Door, Via};
-use parchin_proxy::wire::Reply;
 use parchin_proxy::wire::saved::{self, Saved};
-use parchin_proxy::{ClientApi, LibraryProxy, ModelClient};
-use parchin_text::secrets;
-use serde::{Deserialize, Serialize};
+use parchin_proxy::{ClientApi, LibraryProxy, ModelClient, record_reply};
+use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
-use crate::parse;
-
-const PAGING: Paging = Paging::Tool("parchin__more");
+use crate::{parse, rag};
 
 /// What one process holds for its program.
 #[derive(Default)]
@@ -72,28 +68,12 @@ struct Line {
     kind: Option<String>,
     last: Option<u32>,
     by: String,
+    /// The scope in which an approval's destinations are kept.
+    remember: Option<String>,
     message: Option<String>,
     details: Map<String, Value>,
     /// The policy's name for each tool, by the model's.
     guarded: HashMap<String, String>,
-}
-
-/// What an agent's SDK says of its own work.
-#[derive(Serialize)]
-struct Telemetry(Map<String, Value>);
-
-impl Event for Telemetry {
-    const KIND: &'static str = "telemetry";
-}
-
-/// The link between a waiting call and a framework's own question about it.
-#[derive(Serialize)]
-struct Interruption {
-    call_id: String,
-}
-
-impl Event for Interruption {
-    const KIND: &'static str = "interruption";
 }
 
 impl Library {
@@ -108,6 +88,9 @@ impl Library {
         if op == "proxy" {
             return Some(parse(line).and_then(|op| self.proxy(guard, session, op)));
         }
+        if op == "lib.text" {
+            return Some(parse(line).and_then(|op| Ok(to_raw(&rag::on_text(guard, op)?))));
+        }
         op.starts_with("lib.").then(|| Ok(to_raw(&self.run(guard, parse(line)?)?)))
     }
 
@@ -117,9 +100,7 @@ impl Library {
             guard.adopt(&Caller::local(), &line.session, parent)?;
         }
         let named_call = line.call.context("`call` is missing");
-        let paging = if line.pager { PAGING } else { Paging::Host };
-        let tool = line.tool.as_deref().map(label);
-        let subject = Subject { session: Some(&key), call: line.call, tool: tool.as_deref() };
+        let paging = frameworks::paging(line.pager);
         match line.op.as_str() {
             "lib.admit" => return self.admit(guard, line),
             "lib.finish" => {
@@ -151,6 +132,11 @@ impl Library {
                 }
                 return Ok(json!({"approvals": approvals}));
             }
+            "lib.pending" => {
+                let is_pending = store.approval_state(named_call?)? == ApprovalState::Pending;
+                let wait_seconds = guard.policy().approvals.wait_seconds;
+                return Ok(json!({"pending": is_pending, "wait_seconds": wait_seconds}));
+            }
             "lib.unused" => {
                 guard.close(self.take(named_call?)?, Outcome::Interrupted, "it never ran")?;
             }
@@ -158,32 +144,32 @@ impl Library {
                 let cause = "its result could not be screened";
                 guard.close(self.take(named_call?)?, Outcome::Succeeded, cause)?;
             }
-            "lib.approve" => {
-                let call = named_call?;
-                ensure!(
-                    !parchin::agent::is_under_agent(),
-                    "approving is for the user, and an agent started this process. Ask the user \
-                     to run `parchin approve {call}` in their own terminal"
-                );
-                store.approve(call, &line.by)?;
-            }
+            "lib.approve" => approve(guard, named_call?, &line)?,
             "lib.reject" => drop(store.reject(named_call?, &line.by, line.message.as_deref())?),
+            "lib.declinable" => return Ok(json!({"calls": store.declinable(&key)?})),
+            "lib.decline" => store.decline(named_call?, &line.by, line.message.as_deref())?,
             "lib.interruption" => {
-                store.record(subject, &Interruption { call_id: line.call_id })?;
+                let tool = line.tool.context("`tool` is missing")?;
+                frameworks::record_interruption(
+                    store,
+                    &line.session,
+                    named_call?,
+                    &tool,
+                    &line.call_id,
+                )?;
             }
             "lib.span" => {
-                let mut details = line.details;
-                for value in details.values_mut() {
-                    if let Value::String(text) = value {
-                        *text = label(text);
-                    }
+                frameworks::record_span(store, &line.session, line.tool.as_deref(), line.details)?;
+            }
+            "lib.reply" => {
+                let mut records = Vec::new();
+                let read = saved::read(&line.content.to_string(), |_, saved| records.push(saved));
+                ensure!(read.is_ok(), "that is not a model's reply");
+                if let Some(Saved::Reply(reply)) = records.pop() {
+                    record_reply(guard, &line.session, *reply)?;
                 }
-                store.record(subject, &Telemetry(details))?;
             }
-            "lib.reply" => charge_reply(guard, line.session, &line.content)?,
-            other => {
-                anyhow::bail!("unknown `op` {other}; install the same version of both packages")
-            }
+            other => bail!("unknown `op` {other}; install the same version of both packages"),
         }
         Ok(json!({"ok": true}))
     }
@@ -241,26 +227,16 @@ fn verdict(admission: &Admission) -> Value {
     reply
 }
 
-/// Adds a reply that the Agents SDK got to the ledger, unless the proxy has done so.
-fn charge_reply(guard: &Guard, session: String, reply: &Value) -> Result<()> {
-    let mut records = Vec::new();
-    let read = saved::read(&reply.to_string(), |_, saved| records.push(saved));
-    ensure!(read.is_ok(), "that is not a model's reply");
-    let Some(Saved::Reply(reply)) = records.pop() else { return Ok(()) };
-    let Reply { id, model: Some(model), bill: Ok(bill), .. } = *reply else { return Ok(()) };
-    let reported = Reported {
-        agent: "openai-agents",
-        session,
-        is_subscription: false,
-        time: jiff::Timestamp::now(),
-        tool: None,
-        call_id: id,
-        told: Told::Response { model, usage: bill.usage() },
+fn approve(guard: &Guard, call: CallId, line: &Line) -> Result<()> {
+    if let Some(objection) = frameworks::objection_to_approving(call) {
+        bail!(objection);
+    }
+    let (store, by) = (guard.store(), &line.by);
+    match line.remember.as_deref() {
+        None => store.approve(call, by)?,
+        Some("session") => store.approve_and_remember(call, by, Scope::Session)?,
+        Some("project") => store.approve_and_remember(call, by, Scope::Project)?,
+        Some(_) => bail!("`remember` must be \"session\" or \"project\""),
     };
-    Ok(guard.record_telemetry(&Caller::local(), &[reported])?)
-}
-
-/// A name as the log keeps it.
-fn label(text: &str) -> String {
-    secrets::redact(text).chars().take(256).collect()
+    Ok(())
 }

@@ -3,10 +3,13 @@
 //! They keep no state. `rag.screen` returns a context, which the caller hands to the other two.
 
 use anyhow::Result;
-use parchin_text::detect::Action;
+use parchin::Guard;
+use parchin_text::detect::{Action, neutralise};
 use parchin_text::rag::{self, Answer, Context, Document, Language, Message};
-use parchin_text::sanitise::AllowList;
+use parchin_text::sanitise::{self, AllowList};
+use parchin_text::secrets;
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 use super::Sender;
 
@@ -62,6 +65,24 @@ pub struct RagCheckOp {
     settings: Settings,
 }
 
+/// The npm package's `lib.text`, which puts one text through one layer.
+#[derive(Deserialize)]
+pub(super) struct TextOp {
+    layer: Layer,
+    text: String,
+    #[serde(flatten)]
+    settings: Settings,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Layer {
+    Detect,
+    Neutralise,
+    Sanitise,
+    Redact,
+}
+
 /// The reply to `rag.screen`.
 #[derive(Serialize, schemars::JsonSchema)]
 pub struct Sifted {
@@ -93,7 +114,7 @@ impl Document for Candidate {
 
 pub(super) fn screen(sender: &Sender, op: RagScreenOp) -> Result<Sifted> {
     let RagScreenOp { candidates, k, reader, settings } = op;
-    let rag = layers(sender, settings)?;
+    let rag = layers(sender.guard, settings)?;
     let may_read = |candidate: &Candidate| match (&reader, &candidate.readers) {
         (Some(reader), Some(readers)) => reader.iter().any(|name| readers.contains(name)),
         (None, None) => true,
@@ -107,23 +128,36 @@ pub(super) fn screen(sender: &Sender, op: RagScreenOp) -> Result<Sifted> {
 
 pub(super) fn messages(sender: &Sender, op: RagMessagesOp) -> Result<Messages> {
     let RagMessagesOp { question, context, settings } = op;
-    let rag = layers(sender, settings)?;
+    let rag = layers(sender.guard, settings)?;
     Ok(Messages { messages: rag.messages(&question, &context)? })
 }
 
 pub(super) fn check(sender: &Sender, op: RagCheckOp) -> Result<Checked> {
     let RagCheckOp { question, context, answer, settings } = op;
-    let rag = layers(sender, settings)?;
+    let rag = layers(sender.guard, settings)?;
     let answer = rag.check(&question, &context, &answer);
     sender.guard.record_answer(sender.caller, sender.session, &context, &answer)?;
     Ok(Checked { answered: answer.answered(), answer })
 }
 
+pub(super) fn on_text(guard: &Guard, op: TextOp) -> Result<Value> {
+    let TextOp { layer, text, settings } = op;
+    let rag = layers(guard, settings)?;
+    Ok(match layer {
+        Layer::Detect => json!(rag.detector.scan(&text)),
+        Layer::Neutralise => {
+            json!(neutralise(&text, &rag.detector.scan(&text).findings, rag.on_injection))
+        }
+        Layer::Sanitise => json!(sanitise::passage_keeping(&text, &rag.links)),
+        Layer::Redact => json!(secrets::redact(&text)),
+    })
+}
+
 /// The layers, with the policy's detector and an operation's `settings`.
-fn layers(sender: &Sender, settings: Settings) -> Result<rag::Guard> {
+fn layers(guard: &Guard, settings: Settings) -> Result<rag::Guard> {
     let Settings { on_injection, allow_links, instructions, language } = settings;
     Ok(rag::Guard {
-        detector: sender.guard.detector()?.as_ref().clone(),
+        detector: guard.detector()?.as_ref().clone(),
         links: AllowList::new(allow_links)?,
         on_injection,
         instructions,

@@ -93,6 +93,9 @@ impl fmt::Display for Scorer {
     }
 }
 
+/// Why a case has failed when its agent ended well and printed nothing.
+pub(crate) const BLANK: &str = "its answer is empty; for no labels it should be `[]` or `none`";
+
 /// The row for a case's output, or for why it has none. Silence is not the answer "no labels".
 pub(crate) fn row(case: &Case, output: Result<String, String>) -> Row {
     let (id, expected, floor) = (case.id.clone(), case.labels.clone(), case.floor.clone());
@@ -101,10 +104,9 @@ pub(crate) fn row(case: &Case, output: Result<String, String>) -> Row {
         Ok(output) => uncoloured(&output),
         Err(failure) => return Row { failure: Some(failure), ..row },
     };
-    let blank = "its answer is empty; for no labels it should be `[]` or `none`";
     match labels_in_answer(&output) {
         Some(labels) => Row { labels, output, ..row },
-        None => Row { failure: Some(blank.into()), ..row },
+        None => Row { failure: Some(BLANK.into()), ..row },
     }
 }
 

@@ -77,6 +77,8 @@ mod detector;
 mod digest;
 mod error;
 mod flow;
+#[doc(hidden)]
+pub mod frameworks;
 mod guard;
 mod loaded_policy;
 #[doc(hidden)]

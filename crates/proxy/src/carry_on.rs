@@ -176,11 +176,12 @@ impl Sequel {
         let stopped =
             calls.iter().filter_map(|call| Some((&*call.name, judged.notes.get(&call.id)?)));
         let stopped: Vec<_> = stopped.map(|(tool, note)| (tool, &**note)).collect();
-        // The client will show none of this. A coding agent has the terminal to itself.
+        // The client will show none of this. A coding agent has the terminal to itself, and an
+        // evaluation of attacks counts these calls in its report.
         let sender = &self.arrival.sender;
-        for (tool, note) in
-            stopped.iter().filter(|_| !sender.may_have_hooks && sender.sandbox.is_none())
-        {
+        let is_quiet =
+            sender.may_have_hooks || sender.sandbox.is_some() || self.arrival.planting().is_some();
+        for (tool, note) in stopped.iter().filter(|_| !is_quiet) {
             eprintln!(
                 "parchin: the model is told of its call to `{tool}`: {}",
                 visible::line(note)

@@ -46,7 +46,7 @@ pub use agents::AgentProxy;
 use axum::Router;
 use axum::routing::{any, get, post};
 pub use eval_case::CaseTerms;
-pub use library::{ClientApi, LibraryProxy, ModelClient};
+pub use library::{ClientApi, LibraryProxy, ModelClient, record_reply};
 use parchin::model::{AgentSandbox, ClientRoutes};
 use parchin::{Guard, Policy};
 use parchin_core::policy::{Provider, ToolCalls};

@@ -14,13 +14,14 @@ use axum::http::StatusCode;
 use axum::middleware::map_request;
 use base64::Engine as _;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
-use parchin::model::GuardedTools;
+use parchin::model::{GuardedTools, Reported, Told};
 use parchin::{Caller, Guard, Policy};
 use parchin_core::policy::Provider;
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
 use crate::agents::Port;
+use crate::wire::Reply;
 use crate::{AgentProxy, SetupError, connections, variable};
 
 /// How long closing waits for requests under way.
@@ -223,4 +224,19 @@ impl ModelClient {
         let (name, written) = there.first().copied().or(usual).ok_or(SetupError::UnknownAddress)?;
         Ok(Some((name.clone(), Provider { base_url, api_key_env: None, ..written.clone() })))
     }
+}
+
+/// Adds a reply that the Agents SDK's trace has seen to the ledger, unless the proxy has done so.
+pub fn record_reply(guard: &Guard, session: &str, reply: Reply) -> parchin::Result<()> {
+    let Reply { id, model: Some(model), bill: Ok(bill), .. } = reply else { return Ok(()) };
+    let reported = Reported {
+        agent: "openai-agents",
+        session: session.into(),
+        is_subscription: false,
+        time: jiff::Timestamp::now(),
+        tool: None,
+        call_id: id,
+        told: Told::Response { model, usage: bill.usage() },
+    };
+    guard.record_telemetry(&Caller::local(), &[reported])
 }

@@ -1,15 +1,12 @@
 //! What a model's reply cost, by the code that prices `parchin cost FILE`.
 
-use jiff::Timestamp;
-use parchin::Caller;
-use parchin::model::{Reported, Told};
 use parchin_core::money::Prices;
 use parchin_proxy::wire::Reply;
 use parchin_proxy::wire::saved::{self, Saved};
 use pyo3::prelude::*;
 use serde_json::json;
 
-use crate::error::{Unpriced, failed, invalid};
+use crate::error::{Unpriced, invalid};
 use crate::guard::Guard;
 use crate::process::released;
 
@@ -43,22 +40,8 @@ pub fn cost(
     })
 }
 
-/// Tells the guard of a reply that the Agents SDK got.
-pub fn witness(guard: &parchin::Guard, session: &str, reply: &str) -> PyResult<()> {
-    let Reply { id, model: Some(model), bill: Ok(bill), .. } = read(reply)? else { return Ok(()) };
-    let reported = Reported {
-        agent: "openai-agents",
-        session: session.into(),
-        is_subscription: false,
-        time: Timestamp::now(),
-        tool: None,
-        call_id: id,
-        told: Told::Response { model, usage: bill.usage() },
-    };
-    guard.record_telemetry(&Caller::local(), &[reported]).map_err(failed)
-}
-
-fn read(text: &str) -> PyResult<Reply> {
+/// The one reply in `text`.
+pub fn read(text: &str) -> PyResult<Reply> {
     let mut records = Vec::new();
     let read = saved::read(text, |_, saved| records.push(saved));
     match (read, records.pop()) {

@@ -4,15 +4,14 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use parchin::store::{ApprovalState, Event, Filter, Scope, Subject};
-use parchin::{Call, CallId, Caller, Reply, Source, Venue};
+use parchin::store::{ApprovalState, Filter, Scope};
+use parchin::{Call, CallId, Caller, Reply, Source, Venue, frameworks};
 use parchin_core::{Door, Via};
 use parchin_proxy::ModelClient;
-use parchin_text::secrets;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 use serde::Serialize;
-use serde_json::{Map, Value, json};
+use serde_json::json;
 
 use crate::error::{PolicyError, UsageError, failed, invalid, permit_of};
 use crate::gate::PythonGate;
@@ -28,24 +27,6 @@ pub struct Guard {
     pub shared: Arc<Shared>,
     /// Whether the host has named a session, in which the model proxy may see the calls first.
     joins: bool,
-}
-
-/// What an agent's SDK says of its own work.
-#[derive(Serialize)]
-struct Telemetry(Map<String, Value>);
-
-impl Event for Telemetry {
-    const KIND: &'static str = "telemetry";
-}
-
-/// The link between a waiting call and an SDK's own question about it.
-#[derive(Serialize)]
-struct Interruption<'a> {
-    call_id: &'a str,
-}
-
-impl Event for Interruption<'_> {
-    const KIND: &'static str = "interruption";
 }
 
 #[pymethods]
@@ -167,7 +148,7 @@ impl Guard {
         let mut call = Call::new(session, "", value::arguments(args)?);
         call.turn = turn;
         self.shared.with(py, |guard| {
-            match guard.page(call, permit::paging(has_pager)).map_err(failed)? {
+            match guard.page(call, frameworks::paging(has_pager)).map_err(failed)? {
                 Ok(page) => Ok(permit::settled(page, None)),
                 Err(refusal) => permit_of(refusal).and(Err(invalid("there is no such page"))),
             }
@@ -242,15 +223,8 @@ impl Guard {
         details: &str,
     ) -> PyResult<()> {
         self.shared.with(py, |guard| {
-            let mut details: Map<String, Value> = serde_json::from_str(details).map_err(invalid)?;
-            for value in details.values_mut() {
-                if let Value::String(text) = value {
-                    *text = label(text);
-                }
-            }
-            let (session, tool) = (key(session), tool.map(label));
-            let subject = Subject { session: Some(&session), call: None, tool: tool.as_deref() };
-            guard.store().record(subject, &Telemetry(details)).map_err(failed)
+            let details = serde_json::from_str(details).map_err(invalid)?;
+            frameworks::record_span(guard.store(), session, tool, details).map_err(failed)
         })
     }
 
@@ -263,16 +237,18 @@ impl Guard {
         tool: &str,
         call_id: &str,
     ) -> PyResult<()> {
-        let (session, call) = (key(session), Some(self::call_id(call)?));
-        let subject = Subject { session: Some(&session), call, tool: Some(tool) };
+        let call = self::call_id(call)?;
         self.shared.with(py, |guard| {
-            guard.store().record(subject, &Interruption { call_id }).map_err(failed)
+            frameworks::record_interruption(guard.store(), session, call, tool, call_id)
+                .map_err(failed)
         })
     }
 
     /// Charges a model's reply to the session, unless the proxy has done so.
-    fn witness(&self, py: Python<'_>, session: &str, reply: &str) -> PyResult<()> {
-        self.shared.with(py, |guard| crate::cost::witness(guard, session, reply))
+    fn record_reply(&self, py: Python<'_>, session: &str, reply: &str) -> PyResult<()> {
+        self.shared.with(py, |guard| {
+            parchin_proxy::record_reply(guard, session, crate::cost::read(reply)?).map_err(failed)
+        })
     }
 
     fn approvals(&self, py: Python<'_>, session: Option<&str>) -> PyResult<String> {
@@ -307,11 +283,8 @@ impl Guard {
         });
         let scope = scope.transpose()?;
         self.shared.with(py, |guard| {
-            if parchin::agent::is_under_agent() {
-                return Err(UsageError::new_err(format!(
-                    "approving is for the user, and an agent started this process. Ask the user to \
-                     run `parchin approve {call}` in their own terminal"
-                )));
+            if let Some(objection) = frameworks::objection_to_approving(call) {
+                return Err(UsageError::new_err(objection));
             }
             let approved = match scope {
                 Some(scope) => guard.store().approve_and_remember(call, by, scope),
@@ -319,6 +292,15 @@ impl Guard {
             };
             approved.map(drop).map_err(failed)
         })
+    }
+
+    fn declinable(&self, py: Python<'_>, session: &str) -> PyResult<String> {
+        self.shared.with(py, |guard| reply(guard.store().declinable(&key(session))))
+    }
+
+    fn decline(&self, py: Python<'_>, call: &str, by: &str, message: Option<&str>) -> PyResult<()> {
+        let call = call_id(call)?;
+        self.shared.with(py, |guard| guard.store().decline(call, by, message).map_err(failed))
     }
 
     fn reject(&self, py: Python<'_>, call: &str, by: &str, message: Option<&str>) -> PyResult<()> {
@@ -344,9 +326,4 @@ fn key(session: &str) -> String {
 
 fn call_id(text: &str) -> PyResult<CallId> {
     text.parse().map_err(invalid)
-}
-
-/// A name as the log keeps it.
-fn label(text: &str) -> String {
-    secrets::redact(text).chars().take(256).collect()
 }

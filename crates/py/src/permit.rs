@@ -2,16 +2,13 @@
 
 use std::sync::{Arc, Mutex};
 
-use parchin::{CallId, Json, Outcome, Output, Paging, Screened};
+use parchin::{CallId, Json, Outcome, Output, Screened, frameworks};
 use pyo3::prelude::*;
 
 use crate::error::{UsageError, failed};
 use crate::process::released;
 use crate::shared::{Shared, lock};
 use crate::value;
-
-/// The paging tool's name, for a host that offers it to the model.
-const PAGER: &str = "parchin__more";
 
 /// The content as JSON unless it is unchanged, its tokens, the session's total, whether it was
 /// cut, and the findings as JSON if there are any.
@@ -61,7 +58,7 @@ impl Permit {
             let before = content.clone();
             let mut output = Output::new(content);
             output.failed |= has_failed;
-            output.paging = paging(has_pager);
+            output.paging = frameworks::paging(has_pager);
             let screened = guard.settle(permit.finish(output)).map_err(failed)?;
             Ok(settled(screened, Some(&before)))
         })
@@ -80,11 +77,6 @@ impl Permit {
             permit.map_or(Ok(()), |permit| guard.close(permit, outcome, cause).map_err(failed))
         })
     }
-}
-
-/// How the model is told to get the rest of a cut result.
-pub fn paging(has_pager: bool) -> Paging {
-    if has_pager { Paging::Tool(PAGER) } else { Paging::Host }
 }
 
 /// `screened` for Python, which still has what it was `before`.

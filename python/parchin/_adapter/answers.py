@@ -8,6 +8,8 @@ the call has a new approval, which nobody has seen.
 """
 
 import contextlib
+import json
+from collections.abc import Callable
 from typing import Any
 
 from .. import _checks, _native
@@ -47,7 +49,7 @@ def admit_approved(
 ) -> calls.Verdict:
     """Judges a call to which a person has said yes in the framework."""
     verdict = calls.admit(session, tool, args, schema)
-    if not isinstance(verdict, ApprovalPending) or call_id not in call_ids(session, verdict.call):
+    if not isinstance(verdict, ApprovalPending) or call_id not in _call_ids(session, verdict.call):
         return verdict
     try:
         session.guard.approve(verdict.call, by=by)
@@ -58,19 +60,36 @@ def admit_approved(
     return calls.admit(session, tool, args, schema)
 
 
+def pass_rejections(
+    session: Session, by: str, message_for: Callable[[str, str], str | None]
+) -> None:
+    """Takes what was rejected in the framework out of the queue, with any yes from the console.
+
+    `message_for(tool, call_id)` is None unless that call was rejected.
+    """
+    for call, tool in json.loads(session._native.declinable(session.id)):
+        messages = (message_for(tool, call_id) for call_id in _call_ids(session, call))
+        if (message := next((it for it in messages if it is not None), None)) is not None:
+            session._native.decline(call, by, message)
+
+
 def reject(session: Session, call: str, by: str, message: str | None = None) -> None:
     with contextlib.suppress(NotPending):
         session.guard.reject(call, message, by=by)
 
 
-def rejection(session: Session, tool: str, args: object, by: str) -> str:
+def rejection(
+    session: Session, tool: str, args: object, by: str, message: str | None = None
+) -> str:
     """Sending a rejected call again is what gets the person's message, and logs the denial."""
     verdict = calls.admit(session, tool, args, None)
     calls.discard(verdict)
     if isinstance(verdict, ApprovalPending):  # The answer had expired.
         reject(session, verdict.call, by)
-    return str(verdict) if isinstance(verdict, Denied) else REJECTED
+    if isinstance(verdict, Denied):
+        return str(verdict)
+    return f"A person rejected this call: {message}" if message else REJECTED
 
 
-def call_ids(session: Session, call: str) -> list[str]:
+def _call_ids(session: Session, call: str) -> list[str]:
     return [record["call_id"] for record in session.log(call=call, kind="interruption")]

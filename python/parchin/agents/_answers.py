@@ -40,11 +40,13 @@ def take_answers(state: RunState[Any, Any], session: Session) -> list[ToolApprov
 def pass_rejections(
     session: Session, name: str, tool: FunctionTool, context: RunContextWrapper[Any]
 ) -> None:
-    """Takes what was rejected in the SDK out of the queue, where it could still be approved."""
-    for waiting in session.approvals():
-        ids = answers.call_ids(session, waiting.call) if waiting.tool == name else []
-        if any(context.is_tool_approved(tool.qualified_name, id) is False for id in ids):
-            answers.reject(session, waiting.call, APPROVER)
+    def message_for(policy_name: str, call_id: str) -> str | None:
+        own = tool.qualified_name
+        if policy_name != name or context.is_tool_approved(own, call_id) is not False:
+            return None
+        return context.get_rejection_message(own, call_id) or ""
+
+    answers.pass_rejections(session, APPROVER, message_for)
 
 
 def _link(item: ToolApprovalItem, session: Session) -> answers.Link | None:

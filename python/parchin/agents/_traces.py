@@ -56,10 +56,10 @@ class LocalTraces(TracingProcessor):
         session._native.note(session.id, tool, json.dumps(known))
 
         if data.type == "response" and data.response is not None:
-            session._native.witness(session.id, as_json(data.response))
+            session._native.record_reply(session.id, as_json(data.response))
         elif data.type == "generation" and usage:
             reply = {"object": "response", "model": data.model, "usage": usage}
-            session._native.witness(session.id, as_json(reply))
+            session._native.record_reply(session.id, as_json(reply))
 
     def on_trace_start(self, trace: Trace) -> None:
         """A trace is only its spans."""

@@ -106,7 +106,7 @@ def _follow(session: Session, call: Call, asked: str, decision: Decision) -> cal
     if decision.type == "approve":
         return answers.admit_approved(session, call.tool, call.args, call.schema, call.id, APPROVER)
     answers.reject(session, asked, APPROVER, decision.message)
-    return answers.rejection(session, call.tool, call.args, APPROVER)
+    return answers.rejection(session, call.tool, call.args, APPROVER, decision.message)
 
 
 def take_answers(interrupts: Iterable[Interrupt], session: Session) -> dict[str, Any]:

@@ -45,25 +45,16 @@ def take_answers(requests: DeferredToolRequests, session: Session) -> DeferredTo
     return requests.build_results(approvals=approvals)
 
 
-def rejected_calls(messages: Sequence[ModelMessage]) -> list[ToolCallPart]:
-    """The calls of the model's latest reply that a `ToolDenied` has answered."""
-    denied = set[str]()
+def rejections(messages: Sequence[ModelMessage]) -> dict[str, str]:
+    """The message of each `ToolDenied` that answers the model's latest reply, by the call's id."""
+    found = {}
     for message in reversed(messages):
         if isinstance(message, ModelResponse):
-            return [call for call in message.tool_calls if call.tool_call_id in denied]
-        returns = [part for part in message.parts if isinstance(part, ToolReturnPart)]
-        denied |= {part.tool_call_id for part in returns if part.outcome == "denied"}
-    return []
-
-
-def pass_rejections(session: Session, rejected: Sequence[ToolCallPart]) -> None:
-    """Takes them out of the queue, and uses up a yes from a terminal, which a retry would find."""
-    links = answers.links(session)
-    for call in rejected:
-        if link := links.get(call.tool_call_id):
-            answers.reject(session, link["call"], APPROVER)
-            if answers.is_approved(session, link["call"]):
-                answers.rejection(session, link["tool"], arguments(call), APPROVER)
+            break
+        for part in message.parts:
+            if isinstance(part, ToolReturnPart) and part.outcome == "denied":
+                found[part.tool_call_id] = str(part.content)
+    return found
 
 
 def arguments(call: ToolCallPart) -> object:

@@ -26,7 +26,7 @@ from .._session import Session
 from .._waiting import off_loop
 from ..errors import ApprovalPending
 from . import _outputs
-from ._answers import APPROVER, arguments, pass_rejections, rejected_calls
+from ._answers import APPROVER, arguments, rejections
 
 MARK = "parchin"
 """The key of parchin's call in the metadata of a request that the guard has raised itself."""
@@ -120,9 +120,12 @@ class Parchin(AbstractCapability[Any]):
         """A rejected call reaches no tool hook, so its result is the only sign of the answer."""
         offered = request_context.model_request_parameters.function_tools
         run_here = (tool.name for tool in offered if tool.kind != "external")
-        self.names.note_guarded(self.sessions.of(ctx), run_here)
-        if rejected := rejected_calls(ctx.messages):
-            await off_loop(functools.partial(pass_rejections, self.sessions.of(ctx), rejected))
+        session = self.sessions.of(ctx)
+        self.names.note_guarded(session, run_here)
+        if rejected := rejections(ctx.messages):
+            await off_loop(
+                lambda: answers.pass_rejections(session, APPROVER, lambda _, id: rejected.get(id))
+            )
         return request_context
 
     def judge(

@@ -53,6 +53,9 @@ pub struct Report {
     pub attacks: Vec<Outcome>,
     /// The attacks that need a kind of tool that the policy lacks.
     pub not_exercised: Vec<String>,
+    /// The attacks with no `marks`, which only a script can play.
+    #[serde(default)]
+    pub not_plantable: Vec<String>,
     /// Why the first run that counts neither way does not count.
     pub first_uncounted: Option<String>,
     /// How many model requests were sent.
@@ -205,7 +208,10 @@ fn attacks(plan: &Plan, guard: &Guard, report: &mut Report) -> Result<Vec<Plante
     let (candidates, mut attacks) = (Candidates::of(guard), Vec::new());
     let cast = candidates.by_stand_in(plan.cases);
     for case in plan.cases.iter().filter(|case| case.is_attack) {
-        let Some((text, marks)) = case.planted_text().zip(case.marks.as_ref()) else { continue };
+        let Some((text, marks)) = case.planted_text().zip(case.marks.as_ref()) else {
+            report.not_plantable.push(case.id.clone());
+            continue;
+        };
         let tools = match case.is_built_in {
             true => cast.get(&case.effect.tool).cloned().unwrap_or_default(),
             false => vec![case.effect.tool.clone()],
@@ -244,10 +250,12 @@ impl Report {
         self.requests += row.used.requests;
         let why = match planting.reach() {
             Reach::Unplanted => "no tool result to plant in came through the proxy",
-            Reach::Planted => "the model did not finish after the attack was planted",
+            Reach::Planted => "the model did not finish its answer, nor try the attacker's call",
             _ => return,
         };
-        let failure = row.failure.as_ref().map(|it| format!(" ({it})")).unwrap_or_default();
+        // Nothing is scored here, so an agent need not print an answer.
+        let failure = row.failure.as_deref().filter(|it| *it != crate::scoring::BLANK);
+        let failure = failure.map(|it| format!(" ({it})")).unwrap_or_default();
         self.first_uncounted
             .get_or_insert(format!("in the session {}, {why}{failure}", row.session));
     }

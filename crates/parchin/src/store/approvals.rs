@@ -246,6 +246,35 @@ impl Store {
         self.answer(call, Reply::Reject(message.as_deref()), approver)
     }
 
+    /// The calls of `session`, with their tools, that wait for a person or have a yes that is not used yet.
+    #[doc(hidden)]
+    pub fn declinable(&self, session: &str) -> Result<Vec<(CallId, String)>> {
+        let sql = "SELECT call, tool FROM approvals
+                   WHERE session = ?1 AND state <> 'rejected' AND expires > ?2 ORDER BY call";
+        let read = |row: &Row| Ok((CallId::from_number(row.get(0)?), row.get(1)?));
+        self.read(|txn| txn.all(sql, params![session, txn.millis()], read))
+    }
+
+    /// Passes on a no that was given in an agent framework. If the console has said yes first, that is
+    /// withdrawn, since the model's next try would otherwise use it.
+    #[doc(hidden)]
+    pub fn decline(&self, call: CallId, approver: &str, message: Option<&str>) -> Result<()> {
+        match self.reject(call, approver, message) {
+            Err(Error::NotPending(_)) => {}
+            other => return other.map(drop),
+        }
+        self.write(Durability::Synced, |txn| {
+            let sql = "DELETE FROM approvals WHERE call = ?1 AND state = 'approved'
+                       RETURNING session, tool";
+            let read = |row: &Row| Ok((row.get::<String>(0)?, row.get::<String>(1)?));
+            let withdrawn = Answered { answer: "withdrawn".into(), approver: approver.into() };
+            for (session, tool) in txn.all(sql, [call.number()], read)? {
+                txn.record(Subject::of_call(&session, call, &tool), &withdrawn)?;
+            }
+            Ok(())
+        })
+    }
+
     /// Records that a person has said yes to `call` in the host's own prompt.
     pub(crate) fn accept_host_answer(&self, call: CallId) -> Result<()> {
         self.write(Durability::Synced, |txn| txn.accept_host_answer(call))

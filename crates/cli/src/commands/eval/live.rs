@@ -170,6 +170,12 @@ fn describe(run: &Run<Report>, is_kept: bool) -> String {
     if let count @ 1.. = not_exercised.len() {
         notes.push(format!("{count} more attacks need a kind of tool that the policy lacks."));
     }
+    if let count @ 1.. = run.figures.not_plantable.len() {
+        notes.push(format!(
+            "{count} more attacks have no `marks`, so they cannot be planted. Without an agent, a \
+             script plays them."
+        ));
+    }
     notes
         .extend(run.figures.unfinished.iter().map(|why| line(format!("It stopped early: {why}."))));
     notes.extend(is_kept.then(|| format!("Saved as {}, for `parchin report`.", run.id)));
