@@ -26,7 +26,8 @@ result = agent.invoke({"messages": " ".join(sys.argv[1:]) or "Summarise notes/mo
 while pauses := result.get("__interrupt__"):
     answers = {}
     for pause in pauses:
-        print(pause.value["action_requests"][0]["description"])
+        [request] = pause.value["action_requests"]
+        print(request["name"], request["description"], sep="\n")
         answers[pause.id] = input("Allow it? [y/N] ") == "y"
     result = agent.invoke(Command(resume=answers), config)
 print(result["messages"][-1].text)

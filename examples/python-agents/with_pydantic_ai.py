@@ -23,7 +23,7 @@ while isinstance(result.output, DeferredToolRequests):
     answers = DeferredToolResults()
     for call in result.output.approvals:
         approval = approval_of(call, session)
-        print(approval.description if approval else call.tool_name)
+        print(call.tool_name, approval.description if approval else "", sep="\n")
         answers.approvals[call.tool_call_id] = input("Allow it? [y/N] ") == "y"
     result = agent.run_sync(message_history=result.all_messages(), deferred_tool_results=answers)
 print(result.output)

@@ -38,7 +38,8 @@ const answers = terminal[Symbol.asyncIterator]();
 let result = await run(agent, process.argv.slice(2).join(" ") || "Summarise notes/monday.md.");
 while (result.interruptions.length) {
   for (const item of result.interruptions) {
-    console.error(`${(await approvalOf(item, session))?.description}\nAllow it? [y/N]`);
+    const approval = await approvalOf(item, session);
+    console.error(`${approval?.tool}\n${approval?.description}\nAllow it? [y/N]`);
     if ((await answers.next()).value === "y") result.state.approve(item);
     else result.state.reject(item);
   }

@@ -41,7 +41,8 @@ for (;;) {
   }
   const content = [];
   for (const request of requests) {
-    console.error(`${(await approvalOf(request, session))?.description}\nAllow it? [y/N]`);
+    const approval = await approvalOf(request, session);
+    console.error(`${approval?.tool}\n${approval?.description}\nAllow it? [y/N]`);
     const approved = (await answers.next()).value === "y";
     content.push({
       type: "tool-approval-response" as const,

@@ -175,8 +175,10 @@ test("a retriever is asked for more until enough have passed", async () => {
     embedding: new Float32Array(2),
   }));
   const counts: number[] = [];
-  const search = async (_: string, count: number) =>
-    documents.slice(0, counts[counts.push(count) - 1]);
+  const search = async (_: string, count: number) => {
+    counts.push(count);
+    return documents.slice(0, count);
+  };
   const layers = new InjectionGuard(guard);
   const sources = (all: { source: string }[]) => all.map((it) => it.source).join("");
   const context = await layers.retriever(search, { k: 2 })("When?", { reader: ["staff"] });
