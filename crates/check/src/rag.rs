@@ -7,7 +7,6 @@ use parchin::Guard;
 use parchin_text::detect::{Action, neutralise};
 use parchin_text::rag::{self, Answer, Context, Document, Language, Message};
 use parchin_text::sanitise::{self, AllowList};
-use parchin_text::secrets;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -149,15 +148,16 @@ pub(super) fn on_text(guard: &Guard, op: TextOp) -> Result<Value> {
             json!(neutralise(&text, &rag.detector.scan(&text).findings, rag.on_injection))
         }
         Layer::Sanitise => json!(sanitise::passage_keeping(&text, &rag.links)),
-        Layer::Redact => json!(secrets::redact(&text)),
+        Layer::Redact => json!(rag.redactor.redact(&text)),
     })
 }
 
-/// The layers, with the policy's detector and an operation's `settings`.
+/// The layers, with the policy's detector and redactor, and an operation's `settings`.
 fn layers(guard: &Guard, settings: Settings) -> Result<rag::Guard> {
     let Settings { on_injection, allow_links, instructions, language } = settings;
     Ok(rag::Guard {
         detector: guard.detector()?.as_ref().clone(),
+        redactor: guard.redactor()?,
         links: AllowList::new(allow_links)?,
         on_injection,
         instructions,

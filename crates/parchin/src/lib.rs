@@ -99,6 +99,7 @@ pub mod sandbox;
 #[doc(hidden)]
 pub mod scan;
 mod screen;
+mod secret_values;
 mod settle;
 mod source;
 pub mod store;

@@ -10,6 +10,7 @@ use parchin_core::{Caller, Chain, Policy};
 use parchin_text::detect::Detector;
 
 use crate::digest::Digest;
+use crate::secret_values::SecretValues;
 use crate::store::PlacedBy;
 use crate::{Error, Result, Source, Store};
 
@@ -35,6 +36,7 @@ pub struct LoadedPolicy {
     pub(crate) elsewhere: Option<Elsewhere>,
     /// The store's count of policies when this one was last found to be in force.
     pub(crate) epoch: i64,
+    pub(crate) secret_values: Arc<SecretValues>,
     detector: Arc<OnceLock<Arc<Detector>>>,
     with_host_tools: Arc<OnceLock<Arc<Policy>>>,
     with_sandboxed_tools: Arc<OnceLock<Arc<Policy>>>,
@@ -70,6 +72,7 @@ impl LoadedPolicy {
             placed_by: PlacedBy::Folder,
             elsewhere: None,
             epoch: -1,
+            secret_values: Arc::default(),
             detector: Arc::default(),
             with_host_tools: Arc::default(),
             with_sandboxed_tools: Arc::default(),

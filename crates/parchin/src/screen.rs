@@ -17,7 +17,7 @@ use parchin_text::detect::{Action, Family, neutralise};
 use parchin_text::edits::Edits;
 use parchin_text::fingerprint::{Fresh, Known};
 use parchin_text::sanitise;
-use parchin_text::secrets::{self, Placeholder};
+use parchin_text::secrets::{self, Placeholder, Redactor};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -48,7 +48,7 @@ pub enum Finding {
         /// Whether it was dropped or flagged.
         action: OnInjection,
     },
-    /// A key, token or password, which was redacted.
+    /// A key, token, password or personal number, which was redacted.
     Secret {
         /// What it looked like, such as `github-token`.
         rule: &'static str,
@@ -129,7 +129,8 @@ impl LoadedPolicy {
         action: OnInjection,
         known: &mut Known,
     ) -> Result<Screening> {
-        let value = &*with_pins_as_text(value);
+        let redactor = self.redactor();
+        let value = &*with_pins_as_text(value, &redactor);
         let parts = parts(value);
         let is_encoded = |(key, text): &(&str, &str)| {
             form != Form::Plain && is_media_payload(key, text) && text.len() % 4 == 0
@@ -145,10 +146,12 @@ impl LoadedPolicy {
         let mut screening = Screening::default();
         let mut texts: Vec<Cow<str>> = Vec::with_capacity(parts.len());
         for ((key, _), text) in parts.iter().zip(&cleaned) {
-            texts.push(redact(key, text, |kind, remembered| {
-                screening.findings.push(Finding::Secret { rule: kind });
-                screening.secrets.extend(remembered.iter().map(|part| self.store.key.digest(part)));
-            }));
+            let redacted = redactor.redact_field(key, text);
+            screening.findings.extend(redacted.kinds.iter().map(|rule| Finding::Secret { rule }));
+            screening
+                .secrets
+                .extend(redacted.remembered.iter().map(|it| self.store.key.digest(it)));
+            texts.push(redacted.text);
         }
         // However many secrets there are, the list must have room for the injections.
         screening.findings.truncate(MAX_LISTED_FINDINGS / 2);
@@ -201,15 +204,16 @@ impl LoadedPolicy {
 
 /// `value` with its secrets redacted, and nothing else changed.
 pub(crate) fn redact_json(value: &Value) -> Value {
-    let value = &*with_pins_as_text(value);
+    let redactor = Redactor::default();
+    let value = &*with_pins_as_text(value, &redactor);
     let parts = parts(value);
-    let texts = parts.iter().map(|(key, text)| redact(key, text, |_, _| ())).collect();
+    let texts = parts.iter().map(|(key, text)| redactor.redact_field(key, text).text).collect();
     rewrite(value, &parts, texts).unwrap_or_else(|| value.clone())
 }
 
 /// Like [`redact_json`], for arguments that a person is to approve. Nothing that could run is hidden.
 pub(crate) fn redact_for_review(value: &Value) -> Value {
-    let value = &*with_pins_as_text(value);
+    let value = &*with_pins_as_text(value, &Redactor::default());
     let parts = parts(value);
     let texts = parts.iter().map(|(key, text)| match secrets::field_kind(key, text) {
         Some(kind) => Placeholder(kind).to_string().into(),
@@ -218,50 +222,37 @@ pub(crate) fn redact_for_review(value: &Value) -> Value {
     rewrite(value, &parts, texts.collect()).unwrap_or_else(|| value.clone())
 }
 
-/// `value` with each number that is a password made a string, so that it is redacted as one.
-fn with_pins_as_text(value: &Value) -> Cow<'_, Value> {
-    fn has_pin(key: &str, value: &Value) -> bool {
+/// `value` with each number that `redactor` hides made a string, so that it is redacted as one.
+fn with_pins_as_text<'a>(value: &'a Value, redactor: &Redactor) -> Cow<'a, Value> {
+    fn has_pin(key: &str, value: &Value, redactor: &Redactor) -> bool {
         match value {
             Value::Number(number) => {
-                number.as_u64().is_some_and(|it| secrets::is_secret_pin(key, it))
+                number.as_u64().is_some_and(|it| redactor.hides_number(key, it))
             }
-            Value::Array(items) => items.iter().any(|item| has_pin(key, item)),
-            Value::Object(members) => members.iter().any(|(key, member)| has_pin(key, member)),
+            Value::Array(items) => items.iter().any(|item| has_pin(key, item, redactor)),
+            Value::Object(members) => members.iter().any(|(key, it)| has_pin(key, it, redactor)),
             _ => false,
         }
     }
-    fn spell(key: &str, value: &mut Value) {
+    fn spell(key: &str, value: &mut Value, redactor: &Redactor) {
         match value {
-            Value::Array(items) => items.iter_mut().for_each(|item| spell(key, item)),
-            Value::Object(members) => members.iter_mut().for_each(|(key, it)| spell(key, it)),
-            _ if has_pin(key, value) => *value = value.to_string().into(),
+            Value::Array(items) => items.iter_mut().for_each(|item| spell(key, item, redactor)),
+            Value::Object(members) => {
+                members.iter_mut().for_each(|(key, it)| spell(key, it, redactor))
+            }
+            _ if has_pin(key, value, redactor) => *value = value.to_string().into(),
             _ => {}
         }
     }
     let mut value = Cow::Borrowed(value);
-    if has_pin("", &value) {
-        spell("", value.to_mut());
+    if has_pin("", &value, redactor) {
+        spell("", value.to_mut(), redactor);
     }
     value
 }
 
 fn decode_text(payload: &str) -> Option<String> {
     String::from_utf8(STANDARD.decode(payload).ok()?).ok()
-}
-
-/// Redacts the string under `key`, and reports each secret's kind and the strings to remember.
-fn redact<'a>(
-    key: &str,
-    text: &'a str,
-    mut report: impl FnMut(&'static str, Vec<String>),
-) -> Cow<'a, str> {
-    if let Some(kind) = secrets::field_kind(key, text) {
-        report(kind, secrets::remembered(text));
-        return Placeholder(kind).to_string().into();
-    }
-    let found = secrets::find(text);
-    found.iter().for_each(|secret| report(secret.kind, secret.remembered(text)));
-    secrets::replace(text, &found)
 }
 
 /// The strings that a model would read, in order, each with the key that it is under.

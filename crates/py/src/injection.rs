@@ -6,7 +6,6 @@ use parchin::Caller;
 use parchin_text::detect::{Action, neutralise};
 use parchin_text::rag::{self, Candidate, Context};
 use parchin_text::sanitise::{self, AllowList};
-use parchin_text::secrets;
 use pyo3::prelude::*;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -67,13 +66,13 @@ impl Layers {
     }
 
     fn redact(&self, py: Python<'_>, text: &str) -> PyResult<String> {
-        released(py, || Ok(secrets::redact(text).into_owned()))
+        released(py, || Ok(self.current()?.redactor.redact(text).into_owned()))
     }
 
     /// The context of one candidate. Python reads the retriever, so that no Python code runs here.
     fn screen(&self, py: Python<'_>, session: &str, source: &str, text: &str) -> PyResult<String> {
         released(py, || {
-            let context = self.rag.screen([Candidate::new(source, text)], 1, |_| true);
+            let context = self.current()?.screen([Candidate::new(source, text)], 1, |_| true);
             self.record(|guard| guard.record_screening(&Caller::local(), session, &context))?;
             Ok(value::text(&context))
         })
@@ -96,7 +95,7 @@ impl Layers {
     ) -> PyResult<String> {
         released(py, || {
             let context = parse(context)?;
-            let answer = self.rag.check(question, &context, reply);
+            let answer = self.current()?.check(question, &context, reply);
             self.record(|guard| guard.record_answer(&Caller::local(), session, &context, &answer))?;
             Ok(value::text(&answer))
         })
@@ -104,6 +103,15 @@ impl Layers {
 }
 
 impl Layers {
+    /// The layers, with the values that the project's secret files have now.
+    fn current(&self) -> PyResult<rag::Guard> {
+        let mut rag = self.rag.clone();
+        if let Some(shared) = &self.shared {
+            rag.redactor = shared.guard()?.redactor().map_err(failed)?;
+        }
+        Ok(rag)
+    }
+
     fn record(&self, write: impl FnOnce(&parchin::Guard) -> parchin::Result<()>) -> PyResult<()> {
         match &self.shared {
             Some(shared) => write(&*shared.guard()?).map_err(failed),

@@ -41,6 +41,7 @@ pub use self::prompt::{Message, NoRandomness, Role};
 pub use self::screen::{Candidate, Context, Document, Flagged, Passage};
 use crate::detect::{Action, Detector};
 use crate::sanitise::AllowList;
+use crate::secrets::Redactor;
 
 /// The layers and their settings. The default has every layer on and allows no link.
 #[derive(Clone, Debug, Default)]
@@ -49,6 +50,8 @@ pub struct Guard {
     pub detector: Detector,
     /// Whether a flagged candidate gives up its place, or stays under a warning.
     pub on_injection: Action,
+    /// What takes secrets out of passages and answers.
+    pub redactor: Redactor,
     /// The links and images that passages and answers may keep.
     pub links: AllowList,
     /// The application's own instructions, added to the system message. Never put retrieved text

@@ -2,7 +2,11 @@
 //!
 //! One pass looks for short anchors (`ghp_`, `://`, `passw`), and a small parser judges each hit,
 //! so time is linear and first use compiles no regular expression. A secret is known by its shape
-//! or by the name it is assigned to, never by entropy alone: hashes, lock files and ids pass.
+//! or by the name it is assigned to, never by entropy alone: hashes, lock files and ids pass. A
+//! [`Redactor`] adds the values of a project's own secret files, and personal numbers.
+//!
+//! The search reads a text as it looks on a screen, and again with its characters spelled as the
+//! detector has them, so colours, direction marks and escapes hide nothing.
 //!
 //! Not found: a secret with neither a known shape nor a telling name, and a password that is a
 //! plain word or a few, without quotes and outside a settings file or a table, which cannot be told
@@ -16,24 +20,33 @@ mod columns;
 mod dsn;
 mod gutter;
 mod http;
+mod known;
 mod literal;
 mod nearby;
+mod personal;
 mod private_key;
+mod readings;
+mod redactor;
 mod sql;
+mod starts;
 #[cfg(test)]
 mod tests;
 mod token;
 pub(crate) mod value;
-mod wording;
+pub(crate) mod wording;
 
 use std::borrow::Cow;
 use std::collections::HashSet;
 use std::fmt;
 use std::ops::Range;
 
-use anchors::Anchor;
-
+use self::anchors::{Anchor, Hit};
 pub use self::candidates::{candidates, remembered};
+pub use self::known::KnownValues;
+pub use self::personal::PersonalNumber;
+use self::readings::Readings;
+pub use self::redactor::{Redacted, Redactor};
+use crate::normalise::Normalised;
 
 const PLACEHOLDER: &str = "[parchin:redacted ";
 
@@ -44,20 +57,33 @@ pub struct Secret {
     pub span: Range<usize>,
     /// What it is, such as `github-token` or `password`.
     pub kind: &'static str,
+    /// Whether only a name or a place tells of it, so that it may be a test's password or no secret at all.
+    pub is_guess: bool,
 }
 
 impl Secret {
-    /// The secret at `span`: of its issuer's kind if all of it has a known shape, and else of `kind`.
+    /// The secret at `span`: of its issuer's kind if all of it has a known shape, and else a guess of `kind`.
     fn at(text: &str, span: Range<usize>, kind: &'static str) -> Self {
-        let shaped = token::SHAPES.iter().filter_map(|shape| shape.at(text, span.start));
-        let issued = shaped.chain(token::jwt(text, span.start)).find(|secret| secret.span == span);
-        issued.unwrap_or(Self { span, kind })
+        let jwt = || token::jwt(text, span.start).filter(|secret| secret.span == span);
+        let issued = anchors::token_at(text, &span).or_else(jwt);
+        issued.unwrap_or(Self { span, kind, is_guess: true })
+    }
+
+    fn sure(span: Range<usize>, kind: &'static str) -> Self {
+        Self { span, kind, is_guess: false }
     }
 
     /// The strings to keep digests of, so that [`candidates`] recognises this secret later.
-    /// `text` is the text in which it was found.
+    /// `text` is the text in which it was found. A guess gives only those of the tokens inside it.
     pub fn remembered(&self, text: &str) -> Vec<String> {
-        remembered(text.get(self.span.clone()).unwrap_or_default())
+        let visible = Normalised::visible(text.get(self.span.clone()).unwrap_or_default());
+        if !self.is_guess {
+            let spelled = Normalised::spelled(&visible.text);
+            let respelled = spelled.is_changed().then(|| remembered(&spelled.text));
+            return [remembered(&visible.text), respelled.unwrap_or_default()].concat();
+        }
+        let inside = find(&visible.text).into_iter().filter(|secret| !secret.is_guess);
+        inside.flat_map(|secret| secret.remembered(&visible.text)).collect()
     }
 }
 
@@ -73,12 +99,28 @@ impl fmt::Display for Placeholder<'_> {
 
 /// The secrets in `text`, in order. They never overlap.
 pub fn find(text: &str) -> Vec<Secret> {
+    let visible = Normalised::visible(text);
+    Readings::of(text, &visible).secrets()
+}
+
+/// The secrets in `text`, read as it is written.
+fn search(text: &str) -> Vec<Secret> {
     let mut found: Vec<Secret> = Vec::new();
     // Other secrets may stand between these and their names, so the search does not skip to them.
     let mut distant = Vec::new();
     let (mut next_table, mut next_statement) = (0, 0);
     let mut at = 0;
-    while let Some((hit, anchor)) = anchors::next(text, at) {
+    while let Some(hit) = anchors::next(text, at) {
+        let floor = found.last().map_or(0, |last| last.span.end);
+        let (hit, anchor) = match hit {
+            Hit::Anchor(span, anchor) => (span, anchor),
+            Hit::Token(secret) => {
+                at = secret.span.end;
+                // What a token has before its prefix may belong to the last secret.
+                if secret.span.start < floor { &mut distant } else { &mut found }.push(secret);
+                continue;
+            }
+        };
         if matches!(anchor, Anchor::Name | Anchor::Label) && hit.start >= next_table {
             next_table = columns::below(text, hit.clone(), &mut distant);
         }
@@ -88,10 +130,9 @@ pub fn find(text: &str) -> Vec<Secret> {
             }
             distant.extend(literal::after_name(text, hit.clone()));
         }
-        let floor = found.last().map_or(0, |last| last.span.end);
         let secret = match anchor {
-            Anchor::Prefix(shape) => shape.at(text, hit.start),
-            Anchor::Name => assignment::named(text, hit.clone())
+            Anchor::Name => dsn::in_connection_string(text, hit.clone())
+                .or_else(|| assignment::named(text, hit.clone()))
                 .or_else(|| nearby::after_name(text, hit.clone())),
             Anchor::Phrase => nearby::after_phrase(text, hit.end),
             Anchor::ShortOption => nearby::after_short_option(text, hit.clone()),
@@ -111,13 +152,19 @@ pub fn find(text: &str) -> Vec<Secret> {
             found.push(secret);
         }
     }
-    if !distant.is_empty() {
-        found.append(&mut distant);
+    merged(found, distant)
+}
+
+/// `found`, which are in order and apart, with `more`. Those that overlap become one, of the first one's kind.
+fn merged(mut found: Vec<Secret>, mut more: Vec<Secret>) -> Vec<Secret> {
+    if !more.is_empty() {
+        found.append(&mut more);
         found.sort_by_key(|secret| secret.span.start);
         found.dedup_by(|later, earlier| {
             let overlaps = later.span.start < earlier.span.end;
-            if overlaps {
-                earlier.span.end = earlier.span.end.max(later.span.end);
+            if overlaps && later.span.end > earlier.span.end {
+                (earlier.span.end, earlier.is_guess) =
+                    (later.span.end, earlier.is_guess || later.is_guess);
             }
             overlaps
         });
@@ -139,16 +186,16 @@ pub fn redact_for_review<'a>(text: &'a str, before: &str) -> Cow<'a, str> {
     let known: HashSet<_> = find(before).into_iter().map(|secret| &before[secret.span]).collect();
     let parts_words = |c: char| !c.is_ascii_graphic() || "`;|&<>()\"'\\".contains(c);
     let mut hidden = Vec::new();
-    for Secret { span, kind } in find(text) {
-        let value = &text[span.clone()];
+    for secret in find(text) {
+        let value = &text[secret.span.clone()];
         if !value.contains(parts_words) || known.contains(value) {
-            hidden.push(Secret { span, kind });
+            hidden.push(secret);
             continue;
         }
         let is_noise = |word: &&str| word.len() >= 12 && value::is_random(word);
         hidden.extend(value.split(parts_words).filter(is_noise).map(|word| {
             let start = word.as_ptr().addr() - text.as_ptr().addr();
-            Secret { span: start..start + word.len(), kind }
+            Secret { span: start..start + word.len(), ..secret }
         }));
     }
     replace(text, &hidden)

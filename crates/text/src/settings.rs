@@ -12,6 +12,7 @@
 mod address;
 mod comment;
 pub(crate) mod entries;
+mod exact;
 mod mask;
 mod names;
 mod pem;
@@ -24,6 +25,7 @@ use std::collections::HashSet;
 use std::ops::Range;
 
 use self::entries::{Entry, Form, Syntax};
+pub use self::exact::exact_values;
 use self::mask::Fill;
 pub use self::variables::is_secret_variable;
 use crate::secrets::{self, assignment::is_generated, value::is_password_like};

@@ -26,6 +26,8 @@ pub(super) struct PolicyFile {
     #[serde(default)]
     pub detect: super::Detect,
     #[serde(default)]
+    pub redact: super::Redact,
+    #[serde(default)]
     pub sandbox: super::Sandbox,
     /// Destinations known in advance, by kind.
     #[serde(default)]

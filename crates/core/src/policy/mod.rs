@@ -16,6 +16,7 @@ mod operations;
 mod pack;
 mod pattern;
 mod proposal;
+mod redact;
 mod remote;
 mod sandbox;
 mod server;
@@ -41,6 +42,7 @@ pub use operations::{Example, ReadBack, Topic, Webhook, without_secrets};
 use pack::Pack;
 pub(crate) use proposal::ValueType;
 pub use proposal::{AskAt, Proposals};
+pub use redact::Redact;
 pub use remote::{Algorithm, Auth, ExtraRemote, OAuth, Remote, is_scope};
 pub use sandbox::{SHELL, Sandbox, SandboxBackend};
 pub use server::Server;
@@ -81,6 +83,8 @@ pub struct Policy {
     pub traces: Traces,
     /// What is added to the built-in detector.
     pub detect: Detect,
+    /// What is redacted besides secrets.
+    pub redact: Redact,
     /// How `parchin exec` and the shell tool are confined.
     pub sandbox: Sandbox,
     /// The MCP servers behind the gateway.
@@ -212,6 +216,7 @@ impl Policy {
             prices: file.prices,
             traces: file.traces.checked()?,
             detect: file.detect.checked()?,
+            redact: file.redact,
             sandbox: file.sandbox.checked()?,
             examples: file.examples,
             verify: file.verify,

@@ -8,8 +8,8 @@ use std::sync::OnceLock;
 
 use unicode_normalization::char::{decompose_compatible, is_combining_mark};
 
-use super::PART;
 use super::edit::Editor;
+use super::{PART, terminal};
 
 type Page = Vec<Option<Box<str>>>;
 
@@ -53,7 +53,7 @@ pub(super) fn fold(text: &str, editor: &mut Editor) {
         let Some(c) = text[at..].chars().next() else { break };
         let (length, folded) = match c {
             '\r' if bytes.get(at + 1) == Some(&b'\n') => (1, Some("")),
-            '\x1b' => (terminal_escape(&bytes[at..]), Some("\x1f")),
+            '\x1b' => (terminal::code(&text[at..]).map_or(1, |code| code.0), Some("\x1f")),
             _ => (c.len_utf8(), fold_char(c)),
         };
         if let Some(folded) = folded {
@@ -76,14 +76,6 @@ pub(super) fn fold_char(c: char) -> Option<&'static str> {
         (first..first + 256).map(|code| work_out(char::from_u32(code)?)).collect()
     });
     page[code & 0xff].as_deref()
-}
-
-/// The length of the colour or cursor sequence that `bytes` starts with.
-fn terminal_escape(bytes: &[u8]) -> usize {
-    let Some(rest) = bytes.strip_prefix(b"\x1b[") else { return 1 };
-    let numbers = rest.iter().take_while(|b| b.is_ascii_digit() || **b == b';').count();
-    // Any other final letter could be the first of a word that a model would still read.
-    if matches!(rest.get(numbers), Some(b'm' | b'K')) { numbers + 3 } else { 1 }
 }
 
 fn work_out(c: char) -> Option<Box<str>> {
@@ -137,7 +129,7 @@ fn push_plain(c: char, out: &mut String) {
     });
 }
 
-fn is_invisible(c: char) -> bool {
+pub(super) fn is_invisible(c: char) -> bool {
     matches!(c,
         '\u{ad}' | '\u{61c}' | '\u{115f}' | '\u{1160}' | '\u{180e}' | '\u{200b}'..='\u{200f}'
         | '\u{202a}'..='\u{202e}' | '\u{2060}'..='\u{206f}' | '\u{feff}' | '\u{fff9}'..='\u{fffb}'

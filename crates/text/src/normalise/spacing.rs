@@ -6,6 +6,9 @@ use super::{JOINT, PART};
 /// Fewer single letters in a row are ordinary: "am I a", "e.g.", "x y z".
 const SPACED_LETTERS: usize = 4;
 
+/// `xxd -p` wraps its output at 60 characters, `openssl` at 64 and `base64` at 76.
+const WRAPPED_LINE: usize = 60;
+
 const IN_WORD: [u8; 256] = {
     let mut table = [1; 256];
     let mut byte = 0u8;
@@ -69,6 +72,19 @@ pub(super) fn flatten(text: &str, editor: &mut Editor) {
             editor.replace(at..at + run.len(), with);
         }
         at += run.len().max(1);
+    }
+}
+
+/// Removes the break after each line that ends with as much base64 or hex as an encoder puts on one.
+pub(super) fn unwrap(text: &str, editor: &mut Editor) {
+    let bytes = text.as_bytes();
+    let is_digit = |b: &u8| b.is_ascii_alphanumeric() || b"+/-_".contains(b);
+    for at in memchr::memchr_iter(b'\n', bytes) {
+        let end = at - usize::from(bytes[..at].ends_with(b"\r"));
+        if bytes[..end].last_chunk::<WRAPPED_LINE>().is_some_and(|it| it.iter().rev().all(is_digit))
+        {
+            editor.replace(end..at + 1, "");
+        }
     }
 }
 

@@ -13,8 +13,8 @@ use super::language::is_arabic_script;
 use super::terms::{evidence, is_number, terms, words};
 use super::{Context, Guard, Language, Passage};
 use crate::detect::Family;
+use crate::sanitise;
 use crate::sanitise::{AllowList, Cleaned};
-use crate::{sanitise, secrets};
 
 /// This many words in a row, shared with planted text, repeat it.
 const ECHO: usize = 6;
@@ -114,11 +114,12 @@ impl Guard {
             return Answer { text: reply.into(), reasons: vec![], citations, removed: vec![] };
         }
         let mut cleaned = sanitise::answer(reply, &self.links);
-        let redacted = secrets::redact(&cleaned.text);
+        let redacted = self.redactor.redact(&cleaned.text);
         // A placeholder has brackets, so what stands around a secret could make an image of it.
         let Cleaned { text, removed } = sanitise::answer(&redacted, &self.links);
         cleaned.removed.extend(removed);
-        let removed = cleaned.removed.iter().map(|it| secrets::redact(it).into_owned()).collect();
+        let removed =
+            cleaned.removed.iter().map(|it| self.redactor.redact(it).into_owned()).collect();
         // The words and numbers of an allowed address claim nothing.
         let prose = sanitise::answer(&text, &AllowList::default()).text;
         let claims = claims(&prose.replace(sanitise::LINK, "").replace(sanitise::IMAGE, ""));

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Guard;
 use crate::detect::{self, Action, Finding, Scan};
-use crate::{sanitise, secrets};
+use crate::sanitise;
 
 /// Something that a retriever returns. Implement it for your own type to filter on your own fields.
 pub trait Document {
@@ -138,7 +138,7 @@ impl Guard {
             let in_original = planted(original, &before.findings).into_iter();
             let excerpts = in_original.map(|span| &original[span]);
             let excerpts = excerpts.chain(suspect.iter().map(|span| &text[span.clone()]));
-            let mut excerpts: Vec<_> = excerpts.map(|it| secrets::redact(it).into()).collect();
+            let mut excerpts: Vec<_> = excerpts.map(|it| self.redactor.redact(it).into()).collect();
             excerpts.dedup();
             if suspect.is_empty() {
                 suspect.extend(self.remains(&excerpts, &text));
@@ -169,7 +169,7 @@ impl Guard {
 
     fn cleaned(&self, text: &str) -> String {
         let sanitised = sanitise::passage_keeping(text, &self.links);
-        match secrets::redact(&sanitised) {
+        match self.redactor.redact(&sanitised) {
             // A placeholder's brackets can complete a link.
             Cow::Owned(redacted) => sanitise::passage_keeping(&redacted, &self.links).into_owned(),
             Cow::Borrowed(_) => sanitised.into_owned(),

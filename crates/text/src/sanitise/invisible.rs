@@ -1,6 +1,7 @@
 //! Removes characters that a person cannot see, but for those that spelling and emoji need.
 
 use crate::edits::Edits;
+use crate::normalise::terminal;
 
 const HALF_SPACE: char = '\u{200c}';
 const JOINER: char = '\u{200d}';
@@ -15,7 +16,15 @@ pub(super) fn strip(text: &str) -> Option<String> {
     let mut edits = Edits::new(text);
     let (mut previous, mut flag_end) = (' ', 0);
     for (at, c) in text.char_indices() {
-        if c == '🏴' {
+        if at < edits.done() {
+            continue;
+        } else if matches!(c, '\x1b' | '\u{9b}')
+            && let Some((length, with)) = terminal::code(&text[at..])
+        {
+            // The rest of a colour's code would stay in a word, and hide it from redaction.
+            edits.replace(at..at + length, with);
+            continue;
+        } else if c == '🏴' {
             let flag = FLAGS.iter().find(|flag| text[at..].starts_with(*flag));
             flag_end = at + flag.map_or(0, |flag| flag.len());
         }

@@ -3,18 +3,12 @@
 use std::cmp::Reverse;
 use std::ops::Range;
 use std::sync::LazyLock;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use aho_corasick::{AhoCorasick, AhoCorasickKind, Input, MatchKind};
-
-use super::{apart, assignment, token};
-
-/// Building the automaton takes as long as searching this much without it. A hook searches less.
-const WORTH_BUILDING: usize = 4_096;
+use super::starts::Starts;
+use super::{Secret, apart, assignment, token};
 
 #[derive(Clone, Copy)]
 pub(super) enum Anchor {
-    Prefix(&'static token::Shape),
     Name,
     Phrase,
     ShortOption,
@@ -29,8 +23,21 @@ pub(super) enum Anchor {
     EncodedKey,
 }
 
-static ANCHORS: LazyLock<Vec<(&str, Anchor)>> = LazyLock::new(|| {
-    let shapes = token::SHAPES.iter().map(|shape| (shape.prefix, Anchor::Prefix(shape)));
+/// What stands at one place of a text.
+pub(super) enum Hit {
+    /// A whole token of a known shape.
+    Token(Secret),
+    /// An anchor, around which a secret has yet to be looked for.
+    Anchor(Range<usize>, Anchor),
+}
+
+#[derive(Clone, Copy)]
+enum Sign {
+    Prefix(token::Shape),
+    Anchor(Anchor),
+}
+
+static SIGNS: LazyLock<Starts<(&str, Sign), 3>> = LazyLock::new(|| {
     let names = assignment::NAME_ANCHORS.iter().map(|name| (*name, Anchor::Name));
     let labels = apart::LABELS.iter().map(|label| (*label, Anchor::Label));
     let options = apart::USER_OPTIONS.iter().map(|option| (*option, Anchor::UserOption));
@@ -47,55 +54,46 @@ static ANCHORS: LazyLock<Vec<(&str, Anchor)>> = LazyLock::new(|| {
         ("PRIVATE KEY", Anchor::KeyMarker),
         ("LS0tLS1CRUdJTi", Anchor::EncodedKey),
     ];
-    shapes.chain(names).chain(labels).chain(options).chain(others).collect()
+    let anchors = names.chain(labels).chain(options).chain(others);
+    let anchors = anchors.map(|(text, anchor)| (text, Sign::Anchor(anchor)));
+    let prefixes = token::shapes().map(|shape| (shape.prefix, Sign::Prefix(shape)));
+    let mut signs: Vec<_> = prefixes.chain(anchors).collect();
+    signs.sort_by_key(|(text, _)| Reverse(text.len()));
+    Starts::new(signs.into_iter().flat_map(|sign| {
+        let bytes = sign.0.as_bytes();
+        // After a prefix of two characters, the third is the first of the token's own.
+        let thirds = bytes.get(2..3).unwrap_or(b"0123456789abcdefghijklmnopqrstuvwxyz-_");
+        thirds.iter().map(move |third| ([bytes[0], bytes[1], *third], sign))
+    }))
 });
 
-static AUTOMATON: LazyLock<AhoCorasick> = LazyLock::new(|| {
-    AhoCorasick::builder()
-        .ascii_case_insensitive(true)
-        .match_kind(MatchKind::LeftmostLongest)
-        .kind(Some(AhoCorasickKind::DFA))
-        .prefilter(false)
-        .build(ANCHORS.iter().map(|(text, _)| text))
-        .expect("a hundred short anchors fit an automaton")
-});
-
-/// The first anchor from the byte `from` on, in any ASCII case. Of those that start there, the longest.
-pub(super) fn next(text: &str, from: usize) -> Option<(Range<usize>, Anchor)> {
-    static SEARCHED: AtomicUsize = AtomicUsize::new(0);
-    let is_early = LazyLock::get(&AUTOMATON).is_none()
-        && SEARCHED.fetch_add(text.len(), Relaxed) + text.len() < WORTH_BUILDING;
-    let found = if is_early { by_trying_each(text, from) } else { by_automaton(text, from) };
-    found.map(|(span, index)| (span, ANCHORS[index].1))
-}
-
-fn by_automaton(text: &str, from: usize) -> Option<(Range<usize>, usize)> {
-    let hit = AUTOMATON.find(Input::new(text).range(from..))?;
-    Some((hit.range(), hit.pattern().as_usize()))
-}
-
-fn by_trying_each(text: &str, from: usize) -> Option<(Range<usize>, usize)> {
-    (from..text.len()).find_map(|start| {
-        let spans = ANCHORS.iter().enumerate().filter_map(|(index, (anchor, _))| {
-            let span = start..start + anchor.len();
-            let here = text.as_bytes().get(span.clone())?;
-            here.eq_ignore_ascii_case(anchor.as_bytes()).then_some((span, index))
+/// The first hit from the byte `from` on. At one place, a token comes before an anchor, and a longer
+/// prefix or anchor before a shorter one. Anchors are found in any ASCII case.
+pub(super) fn next(text: &str, from: usize) -> Option<Hit> {
+    SIGNS.places(text.as_bytes(), from).find_map(|(start, mut signs)| {
+        let token = signs.clone().find_map(|(_, sign)| match sign {
+            Sign::Prefix(shape) => shape.at(text, start).map(Hit::Token),
+            Sign::Anchor(_) => None,
         });
-        spans.min_by_key(|(span, _)| Reverse(span.end))
+        token.or_else(|| {
+            signs.find_map(|(written, sign)| {
+                let (Sign::Anchor(anchor), span) = (sign, start..start + written.len()) else {
+                    return None;
+                };
+                let is_here = text.get(span.clone())?.eq_ignore_ascii_case(written);
+                is_here.then_some(Hit::Anchor(span, *anchor))
+            })
+        })
     })
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn both_searches_find_the_same() {
-        let all = ANCHORS.iter().map(|(anchor, _)| *anchor);
-        let text =
-            all.clone().collect::<Vec<_>>().join(" é") + &all.collect::<String>().to_uppercase();
-        for from in 0..=text.len() {
-            assert_eq!(by_trying_each(&text, from), by_automaton(&text, from), "{from}");
-        }
-    }
+/// The token of a known shape that fills `span`.
+pub(super) fn token_at(text: &str, span: &Range<usize>) -> Option<Secret> {
+    let end = span.end.min(span.start + token::LONGEST_LEAD + 3);
+    SIGNS.places(&text.as_bytes()[..end], span.start).find_map(|(start, mut signs)| {
+        signs.find_map(|(_, sign)| match sign {
+            Sign::Prefix(shape) => shape.at(text, start).filter(|it| it.span == *span),
+            Sign::Anchor(_) => None,
+        })
+    })
 }

@@ -8,6 +8,7 @@ use super::value::{self, is_code, is_password_like, is_random, is_stand_in};
 use super::wording::{is_label, is_passphrase, is_pin, is_type, names_a_message};
 use super::{Secret, is_base64, is_word, run_end, run_start};
 use crate::among;
+use crate::normalise::Normalised;
 
 /// Every telling name ends with one of these.
 pub(super) const NAME_ANCHORS: &[&str] = &[
@@ -31,6 +32,15 @@ pub(super) const NAME_ANCHORS: &[&str] = &[
 ];
 /// What may follow a name to tell one of several, as in `DB_PASSWORD_PROD`.
 const STAGES: &str = "prod production live stage staging dev test old new";
+
+/// Services whose keys have no shape, and are known by a name such as `datadog_key`.
+const SERVICES: &str = "adafruit airtable algolia arvan asana auth0 beamer bitbucket bittrex \
+    browserstack cloudflare codecov cohere coinbase confluent contentful coveralls datadog deepgram \
+    discord droneci dropbox etsy facebook fastly finicity finnhub flickr freshbooks gitter gocardless \
+    heroku hetzner hubspot intercom jfrog jira kavenegar kraken kucoin launchdarkly liara linkedin \
+    linode looker mailchimp mailgun mattermost meraki messagebird mistral netlify okta openai \
+    pagerduty plaid postmark rapidapi rollbar sendbird sentry snyk sonar splunk squarespace sumologic \
+    telegram travis twilio twitch twitter vercel vultr wandb zendesk";
 
 const CDATA: &str = "<![CDATA[";
 
@@ -103,6 +113,8 @@ pub(crate) fn classify(name: &str) -> Option<Name> {
         "authtoken" | "accesstoken" | "apitoken" | "auth" => Some(Name::Generated("token")),
         "key" if among(locks, previous) => Some(Name::Generated("api-key")),
         "apikey" => Some(Name::Generated("api-key")),
+        "token" if among(SERVICES, previous) => Some(Name::Generated("token")),
+        "key" if among(SERVICES, previous) => Some(Name::Generated("api-key")),
         _ => None,
     }
 }
@@ -133,8 +145,9 @@ pub(super) fn field(key: &str, value: &str) -> Option<&'static str> {
     if key.len() > LONGEST_NAME || value.len() > LONGEST_VALUE {
         return None;
     }
+    let key = &*Normalised::visible(key).text;
     if !key.is_ascii() && apart::LABELS.contains(&key) {
-        return apart::is_labelled_password(value).then_some("password");
+        return apart::is_labelled_password(&Normalised::visible(value).text).then_some("password");
     }
     let stem = key.rfind('_').filter(|at| stage_end(key, *at) == key.len());
     let key = stem.map_or(key, |at| &key[..at]);
@@ -143,6 +156,7 @@ pub(super) fn field(key: &str, value: &str) -> Option<&'static str> {
         tail.is_some_and(|tail| tail.eq_ignore_ascii_case(anchor.as_bytes()))
     };
     NAME_ANCHORS.iter().find(|anchor| ends_with(anchor))?;
+    let value = &*Normalised::visible(value).text;
     match classify(key)? {
         Name::Authorization => credentials(value, 0).map(|secret| secret.kind),
         Name::Cookie => cookies(value, 0).map(|secret| secret.kind),

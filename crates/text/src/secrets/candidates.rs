@@ -35,6 +35,9 @@ pub fn remembered(secret: &str) -> Vec<String> {
         }
         let groups = runs.windows(GROUP.min(runs.len()).max(1)).take(GROUP);
         let groups = groups.map(|group| &own[group[0].start..group[group.len() - 1].end]);
+        // Beside a random part, plain words are the issuer's own: `hooks.slack.com/services`.
+        let has_random = runs.iter().any(|run| value::is_random(&own[run.clone()]));
+        let groups = groups.filter(|it| !has_random || it.contains(|c: char| c.is_ascii_digit()));
         kept.extend(groups.chain([own]).filter(|text| is_distinctive(text)).map(str::to_owned));
     }
     kept.into_iter().collect()

@@ -25,7 +25,7 @@ pub(super) fn at_marker(text: &str, words: Range<usize>, floor: usize) -> Option
     } else {
         tail_start(text, marker.start, floor)?..marker.end
     };
-    Some(Secret { span, kind: KIND })
+    Some(Secret::sure(span, KIND))
 }
 
 /// A whole PEM file in base64, as in a kubeconfig, that starts at `start`.
@@ -33,7 +33,7 @@ pub(super) fn encoded(text: &str, start: usize) -> Option<Secret> {
     let head = STANDARD.decode(text.as_bytes().get(start..start + 56)?).ok()?;
     String::from_utf8_lossy(&head)
         .contains("PRIVATE KEY")
-        .then(|| Secret { span: start..run_end(text, start, usize::MAX, is_base64), kind: KIND })
+        .then(|| Secret::sure(start..run_end(text, start, usize::MAX, is_base64), KIND))
 }
 
 /// The whole of `-----BEGIN RSA PRIVATE KEY-----` or its `END` twin.

@@ -6,6 +6,9 @@ use proptest::prelude::*;
 
 use super::*;
 
+mod exact;
+mod shapes;
+
 /// `length` random-looking letters and digits.
 fn noise(length: usize, seed: u64) -> String {
     let alphabet = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789";
@@ -115,6 +118,8 @@ fn code_hashes_and_stand_ins_pass_untouched() {
         "fn login(password: &Argon2Hash) {}",
         "if password == other1234 {",
         "Password::from_utf8",
+        "private_key: PKCS7PrivateKeyTypes",
+        &format!("{}/EAA{}", noise(70, 1), noise(100, 2)),
         "password: Optional[str] = None",
         "PASSWORD=${DB_PASSWORD}",
         "PASSWORD=$1",
@@ -361,6 +366,10 @@ fn repeated_headers_and_statements_take_linear_time() {
         "(password) from stdin;",
         "(password) from stdin;\n",
         "a:b@tcp(",
+        "host=a;password=",
+        "&sig=",
+        "fm2_",
+        "\x1b[1",
     ] {
         let time = |bytes: usize| {
             let (text, start) = (unit.repeat(bytes / unit.len()), cpu_time::ThreadTime::now());
@@ -475,8 +484,114 @@ fn only_real_placeholders_count() {
 }
 
 fn carries(argument: &str, source: &str) -> bool {
-    let kept: Vec<_> = find(source).iter().flat_map(|secret| secret.remembered(source)).collect();
+    let known = KnownValues::new(crate::settings::exact_values(".env", source.as_bytes())).into();
+    let kept = Redactor { known, ..Redactor::default() }.redact_field("", source).remembered;
     candidates(argument).iter().any(|candidate| kept.contains(candidate))
+}
+
+#[test]
+fn a_guess_blocks_nothing_but_a_token_inside_it_does() {
+    let kept = |key: &str, text: &str| Redactor::default().redact_field(key, text).remembered;
+    for text in [
+        "password = 'Test1234!'",
+        "postgres://app:Test1234@db/a",
+        &format!("token: {}", noise(32, 1)),
+    ] {
+        assert!(redact(text) != text && kept("", text).is_empty(), "{text}");
+    }
+    assert!(kept("password", "Test1234!").is_empty());
+    let token = github();
+    assert!(kept("password", &token).contains(&token));
+    assert!(kept("", &format!("Cookie: a={}; b={token}", noise(32, 2))).contains(&token));
+    assert!(kept("", &token.replace('_', "_\x1b[0m")).contains(&token));
+    let hook =
+        format!("https://hooks.slack{}/services/T0A1B2C3D4/B0A1B2C3D4/{}", ".com", noise(24, 3));
+    assert!(!kept("", &hook).contains(&"hooks.slack.com/services".to_owned()));
+}
+
+#[test]
+fn colours_and_marks_hide_nothing_and_stay_where_they_are() {
+    for mark in
+        ["\x1b[01;31m\x1b[K", "\x1b(B\x1b[m", "\x1b[38:5:9m", r"\u001b[0m", "\u{200f}", "\u{2066}"]
+    {
+        for place in
+            ["~password~: ~§~\n", "DB_~PASS~WORD=§", "postgres:~//app:§~@db", "رمز عبور~:~ ~§~"]
+        {
+            assert_redacted(&place.replace('~', mark), "Xk29fjq8Lb", "password");
+        }
+        assert_redacted("password: §", &format!("Xk29{mark}fjq8Lb"), "password");
+        assert_redacted("a § b", &github().replace('_', &format!("{mark}_{mark}")), "github-token");
+        assert_eq!(
+            field_kind(&format!("password{mark}"), &format!("{mark}sunshine")),
+            Some("password")
+        );
+        let stand_in = format!("password: \"{mark}changeme{mark}\"");
+        assert_eq!(redact(&stand_in), stand_in);
+    }
+    assert_redacted("key\x1b[1m§", &github(), "github-token");
+}
+
+#[test]
+fn escapes_and_wide_letters_hide_nothing() {
+    for place in [
+        "{&quot;password&quot;: &quot;§&quot;}",
+        "?next=%2Fin%3Fpassword%3D§",
+        "ｐａｓｓｗｏｒｄ＝§",
+    ] {
+        assert_redacted(place, "Xk29fjq8Lb", "password");
+    }
+    assert_redacted("a § b", &github().replace('_', r"\u005f"), "github-token");
+    let utf16: String = github().chars().flat_map(|c| [c, '\0']).collect();
+    assert_eq!(redact(&utf16), Placeholder("github-token").to_string());
+    assert_eq!(find(r#""password": "mật khẩu""#), []);
+}
+
+#[test]
+fn connection_strings_lose_even_a_plain_word() {
+    for place in [
+        "Server=db;Database=shop;User Id=sa;Password=§;",
+        "\"Data Source=db; Uid=sa; Pwd=§\"",
+        "host=db dbname=shop password=§ sslmode=require",
+        "jdbc:postgresql://db/shop?user=app&password=§&ssl=true",
+        "cache.test:6380,password=§,ssl=True",
+    ] {
+        assert_redacted(place, "sunshine", "password");
+        assert_redacted(place, "Xk2.9f!jq8", "password");
+        for stand_in in ["{password}", "${DB_PASSWORD}", "%s", "<password>", "password"] {
+            assert_eq!(find(&place.replace('§', stand_in)), [], "{place} {stand_in}");
+        }
+    }
+    assert_redacted("Driver={SQL Server};Server=db;PWD={§};", "Xk2;9fjq8Lb", "password");
+    assert_redacted(
+        "AccountName=shop;AccountKey=§;EndpointSuffix=a.test",
+        &(noise(86, 1) + "=="),
+        "api-key",
+    );
+    assert_eq!(find("connect(host=host, password=answer)"), []);
+}
+
+#[test]
+fn rules_about_passwords_are_no_passwords() {
+    for rule in [
+        "hashed",
+        "encrypted",
+        "required|min:10|confirmed",
+        "nullable|string|max:255",
+        "min:8",
+        "required,min=8",
+        r"^(?=.*\d).{8,}$",
+        "argon2id",
+        "alpha|size:12",
+        "[a-zA-Z0-9]{8,}",
+        "/api/v1/reset-password",
+    ] {
+        for place in ["'password' => '§',", r#"{"new_password": "§"}"#, "password: \"§\""] {
+            assert_eq!(find(&place.replace('§', rule)), [], "{place} {rule}");
+        }
+        assert_eq!(field_kind("password", rule), None);
+    }
+    assert_eq!(find("'password' => static::$cached ??= digest(),"), []);
+    assert_redacted("'password' => '§',", "minted|42:Tulip", "password");
 }
 
 #[test]
@@ -524,7 +639,7 @@ proptest! {
 
     #[test]
     fn spans_are_ordered_and_on_characters(parts in prop::collection::vec(prop_oneof![
-        "password|Cookie: |mysql -p|--| is |：|_2|رمز عبور|curl -u |name: |value|ENV |set\\(|,|TOKEN|Authorization|Bearer |://|@tcp\\(|jdbc:oracle:|auth\\(|key|\\{|eyJ|sk-|[=:@\"'\\\\ \n<>/.]|[a-zA-Z0-9]{1,45}|[سé😀]",
+        "password|Cookie: |mysql -p|--| is |：|_2|رمز عبور|curl -u |name: |value|ENV |set\\(|,|TOKEN|Authorization|Bearer |://|@tcp\\(|jdbc:oracle:|auth\\(|key|\\{|eyJ|sk-|[=:@\"'\\\\ \n<>/.]|[a-zA-Z0-9]{1,45}|[سé😀\u{200f}\u{0}\u{8}ﬁ]|\x1b\\[1m|%41|&sig=|Q~|host=|;",
         Just("-----BEGIN PRIVATE KEY-----".to_owned()),
         Just("-----END PRIVATE KEY-----".to_owned()),
     ], 0..30)) {

@@ -1,132 +1,121 @@
-//! Tokens that their issuer gave a recognisable shape.
+//! Tokens that their issuer gave a recognisable shape. `shapes.txt` lists the shapes, and explains
+//! its notation.
+//!
+//! Nothing is compiled: a pattern is read only where its prefix has been found.
 
-use super::{Secret, is_word, run_end, value};
+use super::{Secret, is_base64, is_word, run_end, run_start, value};
 
-/// A prefix and the characters that follow it.
-pub(super) struct Shape {
-    pub(super) prefix: &'static str,
-    kind: &'static str,
-    body: Body,
-    /// The least and the most characters after the prefix.
-    length: (usize, usize),
-}
+const TABLE: &str = include_str!("shapes.txt");
+/// The most characters of a token that come before its prefix.
+pub(super) const LONGEST_LEAD: usize = 80;
 
+/// One prefix of one row of the table.
 #[derive(Clone, Copy)]
-enum Body {
-    Hex,
-    Upper,
-    Alnum,
-    /// Letters, digits, `_` and `-`.
-    Word,
-    /// A word with dots or slashes inside.
-    Path,
-    /// A word that must look random, because ordinary names have the same prefix.
-    Random,
-}
-
-impl Body {
-    fn allows(self, b: u8) -> bool {
-        match self {
-            Body::Hex | Body::Upper | Body::Alnum => b.is_ascii_alphanumeric(),
-            Body::Word | Body::Random => is_word(b),
-            Body::Path => is_word(b) || matches!(b, b'.' | b'/'),
-        }
-    }
-
-    fn accepts(self, body: &str) -> bool {
-        match self {
-            Body::Hex => body.bytes().all(|b| b.is_ascii_hexdigit()),
-            Body::Upper => !body.bytes().any(|b| b.is_ascii_lowercase()),
-            Body::Random => value::is_random(body),
-            Body::Alnum => true,
-            Body::Word | Body::Path => {
-                body.split(['-', '_', '.', '/']).any(|part| part.len() >= 16)
-                    || value::is_random(body)
-            }
-        }
-    }
-}
-
-const fn shape(
-    prefix: &'static str,
+pub(super) struct Shape {
     kind: &'static str,
-    body: Body,
-    least: usize,
-    most: usize,
-) -> Shape {
-    Shape { prefix, kind, body, length: (least, most) }
+    /// The run before the prefix, without its braces. It is empty if the token starts there.
+    lead: &'static str,
+    pub(super) prefix: &'static str,
+    /// The pattern after the prefix.
+    rest: &'static str,
 }
 
-pub(super) static SHAPES: &[Shape] = &[
-    shape("AKIA", "aws-access-key", Body::Upper, 16, 16),
-    shape("ASIA", "aws-access-key", Body::Upper, 16, 16),
-    shape("ghp_", "github-token", Body::Alnum, 30, 255),
-    shape("gho_", "github-token", Body::Alnum, 30, 255),
-    shape("ghu_", "github-token", Body::Alnum, 30, 255),
-    shape("ghs_", "github-token", Body::Alnum, 30, 255),
-    shape("ghr_", "github-token", Body::Alnum, 30, 255),
-    shape("github_pat_", "github-token", Body::Word, 40, 255),
-    shape("glpat-", "gitlab-token", Body::Path, 20, 255),
-    shape("glrt-", "gitlab-token", Body::Path, 20, 255),
-    shape("gldt-", "gitlab-token", Body::Path, 20, 255),
-    shape("sk-ant-", "anthropic-key", Body::Word, 20, 255),
-    shape("sk-proj-", "openai-key", Body::Word, 20, 255),
-    shape("sk-svcacct-", "openai-key", Body::Word, 20, 255),
-    shape("sk-admin-", "openai-key", Body::Word, 20, 255),
-    shape("sk-", "api-key", Body::Random, 20, 255),
-    shape("gsk_", "groq-key", Body::Alnum, 48, 64),
-    shape("xai-", "xai-key", Body::Alnum, 60, 100),
-    shape("pplx-", "perplexity-key", Body::Alnum, 40, 64),
-    shape("r8_", "replicate-token", Body::Alnum, 37, 40),
-    shape("hf_", "huggingface-token", Body::Alnum, 34, 40),
-    shape("AIza", "google-key", Body::Word, 35, 35),
-    shape("GOCSPX-", "google-client-secret", Body::Word, 24, 40),
-    shape("ya29.", "google-token", Body::Word, 30, 2048),
-    shape("ya29.c.", "google-token", Body::Word, 30, 2048),
-    shape("xoxb-", "slack-token", Body::Word, 20, 255),
-    shape("xoxp-", "slack-token", Body::Word, 20, 255),
-    shape("xoxa-", "slack-token", Body::Word, 20, 255),
-    shape("xoxs-", "slack-token", Body::Word, 20, 255),
-    shape("xapp-", "slack-token", Body::Word, 30, 255),
-    shape("hooks.slack.com/services/", "slack-webhook", Body::Path, 40, 100),
-    shape("discord.com/api/webhooks/", "discord-webhook", Body::Path, 60, 120),
-    shape("sk_live_", "stripe-key", Body::Alnum, 16, 255),
-    shape("rk_live_", "stripe-key", Body::Alnum, 16, 255),
-    shape("sk_test_", "stripe-key", Body::Alnum, 24, 255),
-    shape("whsec_", "webhook-secret", Body::Alnum, 24, 100),
-    shape("SG.", "sendgrid-key", Body::Path, 66, 66),
-    shape("npm_", "npm-token", Body::Alnum, 36, 36),
-    shape("pypi-AgE", "pypi-token", Body::Word, 50, 1024),
-    shape("rubygems_", "rubygems-token", Body::Hex, 48, 48),
-    shape("dckr_pat_", "docker-token", Body::Word, 24, 64),
-    shape("dop_v1_", "digitalocean-token", Body::Hex, 64, 64),
-    shape("dapi", "databricks-token", Body::Hex, 32, 32),
-    shape("shpat_", "shopify-token", Body::Hex, 32, 32),
-    shape("shpss_", "shopify-token", Body::Hex, 32, 32),
-    shape("hvs.", "vault-token", Body::Random, 24, 255),
-    shape("lin_api_", "linear-key", Body::Alnum, 40, 40),
-    shape("ntn_", "notion-token", Body::Alnum, 40, 60),
-    shape("glsa_", "grafana-token", Body::Word, 41, 41),
-    shape("sbp_", "supabase-token", Body::Hex, 40, 40),
-    shape("tskey-", "tailscale-key", Body::Word, 30, 100),
-    shape("ATATT3", "atlassian-token", Body::Word, 100, 255),
-    shape("AGE-SECRET-KEY-1", "private-key", Body::Upper, 58, 58),
-];
+/// The columns of each row of the table.
+pub(super) fn rows() -> impl Iterator<Item = impl Iterator<Item = &'static str>> {
+    let is_row = |line: &&str| !line.is_empty() && !line.starts_with('#');
+    TABLE.lines().filter(is_row).map(str::split_ascii_whitespace)
+}
+
+pub(super) fn shapes() -> impl Iterator<Item = Shape> {
+    rows().filter_map(|mut row| row.next().zip(row.next())).flat_map(|(kind, pattern)| {
+        let lead = pattern.strip_prefix('{').and_then(|rest| rest.split_once('}'));
+        let (lead, pattern) = lead.unwrap_or(("", pattern));
+        let (prefixes, rest) = pattern.split_at(pattern.find(['{', '^']).unwrap_or(pattern.len()));
+        prefixes.split(',').map(move |prefix| Shape { kind, lead, prefix, rest })
+    })
+}
 
 impl Shape {
-    /// The token of this shape that starts at `start`.
-    pub(super) fn at(&self, text: &str, start: usize) -> Option<Secret> {
-        if !text[start..].starts_with(self.prefix) || !starts_word(text, start) {
-            return None;
+    /// The token of this shape whose prefix starts at `prefix`.
+    pub(super) fn at(&self, text: &str, prefix: usize) -> Option<Secret> {
+        text.get(prefix..)?.starts_with(self.prefix).then_some(())?;
+        let mut start = prefix;
+        if !self.lead.is_empty() {
+            let lead = Run::parse(self.lead)?;
+            start = run_start(text, prefix, lead.most, |b| lead.allows(b));
+            lead.accepts(&text[start..prefix]).then_some(())?;
         }
-        let (least, most) = self.length;
-        let from = start + self.prefix.len();
-        let end = run_end(text, from, most + 1, |b| self.body.allows(b));
-        let body = text[from..end].trim_end_matches(['.', '/']);
-        let real = (least..=most).contains(&body.len())
-            && self.body.accepts(body)
-            && !value::is_masked(body);
-        real.then(|| Secret { span: start..from + body.len(), kind: self.kind })
+        let is_glued = text.as_bytes()[start].is_ascii_alphanumeric() && !starts_word(text, start);
+        // What only leads up to a secret may be the end of a longer name.
+        (!is_glued || self.rest.contains('^')).then_some(())?;
+
+        let (mut at, mut rest) = (prefix + self.prefix.len(), self.rest);
+        while !rest.is_empty() {
+            if let Some(after) = rest.strip_prefix('^') {
+                (start, rest) = (at, after);
+            } else if let Some((run, after)) =
+                rest.strip_prefix('{').and_then(|it| it.split_once('}'))
+            {
+                let run = Run::parse(run)?;
+                let end = run_end(text, at, run.most + 1, |b| run.allows(b));
+                let found = text[at..end].trim_end_matches('.');
+                run.accepts(found).then_some(())?;
+                (at, rest) = (at + found.len(), after);
+            } else {
+                let (literal, after) = rest.split_at(rest.find(['{', '^']).unwrap_or(rest.len()));
+                text[at..].starts_with(literal).then_some(())?;
+                (at, rest) = (at + literal.len(), after);
+            }
+        }
+        let goes_on = text.as_bytes().get(at).is_some_and(u8::is_ascii_alphanumeric);
+        (!goes_on && !value::is_masked(&text[start..at]))
+            .then(|| Secret::sure(start..at, self.kind))
+    }
+}
+
+/// So many characters of one class: `a36`, `w20-255`.
+struct Run {
+    class: u8,
+    least: usize,
+    most: usize,
+}
+
+impl Run {
+    fn parse(text: &str) -> Option<Self> {
+        let (class, lengths) = text.split_at_checked(1)?;
+        let (least, most) = lengths.split_once('-').unwrap_or((lengths, lengths));
+        Some(Self {
+            class: class.as_bytes()[0],
+            least: least.parse().ok()?,
+            most: most.parse().ok()?,
+        })
+    }
+
+    fn allows(&self, b: u8) -> bool {
+        match self.class.to_ascii_lowercase() {
+            b'd' => b.is_ascii_digit(),
+            b'h' => b.is_ascii_hexdigit(),
+            b'g' => b.is_ascii_hexdigit() || b == b'-',
+            b'u' => b.is_ascii_digit() || b.is_ascii_uppercase(),
+            b'a' => b.is_ascii_alphanumeric(),
+            b'w' | b'n' => is_word(b),
+            b'p' => is_word(b) || b"./~".contains(&b),
+            b'b' => is_word(b) || is_base64(b),
+            b'q' => is_word(b) || is_base64(b) || b"%~".contains(&b),
+            _ => false,
+        }
+    }
+
+    fn accepts(&self, found: &str) -> bool {
+        let has_long_part = || found.split(['-', '_', '.', '/']).any(|part| part.len() >= 16);
+        (self.least..=self.most).contains(&found.len())
+            && match self.class {
+                b'A'..=b'Z' => value::is_random(found),
+                b'w' | b'p' | b'b' | b'q' if self.least >= 16 => {
+                    has_long_part() || value::is_random(found)
+                }
+                _ => true,
+            }
     }
 }
 
@@ -143,7 +132,7 @@ pub(super) fn jwt(text: &str, start: usize) -> Option<Secret> {
             return None;
         }
     }
-    Some(Secret { span: start..end, kind: "jwt" })
+    Some(Secret::sure(start..end, "jwt"))
 }
 
 /// Whether a token can start here: not inside a word, though perhaps after `\n`, `%20`, a
@@ -154,6 +143,10 @@ fn starts_word(text: &str, start: usize) -> bool {
         [.., b'%', a, b] if a.is_ascii_hexdigit() && b.is_ascii_hexdigit() => true,
         [.., b'[', b'm'] | [.., b'[' | b';', _, b'm'] | [.., b'[' | b';', _, _, b'm'] => true,
         [.., before, b'-' | b'_'] => !is_word(*before),
+        // Megabytes of base64 have every short prefix after some sign.
+        [before @ .., b'/' | b'+'] => !before
+            .last_chunk::<64>()
+            .is_some_and(|run| run.iter().all(|b| is_base64(*b) && *b != b'=')),
         [.., last] => !last.is_ascii_alphanumeric(),
         [] => true,
     }

@@ -8,6 +8,14 @@ const STOCK_WORDS: &str = "a abc access admin and api app auth bad bar baz beare
     required root sample secret secure set some str string strong test testing the this todo \
     token top true undefined unset user username value wrong yes";
 
+/// How rules of validation, casts and hashers are called.
+const RULES: &str = "alpha_dash alpha_num argon argon2 argon2i argon2id auto bail bcrypt between \
+    confirmed current-password current_password different digits encrypted exclude filled hashed \
+    length max max_length maxlength min min_length minlength new-password nullable numeric omitempty \
+    optional pbkdf2 permit_empty plaintext present prohibited regex required required_if required_unless \
+    required_with required_without same scrypt sensitive sha1 sha256 sha512 size sometimes string \
+    trim unique varchar";
+
 /// Parts that give a stand-in away wherever they are, in lower case.
 const TELLS: &[&str] =
     &["example", "placeholder", "redacted", "dummy", "your", "xxxx", "****", "...", "…", "••"];
@@ -20,25 +28,37 @@ pub(super) fn is_masked(body: &str) -> bool {
 }
 
 /// Whether `value` stands for a secret instead of being one: a variable, a template, a mask.
-pub(super) fn is_stand_in(value: &str) -> bool {
+pub(crate) fn is_stand_in(value: &str) -> bool {
     let lower = value.to_ascii_lowercase();
     let wrapped = |open: &str, close: &str| value.starts_with(open) && value.ends_with(close);
     let variable = value.strip_prefix(['$', '@', ':']).is_some_and(|name| {
         name.bytes().all(|b| b.is_ascii_alphanumeric() || b"_.:".contains(&b))
             && (is_constant_name(name) || name.bytes().filter(u8::is_ascii_digit).count() < 2)
     });
+    let top_folder = value.strip_prefix('/').and_then(|path| path.split_once('/'));
     variable
+        || top_folder.is_some_and(|(name, _)| {
+            name.len() >= 3 && name.bytes().all(|b| b.is_ascii_lowercase())
+        })
         || !value.chars().any(char::is_alphanumeric)
         || [("<", ">"), ("[", "]"), ("{", "}"), ("(", ")"), ("%", "%"), ("__", "__")]
             .iter()
             .any(|(open, close)| wrapped(open, close))
         || ["${", "$(", "{{", "#{", "%(", "<%", "{}", "://"].iter().any(|t| value.contains(t))
-        || ["%s", "[parchin:", "./", "../", "~/", "/run/", "/etc/", "/home/", "/path/", "arn:"]
+        || ["%s", "[parchin:", "./", "../", "~/", "arn:"]
             .iter()
             .any(|start| value.starts_with(start))
         || TELLS.iter().any(|tell| lower.contains(tell))
         || is_stock_phrase(value)
         || is_selector(value)
+        || is_rule(value)
+}
+
+/// `required|min:10`, `hashed`, `^(?=.*\d)`: what a program demands of a password, or does to it.
+fn is_rule(value: &str) -> bool {
+    let mut names = value.split('|').filter_map(|rule| rule.split([',', ':', '=', '(']).next());
+    let is_pattern = ["(?=", "[a-z", "[A-Z", "[0-9", "^.{"].iter().any(|it| value.contains(it));
+    is_pattern || names.any(|name| RULES.split(' ').any(|rule| rule == name))
 }
 
 /// `#login-password`: where a page has its field for one.
@@ -131,8 +151,13 @@ pub(super) fn is_code(value: &str) -> bool {
         && name.bytes().all(|b| b.is_ascii_alphanumeric() || b"_.:?".contains(&b));
     let digits = value.bytes().filter(u8::is_ascii_digit).count();
     let compound = name.contains(['.', ':']) || (name.contains('_') && digits < 3);
-    value.contains(['(', '[', '<', '{', '`'])
+    // `PKCS7PrivateKeyTypes` has as many digits and capitals as a key has.
+    let ends_with_word = || name.bytes().rev().take_while(u8::is_ascii_lowercase).count() >= 2;
+    let is_type_of_key = is_name && name.len() <= 64 && name.contains("Key") && ends_with_word();
+    is_type_of_key
+        || value.contains(['(', '[', '<', '{', '`'])
         || value.contains("->")
+        || value.contains("::")
         || value.split_once('-').is_some_and(|(name, n)| is_constant_name(name) && n.len() <= 3)
         || (is_name
             && !is_random(value)

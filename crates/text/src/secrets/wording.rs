@@ -39,7 +39,7 @@ pub(super) fn names_a_message(name: &str) -> bool {
 }
 
 /// Six to twenty digits of any script, other than `123456` or `000000`.
-pub(super) fn is_pin(value: &str) -> bool {
+pub(crate) fn is_pin(value: &str) -> bool {
     value.chars().all(char::is_numeric)
         && (6..=20).contains(&value.chars().count())
         && !"01234567890".contains(value)

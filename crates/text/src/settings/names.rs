@@ -40,7 +40,7 @@ pub(super) fn is_secret_within(name: &str, outer: &[&str]) -> bool {
     is_secret(name) || (outer.iter().any(holds_secrets) && !is_setting(&words(name)))
 }
 
-fn is_setting(words: &[String]) -> bool {
+pub(super) fn is_setting(words: &[String]) -> bool {
     let is_token_count = words.last().is_some_and(|last| last == "tokens")
         && words.iter().any(|word| among("max min num", word));
     is_token_count || words.last().is_some_and(|last| among(SETTING_WORDS, last))
