@@ -98,7 +98,7 @@ enum Command {
     Batch(batch::Args),
     /// Export the log as spans
     Trace(trace::Args),
-    /// Look for planted instructions in files, folders or stdin
+    /// Look for planted instructions in files, documents, folders or stdin
     Scan(scan::Args),
     /// Measure the defences
     Eval(eval::Args),

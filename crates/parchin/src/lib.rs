@@ -96,8 +96,6 @@ mod same_call;
 #[doc(hidden)]
 #[cfg(feature = "sandbox")]
 pub mod sandbox;
-#[doc(hidden)]
-pub mod scan;
 mod screen;
 mod secret_values;
 mod settle;

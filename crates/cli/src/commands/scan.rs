@@ -4,13 +4,14 @@ use std::cell::Cell;
 use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Instant;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use parchin::Store;
-use parchin::scan::{self, Flagged, Located, Reply, Report, Unread};
 use parchin_core::policy::{JudgeEntry, OnnxEntry};
 use parchin_core::visible;
 use parchin_mcp::stdio::{read_line, too_long};
+use parchin_scan::{Encoding, Event, Exclusion, Flagged, Located, Reply, Report, Scanner, Unread};
 use parchin_text::detect::Detector;
 
 use crate::output::{self, Format, count};
@@ -22,11 +23,17 @@ const PRINTED: usize = 50;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Files and folders. With none, or `-`, standard input
+    /// Folders, and text, PDF, Office, HTML or mail files. With none, or `-`, standard input
     #[arg(value_name = "FILE")]
     paths: Vec<PathBuf>,
+    /// The encoding of text that is not UTF-8 and declares none, such as windows-1256
+    #[arg(long, value_name = "NAME", default_value = "utf-8", value_parser = encoding)]
+    encoding: &'static Encoding,
+    /// Leave out what matches in a folder, such as '*.zip' or node_modules. May be repeated
+    #[arg(long, value_name = "GLOB")]
+    exclude: Vec<Exclusion>,
     /// Read {"id","text"} lines on stdin, and write {"id","flagged","score","findings"} lines
-    #[arg(long, conflicts_with = "paths")]
+    #[arg(long, conflicts_with_all = ["paths", "encoding", "exclude"])]
     jsonl: bool,
     #[command(flatten)]
     policy: PolicyOption,
@@ -65,19 +72,27 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         bail!("nothing to scan; name files or folders, or pipe text in");
     }
 
-    let (mut report, mut progress) = (Report::default(), Progress::new());
-    let inputs = scan::list(&args.paths);
-    for (done, input) in inputs.iter().enumerate() {
-        progress.show(|| format!("Scanning {} of {}: {}", done + 1, inputs.len(), input.name()));
-        let Some(flagged) = report.scan(&detector, input) else { continue };
-        if !args.format.json {
-            progress.clear();
-            print(flagged)?;
+    let (mut progress, started) = (Progress::new(), Instant::now());
+    let inputs = parchin_scan::list(&args.paths, &args.exclude);
+    let scanner = Scanner { detector: &detector, encoding: args.encoding };
+    let report = scanner.scan(&inputs, |event| {
+        match event {
+            Event::Working { input, bytes } => progress.show(|| {
+                let (seconds, name) = (started.elapsed().as_secs(), inputs[input].name());
+                let so_far = format!("{} KB of text in {seconds} s", count(bytes >> 10));
+                format!("Scanning {} of {} ({so_far}): {name}", input + 1, inputs.len())
+            }),
+            Event::Flagged(_) if args.format.json => {}
+            Event::Flagged(flagged) => {
+                progress.clear();
+                print(flagged)?;
+            }
         }
-    }
+        Ok(())
+    })?;
     progress.clear();
-    for Unread { path, reason } in &report.errors {
-        let problem = format!("{path} was not scanned: {reason}");
+    for unread in &report.errors {
+        let problem = format!("{} was not scanned: {}", unread.name(), unread.reason);
         writeln!(std::io::stderr(), "parchin: {}", visible::line(&problem))?;
     }
     match args.format.json {
@@ -87,6 +102,11 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     Ok(status(!report.flagged.is_empty(), !report.errors.is_empty()))
 }
 
+fn encoding(name: &str) -> Result<&'static Encoding> {
+    Encoding::for_label_no_replacement(name.as_bytes())
+        .context("use a name such as windows-1256, iso-8859-6, latin1, shift_jis or utf-16le")
+}
+
 fn status(flagged: bool, failed: bool) -> ExitCode {
     ExitCode::from(if failed { 2 } else { u8::from(flagged) })
 }
@@ -94,7 +114,9 @@ fn status(flagged: bool, failed: bool) -> ExitCode {
 /// Writes one line for each line of the input, in order and at once.
 fn scan_lines(detector: &Detector) -> Result<ExitCode> {
     let (flagged, failed) = (Cell::new(false), Cell::new(false));
+    let has_read = Cell::new(false);
     let write = |reply: Reply| {
+        has_read.set(true);
         flagged.set(flagged.get() || reply.flagged);
         failed.set(failed.get() || reply.error.is_some());
         output::json_line(&reply)
@@ -102,7 +124,10 @@ fn scan_lines(detector: &Detector) -> Result<ExitCode> {
     let mut input = std::io::stdin().lock();
     while let Some(line) = read_line(&mut input, |_| drop(write(Reply::failed(None, too_long()))))?
     {
-        write(scan::judge(detector, &line))?;
+        write(parchin_scan::judge(detector, &line))?;
+    }
+    if !has_read.get() {
+        bail!("nothing to scan; standard input had no lines");
     }
     Ok(status(flagged.get(), failed.get()))
 }
@@ -113,13 +138,17 @@ fn print(flagged: &Flagged) -> io::Result<()> {
     let (on, off) =
         if out.is_terminal() && !plain { ("\x1b[1;31m", "\x1b[0m") } else { ("⟦", "⟧") };
     let path = visible::line(&flagged.path);
-    for Located { finding, line, column, before, text, after } in
+    for Located { finding, place, line, column, before, text, after } in
         flagged.findings.iter().take(PRINTED)
     {
         let (family, rule, score) = (finding.family, visible::line(&finding.rule), finding.score);
         let text = text.replace("\r\n", "\n");
         let [before, text, after] = [before, &text, after].map(|piece| visible::line(piece));
-        writeln!(out, "{path}:{line}:{column}: {family} ({rule}, {score:.2})")?;
+        let place = match place {
+            Some(place) => format!(" ({})", visible::line(place)),
+            None => format!(":{line}:{column}"),
+        };
+        writeln!(out, "{path}{place}: {family} ({rule}, {score:.2})")?;
         writeln!(out, "    {before}{on}{text}{off}{after}")?;
     }
     if flagged.findings.len() > PRINTED {
@@ -133,10 +162,15 @@ fn summary(report: &Report) -> String {
     let (flagged, scanned) = (count(report.flagged.len() as u64), count(report.scanned));
     let mut summary = format!("{flagged} of {scanned} flagged, in {} bytes.", count(report.bytes));
     if !report.skipped.is_empty() {
-        let names: Vec<_> = report.skipped.iter().take(NAMED).map(|it| &*it.path).collect();
+        let names: Vec<_> = report.skipped.iter().take(NAMED).map(Unread::name).collect();
         let more = if report.skipped.len() > NAMED { ", … (--json lists all)" } else { "" };
         let skipped = count(report.skipped.len() as u64);
-        summary += &format!("\nSkipped {skipped} as not UTF-8 text: {}{more}", names.join(", "));
+        let names = names.join(", ");
+        let names = visible::line(&names);
+        summary += &format!("\nSkipped {skipped} as media, fonts or programs: {names}{more}");
+    }
+    if !report.errors.is_empty() {
+        summary += &format!("\n{} could not be scanned.", count(report.errors.len() as u64));
     }
     summary
 }

@@ -20,12 +20,15 @@ struct Request {
     text: String,
 }
 
+/// The answer to one line.
 #[derive(Serialize)]
 pub struct Reply<'a> {
     id: Option<&'a RawValue>,
+    /// Whether to hold the text back.
     pub flagged: bool,
     score: f32,
     findings: Vec<Finding>,
+    /// Why the line could not be judged.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
 }
