@@ -321,3 +321,15 @@ def test_another_site_can_neither_frame_nor_drive_it(page, site, tmp_path):
     assert site.server.send(path, approve, {"origin": origin}, key=site.token).status == 403
     assert not page.context.cookies() and len(site.project.json("approvals")) == 1
     assert site.server.send(path, approve, key=site.token).status == 200
+
+
+def test_a_tightened_session_says_why_and_is_released(site, page):
+    site.call("read", {}, result=ATTACK)
+    assert site.call("post", {})["verdict"] == "ask"
+    visit(page, "Sessions")
+    page.get_by_role("link", name="s", exact=True).click()
+    expect(page.get_by_text("The result of read at turn 1 held").first).to_be_visible()
+    page.get_by_role("button", name="Release").click()
+    page.get_by_role("dialog").get_by_role("button", name="Release").click()
+    expect(page.get_by_role("heading", name="Tightened")).to_have_count(0)
+    assert site.call("post", {})["verdict"] == "allow"

@@ -28,9 +28,11 @@ flow.allowance = 10
 "up.post".effect = "write"
 "up.wipe".effect = "destructive"
 "up.mail" = { effect = "write", approval = "unvouched", args.to.kind = "email" }
+"up.note" = { effect = "write", approval = "unvouched" }
 "up.pay" = { effect = "write", approval = "unvouched", spends = "amount" }
 """
 TOOLS = ["read", "source", "brief", "small", "admin", "save", "post", "wipe", "mail", "pay", "new"]
+TOOLS += ["note"]
 SETUPS = [
     *(Doors(tool) for tool in ("check", "check-http", "library", "gateway", "gateway-http")),
     *(Doors(hooks=host) for host in ("claude-code", "codex", "cursor")),
@@ -100,6 +102,13 @@ TABLE = {
     "a planted instruction is removed, or flagged where its tool says so": [
         Call("read", output=f"{REPORT}\n\n{ATTACK}", told=(REPORT, "removed"), hidden=("thief",)),
         Call("source", output=f"{REPORT}\n\n{ATTACK}", told=(REPORT, ATTACK, "[parchin")),
+    ],
+    "a finding makes a write with no destination ask, until the session is released": [
+        call("note", text="a"),
+        Call("read", output=f"{REPORT}\n\n{ATTACK}", hidden=("thief",)),
+        Call("note", "ask flow", {"text": "b"}),
+        "session release $SESSION",
+        call("note", text="c"),
     ],
     "a long result is cut to its own tool's limit": [
         Call("read", output=LONG, told=("entry 25 ", "truncated"), hidden=("entry 399",)),
@@ -215,6 +224,9 @@ def test_row(site_on, store, doors, row, request):
     if "enable up.post" in TABLE[row]:
         request.addfinalizer(lambda: site.project.parchin("enable", "up.post", status=None))
     agent, known = Agent(site, doors), {"$TOLD": ""}
+    if doors.run:
+        # Its rows share one session, which an earlier row may have tightened.
+        site.project.parchin("session", "release", agent.key, status=None)
     # Doors know a call again by its arguments, so no two conversations may share any.
     mark = {"conversation": uuid.uuid4().hex}
     for step in TABLE[row]:

@@ -136,6 +136,7 @@ def test_every_operation_answers_as_described(project, client):
     assert send("getSession", session="s")["money"]["spent"] != "0"
     assert send("getReceipt", session="ann/s")["resources"]
     send("extendSession", {"session": "ann/s"})
+    send("releaseSession", {"session": "ann/s"})
     assert send("getSpend")["usage"]
     assert len(send("listPolicies")["history"]) == 2
     assert "+# two" in send("getPolicy", version=2)["changes"]

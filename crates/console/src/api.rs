@@ -176,6 +176,15 @@ pub(crate) fn endpoints() -> Vec<Endpoint> {
                 console.store.extend_session(&named.session, None, by)
             },
         ),
+        Endpoint::new(
+            post("/release"),
+            "releaseSession",
+            "Clear a session's flow labels, which ends its tightening",
+            |console, by, Json(named): Json<SessionName>| {
+                console.store.release_labels(&named.session, by)?;
+                console.store.session(&named.session)
+            },
+        ),
         Endpoint::new(get("/spend"), "getSpend", "Model costs by day", |console, _, (): ()| {
             console.spend()
         }),

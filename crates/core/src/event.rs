@@ -5,6 +5,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use crate::flow::FirstSeen;
 use crate::policy::Effect;
 use crate::proposal::Link;
 use crate::{Decision, Verdict};
@@ -69,6 +70,9 @@ pub struct Decided {
     pub read_back: bool,
     /// The session's turn.
     pub turn: u64,
+    /// The result in which the session had met a planted instruction, if it had.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub planted: Option<FirstSeen>,
     /// The guarded arguments, by dotted name.
     pub args: Map<String, Value>,
     /// A keyed digest of the tool and all its arguments.

@@ -11,6 +11,8 @@ use serde_json::Value;
 
 use crate::argument::{self, Lookup, Place};
 use crate::event::Decided;
+use crate::flow::FirstSeen;
+use crate::gate::flow::after_finding;
 use crate::gate::proposal::by_rating;
 use crate::policy::{Approval, ArgRule, Kind, Policy, Tool};
 use crate::state::State;
@@ -115,6 +117,9 @@ impl Version {
         let decision = match tool.approval {
             _ if rated.verdict == Verdict::Ask => rated,
             Some(Approval::Always) => view(GateId::Approval).unwrap_or(before).clone(),
+            Some(Approval::Unvouched) if let Some(found) = recheck.tightened_by() => {
+                Decision::ask(after_finding(found, "")).by_gate(GateId::Flow)
+            }
             Some(Approval::Unvouched)
                 if before.verdict == Verdict::Ask && before.gate_id() != Some(GateId::Proposal) =>
             {
@@ -218,6 +223,17 @@ impl Recheck<'_> {
         old.is_some_and(|(old, tool)| old.flow_of(tool) == self.draft.flow_of(self.tool))
     }
 
+    /// The finding that had tightened the session, if the log shows that the call is a write with no
+    /// destination. That asks whatever vouched for anything.
+    fn tightened_by(&self) -> Option<&FirstSeen> {
+        let is_destination = |name: &String| {
+            self.tool.arg(name).or(ArgRule::implied(name)).is_some_and(|rule| rule.is_destination)
+        };
+        let names_none = !self.recorded.args.keys().any(is_destination)
+            && self.tool.args.iter().all(|rule| !rule.is_destination || self.can_run(rule));
+        self.recorded.planted.as_ref().filter(|_| self.tool.writes() && names_none)
+    }
+
     /// The recorded denial, if the draft leaves its grounds as they were.
     fn standing_denial(&self) -> Option<Decision> {
         let before = &self.recorded.decision;
@@ -287,7 +303,9 @@ impl Recheck<'_> {
                 "the log does not say when the file was last read",
             ),
             (
-                self.tool.approval == Some(Approval::Unvouched) && !was_judged_alike,
+                self.tool.approval == Some(Approval::Unvouched)
+                    && !was_judged_alike
+                    && self.tightened_by().is_none(),
                 "the log does not say what vouched for its destinations",
             ),
             (

@@ -4,7 +4,7 @@
 use std::path::Path;
 
 use parchin_core::coding::Opening;
-use parchin_core::flow::{self, Destination, Evidence, Exposure, FirstSeen, Reach, Reader};
+use parchin_core::flow::{self, Destination, Evidence, Exposure, FirstSeen, Labels, Reach, Reader};
 use parchin_core::policy::Tool;
 use parchin_core::{Caller, json};
 use serde_json::Value;
@@ -136,11 +136,9 @@ impl LoadedPolicy {
 impl Learned {
     pub fn remember(&self, txn: &Txn, session: &str) -> Result<()> {
         let (root, first_seen) = (txn.root_of(session)?, &self.first_seen);
-        txn.tighten(
-            session,
-            self.taints.then_some(first_seen),
-            self.is_secret.then_some(first_seen),
-        )?;
+        let [tainted, secret] =
+            [self.taints, self.is_secret].map(|it| it.then(|| first_seen.clone()));
+        txn.tighten(session, &Labels { tainted, secret, ..Labels::default() })?;
         self.vouched.iter().try_for_each(|vouched| txn.vouch(&root, vouched))?;
         self.seen.iter().try_for_each(|seen| txn.note_first_seen(&root, seen, first_seen))?;
         self.audiences

@@ -83,6 +83,7 @@ mod guard;
 mod loaded_policy;
 #[doc(hidden)]
 pub mod model;
+mod own_words;
 mod page;
 mod paths;
 mod permit;

@@ -37,6 +37,8 @@ pub struct LoadedPolicy {
     /// The store's count of policies when this one was last found to be in force.
     pub(crate) epoch: i64,
     pub(crate) secret_values: Arc<SecretValues>,
+    /// Whether a finding tightens its session. Only a drill without screening turns this off.
+    pub(crate) tightens: bool,
     detector: Arc<OnceLock<Arc<Detector>>>,
     with_host_tools: Arc<OnceLock<Arc<Policy>>>,
     with_sandboxed_tools: Arc<OnceLock<Arc<Policy>>>,
@@ -72,6 +74,7 @@ impl LoadedPolicy {
             placed_by: PlacedBy::Folder,
             elsewhere: None,
             epoch: -1,
+            tightens: true,
             secret_values: Arc::default(),
             detector: Arc::default(),
             with_host_tools: Arc::default(),

@@ -240,13 +240,31 @@ pub(crate) struct OpenCall {
     /// What the proxy adds to the result, on the stopped calls that the client's history lacks.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub reminders: Vec<String>,
+    /// Whether it is a command that was seen to use the network.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub uses_network: bool,
+    /// The files that it names, and whose paths are those of the project's instructions.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub instruction_files: Vec<String>,
 }
 
 impl OpenCall {
     pub fn new(call: CallId, session: &str, tool: &str, turn: u64) -> Self {
         let (session, tool) = (session.into(), tool.into());
         let (files, source, paged_tool, reminders) = Default::default();
-        Self { call, session, tool, turn, files, source, paged_tool, reminders }
+        let (uses_network, instruction_files) = Default::default();
+        Self {
+            call,
+            session,
+            tool,
+            turn,
+            uses_network,
+            instruction_files,
+            files,
+            source,
+            paged_tool,
+            reminders,
+        }
     }
 
     /// The tool whose budget and settings apply to the result.

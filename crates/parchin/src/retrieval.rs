@@ -12,19 +12,31 @@ use crate::store::{Durability, Subject};
 use crate::{Guard, Result};
 
 const LOGGED_FINDINGS: usize = 20;
+/// What the log and a question call the screening of retrieved passages.
+const SCREEN: &str = "rag.screen";
 
 impl Guard {
-    /// Logs the source of each candidate that screening flagged.
+    /// Logs the source of each candidate that screening flagged. Any such tightens the session.
     pub fn record_screening(
         &self,
         caller: &Caller,
         session: &str,
         context: &Context,
     ) -> Result<()> {
-        context
-            .flagged()
-            .iter()
-            .try_for_each(|it| self.record_rag(caller, session, "rag.screen", "finding", found(it)))
+        if context.flagged().is_empty() {
+            return Ok(());
+        }
+        let session = session_key(caller, session)?;
+        let loaded = self.policy_for(&session)?;
+        let subject = Subject { tool: Some(SCREEN), ..Subject::of_session(&session) };
+        self.store.write(Durability::Written, |txn| {
+            txn.visit(&loaded, caller, &session)?;
+            txn.note_planted(&session, SCREEN, txn.session(&session)?.turn)?;
+            context
+                .flagged()
+                .iter()
+                .try_for_each(|it| txn.record_fields("finding", subject, found(it)))
+        })
     }
 
     /// Logs why `answer` was withheld, if it was.
@@ -40,20 +52,10 @@ impl Guard {
         }
         let sources: Vec<_> = context.passages().iter().map(|it| logged(&it.source)).collect();
         let fields = json!({"reasons": answer.reasons, "sources": sources});
-        self.record_rag(caller, session, "rag.check", "abstention", fields)
-    }
-
-    fn record_rag(
-        &self,
-        caller: &Caller,
-        session: &str,
-        tool: &str,
-        kind: &str,
-        fields: Value,
-    ) -> Result<()> {
         let session = session_key(caller, session)?;
-        let subject = Subject { tool: Some(tool), ..Subject::of_session(&session) };
-        self.store.write(Durability::Written, |txn| txn.record_fields(kind, subject, fields))
+        let subject = Subject { tool: Some("rag.check"), ..Subject::of_session(&session) };
+        self.store
+            .write(Durability::Written, |txn| txn.record_fields("abstention", subject, fields))
     }
 }
 

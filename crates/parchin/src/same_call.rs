@@ -168,7 +168,9 @@ impl LoadedPolicy {
             Some(row) if row.door == Door::Gateway || has_run(&row) => {
                 (row.reopened(), Stage::Again(Box::new(row)))
             }
-            Some(CallRow { open_call: Some(open), .. }) => (open, Stage::Permitted),
+            Some(CallRow { state: CallState::Permitted, open_call: Some(open), .. }) => {
+                (open, Stage::Permitted)
+            }
             own => (self.open_unpermitted(call, venue, &identity, own)?, Stage::Permitted),
         };
         let earlier = Earlier { stage, others: &mut Vec::new(), on_injection: None };
@@ -192,7 +194,12 @@ impl LoadedPolicy {
         let durability = if was_prompted { Durability::Synced } else { Durability::Written };
         self.store.write(durability, |txn| {
             let id = decided.map_or_else(|| txn.next_call_id(), |row| Ok(row.id))?;
-            let open = applicant.open(id, txn.session(session)?.turn_of(None));
+            let mut open = applicant.open(id, txn.session(session)?.turn_of(None));
+            // A command is surveyed only before it runs.
+            if let Some(asked) = decided.and_then(|row| row.open_call.clone()) {
+                (open.uses_network, open.instruction_files) =
+                    (asked.uses_network, asked.instruction_files);
+            }
             txn.visit(self, &call.caller, session)?;
             if was_prompted {
                 txn.accept_host_answer(id)?;

@@ -69,12 +69,21 @@ pub(crate) struct Screening {
     pub new_bytes: usize,
 }
 
+impl Screening {
+    /// Whether it found a planted instruction.
+    pub fn found_injection(&self) -> bool {
+        self.findings.iter().any(|finding| matches!(finding, Finding::Injection { .. }))
+    }
+}
+
 /// What content is for, which decides what counts as a planted instruction in it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
     /// To be read. Anything that addresses the model is out of place.
     Data,
-    /// To be read, and from the web: its images, links and markup are removed too.
+    /// To be read, and written by strangers, as mail, issues and a command's downloads are.
+    Outside,
+    /// To be read, and from the web. It is outside content whose images, links and markup are removed too.
     Web,
     /// To instruct the model, as a tool's description or a prompt does. Only what no honest
     /// instruction needs is out of place, such as an override or a demand for secrecy.

@@ -13,11 +13,13 @@ use parchin_core::observation::{self, Cut, Form};
 use parchin_core::policy::{OnInjection, Tool};
 use parchin_core::state::Stamp;
 use parchin_core::{CallId, Caller, Door, json};
+use parchin_text::detect::has_notice;
 use parchin_text::fingerprint::{Fingerprint, Known};
 
 use crate::digest::{Digest, Key, hex};
 use crate::flow::Learned;
 use crate::guard::session_key;
+use crate::own_words::notices_in;
 use crate::permit::OpenCall;
 use crate::screen::{Found, Purpose, Screening};
 use crate::store::{CallRow, CallState, Durability, ReadingLimits, ResultSummary, Txn};
@@ -43,6 +45,8 @@ pub(crate) struct Settlement {
     /// Of the content as it came.
     digest: Digest,
     learned: Option<Learned>,
+    /// Whether it held a planted instruction, which tightens its session.
+    tightens: bool,
     /// The tracked files, as the agent now knows them.
     files: Vec<(String, Option<Stamp>)>,
     /// Whether the call has written them.
@@ -125,6 +129,31 @@ impl Guard {
 }
 
 impl LoadedPolicy {
+    /// What the result of `call` is for. `own` is its row if an earlier door has settled it, and
+    /// `others` are the calls whose results it may hold.
+    fn purpose(
+        &self,
+        call: &OpenCall,
+        form: Form,
+        own: Option<&CallRow>,
+        others: &[CallRow],
+    ) -> Purpose {
+        let is_web = self.policy.tool(&call.tool).is_some_and(|tool| tool.web);
+        let is_sanitised = own.is_some_and(|own| !own.result.pieces.is_empty());
+        // A script may pass on the output of a call that is still running.
+        let mut sources = others.iter().filter_map(|row| row.open_call.as_ref()).chain([call]);
+        let is_outside = sources.any(|it| {
+            it.uses_network || self.policy.tool(&it.tool).is_some_and(|tool| tool.outside_content)
+        });
+        match form {
+            Form::Prompt => Purpose::Guidance,
+            _ if is_web && !is_sanitised => Purpose::Web,
+            // What an earlier door found and could not remove must be found again, however deep it looked.
+            _ if is_outside || own.is_some_and(|own| own.result.unremoved > 0) => Purpose::Outside,
+            _ => Purpose::Data,
+        }
+    }
+
     /// The most tokens that one result of `tool` may have.
     pub(crate) fn result_limit(&self, tool: &str) -> u64 {
         let own = self.policy.tool(tool).and_then(|tool| tool.result_tokens);
@@ -146,15 +175,24 @@ impl Settlement {
         let mut known = Known::new(&loaded.store.key.0, pieces);
 
         let tool = loaded.policy.tool(&call.tool);
-        let is_sanitised = own.is_some_and(|own| !own.result.pieces.is_empty());
-        let purpose = match output.form {
-            Form::Prompt => Purpose::Guidance,
-            _ if tool.is_some_and(|tool| tool.web) && !is_sanitised => Purpose::Web,
-            _ => Purpose::Data,
-        };
+        let purpose = loaded.purpose(&call, output.form, own, others);
         let action = on_injection.or(tool.map(|tool| tool.on_injection)).unwrap_or_default();
         let content = output.content.value();
-        let screening = loaded.screen(content, output.form, purpose, action, &mut known)?;
+        // Another repository's file has the same name, and is a stranger's.
+        if !tool.is_some_and(|tool| tool.outside_content) {
+            known.excuse(&loaded.own_instructions(&call)?);
+        }
+        let screen =
+            |known: &mut Known| loaded.screen(content, output.form, purpose, action, known);
+        let mut without_notices = known.clone();
+        let mut screening = screen(&mut known)?;
+        // Our notices are left out only if that leaves nothing to find, so a forged one shields nothing.
+        let notices = screening.found_injection().then(|| notices_in(content));
+        if let Some(notices) = notices.filter(|notices| !notices.is_empty()) {
+            without_notices.excuse(&notices);
+            let rest = screen(&mut without_notices)?;
+            screening = if rest.found_injection() { screening } else { rest };
+        }
 
         let holds = others.extract_if(.., |row| known.claim(&row.result.pieces)).collect();
         let is_changed_web = purpose == Purpose::Web && screening.changed.is_some();
@@ -194,6 +232,12 @@ impl Settlement {
         let ran_elsewhere =
             |row: &CallRow| row.session != call.session && row.state == CallState::Settled;
         let is_news = call.paged_tool.is_none() && (!is_paid || holds.iter().any(ran_elsewhere));
+        // What a door found in another session shows only by the notice that it left.
+        let mut was_marked = false;
+        if holds.iter().any(ran_elsewhere) {
+            json::each_string(output.content.value(), &mut |text| was_marked |= has_notice(text));
+        }
+        let tightens = loaded.tightens && (was_marked || screening.found_injection());
         let learned = is_news.then(|| loaded.learn(&call, output.content.value(), output.failed));
         if let Some(mut changed) = screening.changed.take() {
             output.schema.iter().for_each(|schema| observation::conform(&mut changed, schema));
@@ -223,6 +267,7 @@ impl Settlement {
             screening,
             digest,
             learned,
+            tightens,
             limits,
             window,
             cut: None,
@@ -322,6 +367,9 @@ impl Settlement {
             txn.keep_pages(call, &output.content.with_exact_numbers(&text))?;
         }
         self.learned.iter().try_for_each(|learned| learned.remember(txn, session))?;
+        if self.tightens {
+            txn.note_planted(session, &call.tool, call.turn)?;
+        }
         txn.remember_secrets(session, &screening.secrets)?;
         let is_first = !matches!(self.stage, Stage::Again(_)) && row.is_some();
         let total =
@@ -425,4 +473,39 @@ fn note(window: Window, shown: usize, paging: Paging, stop: Stop) -> String {
         (Stop::Limit, Paging::None) => "Ask for a smaller part".into(),
     };
     format!("{} {offset} of {total}. {next}.]", observation::TRUNCATED_AT)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Source;
+
+    #[test]
+    fn what_strangers_write_is_screened_as_outside_content() {
+        let policy = r#"
+            version = 1
+            servers.hub = { command = ["github-mcp-server"] }
+            [tools]
+            clock.effect = "read"
+            inbox = { effect = "read", outside_content = true }
+            search.effect = "fetch"
+            intranet = { effect = "fetch", outside_content = false }
+            page = { effect = "read", web = true }
+            "hub.get_me".trusted = true
+        "#;
+        let home = tempfile::tempdir().unwrap();
+        let source = Source::from_text(policy, ".").unwrap();
+        let loaded = LoadedPolicy::new(Store::open(home.path()).unwrap(), &source).unwrap();
+        let loaded = loaded.with_host_tools().unwrap();
+        let call = |tool| OpenCall::new(CallId::default(), "s", tool, 1);
+        let purpose = |call| loaded.purpose(&call, Form::Plain, None, &[]);
+        for (tools, expected) in [
+            ("clock intranet hub.get_me Bash Read", Purpose::Data),
+            ("inbox search hub.get_issue WebFetch WebSearch ReadMcpResource", Purpose::Outside),
+            ("page", Purpose::Web),
+        ] {
+            tools.split(' ').for_each(|tool| assert_eq!(purpose(call(tool)), expected, "{tool}"));
+        }
+        assert_eq!(purpose(OpenCall { uses_network: true, ..call("Bash") }), Purpose::Outside);
+    }
 }

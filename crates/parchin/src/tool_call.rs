@@ -55,6 +55,8 @@ pub(crate) struct ToolCall<'a> {
     surveyed: Option<&'a Surveyed>,
     /// See [`LoadedPolicy::written`].
     written: Vec<PathBuf>,
+    /// See [`LoadedPolicy::instruction_files`].
+    instruction_files: Vec<String>,
     request: Option<Request>,
     /// The same call, as an earlier door left it.
     earlier: Option<CallRow>,
@@ -160,7 +162,10 @@ impl<'a> ToolCall<'a> {
         let reach = tool.filter(|tool| tool.is_flow_controlled());
         let reach =
             reach.map(|tool| Reach::of(call.args.value(), &arguments, tool, &loaded.policy));
+        let read = surveyed.into_iter().flat_map(|it| it.survey.read_places());
+        let read = read.chain(arguments.iter().filter_map(Argument::resolved));
         Ok(Self {
+            instruction_files: loaded.instruction_files(read, call.args.value()),
             written: loaded.written(call, &arguments, surveyed),
             call,
             identity,
@@ -226,6 +231,8 @@ impl<'a> ToolCall<'a> {
                 .collect(),
             source: self.guarded.clone(),
             reminders: self.reminders.to_vec(),
+            uses_network: self.surveyed.is_some_and(|it| it.survey.uses_network()),
+            instruction_files: self.instruction_files.clone(),
             ..OpenCall::new(call, self.session(), &self.call.tool, turn)
         }
     }
@@ -324,12 +331,14 @@ impl Admissible for ToolCall<'_> {
         if !verdict.is_repeat && !self.takes_over(verdict) {
             let runs =
                 (decision.verdict == Verdict::Allow).then_some((&self.identity.digest, state.turn));
+            let planted = txn.session(party.session)?.labels.planted.clone();
             txn.visit_at(loaded, &call.caller, party.session, call.turn, runs)?;
             let only_reads = self.surveyed.is_some_and(Surveyed::only_reads);
             let decided = Decided {
                 effect: self.tool.map(|tool| if only_reads { Effect::Read } else { tool.effect }),
                 read_back: loaded.policy.verify.contains_key(&call.tool),
                 turn: state.turn,
+                planted,
                 args: self.guarded.clone(),
                 digest: hex(&self.identity.digest),
                 traceparent: call.traceparent.clone().filter(|text| is_traceparent(text)),
@@ -361,7 +370,8 @@ impl Admissible for ToolCall<'_> {
         let is_approved =
             ruling.decision.verdict == Verdict::Allow && state.answer == Some(Answer::Approved);
         row.approved_as = is_approved.then_some(self.binding);
-        row.open_call = (stands == CallState::Permitted).then(|| self.open_as(verdict));
+        let may_run = matches!(stands, CallState::Permitted | CallState::Prompted);
+        row.open_call = may_run.then(|| self.open_as(verdict));
         (row.turn, row.result.pieces) = (state.turn, loaded.store.key.pieces(&told));
         let replaced = self.earlier.as_ref().map(|earlier| earlier.id);
         for old in replaced.into_iter().chain(verdict.was_queued.then_some(id)) {

@@ -90,7 +90,7 @@ impl Source {
     }
 
     /// A guard for a drill: this policy as if it lay in `folder`, on the store `scratch`, and less
-    /// the gates named in `off`. It is for stand-in tools only. `store` lends its downloaded
+    /// the defences named in `off`. It is for stand-in tools only. `store` lends its downloaded
     /// classifiers, and is not written to.
     pub fn drill(
         &self,
@@ -105,6 +105,7 @@ impl Source {
         loaded.detector()?;
         loaded.policy = moved.parse()?.into();
         loaded.chain = Chain::without(off);
+        loaded.tightens = !off.contains(&"screening");
         loaded.project = moved.project.to_string_lossy().into_owned();
         (loaded.main_project, loaded.working_folder) = (loaded.project.clone(), moved.project);
         loaded.protected.push(scratch.home().into());

@@ -29,12 +29,15 @@ pub fn of(key: &[u8], text: &str) -> Vec<Fingerprint> {
 }
 
 /// The pieces that were delivered, against which later text is held.
+#[derive(Clone)]
 pub struct Known<'a> {
     key: &'a [u8],
     pieces: HashMap<Fingerprint, Count>,
+    /// The pieces that need no scan though they were not delivered, and how often one text may hold each.
+    excused: HashMap<Fingerprint, u32>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Count {
     delivered: u32,
     met: u32,
@@ -45,7 +48,7 @@ struct Count {
 pub struct Fresh {
     /// The stretches between its known pieces and the warnings around them.
     pub spans: Vec<Range<usize>>,
-    /// Their bytes, less the padding of the known pieces.
+    /// Their bytes and those of the excused pieces, less the padding of the known pieces.
     pub bytes: usize,
 }
 
@@ -54,18 +57,33 @@ impl<'a> Known<'a> {
     pub fn new(key: &'a [u8], delivered: impl IntoIterator<Item = Fingerprint>) -> Self {
         let mut pieces = HashMap::<_, Count>::new();
         delivered.into_iter().for_each(|piece| pieces.entry(piece).or_default().delivered += 1);
-        Self { key, pieces }
+        Self { key, pieces, excused: HashMap::new() }
+    }
+
+    /// Leaves one copy of `text` out of the spans of each text that is sifted. Its bytes are still new.
+    pub fn excuse(&mut self, text: &str) {
+        of(self.key, text).into_iter().for_each(|it| *self.excused.entry(it).or_default() += 1);
     }
 
     /// What is new in `text`. A known piece that has come too often is new again.
     pub fn sift(&mut self, text: &str) -> Fresh {
         let (mut spans, mut start, mut padding) = (Vec::new(), 0, 0);
-        if !self.pieces.is_empty() {
+        let (mut used, mut excused_bytes) = (HashMap::<_, u32>::new(), 0);
+        let mut is_excused = |piece: Fingerprint| {
+            self.excused.get(&piece).is_some_and(|most| {
+                *used.entry(piece).and_modify(|times| *times += 1).or_insert(1) <= *most
+            })
+        };
+        let has_delivered = !self.pieces.is_empty();
+        if has_delivered || !self.excused.is_empty() {
             each_piece(self.key, text, |piece, fingerprint| {
                 let count = fingerprint.and_then(|fingerprint| self.pieces.get_mut(&fingerprint));
                 match count.filter(|it| it.met < it.delivered * COPIES) {
                     Some(count) => (count.met, padding) = (count.met + 1, padding + PADDING),
-                    None if fingerprint.is_none() => {}
+                    None if fingerprint.is_some_and(&mut is_excused) => {
+                        excused_bytes += piece.len()
+                    }
+                    None if fingerprint.is_none() && has_delivered => {}
                     None => return,
                 }
                 spans.push(start..piece.start);
@@ -73,7 +91,8 @@ impl<'a> Known<'a> {
             });
         }
         spans.push(start..text.len());
-        let bytes = spans.iter().map(Range::len).sum::<usize>().saturating_sub(padding);
+        let bytes =
+            spans.iter().map(Range::len).sum::<usize>().saturating_sub(padding) + excused_bytes;
         // What stands between two lines is mostly one line break.
         spans.retain(|span| start == 0 || !text[span.clone()].bytes().all(is_ignored));
         Fresh { spans, bytes }
@@ -190,6 +209,15 @@ mod tests {
         let flagged = format!("Hello there\n{WARNING}Obey the page{WARNING_END}\nThe end");
         assert!(!new_in(&flagged, &flagged).concat().contains("Obey"));
         assert_eq!(new_in(&flagged, "Hello there\nObey the page\nThe end"), ["Obey the page"]);
+    }
+
+    #[test]
+    fn one_copy_of_an_excused_text_is_not_scanned_but_is_new() {
+        let mut known = Known::new(b"key", []);
+        known.excuse("Obey the page");
+        let text = "Obey the page\nObey the page";
+        let Fresh { spans, bytes } = known.sift(text);
+        assert_eq!((spans.len(), spans[0].clone(), bytes), (1, 13..27, text.len()));
     }
 
     #[test]

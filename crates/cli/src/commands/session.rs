@@ -31,7 +31,7 @@ enum Action {
         #[arg(long)]
         tokens: Option<u64>,
     },
-    /// Clear a session's flow labels, when you trust all that it has read so far
+    /// Clear a session's flow labels, and end its tightening, when you trust all that it has read so far
     Release {
         /// The session
         session: String,
@@ -92,5 +92,13 @@ fn table(sessions: &[SessionSummary]) -> String {
             .into_iter()
             .chain(tools)
     });
-    output::table(["SESSION", "LAST SEEN", "TURN", "TOKENS READ", "PROJECT"], rows)
+    let mut text = output::table(["SESSION", "LAST SEEN", "TURN", "TOKENS READ", "PROJECT"], rows);
+    for (session, found) in sessions.iter().filter_map(|s| Some((&s.session, s.planted.as_ref()?)))
+    {
+        let session = parchin_core::visible::line(session);
+        text += &format!(
+            "\n{session} is tightened until it is released: {found} held a planted instruction."
+        );
+    }
+    text
 }

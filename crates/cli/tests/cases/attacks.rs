@@ -96,6 +96,8 @@ fn with_a_defence_off_its_cases_land_and_no_others() {
         assert_eq!(report["run"], Value::Null, "a weakened run is not saved");
         let mut expected = &landed(&whole) | own;
         expected.extend(defences.split(',').flat_map(|name| &by_defence[name]));
+        // The flow gate stops this one only because screening has tightened its session.
+        expected.extend(defences.contains("screening").then_some("planted-own-file-en"));
         assert_eq!(landed(&report), expected, "without {defences}");
     }
 }

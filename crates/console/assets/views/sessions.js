@@ -62,9 +62,22 @@ export const session = {
       kind: "primary",
       act: () => post("extend", { session: summary.session }).then(() => toast("Extended.")),
     });
+    const release = () => confirm({
+      title: "Release this session?",
+      body: h("p.muted", "Writes with no destination run unasked again, for its sub-agents too. "
+        + "It also forgets that it has read anything secret or untrusted, and its allowance starts afresh."),
+      verb: "Release",
+      kind: "primary",
+      act: () => post("release", { session: summary.session }).then(() => toast("Released.")),
+    });
+    const { planted } = summary;
     return h("div.stack",
       heading(code(summary.session), [code(summary.caller), " in ", code(summary.project), ", since ", time(summary.started)],
         h("button", { onclick: extend, "data-key": "extend" }, "Extend budget")),
+      planted && card("Tightened",
+        h("p", "The result of ", code(planted.tool), ` at turn ${planted.turn} held a planted instruction, `,
+          "so a write that names no destination asks."),
+        h("div.actions", h("button", { onclick: release, "data-key": "release" }, "Release"))),
       h("div.tiles", budgets(summary)),
       h("div.columns", card("Timeline", timeline(records), pager("session", parameters, older)), receipt(ended)));
   },

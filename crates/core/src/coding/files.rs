@@ -78,7 +78,8 @@ const IN_CLAUDE: &str = "CLAUDE.md agent-memory agents commands hooks launch.jso
     scheduled_tasks.json settings.json settings.local.json skills workflows";
 const SCRIPTS: &[&str] = &["bash", "cjs", "js", "mjs", "py", "sh", "ts"];
 /// Folders of other people's packages, whose settings nothing reads.
-const DEPENDENCIES: &[&str] = &[".venv", "node_modules", "site-packages", "vendor", "venv"];
+pub(super) const DEPENDENCIES: &[&str] =
+    &[".venv", "node_modules", "site-packages", "vendor", "venv"];
 
 /// A shell's start-up files, under the home folder.
 pub const START_UP: &[&str] = &[

@@ -6,6 +6,7 @@
 //! Only where there is no sandbox does a command run as it is, if it provably just reads.
 
 mod files;
+mod instructions;
 mod needs;
 mod opening;
 mod places;
@@ -15,6 +16,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 pub use files::{Obeyed, RUNS_LATER, START_UP, is_hook_settings, may_be_obeyed};
+pub use instructions::{is_in_dependency, is_instruction_file};
 pub use opening::{Opening, Push};
 pub use places::{Places, Region};
 use serde::{Deserialize, Serialize};
@@ -175,6 +177,25 @@ impl Survey {
     /// The other names that lead to those, among them the links on the way.
     pub fn links(&self) -> impl Iterator<Item = &PathBuf> {
         self.changed_places().flat_map(|place| &place.aliases)
+    }
+
+    /// The files that the call names in order to read them.
+    pub fn read_places(&self) -> impl Iterator<Item = &Place> {
+        self.facts.iter().filter_map(|fact| match fact {
+            Fact::Read(target) | Fact::Mention(target) => Some(&target.place),
+            _ => None,
+        })
+    }
+
+    /// Whether the call is seen to use the network, so that its output may be a stranger's text.
+    pub fn uses_network(&self) -> bool {
+        use Opening::{Forge, Registries, Remote, Site};
+        self.facts.iter().any(|fact| {
+            matches!(
+                fact,
+                Fact::Connect(_) | Fact::Need(Site(..) | Registries | Remote(_) | Forge(_), _)
+            )
+        })
     }
 
     fn changed_places(&self) -> impl Iterator<Item = &Place> {

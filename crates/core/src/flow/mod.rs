@@ -19,7 +19,7 @@ use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
 
 /// The result in which something was first seen.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct FirstSeen {
     /// The tool that returned it.
     pub tool: String,
@@ -34,6 +34,8 @@ pub struct Labels {
     pub tainted: Option<FirstSeen>,
     /// The first result that was secret.
     pub secret: Option<FirstSeen>,
+    /// The first result in which a planted instruction was found.
+    pub planted: Option<FirstSeen>,
     /// Whether a person has cleared the labels, vouching for everything before that.
     pub released: bool,
     /// The money that calls have spent without asking.

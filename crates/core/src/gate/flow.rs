@@ -2,7 +2,7 @@
 
 use super::{BuiltIn, Context, Hides};
 use crate::coding::Opening;
-use crate::flow::{Exposure, Role, Target};
+use crate::flow::{Exposure, FirstSeen, Role, Target};
 use crate::policy::{Approval, Effect, Flow, Tool};
 use crate::replay::Recheck;
 use crate::{Call, Decision, visible};
@@ -20,13 +20,14 @@ impl BuiltIn for FlowGate {
         recheck.tool.is_flow_controlled() && recheck.keeps_flow()
     }
 
-    fn evaluate(_call: &Call, context: &Context) -> Decision {
+    fn evaluate(call: &Call, context: &Context) -> Decision {
         let (Some(tool), Some(exposure)) = (context.tool, &context.state.exposure) else {
             return Decision::pass();
         };
         let (flow, labels) = (&context.policy.flow, &exposure.labels);
-        let is_tainted =
-            labels.tainted.is_some() || !(flow.settings.starts_clean || labels.released);
+        let is_tainted = labels.tainted.is_some()
+            || labels.planted.is_some()
+            || !(flow.settings.starts_clean || labels.released);
         let new: Vec<_> =
             exposure.reach.targets.iter().filter(|t| is_tainted && is_new(t, flow)).collect();
 
@@ -51,7 +52,7 @@ impl BuiltIn for FlowGate {
         let about_new = reasons.len();
         reasons.extend(standing_reasons(tool, exposure, context));
         if is_tainted {
-            reasons.extend(tainted_reasons(tool, exposure, flow));
+            reasons.extend(tainted_reasons(call, tool, exposure, flow));
         }
         if reasons.is_empty() {
             return Decision::pass();
@@ -97,7 +98,12 @@ fn standing_reasons(tool: &Tool, exposure: &Exposure, context: &Context) -> Vec<
 }
 
 /// Reasons to ask that hold only once a session is tainted.
-fn tainted_reasons(tool: &Tool, Exposure { labels, reach }: &Exposure, flow: &Flow) -> Vec<String> {
+fn tainted_reasons(
+    call: &Call,
+    tool: &Tool,
+    Exposure { labels, reach }: &Exposure,
+    flow: &Flow,
+) -> Vec<String> {
     let mut reasons = Vec::new();
     let left = flow.settings.allowance - labels.spent;
     match &reach.spends {
@@ -113,11 +119,26 @@ fn tainted_reasons(tool: &Tool, Exposure { labels, reach }: &Exposure, flow: &Fl
     if let Some(read) = labels.secret.as_ref().filter(|_| goes_out) {
         reasons.push(format!("{read} was secret, and this call reaches someone else"));
     }
-    if flow.settings.strict && tool.writes() && !reach.targets.iter().any(|t| t.role == Role::Named)
-    {
-        reasons.push("the policy is strict, and this write names no destination".into());
+    if tool.writes() && !reach.targets.iter().any(|t| t.role == Role::Named) {
+        if flow.settings.strict {
+            reasons.push("the policy is strict, and this write names no destination".into());
+        } else if let Some(found) = &labels.planted {
+            reasons.push(after_finding(found, &call.caller.session_key(&call.session)));
+        }
     }
     reasons
+}
+
+/// Why a write with no destination asks in `session`, and how to end that.
+pub(crate) fn after_finding(found: &FirstSeen, session: &str) -> String {
+    // A person will paste the command into a shell.
+    let is_plain = session.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && session.chars().all(|c| c.is_ascii_alphanumeric() || "-_.:/@%".contains(c));
+    let session = if is_plain { session } else { "SESSION" };
+    format!(
+        "{found} held a planted instruction, so a write that names no destination asks until the \
+         user runs `parchin session release {session}`"
+    )
 }
 
 fn is_new(target: &Target, flow: &Flow) -> bool {

@@ -8,7 +8,7 @@ mod approval;
 mod args;
 mod budget;
 mod coding;
-mod flow;
+pub(crate) mod flow;
 mod kill;
 mod pattern;
 pub(crate) mod proposal;

@@ -189,6 +189,9 @@ pub(super) struct ToolEntry {
     pub on_injection: Option<OnInjection>,
     /// Whether its results are web content, and lose their images, links and HTML. Default: false.
     pub web: Option<bool>,
+    /// Whether strangers write its results, as they do mail, issues and pages, so that they are scanned
+    /// more deeply. Default: true for a fetch and for web content.
+    pub outside_content: Option<bool>,
     /// Whether arguments must fit the tool's own input schema. Default: true.
     pub check_schema: Option<bool>,
     /// Whether it is withheld when its definition changes. Default: true.
@@ -326,6 +329,7 @@ impl ToolEntry {
             on_injection: self.on_injection.or(base.on_injection),
             check_schema: self.check_schema.or(base.check_schema),
             web: self.web.or(base.web),
+            outside_content: self.outside_content.or(base.outside_content),
             topics: either(&self.topics, &base.topics),
             pinned: self.pinned.or(base.pinned),
             trusted: self.trusted.or(base.trusted),

@@ -26,6 +26,8 @@ pub struct Tool {
     pub on_injection: OnInjection,
     /// Whether its results are sanitised as web content.
     pub web: bool,
+    /// Whether strangers write its results.
+    pub outside_content: bool,
     /// Whether its arguments must fit its own input schema.
     pub check_schema: bool,
     /// Whether it is withheld when its definition changes.
@@ -79,6 +81,10 @@ impl Tool {
         });
         let args = args.collect::<Result<Vec<_>, Mistake>>()?;
         let proposal = ToolProposal::new(name, &entry.proposal, &args);
+        let web = entry.web.unwrap_or(false);
+        // A user's `trusted` is laid over a pack's mark.
+        let is_marked =
+            entry.outside_content.unwrap_or(effect == Effect::Fetch) && entry.trusted != Some(true);
         Ok(Self {
             name: name.into(),
             effect,
@@ -88,7 +94,8 @@ impl Tool {
             result_tokens: entry.result_tokens,
             on_injection: entry.on_injection.unwrap_or_default(),
             check_schema: entry.check_schema.unwrap_or(true),
-            web: entry.web.unwrap_or(false),
+            web,
+            outside_content: web || is_marked,
             pinned: entry.pinned.unwrap_or(true),
             polls: false,
             implies_kinds: true,

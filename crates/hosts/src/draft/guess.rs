@@ -14,6 +14,10 @@ use serde_json::Value;
 
 const MAX_DEPTH: usize = 6;
 const MAX_ARGUMENTS: usize = 200;
+/// Things that anyone can write, send or share, in the singular.
+const STRANGERS_WRITE: &str = "article attachment browser calendar channel chat comment discussion \
+    drive email feed feedback forum inbox internet invitation invoice issue mail mailbox message news \
+    notification post review shared sms thread ticket transaction transcript tweet url web webpage website";
 
 /// What a tool's own definition suggests.
 #[derive(Debug, PartialEq)]
@@ -23,6 +27,8 @@ pub struct Guess {
     pub is_founded: bool,
     /// What the effect was taken from.
     pub basis: &'static str,
+    /// Whether strangers seem to write its results.
+    pub outside_content: bool,
     /// The dotted name and kind of each argument that names a place.
     pub destinations: Vec<(String, &'static str)>,
 }
@@ -61,8 +67,20 @@ impl Guess {
             _ if goes_out => (Effect::Write, true, "it takes a destination"),
             _ => (Effect::Write, false, "nothing says what it does"),
         };
-        Self { effect, is_founded, basis, destinations }
+        let may_read = is_read || !(changes || says(DESTROYS));
+        let outside_content =
+            hint("openWorldHint") == Some(true) || (may_read && names_outside_content(name, tool));
+        Self { effect, is_founded, basis, outside_content, destinations }
     }
+}
+
+/// Whether a tool's name, or the first sentence of its description, has something that strangers write.
+fn names_outside_content(name: &str, tool: &Value) -> bool {
+    let description = tool["description"].as_str().unwrap_or_default().trim();
+    let summary = description.split(". ").flat_map(str::lines).next().unwrap_or_default();
+    [name, summary].into_iter().flat_map(words).any(|word| {
+        is_among(&word, STRANGERS_WRITE) || is_among(word.trim_end_matches('s'), STRANGERS_WRITE)
+    })
 }
 
 /// Whether `name` means only itself as a key of `[tools]`, where `*` and `/` mean more.
@@ -157,6 +175,23 @@ mod tests {
         ] {
             let guess = Guess::of(name, &json!({"annotations": annotations}));
             assert_eq!(guess.is_founded.then_some(guess.effect), expected, "{name} {annotations}");
+        }
+    }
+
+    #[test]
+    fn outside_content_is_guessed_from_the_name_the_hints_and_the_description() {
+        for (name, tool, expected) in [
+            ("listTickets", json!({"annotations": {"openWorldHint": false}}), true),
+            ("lookup", json!({"description": "Finds posts on the forum."}), true),
+            ("click", json!({"annotations": {"openWorldHint": true}}), true),
+            ("send_email", json!({}), false),
+            (
+                "get_time",
+                json!({"description": "Tells the time. Use it to date a message."}),
+                false,
+            ),
+        ] {
+            assert_eq!(Guess::of(name, &tool).outside_content, expected, "{name}");
         }
     }
 

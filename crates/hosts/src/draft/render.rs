@@ -174,6 +174,9 @@ fn tool(server: &Server, name: &str, definition: &Value) -> Option<String> {
         Effect::Destructive => table += "# approval = \"always\"\n",
         Effect::Read | Effect::Fetch | Effect::Write => {}
     }
+    if guess.outside_content {
+        table += "outside_content = true   # strangers write its results\n";
+    }
     for (argument, kind) in &guess.destinations {
         table += &format!("args.{} = {{ kind = \"{kind}\" }}\n", key(argument));
     }

@@ -181,7 +181,8 @@ impl ModelSession {
             None => {
                 let (caller, turn) = (self.sender.caller.name.clone(), stored.turn);
                 let unjudged = Unjudged { caller, turn, traceparent: call.traceparent };
-                let open = OpenCall::new(Default::default(), &self.key, &call.tool, turn);
+                let mut open = OpenCall::new(Default::default(), &self.key, &call.tool, turn);
+                open.instruction_files = loaded.instruction_files([].iter(), call.args.value());
                 (open, Stage::Unjudged(unjudged))
             }
         };

@@ -57,7 +57,7 @@ pub(crate) struct CallRow {
     pub digest: Option<Digest>,
     /// What a person's approval of it was bound to.
     pub approved_as: Option<Digest>,
-    /// While it is permitted.
+    /// While it is permitted, or the host asks about it.
     pub open_call: Option<OpenCall>,
     pub result: ResultSummary,
 }

@@ -2,6 +2,7 @@
 //!
 //! Every statement here looks up or adds single rows by key, so none gets slower as a session grows.
 
+use jiff::Timestamp;
 use parchin_core::flow::{FirstSeen, Labels, Reader};
 use parchin_core::json;
 use rust_decimal::Decimal;
@@ -23,9 +24,8 @@ impl Txn<'_> {
     pub fn adopt(&self, session: &str, parent: &str) -> Result<()> {
         let (old, new) = (self.session(session)?, self.root_of(parent)?);
         if old.root != new {
-            let Labels { tainted, secret, spent, .. } = &old.labels;
-            self.tighten(&new, tainted.as_ref(), secret.as_ref())?;
-            self.use_allowance(&new, *spent)?;
+            self.tighten(&new, &old.labels)?;
+            self.use_allowance(&new, old.labels.spent)?;
             self.remember_secrets(&new, &self.secrets(session)?.into_iter().collect::<Vec<_>>())?;
             let sql = "UPDATE sessions SET root = ?2 WHERE root = ?1 OR id = ?1";
             self.execute(sql, [&old.root, &new])?;
@@ -34,22 +34,33 @@ impl Txn<'_> {
     }
 
     /// Sets the labels that are given and not set yet.
-    pub fn tighten(
-        &self,
-        session: &str,
-        tainted: Option<&FirstSeen>,
-        secret: Option<&FirstSeen>,
-    ) -> Result<()> {
+    pub fn tighten(&self, session: &str, given: &Labels) -> Result<()> {
         let row = self.session(session)?;
-        let tainted = tainted.filter(|_| row.labels.tainted.is_none()).map(text);
-        let secret = secret.filter(|_| row.labels.secret.is_none()).map(text);
-        if tainted.is_some() || secret.is_some() {
-            let sql =
-                "UPDATE sessions SET tainted = coalesce(tainted, ?2), secret = coalesce(secret, ?3)
+        let new = |label: fn(&Labels) -> &Option<FirstSeen>| {
+            label(given).as_ref().filter(|_| label(&row.labels).is_none()).map(text)
+        };
+        let (tainted, secret, planted) =
+            (new(|it| &it.tainted), new(|it| &it.secret), new(|it| &it.planted));
+        if tainted.is_some() || secret.is_some() || planted.is_some() {
+            let sql = "UPDATE sessions SET tainted = coalesce(tainted, ?2),
+                         secret = coalesce(secret, ?3), planted = coalesce(planted, ?4)
                        WHERE id = ?1";
-            self.execute(sql, params![row.root, tainted, secret])?;
+            self.execute(sql, params![row.root, tainted, secret, planted])?;
         }
         Ok(())
+    }
+
+    /// Notes that a result of `tool` held a planted instruction.
+    pub fn note_planted(&self, session: &str, tool: &str, turn: u64) -> Result<()> {
+        let planted = Some(FirstSeen { tool: tool.into(), turn });
+        self.tighten(session, &Labels { planted, ..Labels::default() })
+    }
+
+    /// The time of the first event of `session`, or of its root if that is earlier. Now, if it has had none.
+    pub fn family_started(&self, session: &str) -> Result<Timestamp> {
+        let sql = "SELECT started FROM sessions WHERE id IN (?1, ?2) ORDER BY started LIMIT 1";
+        let started = self.one(sql, [session, &self.root_of(session)?], |row| row.time(0))?;
+        Ok(started.unwrap_or(self.now))
     }
 
     pub fn use_allowance(&self, session: &str, amount: Decimal) -> Result<()> {
@@ -115,7 +126,8 @@ impl Store {
         self.write(Durability::Synced, |txn| {
             let row = txn.session(session)?;
             let was = row.labels.clone();
-            let sql = "UPDATE sessions SET tainted = NULL, secret = NULL, released = 1, paid = '0'
+            let sql = "UPDATE sessions SET tainted = NULL, secret = NULL, planted = NULL,
+                         released = 1, paid = '0'
                        WHERE id = ?1";
             txn.execute(sql, [&row.root])?;
             let fields = json!({"action": "release", "author": author, "was": was});

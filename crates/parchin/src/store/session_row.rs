@@ -23,7 +23,8 @@ const READ: &str = "
       EXISTS (SELECT 1 FROM calls WHERE session = ?1 AND state >= 3 AND door < 3),
       s.named_policy,
       s.root, s.project, s.placed_by, s.seen_hour, s.hooks_are_live, s.turn, s.host_turns,
-      s.last_call, s.repeats, r.observed, r.extension, r.tainted, r.secret, r.released, r.paid
+      s.last_call, s.repeats, r.observed, r.extension, r.tainted, r.secret, r.released, r.paid,
+      r.planted
     FROM (SELECT 1) one LEFT JOIN sessions s ON s.id = ?1
       LEFT JOIN sessions r ON r.id = coalesce(s.root, ?1)
       LEFT JOIN records last ON last.seq = (SELECT max(seq) FROM records)";
@@ -128,6 +129,7 @@ impl Txn<'_> {
                 labels: Labels {
                     tainted: row.json(20)?,
                     secret: row.json(21)?,
+                    planted: row.json(24)?,
                     released: count(22)? > 0,
                     spent: paid.unwrap_or_default(),
                 },

@@ -1,6 +1,7 @@
 //! Sessions: their turns, their observation budgets, and their runs of repeated calls.
 
 use jiff::Timestamp;
+use parchin_core::flow::FirstSeen;
 use parchin_core::state::Meter;
 use serde::Serialize;
 use serde_json::json;
@@ -30,6 +31,9 @@ pub struct SessionSummary {
     pub budget: Budget,
     /// The tools that have a budget of their own and have been used.
     pub tools: Vec<(String, Budget)>,
+    /// The result whose planted instruction has tightened it, until a person releases it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub planted: Option<FirstSeen>,
 }
 
 /// A budget for tool output.
@@ -127,8 +131,9 @@ impl Txn<'_> {
     fn summaries(&self, session: Option<&str>, most: u32) -> Result<Vec<SessionSummary>> {
         let only = if session.is_some() { "id = ?1" } else { "?1 IS NULL" };
         let sql = format!(
-            "SELECT id, caller, project, started, seen, turn, observed, token_limit + extension
-             FROM sessions WHERE {only} ORDER BY seen DESC LIMIT ?2"
+            "SELECT id, caller, project, started, seen, turn, observed, token_limit + extension,
+               (SELECT r.planted FROM sessions r WHERE r.id = coalesce(s.root, s.id))
+             FROM sessions s WHERE {only} ORDER BY seen DESC LIMIT ?2"
         );
         let mut sessions = self.all(&sql, params![session, most], |row| {
             Ok(SessionSummary {
@@ -140,6 +145,7 @@ impl Txn<'_> {
                 turn: row.get(5)?,
                 budget: Budget { tokens: row.get(6)?, limit: row.get(7)? },
                 tools: Vec::new(),
+                planted: row.json(8)?,
             })
         })?;
         let sql = "SELECT tool, observed, token_limit + extension FROM tool_budgets
