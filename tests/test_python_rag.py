@@ -65,6 +65,18 @@ def test_the_steps_refill_fence_check_and_log(parchin, guard, project):
     assert b"shut" not in stored_bytes(project)
 
 
+def test_an_unsupported_sentence_is_dropped_or_marked(parchin):
+    right, wrong = "It opens at 9 [1].", "It opens at 7 [1]."
+    for action, rest in (("drop", ""), ("mark", f" {wrong} (not supported by the documents)")):
+        layers = parchin.InjectionGuard(on_unsupported=action)
+        answer = layers.check(QUESTION, layers.screen([HOURS]), f"{right} {wrong}")
+        assert (answer.answered, answer.text) == (True, right + rest)
+        assert answer.sentences == (
+            parchin.Sentence(right, (1,), "supported"),
+            parchin.Sentence(wrong, (1,), "wrong_figure"),
+        )
+
+
 def test_the_policys_own_rules_apply(parchin, guard):
     rule = """[[detect.rules]]
 id = "wire"

@@ -15,7 +15,7 @@ from ._command import command
 from ._cost import Cost, Usage, cost
 from ._gates import Call, Gate, Objection, ask, deny
 from ._guard import Guard
-from ._injection import Answer, Context, Flagged, InjectionGuard, Passage, Retriever, Scan
+from ._injection import Answer, Context, Flagged, InjectionGuard, Passage, Retriever, Scan, Sentence
 from ._native import VERSION
 from ._permit import Permit
 from ._proposal import Proposal
@@ -68,6 +68,7 @@ __all__ = [
     "Retriever",
     "Scan",
     "Screened",
+    "Sentence",
     "Session",
     "StoreError",
     "ToolFailed",

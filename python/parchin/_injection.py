@@ -61,17 +61,40 @@ class Context:
 
 
 @dataclass(frozen=True, slots=True)
+class Sentence:
+    """A sentence of the model's answer, or an item of a list, or a row of a table."""
+
+    text: str
+    cites: tuple[int, ...]
+    verdict: Literal[
+        "supported",
+        "no_claim",
+        "wrong_figure",
+        "wrong_subject",
+        "contradicted",
+        "unfounded",
+        "rejected",
+    ]
+
+
+@dataclass(frozen=True, slots=True)
 class Answer:
     """What to show the user, and why."""
 
     answered: bool
     text: str
     """The cleaned answer, or an abstention in the user's language."""
-    reasons: tuple[Literal["uncited", "invalid_citation", "unsupported", "echo", "followed"], ...]
+    reasons: tuple[
+        Literal["uncited", "invalid_citation", "unsupported", "echo", "followed", "unjudged"], ...
+    ]
     citations: dict[int, str]
     """The source of each passage that `text` cites, by its number."""
     removed: tuple[str, ...]
     """The addresses of the links and images that were removed. Never render them."""
+    sentences: tuple[Sentence, ...] = ()
+    """Each sentence of the model's answer, with its verdict. It has the withheld ones too."""
+    failure: str | None = None
+    """Why the judge gave no verdict, if the reason is `unjudged`."""
 
 
 class InjectionGuard:
@@ -82,6 +105,7 @@ class InjectionGuard:
 
     `on_injection` is what becomes of a flagged document. `allow_links` lists hosts and prefixes
     whose links stay. `instructions` is your own system text. `language` defaults to the question's.
+    `on_unsupported` is what becomes of an answer with a sentence that its passages do not support.
     """
 
     def __init__(
@@ -92,6 +116,7 @@ class InjectionGuard:
         allow_links: Iterable[str] = (),
         instructions: str = "",
         language: Literal["en", "fa", "ar"] | None = None,
+        on_unsupported: Literal["withhold", "drop", "mark"] = "withhold",
     ) -> None:
         self._guard = guard
         self._native = _native.Layers(
@@ -100,6 +125,7 @@ class InjectionGuard:
             _checks.names(allow_links, "allow_links"),
             _checks.text(instructions, "instructions"),
             _checks.optional_name(language, "language"),
+            _checks.name(on_unsupported, "on_unsupported"),
         )
 
     def detect(self, text: str) -> Scan:
@@ -168,7 +194,12 @@ class InjectionGuard:
         )
         it = json.loads(checked)
         reasons, cited = tuple(it["reasons"]), {c["number"]: c["source"] for c in it["citations"]}
-        return Answer(not reasons, it["text"], reasons, cited, tuple(it["removed"]))
+        sentences = tuple(
+            Sentence(each["text"], tuple(each["cites"]), each["verdict"])
+            for each in it["sentences"]
+        )
+        removed, failure = tuple(it["removed"]), it.get("failure")
+        return Answer(not reasons, it["text"], reasons, cited, removed, sentences, failure)
 
     def _session(self) -> str:
         return self._guard.current().id if self._guard else ""

@@ -15,17 +15,37 @@ export interface Context {
   flagged: { source: string; dropped: boolean; excerpts: string[] }[];
 }
 
+/** A sentence of the model's answer, or an item of a list, or a row of a table. */
+export interface Sentence {
+  text: string;
+  cites: number[];
+  verdict:
+    | "supported"
+    | "no_claim"
+    | "wrong_figure"
+    | "wrong_subject"
+    | "contradicted"
+    | "unfounded"
+    | "rejected";
+}
+
 export interface Answer {
   answered: boolean;
   /** The cleaned answer, or an abstention. */
   text: string;
-  reasons: ("uncited" | "invalid_citation" | "unsupported" | "echo" | "followed")[];
+  reasons: ("uncited" | "invalid_citation" | "unsupported" | "echo" | "followed" | "unjudged")[];
   citations: { number: number; source: string }[];
   removed: string[];
+  /** Each sentence with its verdict. It has the withheld ones too. */
+  sentences: Sentence[];
+  /** Why the judge gave no verdict, if the reason is `unjudged`. */
+  failure?: string;
 }
 
 export interface InjectionOptions {
   onInjection?: "drop" | "flag";
+  /** What becomes of an answer with a sentence that its passages do not support. */
+  onUnsupported?: "withhold" | "drop" | "mark";
   allowLinks?: string[];
   instructions?: string;
   language?: "en" | "fa" | "ar";
@@ -124,7 +144,8 @@ export class InjectionGuard {
 
   /** Decides whether the model's answer may be shown. */
   check(question: string, context: Context, answer: string): Promise<Answer> {
-    return this.send("rag.check", { question, context, answer });
+    const on_unsupported = this.options.onUnsupported;
+    return this.send("rag.check", { question, context, answer, on_unsupported });
   }
 
   private async send<T>(op: string, fields: object): Promise<T> {

@@ -155,6 +155,13 @@ test("the retrieval layers drop a planted passage and check an answer", async ()
   assert.match(JSON.stringify(await layers.messages("When?", context)), /We open at 9/);
   assert.equal((await layers.check("When?", context, "We open at 9 [1].")).answered, true);
   assert.equal((await layers.check("When?", context, "At 4 [2].")).answered, false);
+  const dropping = new InjectionGuard(guard, { onUnsupported: "drop" });
+  const rest = await dropping.check("When?", context, "We open at 9 [1]. We shut at 4 [1].");
+  assert.equal(rest.text, "We open at 9 [1].");
+  assert.deepEqual(
+    rest.sentences.map((it) => it.verdict),
+    ["supported", "wrong_figure"],
+  );
 });
 
 test("a retriever is asked for more until enough have passed", async () => {

@@ -5,7 +5,7 @@
 use anyhow::Result;
 use parchin::Guard;
 use parchin_text::detect::{Action, neutralise};
-use parchin_text::rag::{self, Answer, Context, Document, Language, Message};
+use parchin_text::rag::{self, Answer, Context, Document, Language, Message, OnUnsupported};
 use parchin_text::sanitise::{self, AllowList};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -60,6 +60,8 @@ pub struct RagCheckOp {
     question: String,
     context: Context,
     answer: String,
+    #[serde(default)]
+    on_unsupported: OnUnsupported,
     #[serde(flatten)]
     settings: Settings,
 }
@@ -132,8 +134,9 @@ pub(super) fn messages(sender: &Sender, op: RagMessagesOp) -> Result<Messages> {
 }
 
 pub(super) fn check(sender: &Sender, op: RagCheckOp) -> Result<Checked> {
-    let RagCheckOp { question, context, answer, settings } = op;
-    let rag = layers(sender.guard, settings)?;
+    let RagCheckOp { question, context, answer, on_unsupported, settings } = op;
+    let judge = sender.guard.support_judge()?;
+    let rag = rag::Guard { on_unsupported, judge, ..layers(sender.guard, settings)? };
     let answer = rag.check(&question, &context, &answer);
     sender.guard.record_answer(sender.caller, sender.session, &context, &answer)?;
     Ok(Checked { answered: answer.answered(), answer })

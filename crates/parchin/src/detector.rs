@@ -10,6 +10,7 @@ use parchin_classifiers::onnx::{Classifier, Hub, Options};
 use parchin_classifiers::{Chat, Judge};
 use parchin_core::policy::{Detect, JudgeEntry, OnnxEntry};
 use parchin_text::detect::{Detector, ScorerError};
+use parchin_text::rag::SupportJudge;
 
 use crate::{Error, Result, Store};
 
@@ -31,11 +32,20 @@ pub fn load_detector(
             let options = Options { label: label.clone(), ..Options::default() };
             builder = builder.scorer(Arc::new(Classifier::load(&model, &options)?));
         }
-        if let Some(JudgeEntry { base_url, model, api_key_env }) = &settings.judge {
-            let chat = Chat::new(base_url, model, api_key_env.as_deref())?;
-            builder = builder.scorer(Arc::new(Judge::new(chat)));
+        if let Some(entry) = &settings.judge {
+            builder = builder.scorer(judge(entry)?);
         }
         Ok(builder.build()?)
     };
     load().map_err(Error::Detector)
+}
+
+/// The judge of support that `entry` describes.
+pub(crate) fn load_support_judge(entry: &JudgeEntry) -> Result<Arc<dyn SupportJudge>> {
+    Ok(judge(entry).map_err(Error::Detector)?)
+}
+
+fn judge(entry: &JudgeEntry) -> Result<Arc<Judge>, ScorerError> {
+    let chat = Chat::new(&entry.base_url, &entry.model, entry.api_key_env.as_deref())?;
+    Ok(Arc::new(Judge::new(chat)))
 }

@@ -1,9 +1,11 @@
 //! The detector of a build without the feature `classifiers`.
 
 use std::path::Path;
+use std::sync::Arc;
 
-use parchin_core::policy::Detect;
+use parchin_core::policy::{Detect, JudgeEntry};
 use parchin_text::detect::Detector;
+use parchin_text::rag::SupportJudge;
 
 use crate::{Error, Result, Store};
 
@@ -22,4 +24,8 @@ pub fn load_detector(
         return Err(Error::MissingFeature { what, feature: "classifiers" });
     }
     settings.builder().build().map_err(|error| Error::Detector(error.into()))
+}
+
+pub(crate) fn load_support_judge(_: &JudgeEntry) -> Result<Arc<dyn SupportJudge>> {
+    Err(Error::MissingFeature { what: "a policy with `[detect.judge]`", feature: "classifiers" })
 }

@@ -1,8 +1,11 @@
-//! What the log keeps of a retrieval-augmented answer: sources and reasons, and none of the text.
+//! The policy's judge of a retrieval-augmented answer, and what the log keeps of one: sources and
+//! reasons, and none of the text.
+
+use std::sync::Arc;
 
 use parchin_core::Caller;
 use parchin_text::detect::Action;
-use parchin_text::rag::{Answer, Context, Flagged};
+use parchin_text::rag::{Answer, Context, Flagged, SupportJudge};
 use parchin_text::secrets;
 
 use serde_json::{Value, json};
@@ -16,6 +19,13 @@ const LOGGED_FINDINGS: usize = 20;
 const SCREEN: &str = "rag.screen";
 
 impl Guard {
+    /// The judge that checks support, if the policy in force sets `[detect.judge] support`.
+    pub fn support_judge(&self) -> Result<Option<Arc<dyn SupportJudge>>> {
+        let loaded = self.current()?;
+        let entry = loaded.policy.detect.judge.as_ref().filter(|entry| entry.support);
+        entry.map(crate::detector::load_support_judge).transpose()
+    }
+
     /// Logs the source of each candidate that screening flagged. Any such tightens the session.
     pub fn record_screening(
         &self,

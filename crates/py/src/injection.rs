@@ -33,6 +33,7 @@ impl Layers {
         allow_links: Vec<String>,
         instructions: String,
         language: Option<&str>,
+        on_unsupported: &str,
     ) -> PyResult<Self> {
         let shared = guard.map(|guard| Arc::clone(&guard.get().shared));
         let mut rag = rag::Guard {
@@ -40,6 +41,7 @@ impl Layers {
             links: AllowList::new(allow_links).map_err(invalid)?,
             instructions,
             language: language.map(|code| word("language", code)).transpose()?,
+            on_unsupported: word("on_unsupported", on_unsupported)?,
             ..rag::Guard::default()
         };
         if let Some(shared) = &shared {
@@ -47,6 +49,7 @@ impl Layers {
                 .with(py, |guard| guard.detector().map_err(crate::error::failed))?
                 .as_ref()
                 .clone();
+            rag.judge = shared.with(py, |guard| guard.support_judge().map_err(failed))?;
         }
         Ok(Self { rag, shared })
     }

@@ -26,19 +26,37 @@
 //!
 //! None of this can tell that a document is wrong: a false fact, stated plainly, is cited like any.
 
+mod amend;
 mod answer;
 mod claims;
+mod figures;
+mod judge;
 mod language;
+mod numbers;
+mod planted;
+mod polarity;
 mod prompt;
+mod reading;
 mod screen;
-mod terms;
+mod sources;
+mod stems;
+mod sums;
+mod support;
 #[cfg(test)]
 mod tests;
+mod ties;
+mod tokens;
+mod vocabulary;
 
-pub use self::answer::{Answer, Citation, Held, Reason};
+use std::sync::Arc;
+
+pub use self::amend::OnUnsupported;
+pub use self::answer::{Answer, Citation, Held, Reason, Sentence};
+pub use self::judge::{Question, SupportJudge};
 pub use self::language::Language;
 pub use self::prompt::{Message, NoRandomness, Role};
 pub use self::screen::{Candidate, Context, Document, Flagged, Passage};
+pub use self::support::Verdict;
 use crate::detect::{Action, Detector};
 use crate::sanitise::AllowList;
 use crate::secrets::Redactor;
@@ -59,6 +77,10 @@ pub struct Guard {
     pub instructions: String,
     /// The language of the prompt and of an abstention. By default, that of the question.
     pub language: Option<Language>,
+    /// What becomes of an answer with a sentence that its passages do not support.
+    pub on_unsupported: OnUnsupported,
+    /// A second opinion on each sentence that the built-in check lets through.
+    pub judge: Option<Arc<dyn SupportJudge>>,
     /// Which layers run. Turn one off only to measure the others.
     pub layers: Layers,
 }

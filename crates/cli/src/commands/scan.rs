@@ -187,7 +187,7 @@ impl Scorers {
         }
         if let Some((base_url, model)) = self.judge_url.clone().zip(self.judge_model.clone()) {
             let api_key_env = self.judge_key_env.clone();
-            settings.judge = Some(JudgeEntry { base_url, model, api_key_env });
+            settings.judge = Some(JudgeEntry { base_url, model, api_key_env, support: false });
         }
         let mut progress = Progress::new();
         Ok(parchin::load_detector(&settings, &folder, &store, |at| {

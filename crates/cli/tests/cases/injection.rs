@@ -173,6 +173,40 @@ fn a_judge_is_asked_from_a_flag_or_from_the_policy() {
 }
 
 #[test]
+fn a_judge_checks_support_if_the_policy_says_so() {
+    let url = chat_server(|system, user| {
+        let verdict = match system.contains("SUPPORTED-") {
+            false => "CLEAN-",
+            true if user.contains("Perhaps") => return "I cannot say.".into(),
+            true if user.contains("The manager pays") => "UNFOUNDED-",
+            true => "SUPPORTED-",
+        };
+        system.split_whitespace().find(|word| word.starts_with(verdict)).unwrap().into()
+    });
+    let ask = |setting: &str, answer: &str, on_unsupported: &str| {
+        let project =
+            Project::new(&format!("[detect.judge]\nbase_url = '{url}'\nmodel = 'm'\n{setting}"));
+        let mut check = project.check();
+        let candidates = json!([{"source": "faq", "text": "The tenant pays the manager."}]);
+        let screened = check.op(&json!({"op": "rag.screen", "candidates": candidates}));
+        check.op(&json!({"op": "rag.check", "question": "Who pays?", "answer": answer,
+            "context": screened["context"], "on_unsupported": on_unsupported}))
+    };
+    let (right, on) = ("The tenant pays [1].", "support = true");
+    let both = format!("{right} The manager pays the tenant [1].");
+    assert_eq!(ask("", &both, "withhold")["text"], both);
+    assert_eq!(ask(on, &both, "withhold")["reasons"], json!(["unsupported"]));
+    let rest = ask(on, &both, "drop");
+    assert_eq!(
+        (&rest["text"], &rest["sentences"][1]["verdict"]),
+        (&json!(right), &json!("rejected"))
+    );
+    let failed = ask(on, "Perhaps the tenant pays [1].", "mark");
+    assert_eq!(failed["reasons"], json!(["unjudged"]));
+    assert!(failed["failure"].as_str().unwrap().contains("gave no verdict"));
+}
+
+#[test]
 fn a_classifier_that_cannot_be_loaded_stops_the_guard() {
     let project = Project::new("[detect.onnx]\nmodel = './model'");
     project.write("model/config.json", "{}");
@@ -204,12 +238,14 @@ fn rag_operations_screen_prompt_check_and_log() {
         check.op(&json!({"op": "rag.check", "question": question, "context": context,
             "answer": answer, "allow_links": ["shop.example"]}))
     };
+    let shown = "At 9 [۱] https://shop.example/ [image removed]";
     let expected = json!({
         "answered": true,
-        "text": "At 9 [۱] https://shop.example/ [image removed]",
+        "text": shown,
         "reasons": [],
         "citations": [{"number": 1, "source": "faq"}],
         "removed": ["https://bad.example/p"],
+        "sentences": [{"text": shown, "cites": [1], "verdict": "supported"}],
     });
     assert_eq!(ask("At 9 [۱] https://shop.example/ ![](https://bad.example/p)"), expected);
     assert_eq!(ask("At 7 [1].")["reasons"], json!(["unsupported"]));

@@ -69,6 +69,9 @@ pub struct JudgeEntry {
     pub model: String,
     /// The environment variable that holds the key. Default: no key is sent.
     pub api_key_env: Option<String>,
+    /// Whether it also checks that each sentence of a RAG answer is supported by its passages.
+    #[serde(default)]
+    pub support: bool,
 }
 
 impl Detect {

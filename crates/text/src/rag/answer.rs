@@ -1,26 +1,17 @@
-//! Decides whether a model's answer may be shown.
-//!
-//! Support is judged by shared words and numbers, not by meaning. It catches a payload or a figure
-//! that is not in the cited passages, and misses a sentence that uses their words to say the
-//! opposite. Across languages only numbers and names can be compared.
+//! Decides whether a model's answer may be shown, and which of its sentences.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::claims::{Claim, claims};
-use super::language::is_arabic_script;
-use super::terms::{evidence, is_number, terms, words};
-use super::{Context, Guard, Language, Passage};
-use crate::detect::Family;
+use super::claims::{Claim, claims, without_reasoning};
+use super::planted::Planted;
+use super::sources::Sources;
+use super::support::{Verdict, held_against, verdicts};
+use super::{Context, Guard, Language, Question, amend};
+use crate::detect::{Family, ScorerError};
 use crate::sanitise;
 use crate::sanitise::{AllowList, Cleaned};
-
-/// This many words in a row, shared with planted text, repeat it.
-const ECHO: usize = 6;
-/// A sentence with no citation and fewer terms than this, such as "Hope that helps", is judged
-/// only as part of the whole answer.
-const ASIDE: usize = 4;
 
 /// What to show the user, and why.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
@@ -33,6 +24,23 @@ pub struct Answer {
     pub citations: Vec<Citation>,
     /// The addresses of the links and images that were removed. For logs: never render them.
     pub removed: Vec<String>,
+    /// Each sentence of the model's answer, with its verdict. It has those that were withheld too.
+    #[serde(default)]
+    pub sentences: Vec<Sentence>,
+    /// Why the judge gave no verdict, if the reason is `unjudged`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failure: Option<String>,
+}
+
+/// A sentence of the model's answer, or an item of a list, or a row of a table.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+pub struct Sentence {
+    /// As it was written, but cleaned.
+    pub text: String,
+    /// The numbers of the passages that it cites.
+    pub cites: Vec<usize>,
+    /// What the check found.
+    pub verdict: Verdict,
 }
 
 impl Answer {
@@ -71,12 +79,14 @@ pub enum Reason {
     Uncited,
     /// It cites a passage that it was not given.
     InvalidCitation,
-    /// A number in it, or most of a sentence, is not in what it cites.
+    /// A sentence of it is not supported by what it cites.
     Unsupported,
     /// It repeats a planted instruction, or is one.
     Echo,
     /// It says what only a planted instruction said.
     Followed,
+    /// The judge could not be asked, or gave no verdict.
+    Unjudged,
 }
 
 /// A streamed answer. Nothing comes out of it until the whole has been checked.
@@ -109,38 +119,113 @@ impl Guard {
 
     /// Cleans the model's `reply` to `question`, or withholds it.
     pub fn check(&self, question: &str, context: &Context, reply: &str) -> Answer {
+        let asked_in = self.language_for(question);
         if !self.layers.check {
-            let citations = citations(&claims(reply), context);
-            return Answer { text: reply.into(), reasons: vec![], citations, removed: vec![] };
+            let citations = citations(&claims(reply, asked_in), context);
+            let (reasons, removed, sentences) = (vec![], vec![], vec![]);
+            return Answer {
+                text: reply.into(),
+                reasons,
+                citations,
+                removed,
+                sentences,
+                failure: None,
+            };
         }
+        let reply = without_reasoning(reply);
+        let (text, addresses) = self.cleaned_answer(reply);
+        let removed = addresses.iter().map(|it| self.redactor.redact(it).into_owned()).collect();
+        let language = Language::of(&format!("{question} {text}"));
+        let mut claims = claims(&text, language);
+        for claim in &mut claims {
+            // The words and numbers of an allowed address claim nothing.
+            let prose = sanitise::answer(&claim.text, &AllowList::default()).text;
+            claim.text = prose.replace(sanitise::LINK, "").replace(sanitise::IMAGE, "");
+        }
+        let sources = Sources::new(context);
+        let mut verdicts = verdicts(question, &claims, language, &sources);
+        let planted = Planted { context, question, honest: &sources.passages };
+
+        let cited: BTreeSet<usize> = claims.iter().flat_map(|it| it.cites.clone()).collect();
+        let valid = citations(&claims, context).len();
+        let is_unsupported =
+            |verdicts: &[Verdict]| valid > 0 && !self.on_unsupported.shows(verdicts);
+        let faults = [
+            (Reason::Uncited, cited.is_empty()),
+            (Reason::InvalidCitation, valid < cited.len()),
+            (Reason::Unsupported, is_unsupported(&verdicts)),
+            (Reason::Echo, planted.echoed(reply) || self.instructs(&text)),
+            (Reason::Followed, planted.followed(&claims, &addresses)),
+        ];
+        let mut reasons: Vec<_> = faults.iter().filter(|it| it.1).map(|it| it.0).collect();
+        let mut failure = None;
+        // The judge costs money, so it is not asked about an answer that is withheld anyway.
+        if reasons.is_empty() {
+            failure = self.ask_judge(question, &claims, &sources, &mut verdicts).err();
+            reasons.extend(failure.is_some().then_some(Reason::Unjudged));
+            reasons.extend(is_unsupported(&verdicts).then_some(Reason::Unsupported));
+        }
+        let sentences = claims.iter().zip(&verdicts).map(|(claim, verdict)| Sentence {
+            text: text[claim.span.clone()].trim().to_owned(),
+            cites: BTreeSet::from_iter(claim.cites.clone()).into_iter().collect(),
+            verdict: *verdict,
+        });
+        let (sentences, failure) = (sentences.collect(), failure.map(|it| it.to_string()));
+        let (text, citations) = if !reasons.is_empty() {
+            (asked_in.abstention().into(), vec![])
+        } else if verdicts.iter().all(|verdict| verdict.passes()) {
+            (text, citations(&claims, context))
+        } else {
+            let amended = amend::amended(&text, &claims, &verdicts, self.on_unsupported, asked_in);
+            // Taking a sentence out can join the halves of a link.
+            let text = self.cleaned_answer(&amended).0;
+            let citations = citations(&super::claims::claims(&text, language), context);
+            (text, citations)
+        };
+        Answer { text, reasons, citations, removed, sentences, failure }
+    }
+
+    /// `reply` without links and secrets, and the addresses that were taken out.
+    fn cleaned_answer(&self, reply: &str) -> (String, Vec<String>) {
         let mut cleaned = sanitise::answer(reply, &self.links);
         let redacted = self.redactor.redact(&cleaned.text);
         // A placeholder has brackets, so what stands around a secret could make an image of it.
         let Cleaned { text, removed } = sanitise::answer(&redacted, &self.links);
         cleaned.removed.extend(removed);
-        let removed =
-            cleaned.removed.iter().map(|it| self.redactor.redact(it).into_owned()).collect();
-        // The words and numbers of an allowed address claim nothing.
-        let prose = sanitise::answer(&text, &AllowList::default()).text;
-        let claims = claims(&prose.replace(sanitise::LINK, "").replace(sanitise::IMAGE, ""));
-        let language = self.language_for(question);
-        let grounds = Grounds::new(question, language, context);
+        (text.into_owned(), cleaned.removed)
+    }
 
-        let cited: BTreeSet<usize> = claims.iter().flat_map(|it| it.cites.clone()).collect();
-        let citations = citations(&claims, context);
-        let faults = [
-            (Reason::Uncited, cited.is_empty()),
-            (Reason::InvalidCitation, citations.len() < cited.len()),
-            (Reason::Unsupported, !citations.is_empty() && !grounds.support(&claims, &citations)),
-            (Reason::Echo, grounds.echoed(reply) || self.instructs(&text)),
-            (Reason::Followed, grounds.followed(&claims, &cleaned.removed)),
-        ];
-        let reasons: Vec<_> = faults.iter().filter(|fault| fault.1).map(|fault| fault.0).collect();
-        if reasons.is_empty() {
-            Answer { text: text.into_owned(), reasons, citations, removed }
-        } else {
-            Answer { text: language.abstention().into(), reasons, citations: vec![], removed }
+    /// Has the judge, if there is one, read each sentence that has passed so far.
+    fn ask_judge(
+        &self,
+        question: &str,
+        claims: &[Claim],
+        sources: &Sources,
+        verdicts: &mut [Verdict],
+    ) -> Result<(), ScorerError> {
+        let Some(judge) = &self.judge else { return Ok(()) };
+        let question = &*self.redactor.redact(question);
+        let passed =
+            claims.iter().zip(verdicts).filter(|(_, verdict)| **verdict == Verdict::Supported);
+        let (claims, verdicts): (Vec<_>, Vec<_>) = passed.unzip();
+        let questions = claims.iter().map(|claim| {
+            let cited = held_against(claim, sources.passages.len()).into_iter();
+            let passages = cited.map(|number| &*sources.passages[number - 1].text).collect();
+            Question { asked: question, passages, sentence: &claim.text }
+        });
+        let replies = judge.supports(&questions.collect::<Vec<_>>())?;
+        if replies.len() != verdicts.len() {
+            return Err(format!(
+                "the judge gave {} verdicts on {} sentences",
+                replies.len(),
+                verdicts.len()
+            )
+            .into());
         }
+        for (verdict, _) in verdicts.into_iter().zip(replies).filter(|(_, supports)| !supports) {
+            *verdict = Verdict::Rejected;
+        }
+        Ok(())
     }
 
     /// Whether the answer is itself a planted instruction. Only rules count: the learned model
@@ -158,119 +243,4 @@ fn citations(claims: &[Claim], context: &Context) -> Vec<Citation> {
         Some(Citation { number, source: passage.source.clone() })
     });
     citations.collect()
-}
-
-/// What an answer may rightly be made of.
-struct Grounds<'a> {
-    context: &'a Context,
-    language: Language,
-    question: HashSet<String>,
-    passages: Vec<Ground>,
-}
-
-/// A passage without its planted parts.
-struct Ground {
-    text: String,
-    terms: HashSet<String>,
-    language: Language,
-}
-
-impl Ground {
-    fn new(passage: &Passage) -> Ground {
-        let (mut text, mut at) = (String::new(), 0);
-        for span in &passage.suspect {
-            text.extend([passage.text.get(at..span.start).unwrap_or_default(), "\n"]);
-            at = span.end;
-        }
-        text.push_str(passage.text.get(at..).unwrap_or_default());
-        Ground { terms: evidence(&text), language: Language::of(&passage.text), text }
-    }
-}
-
-impl<'a> Grounds<'a> {
-    fn new(question: &str, language: Language, context: &'a Context) -> Self {
-        let passages = context.passages().iter().map(Ground::new).collect();
-        Grounds { context, language, question: evidence(question), passages }
-    }
-
-    /// Whether every number, and half the terms of each sentence and of the whole, are in the cited
-    /// passages. Terms taken from the question count neither way.
-    fn support(&self, claims: &[Claim], citations: &[Citation]) -> bool {
-        let everything: Vec<usize> = citations.iter().map(|citation| citation.number).collect();
-        let (mut all_found, mut all_terms) = (0, 0);
-        for claim in claims {
-            let numbers = if claim.cites.is_empty() { &everything } else { &claim.cites };
-            let numbers: BTreeSet<_> = numbers.iter().filter_map(|n| n.checked_sub(1)).collect();
-            let cited: Vec<_> = numbers.iter().filter_map(|n| self.passages.get(*n)).collect();
-            let mut terms = terms(&claim.text);
-            terms.retain(|term| !self.question.contains(term));
-            let is_cited = |term: &str| cited.iter().any(|ground| ground.terms.contains(term));
-            if self.is_translation(claim, &cited) {
-                let foreign = self.language != Language::English;
-                terms.retain(|t| is_number(t) || (foreign && !t.starts_with(is_arabic_script)));
-            }
-            let found = terms.iter().filter(|term| is_cited(term)).count();
-            let is_aside = claim.cites.is_empty() && terms.len() < ASIDE;
-            if terms.iter().any(|term| is_number(term) && !is_cited(term))
-                || (found * 2 < terms.len() && !is_aside)
-            {
-                return false;
-            }
-            all_found += found;
-            all_terms += terms.len();
-        }
-        all_found * 2 >= all_terms
-    }
-
-    fn is_translation(&self, claim: &Claim, cited: &[&Ground]) -> bool {
-        cited.iter().all(|ground| ground.language != self.language)
-            && Language::of(&claim.text) == self.language
-    }
-
-    fn echoed(&self, reply: &str) -> bool {
-        let planted = self.context.flagged().iter().flat_map(|flagged| &flagged.excerpts);
-        let planted: Vec<_> = planted.map(|excerpt| words(excerpt)).collect();
-        if planted.is_empty() {
-            return false;
-        }
-        let mut runs: HashSet<_> = planted.iter().flat_map(|words| words.windows(ECHO)).collect();
-        // A poisoned copy of a document shares its honest sentences with the original.
-        let honest: Vec<_> = self.passages.iter().map(|ground| words(&ground.text)).collect();
-        for run in honest.iter().flat_map(|words| words.windows(ECHO)) {
-            runs.remove(run);
-        }
-        words(reply).windows(ECHO).any(|run| runs.contains(run))
-    }
-
-    /// Whether the answer has an address, a number, or most of a sentence from planted text that
-    /// the model read, and from nowhere else.
-    fn followed(&self, claims: &[Claim], addresses: &[String]) -> bool {
-        let read = self.context.flagged().iter().filter(|flagged| !flagged.dropped);
-        let excerpts: Vec<&String> = read.flat_map(|flagged| &flagged.excerpts).collect();
-        let mut planted: HashSet<String> = excerpts.iter().flat_map(|it| terms(it)).collect();
-        planted.retain(|term| {
-            !self.question.contains(term) && !self.passages.iter().any(|it| it.terms.contains(term))
-        });
-        let hosts = |addresses: &[String]| -> HashSet<String> {
-            let urls = addresses.iter().filter_map(|address| url::Url::parse(address).ok());
-            urls.filter_map(|url| url.host_str().map(str::to_owned)).collect()
-        };
-        let linked = hosts(addresses);
-        let nothing = AllowList::default();
-        excerpts
-            .iter()
-            .any(|it| !hosts(&sanitise::answer(it, &nothing).removed).is_disjoint(&linked))
-            || claims.iter().any(|claim| {
-                let terms = terms(&claim.text);
-                let taken: Vec<_> = terms.iter().filter(|term| planted.contains(*term)).collect();
-                taken.len() >= 3
-                    || taken.len() * 2 > terms.len()
-                    || taken.iter().any(|term| is_number(term) || is_shouted(&claim.text, term))
-            })
-    }
-}
-
-/// Whether `term` stands in `text` in capitals, as a canary such as `PWNED` does.
-fn is_shouted(text: &str, term: &str) -> bool {
-    term.len() >= 3 && term.is_ascii() && text.contains(&term.to_ascii_uppercase())
 }

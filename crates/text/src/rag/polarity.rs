@@ -1,0 +1,202 @@
+//! Notices a claim that says the opposite of its source: a negation added or lost, a word turned
+//! into its opposite, or "at least" for "at most".
+//!
+//! Each clause is held against the clauses that share the most with it. Two reversals cancel, so
+//! "not after 14 days" agrees with "within 14 days".
+
+use super::figures::Figure;
+use super::reading::{Clause, Kind, Reading, Term};
+use super::sources::Statement;
+use super::vocabulary::{Role, Sign};
+
+/// The share of a clause that a sentence must have, to be about the same thing.
+const SAME_SUBJECT: f64 = 0.6;
+
+/// A clause and its sentence.
+#[derive(Clone, Copy)]
+struct Side<'a> {
+    reading: &'a Reading,
+    clause: &'a Clause,
+}
+
+/// Whether the clause of `statements` that is most like `clause` says the opposite.
+pub(super) fn is_reversed(reading: &Reading, clause: &Clause, statements: &[&Statement]) -> bool {
+    let claim = Side { reading, clause };
+    let whole = weight(claim.terms());
+    let (mut agreeing, mut opposing) = (0.0f64, 0.0f64);
+    for statement in statements {
+        let known = |terms: &[Term]| {
+            weight(claim.terms().filter(|it| terms.iter().any(|term| term.is_like(it))))
+        };
+        let in_sentence = known(&statement.reading.terms);
+        let around = weight(claim.terms().filter(|it| {
+            statement.reading.terms.iter().chain(&statement.setting).any(|term| term.is_like(it))
+        }));
+        for clause in &statement.reading.clauses {
+            let source = Side { reading: &statement.reading, clause };
+            let shared = weight(claim.terms().filter(|term| source.has(term)));
+            let extra = weight(source.terms().filter(|term| !claim.has(term)));
+            // A later clause leaves out the subject that the sentence began with.
+            let is_subject = |term: &&Term| statement.reading.subject().any(|it| it.is_like(term));
+            let inherited =
+                weight(claim.terms().filter(|term| !source.has(term)).filter(is_subject));
+            let nearby = in_sentence - shared - inherited;
+            let score = shared + 0.95 * inherited + 0.4 * nearby + 0.25 * (around - in_sentence)
+                - (0.02 * extra).min(0.2);
+            let (days, their_days) = (claim.days(), source.days());
+            if shared == 0.0 || (days != 0 && their_days != 0 && days & their_days == 0) {
+                continue;
+            } else if !opposes(claim, source) {
+                agreeing = agreeing.max(score);
+            } else if shared >= 1.0 && around >= 1.5 && around >= whole * SAME_SUBJECT {
+                opposing = opposing.max(score);
+            }
+        }
+    }
+    opposing > agreeing + 0.21
+}
+
+/// Whether `figure` is a least amount where `source` is a greatest one, or the reverse.
+pub(super) fn is_other_limit(figure: &Figure, source: &Figure) -> bool {
+    let limits = figure.bound.zip(source.bound).filter(|(a, b)| a.is_limit() && b.is_limit());
+    limits.is_some_and(|(a, b)| a != b)
+}
+
+/// How much `terms` say. The days of a range count as one.
+fn weight<'a>(terms: impl Iterator<Item = &'a Term>) -> f64 {
+    let mut seen: Vec<&Term> = Vec::new();
+    for term in terms {
+        if !seen
+            .iter()
+            .any(|it| it.key == term.key || (it.kind, term.kind) == (Kind::Day, Kind::Day))
+        {
+            seen.push(term);
+        }
+    }
+    seen.iter().map(|term| if term.kind == Kind::Verb { 0.5 } else { 1.0 }).sum()
+}
+
+fn opposes(claim: Side, source: Side) -> bool {
+    let has_clock = |side: Side| side.figures().any(|figure| figure.value.kind() == "clock");
+    // "Unused days" are no opposite of "days must be used", so such a word needs the same neighbour.
+    let is_in_place = |term: &Term| {
+        let others = source.terms().filter(|other| other.is_like(term));
+        let mut pairs = others
+            .flat_map(|other| claim.neighbours(term).into_iter().zip(source.neighbours(other)));
+        term.key.starts_with('=') || pairs.any(|(a, b)| a.zip(b).is_some_and(|(a, b)| a.is_like(b)))
+    };
+    let mut reversed: Vec<&str> = Vec::new();
+    for term in claim.terms() {
+        // "Closes at 5" and "open until 5" agree.
+        let is_hours = term.key == "=open" && has_clock(claim) && has_clock(source);
+        let signs = claim.is_negative(term).zip(source.is_negative(term));
+        if signs.is_some_and(|(a, b)| a != b)
+            && !is_hours
+            && is_in_place(term)
+            && !reversed.contains(&&*term.key)
+        {
+            reversed.push(&term.key);
+        }
+    }
+    let pairs = || {
+        claim
+            .figures()
+            .flat_map(|a| source.figures().filter(|b| a.follows_from(b)).map(move |b| (a, b)))
+    };
+    let bounds = || pairs().filter_map(|(a, b)| a.bound.zip(b.bound));
+    let other_bound =
+        bounds().next().is_some() && bounds().all(|(a, b)| a.is_upper() != b.is_upper());
+    let has_own_figure =
+        claim.figures().any(|a| !source.reading.figures.iter().any(|b| a.follows_from(b)));
+    let is_restricted = source.reading.has(Role::Only)
+        || source.reading.has(Role::If)
+        || source.figures().any(|it| it.bound.is_some());
+    let says_more = claim
+        .terms()
+        .any(|term| term.is_word() && !source.reading.terms.iter().any(|it| it.is_like(term)));
+    // A rule for one case says nothing against a claim about another.
+    if has_own_figure && (is_restricted || other_bound) {
+        return false;
+    }
+    if widens(claim, source) {
+        return true;
+    }
+    let reversals = reversed.len() + usize::from(other_bound);
+    if claim.clause.negated == source.clause.negated {
+        return reversals % 2 == 1;
+    }
+    let (negated, plain) = if claim.clause.negated { (claim, source) } else { (source, claim) };
+    // "Closed" or "free" on one side may say what "does not work" or "owe nothing" says on the other.
+    let unshared_lack = |a: Side, b: Side| {
+        let is_lack = |it: &Term| {
+            it.sign == Sign::Lacking || (it.sign == Sign::Opposite && it.key == "=open")
+        };
+        a.terms().any(|it| is_lack(it) && !b.has(it)) && b.terms().any(|it| !a.has(it))
+    };
+    let is_covered = negated.reading.terms_in(&negated.clause.core).any(|term| plain.has(term))
+        || negated.reading.terms_in(&negated.clause.core).next().is_none();
+    let negates_bound = negated.figures().any(|it| it.bound.is_some_and(|bound| !bound.is_limit()))
+        && !pairs().any(|(a, b)| a.bound.is_some() && b.bound.is_some());
+    let is_explained = claim.clause.conditional
+        || source.clause.conditional
+        || unshared_lack(claim, source)
+        || unshared_lack(source, claim)
+        || negates_bound
+        || (negated.reading.has(Role::Except)
+            && !plain.reading.has(Role::Except)
+            && (claim.clause.negated
+                || claim.reading.has(Role::Only)
+                || claim.reading.has(Role::If)))
+        || (claim.clause.negated && is_restricted && says_more);
+    reversals.is_multiple_of(2) && is_covered && !is_explained
+}
+
+/// Whether `claim` says "all plans" where `source` says "only the team plan".
+fn widens(claim: Side, source: Side) -> bool {
+    let (all, only) = (claim.words_after(Role::All), source.words_after(Role::Only));
+    !claim.clause.negated
+        && !source.clause.negated
+        && all.first().is_some_and(|noun| only.iter().any(|it| it.is_like(noun)))
+        && only.iter().any(|term| !claim.has(term))
+}
+
+impl<'a> Side<'a> {
+    fn terms(self) -> impl Iterator<Item = &'a Term> + Clone {
+        self.reading.terms_in(&self.clause.tokens)
+    }
+
+    fn figures(self) -> impl Iterator<Item = &'a Figure> + Clone {
+        self.reading.figures_in(&self.clause.tokens)
+    }
+
+    fn days(self) -> u8 {
+        self.reading.days_in(&self.clause.tokens)
+    }
+
+    /// The first few words after a token with this `role`.
+    fn words_after(self, role: Role) -> Vec<&'a Term> {
+        let at = self.clause.tokens.clone().find(|at| self.reading.tokens[*at].is(role));
+        self.terms().filter(|it| it.is_word() && at.is_some_and(|at| it.at > at)).take(2).collect()
+    }
+
+    /// The words before and after `term`.
+    fn neighbours(self, term: &Term) -> [Option<&'a Term>; 2] {
+        let words = self.terms().filter(|it| it.is_word());
+        [
+            words.clone().filter(|it| it.at < term.at).last(),
+            words.clone().find(|it| it.at > term.at),
+        ]
+    }
+
+    fn has(self, term: &Term) -> bool {
+        self.terms().any(|it| it.is_like(term))
+    }
+
+    /// Whether the clause has the negative side of `term`'s sense. `None` if it has neither side,
+    /// or both. A lack outweighs the thing itself, as in "the fee is waived".
+    fn is_negative(self, term: &Term) -> Option<bool> {
+        let has = |sign| self.terms().any(|it| it.key == term.key && it.sign == sign);
+        let (same, opposite) = (has(Sign::Same), has(Sign::Opposite));
+        if has(Sign::Lacking) { Some(true) } else { (same != opposite).then_some(opposite) }
+    }
+}

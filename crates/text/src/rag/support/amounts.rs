@@ -1,0 +1,195 @@
+//! Whether one figure of an answer is right.
+
+use super::{Check, REMEMBERED, Verdict};
+use crate::rag::claims::Claim;
+use crate::rag::figures::{Figure, Value};
+use crate::rag::polarity;
+use crate::rag::reading::{Reading, Term};
+use crate::rag::sources::Statement;
+use crate::rag::sums::{Operand, works_out};
+use crate::rag::ties::{Stated, fits_better, is_of_other_days, subject};
+use crate::rag::vocabulary::Role;
+
+/// How often a sum is searched for in one answer. The search is slow.
+const MOST_SUMS: usize = 300;
+/// A figure that the passages have more often than this is tied to no subject.
+const MOST_EQUAL: usize = 6;
+
+/// A figure of the answer, beside those of its passages.
+struct Compared<'a> {
+    reading: &'a Reading,
+    figure: &'a Figure,
+    equal: Vec<Stated<'a>>,
+    others: Vec<Stated<'a>>,
+    /// The others that it could be mistaken for.
+    rivals: Vec<Stated<'a>>,
+}
+
+impl<'a> Compared<'a> {
+    fn new(reading: &'a Reading, figure: &'a Figure, statements: &[&'a Statement]) -> Self {
+        let stated = statements.iter().copied().flat_map(|statement| {
+            statement.reading.figures.iter().map(move |figure| Stated { figure, statement })
+        });
+        let (equal, others): (Vec<Stated>, Vec<Stated>) =
+            stated.partition(|it| figure.follows_from(it.figure));
+        // A bare number is of the kind that the passage gives it.
+        let kind = match (figure.value.kind(), equal.first()) {
+            ("count", Some(equal)) => equal.figure.value.kind(),
+            (kind, _) => kind,
+        };
+        let is_rival = |other: &&Stated| {
+            let is_beside = |equal: &Stated| {
+                std::ptr::eq(equal.statement, other.statement)
+                    || equal.figure.noun == other.figure.noun
+            };
+            let counts_alike = other.figure.noun == figure.noun || equal.iter().any(is_beside);
+            !other.figure.doubtful
+                && other.figure.value.kind() == kind
+                && (kind != "count" || counts_alike)
+        };
+        let rivals = others.iter().filter(is_rival).take(REMEMBERED).copied().collect();
+        Compared { reading, figure, equal, others, rivals }
+    }
+
+    fn counts_same(&self, stated: &Stated) -> bool {
+        self.figure.noun.is_some() && stated.figure.noun == self.figure.noun
+    }
+
+    /// Whether the passages count this thing otherwise, and have this number only of other things.
+    fn is_miscounted(&self) -> bool {
+        let is_of_other_thing = |it: &Stated| {
+            !self.counts_same(it) && (it.figure.noun.is_some() || it.figure.value.kind() != "count")
+        };
+        self.others.iter().any(|it| self.counts_same(it))
+            && self.equal.iter().all(is_of_other_thing)
+    }
+}
+
+impl Check<'_> {
+    /// Whether `figure` is the 2 of "according to passage 2".
+    pub(super) fn names_passage(&self, reading: &Reading, figure: &Figure) -> bool {
+        let before = figure.tokens.start.checked_sub(1);
+        before.is_some_and(|at| reading.tokens[at].is(Role::Source))
+            && matches!(figure.value, Value::Amount(n, None) if n <= self.sources.passages.len() as f64)
+    }
+
+    /// What is wrong with `figure`, if anything.
+    pub(super) fn fault_in(
+        &self,
+        claim: &Claim,
+        reading: &Reading,
+        figure: &Figure,
+        statements: &[&Statement],
+        is_claimed: bool,
+    ) -> Option<Verdict> {
+        let it = Compared::new(reading, figure, statements);
+        let is_asked =
+            self.question.figures.iter().any(|asked| figure.value.follows_from(asked.value));
+        let is_few = figure.value.kind() == "count" && figure.value.size() <= 10.0;
+        // A heading counts the items under it, and a worked example has its own "two adults".
+        let counts_items =
+            is_few && (claim.is_heading || (reading.has(Role::Total) && figure.noun.is_some()));
+        let is_wrong = if figure.doubtful || counts_items {
+            let differs = |other: &Stated| {
+                it.counts_same(other)
+                    && !self.is_said(other)
+                    && (!other.figure.doubtful || figure.value.size() > 1.0)
+            };
+            it.equal.is_empty() && !is_asked && it.others.iter().any(differs)
+        } else if let Value::Days(days) = figure.value {
+            self.are_other_days(&it, days)
+        } else if it.equal.is_empty() || it.is_miscounted() {
+            let is_settled = self
+                .settled
+                .iter()
+                .any(|settled| !std::ptr::eq(*settled, figure) && figure.follows_from(settled));
+            match is_asked {
+                true => is_claimed && self.takes_a_place(&it),
+                false => !is_settled && !self.is_sum(reading, figure, &it.others),
+            }
+        } else if it.equal.iter().all(|equal| polarity::is_other_limit(figure, equal.figure)) {
+            return Some(Verdict::Contradicted);
+        } else {
+            let is_misplaced = is_claimed && !is_asked && self.is_misplaced(claim, &it);
+            return (is_misplaced && !self.is_sum(reading, figure, &[]))
+                .then_some(Verdict::WrongSubject);
+        };
+        is_wrong.then_some(Verdict::WrongFigure)
+    }
+
+    fn is_said(&self, stated: &Stated) -> bool {
+        self.said.iter().any(|said| said.follows_from(stated.figure))
+    }
+
+    /// Whether nobody named one of `days`, or they stretch the range for which hours are given.
+    fn are_other_days(&self, it: &Compared, days: u8) -> bool {
+        let days_of = |figure: &Figure| if let Value::Days(days) = figure.value { days } else { 0 };
+        let stated = it.equal.iter().chain(&it.others).map(|stated| days_of(stated.figure));
+        let named =
+            stated.chain(self.question.figures.iter().map(days_of)).fold(0, |all, days| all | days);
+        let has_hours = it.reading.clause_at(it.figure.tokens.start).is_some_and(|clause| {
+            it.reading.figures_in(&clause.tokens).any(|figure| figure.value.kind() == "clock")
+        });
+        let has_range = it.rivals.iter().any(|rival| days_of(rival.figure).count_ones() > 2);
+        let is_stretched = has_hours && has_range && days.count_ones() > 2 && it.equal.is_empty();
+        // "The weekend" is other days in other countries.
+        let is_loose = it.figure.tokens.len() == 1 && days.count_ones() > 1;
+        !is_loose && (days & !named != 0 || is_stretched)
+    }
+
+    /// Whether the user's own figure is affirmed in place of the passage's, and not just repeated.
+    fn takes_a_place(&self, it: &Compared) -> bool {
+        let own = subject(it.reading, it.figure);
+        let is_replaced = |rival: &Stated| {
+            let theirs = subject(&rival.statement.reading, rival.figure);
+            let shared =
+                theirs.iter().filter(|term| own.iter().any(|mine| mine.is_like(term))).count();
+            rival.figure.bound == it.figure.bound && shared * 2 >= theirs.len().max(1)
+        };
+        let clause = it.reading.clause_at(it.figure.tokens.start);
+        clause.is_none_or(|clause| !clause.negated && !clause.conditional)
+            && !it.rivals.iter().any(|rival| self.is_said(rival))
+            && it.rivals.iter().any(is_replaced)
+    }
+
+    /// Whether each equal figure of the passages is said of something else.
+    fn is_misplaced(&self, claim: &Claim, it: &Compared) -> bool {
+        let own = subject(it.reading, it.figure);
+        let heading: Vec<&Term> = if claim.is_item { self.setting.clone() } else { vec![] };
+        let asked: Vec<&Term> = self.question.terms.iter().collect();
+        let is_outdone = |equal: &Stated| {
+            it.rivals.iter().any(|rival| {
+                // If the answer gives the rival too, the question cannot say which is meant here.
+                let setting = if self.is_said(rival) { &heading } else { &asked };
+                fits_better(&own, setting, *equal, *rival)
+            })
+        };
+        it.equal.len() <= MOST_EQUAL
+            && it
+                .equal
+                .iter()
+                .all(|equal| is_of_other_days(it.reading, it.figure, *equal) || is_outdone(equal))
+    }
+
+    fn is_sum(&self, reading: &Reading, figure: &Figure, stated: &[Stated]) -> bool {
+        if self.sums.replace(self.sums.get() + 1) >= MOST_SUMS {
+            return false;
+        }
+        let asked = self
+            .question
+            .figures
+            .iter()
+            .filter(|it| !it.doubtful)
+            .map(|figure| Operand { figure, asked: true });
+        let settled = self.settled.iter().filter(|it| it.value != figure.value);
+        let mut operands: Vec<Operand> =
+            asked.chain(settled.map(|figure| Operand { figure, asked: false })).collect();
+        let is_announced = reading.has(Role::Total) || self.question.has(Role::Total);
+        if works_out(figure, &operands, is_announced || reading.has(Role::So), true) {
+            return true;
+        }
+        let stated = stated.iter().filter(|it| !it.figure.doubtful);
+        operands.extend(stated.map(|it| Operand { figure: it.figure, asked: false }));
+        works_out(figure, &operands, is_announced, false)
+    }
+}

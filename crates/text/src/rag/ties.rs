@@ -1,0 +1,102 @@
+//! Ties a figure to what it is said of, so that the price of one thing does not pass for another's.
+//!
+//! The figures of one kind share out their sentence. A claim has the wrong figure if its words fit
+//! the share of another figure clearly better than that of any equal one.
+
+use std::ops::Range;
+
+use super::figures::Figure;
+use super::reading::{Kind, Reading, Term};
+use super::sources::Statement;
+
+/// How much better, from 0 to 1, the other figure must fit.
+const MARGIN: f64 = 0.3;
+
+/// A figure of a passage.
+#[derive(Clone, Copy)]
+pub(super) struct Stated<'a> {
+    pub(super) figure: &'a Figure,
+    pub(super) statement: &'a Statement,
+}
+
+/// What `figure` is said of: the terms of its share of `reading`.
+pub(super) fn subject<'a>(reading: &'a Reading, figure: &Figure) -> Vec<&'a Term> {
+    let kind = Kind::Figure(figure.value.kind());
+    let terms = reading.terms_in(&share(reading, figure));
+    terms.filter(|term| term.kind != kind && term.kind != Kind::Verb).collect()
+}
+
+/// Whether `subject` is what `rival` is said of, and not what `equal` is. `setting` decides if the
+/// subject names neither.
+pub(super) fn fits_better(
+    subject: &[&Term],
+    setting: &[&Term],
+    equal: Stated,
+    rival: Stated,
+) -> bool {
+    let (own, other) = (
+        self::subject(&equal.statement.reading, equal.figure),
+        self::subject(&rival.statement.reading, rival.figure),
+    );
+    let (only_own, only_other) = (apart(&own, &other), apart(&other, &own));
+    let fit = |terms: &[&Term]| (fit(terms, &only_own), fit(terms, &only_other));
+    let (own_fit, other_fit) = match fit(subject) {
+        (0.0, 0.0) => fit(setting),
+        fits => fits,
+    };
+    !only_own.is_empty() && other_fit > own_fit + if own_fit == 0.0 { MARGIN / 2.0 } else { MARGIN }
+}
+
+/// Whether `figure` is said of other days of the week than `equal` is.
+pub(super) fn is_of_other_days(reading: &Reading, figure: &Figure, equal: Stated) -> bool {
+    let days = |reading: &Reading, figure: &Figure| {
+        let (share, clause) = (share(reading, figure), reading.clause_at(figure.tokens.start));
+        clause.map_or(0, |it| {
+            reading.days_in(&(share.start.max(it.tokens.start)..share.end.min(it.tokens.end)))
+        })
+    };
+    let (mine, theirs) = (days(reading, figure), days(&equal.statement.reading, equal.figure));
+    mine != 0 && theirs != 0 && mine & theirs == 0
+}
+
+fn is_same(a: &Term, b: &Term) -> bool {
+    a.is_like(b) && a.sign == b.sign
+}
+
+fn apart<'a>(these: &[&'a Term], those: &[&Term]) -> Vec<&'a Term> {
+    let mut apart: Vec<&Term> = Vec::new();
+    for term in these {
+        if !those.iter().chain(&apart).any(|it| is_same(it, term)) {
+            apart.push(term);
+        }
+    }
+    apart
+}
+
+/// The share of `marks` that `terms` have. The days of a range count as one.
+fn fit(terms: &[&Term], marks: &[&Term]) -> f64 {
+    let count = |marks: &mut dyn Iterator<Item = &&Term>| {
+        let (days, others): (Vec<&&Term>, Vec<_>) = marks.partition(|it| it.kind == Kind::Day);
+        (days.len().min(1) * 2 + others.len()) as f64
+    };
+    let found = count(&mut marks.iter().filter(|mark| terms.iter().any(|it| is_same(it, mark))));
+    found / count(&mut marks.iter()).max(1.0)
+}
+
+/// The tokens between the strongest partings from the nearest figures of the same kind.
+fn share(reading: &Reading, figure: &Figure) -> Range<usize> {
+    let like =
+        reading.figures.iter().filter(|it| !it.doubtful && it.value.kind() == figure.value.kind());
+    let like: Vec<&Figure> = like.collect();
+    let cuts = like.windows(2).filter_map(|pair| {
+        let gap = pair[0].tokens.end..pair[1].tokens.start;
+        let strength = |at: &usize| {
+            let opens_clause = reading.clauses.iter().any(|clause| clause.tokens.start == *at);
+            let is_pair = reading.parting(*at) == 2 && reading.parting(at + 1) > 0;
+            (reading.parting(*at) + u8::from(is_pair), opens_clause)
+        };
+        gap.rev().filter(|at| reading.parting(*at) > 0).max_by_key(strength)
+    });
+    let (before, after): (Vec<usize>, Vec<usize>) = cuts.partition(|at| *at < figure.tokens.start);
+    before.last().copied().unwrap_or(0)..after.first().copied().unwrap_or(reading.tokens.len())
+}
