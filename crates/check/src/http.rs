@@ -38,7 +38,9 @@ pub fn router(guard: Arc<Guard>, session: Option<String>) -> Router {
             Ok(reply) => respond(StatusCode::OK, reply.get().to_owned()),
             Err(error) => {
                 let status = match error.downcast_ref() {
-                    Some(parchin::Error::Store(_)) => StatusCode::SERVICE_UNAVAILABLE,
+                    Some(parchin::Error::Store(_) | parchin::Error::StoreLost { .. }) => {
+                        StatusCode::SERVICE_UNAVAILABLE
+                    }
                     _ => StatusCode::BAD_REQUEST,
                 };
                 fail(status, format!("{error:#}"))

@@ -90,6 +90,8 @@ enum Command {
     Policy(policy::Args),
     /// Show, verify, export or prune the audit log
     Log(log::Args),
+    /// Go on after the store is lost or replaced
+    Store(store::Args),
     /// Show what model requests cost
     Cost(cost::Args),
     /// Explain a session's cache misses
@@ -161,6 +163,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Enable(args) => return switch::enable(args),
         Command::Policy(args) => return policy::run(args),
         Command::Log(args) => return log::run(args),
+        Command::Store(args) => store::run(args)?,
         Command::Run(args) => return run::run(&args),
         Command::Serve(args) => serve::run(args)?,
         Command::Proxy => proxy::run()?,

@@ -31,6 +31,30 @@ pub enum Error {
     StoreUrl(String),
     #[error("parchin's store failed: {0}")]
     Store(crate::store::StoreError),
+    #[error(
+        "parchin's store in {place} {loss}. No call runs without its policies and kill switches. A \
+         person can put it back, go on with what is there (`parchin store accept`) or start an empty \
+         one (`parchin store new`), and must then restart what was running"
+    )]
+    StoreLost { place: String, loss: crate::store::Loss },
+    #[error("the store is in order, so it stays as it is")]
+    StoreNotLost,
+    #[error("there is no store to accept; restore a backup, or run `parchin store new`")]
+    NothingToAccept,
+    #[error(
+        "the store's files do not make a sound database. If you have restored `parchin.db` alone, \
+         move `parchin.db-wal` and `parchin.db-shm` away and try again; or run `parchin store new`"
+    )]
+    StoreUnsound,
+    #[error(
+        "the database holds a store. Go on with it (`parchin store accept`), or drop its schema \
+         `parchin` first"
+    )]
+    StoreInTheWay,
+    #[error("this store was opened only to be read")]
+    ReadOnlyStore,
+    #[error("cannot write the bundle: {0}")]
+    Export(std::io::Error),
     #[error("the store has lost its key, so no digest in it can be matched; restore a backup")]
     NoKey,
     #[error("the store has format {found}, and this parchin reads up to {known}; upgrade parchin")]

@@ -61,7 +61,8 @@ impl LoadedPolicy {
 
     pub(crate) fn new(store: Store, source: &Source) -> Result<Self> {
         let linked = source.file.as_ref().and_then(|file| file.canonicalize().ok());
-        let protected = [Some(store.home().to_owned()), source.file.clone(), linked];
+        let mark = store.outside_mark.as_deref().map(PathBuf::from);
+        let protected = [Some(store.home().to_owned()), mark, source.file.clone(), linked];
         Ok(Self {
             policy: Arc::new(source.parse_for(&store)?),
             source: Arc::new(source.clone()),

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::model::{Basis, Spent};
-use crate::store::{Durability, Event, Filter, Record, SessionSummary, Subject};
+use crate::store::{Durability, Event, Filter, Record, SessionSummary, Spill, Subject};
 use crate::work::WorkReader;
 use crate::{Error, Result, Store, Work};
 
@@ -64,7 +64,9 @@ pub enum Status {
 }
 
 /// How a call ended, or that it has not yet.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, schemars::JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, schemars::JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Fate {
     /// The tool returned a result, and no read-back contradicts it.
@@ -84,7 +86,7 @@ pub enum Fate {
 }
 
 /// One call on a receipt.
-#[derive(Clone, Debug, Serialize, schemars::JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Ended {
     /// Its id.
     pub call: CallId,
@@ -104,7 +106,14 @@ pub struct Ended {
     pub verified: Option<bool>,
     /// The record of its last decision. An approved call runs later than its id says.
     #[serde(skip)]
-    decided: i64,
+    pub(crate) decided: i64,
+}
+
+impl Ended {
+    /// Whether it succeeded, and was read back if it had to be.
+    pub(crate) fn is_sound(&self) -> bool {
+        self.outcome == Fate::Succeeded && self.verified != Some(false)
+    }
 }
 
 /// A file, address or other guarded value, and the calls that were aimed at it.
@@ -118,6 +127,14 @@ pub struct Resource {
     pub writes: u64,
     /// Calls that did not run.
     pub refused: u64,
+}
+
+/// The counts of a receipt.
+#[derive(Default)]
+struct Tally {
+    outcomes: BTreeMap<Fate, u64>,
+    changes: u64,
+    read_back: u64,
 }
 
 /// What the log says of a session, as far as it has been read.
@@ -150,10 +167,18 @@ impl Store {
 
     /// The receipt of `session`, as of now.
     pub fn receipt(&self, session: &str) -> Result<Receipt> {
+        self.read_receipt(session, None)
+    }
+
+    /// With a `spill`, the receipt's calls and resources go there, and its own lists are not whole.
+    pub(crate) fn read_receipt(&self, session: &str, spill: Option<&Spill>) -> Result<Receipt> {
         self.close_abandoned(Some(session))?;
         let (mut reading, mut first) = (Reading::default(), None);
         self.scan(&Filter { session: Some(session.into()), ..Filter::default() }, |record| {
             first = first.or(Some(record.at));
+            if let Some((spill, call)) = spill.zip(record.call) {
+                spill.make_ready(&mut reading.calls, call)?;
+            }
             reading.take(record);
             Ok::<_, Error>(())
         })?;
@@ -165,10 +190,10 @@ impl Store {
         let Reading { calls, findings, work, has_judged, has_exited, unjudged, ending, .. } =
             reading;
         let mut calls: Vec<_> = calls.into_values().collect();
-        for call in calls.iter_mut().filter(|call| call.outcome == Fate::Waiting) {
-            if self.approval_state(call.call)? == crate::store::ApprovalState::Gone {
-                (call.outcome, call.cause) = (Fate::Refused, Some("its approval lapsed".into()));
-            }
+        let mut tally = Tally::default();
+        match spill {
+            Some(spill) => calls = self.count_spilled(spill, &calls, &mut tally)?,
+            None => self.count_calls(&mut calls, &mut tally)?,
         }
         let kept_since = self.read(|txn| match txn.anchor()?.seq {
             0 => Ok(None),
@@ -186,16 +211,14 @@ impl Store {
         let unseen = unjudged.map(|cause| (Status::Interrupted, cause));
         let (status, cause) = ending.or_else(|| trouble(&calls)).or(cut).or(unseen).unzip();
 
-        let mut outcomes = BTreeMap::<Fate, u64>::new();
-        calls.iter().for_each(|call| *outcomes.entry(call.outcome).or_default() += 1);
-        let done = calls.iter().filter(|call| call.changes && call.outcome == Fate::Succeeded);
+        let Tally { outcomes, changes, read_back } = tally;
         Ok(Receipt {
             session: session.into(),
             status: status.unwrap_or(Status::Verified),
             cause,
             outcomes,
-            changes: done.clone().count() as u64,
-            read_back: done.filter(|call| call.verified == Some(true)).count() as u64,
+            changes,
+            read_back,
             findings,
             work: work.finish(self, session, summary.as_ref().map(|it| it.project.as_str())),
             tokens: summary.map_or(0, |summary| summary.budget.tokens),
@@ -204,6 +227,55 @@ impl Store {
             resources: resources(&calls),
             calls,
         })
+    }
+
+    /// Counts `calls`, once those whose approval has lapsed are refused.
+    fn count_calls(&self, calls: &mut [Ended], tally: &mut Tally) -> Result<()> {
+        for call in calls {
+            if call.outcome == Fate::Waiting
+                && self.approval_state(call.call)? == crate::store::ApprovalState::Gone
+            {
+                (call.outcome, call.cause) = (Fate::Refused, Some("its approval lapsed".into()));
+            }
+            let is_done = call.changes && call.outcome == Fate::Succeeded;
+            *tally.outcomes.entry(call.outcome).or_default() += 1;
+            tally.changes += u64::from(is_done);
+            tally.read_back += u64::from(is_done && call.verified == Some(true));
+        }
+        Ok(())
+    }
+
+    /// Counts the calls in `spill` and the `recent` ones. Returns the few that can decide the run's
+    /// status: for each way of ending, the first that no later call has made good.
+    fn count_spilled(
+        &self,
+        spill: &Spill,
+        recent: &[Ended],
+        tally: &mut Tally,
+    ) -> Result<Vec<Ended>> {
+        spill.put(recent)?;
+        let mut first: Vec<Ended> = Vec::new();
+        spill.calls(|mut calls| {
+            let waiting = calls.iter().any(|call| call.outcome == Fate::Waiting);
+            self.count_calls(&mut calls, tally)?;
+            if waiting {
+                spill.put(&calls)?;
+            }
+            spill.count(&resources(&calls))?;
+            calls.retain(|call| {
+                !call.is_sound() && first.iter().all(|it| it.outcome != call.outcome)
+            });
+            let later = calls.iter().map(|call| spill.last_sound_like(call));
+            let later = later.collect::<Result<Vec<_>>>()?;
+            calls.extend(later.into_iter().flatten());
+            for call in not_made_good(&calls) {
+                if first.iter().all(|it| it.outcome != call.outcome) {
+                    first.push(call.clone());
+                }
+            }
+            Ok(())
+        })?;
+        Ok(first)
     }
 }
 
@@ -327,9 +399,9 @@ fn stopped_by(gate: Option<GateId>, rule: Option<String>) -> Option<(Status, Str
     }
 }
 
-/// The gravest thing among `calls` that no later call has made good.
-fn trouble(calls: &[Ended]) -> Option<(Status, String)> {
-    let is_sound = |call: &&Ended| call.outcome == Fate::Succeeded && call.verified != Some(false);
+/// The calls that went wrong or have not ended, and that no later call has made good.
+fn not_made_good(calls: &[Ended]) -> Vec<&Ended> {
+    let is_sound = |call: &&Ended| call.is_sound();
     let (mut last_of_tool, mut last_alike) = (HashMap::new(), HashMap::new());
     let mut sound: Vec<_> = calls.iter().filter(is_sound).collect();
     sound.sort_by_key(|call| call.decided);
@@ -348,7 +420,12 @@ fn trouble(calls: &[Ended]) -> Option<(Status, String)> {
     };
     let matters =
         |call: &&Ended| call.changes || matches!(call.outcome, Fate::Waiting | Fate::Running);
-    let open = calls.iter().filter(matters).filter(|call| !is_sound(call) && !is_made_good(call));
+    calls.iter().filter(matters).filter(|call| !is_sound(call) && !is_made_good(call)).collect()
+}
+
+/// The gravest thing among `calls` that no later call has made good.
+fn trouble(calls: &[Ended]) -> Option<(Status, String)> {
+    let open = not_made_good(calls).into_iter();
     let has_failed = |call: &&Ended| matches!(call.outcome, Fate::Failed | Fate::Refused);
     let worst = open.clone().find(has_failed).or(open.clone().next())?;
     let what = match worst.outcome {

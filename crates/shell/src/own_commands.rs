@@ -33,7 +33,8 @@ const COMMANDS: &[(Audience, &str)] = &[
     (
         Audience::User,
         "approvals --watch, approve, batch, console, disable, enable, grants, init, install, \
-         log prune, login, logout, pins, policy, reject, serve, session, token, undo, uninstall",
+         log prune, login, logout, pins, policy, reject, serve, session, store, token, undo, \
+         uninstall",
     ),
 ];
 

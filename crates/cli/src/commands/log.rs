@@ -7,11 +7,11 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use jiff::tz::TimeZone;
 use jiff::{Span, Timestamp, Zoned, civil};
-use parchin::store::{Filter, Head, Record};
-use parchin::{CallId, Source, Status, Store};
+use parchin::store::{Filter, Head, Record, Verification};
+use parchin::{CallId, Error, Source, Status, Store};
 
 use crate::output::{self, Format};
 use crate::progress;
@@ -55,6 +55,9 @@ pub struct Args {
     /// Keep printing records as they are written; with --json, one a line
     #[arg(short, long)]
     follow: bool,
+    /// Read this copy of a state folder, or of its parchin.db, which may be read-only
+    #[arg(long, global = true, value_name = "PATH")]
+    copy: Option<PathBuf>,
     #[command(flatten)]
     format: Format,
 }
@@ -106,7 +109,23 @@ struct Export {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let Args { action, session, call, tool, verdict, kind, findings, since, format, .. } = args;
-    let store = Store::open_default()?;
+    let opened = args.copy.map_or_else(Store::open_default_as_evidence, Store::open_copy);
+    let store = match (opened, &action) {
+        (Err(lost @ Error::StoreLost { .. }), Some(Action::Verify { .. })) => {
+            let (head, problem) = (Head::default().to_string(), Some(lost.to_string()));
+            return report(
+                &Verification { ok: false, records: 0, head, pruned: 0, problem },
+                format,
+            );
+        }
+        (opened, _) => opened?,
+    };
+    // These two say themselves that the log is not intact.
+    if let Some(loss) = store.loss()
+        && !matches!(action, Some(Action::Verify { .. } | Action::Export(_)))
+    {
+        bail!("{loss}. `parchin log --copy FOLDER` reads what is left");
+    }
     match action {
         Some(Action::Verify { head }) => verify(&store, head, format),
         Some(Action::Receipt { session }) => {
@@ -180,12 +199,15 @@ fn show(store: &Store, mut filter: Filter, follow: bool, format: Format) -> Resu
 }
 
 fn verify(store: &Store, head: Option<Head>, format: Format) -> Result<ExitCode> {
-    let report = store.verify(head, progress::records(Some(store.head()?.seq)))?;
+    report(&store.verify(head, progress::records(Some(store.head()?.seq)))?, format)
+}
+
+fn report(report: &Verification, format: Format) -> Result<ExitCode> {
     let pruned = match report.pruned {
         0 => String::new(),
         pruned => format!(", after {pruned} that were pruned"),
     };
-    format.print(&report, || match &report.problem {
+    format.print(report, || match &report.problem {
         None => {
             format!("The log is intact: {} records{pruned}.\nhead: {}", report.records, report.head)
         }
@@ -208,23 +230,27 @@ fn export(store: &Store, args: Export) -> Result<ExitCode> {
             .and_then(|f| Source::from_file(f).ok()),
     };
     let filter = Filter { session, tool, since, ..Filter::default() };
-    let bundle =
-        store.export(&filter, draft.as_ref(), progress::records(Some(store.head()?.seq)))?;
-    match output {
-        None => output::json_line(&bundle)?,
+    let progress = progress::records(Some(store.head()?.seq));
+    let log = match output {
+        None => match store.export(&filter, draft.as_ref(), std::io::stdout().lock(), progress) {
+            // As itself, so that a closed pipe is no failure.
+            Err(Error::Export(cause)) => return Err(cause.into()),
+            log => log?,
+        },
         Some(path) => {
+            let taken =
+                || format!("cannot write {}; name a file that does not exist yet", path.display());
+            ensure!(!path.exists(), taken());
             // Made beside its place, it is private from the start, and never there by halves.
             let mut file = tempfile::NamedTempFile::new_in(folder.join(&path).with_file_name(""))
                 .with_context(|| format!("cannot write {}", path.display()))?;
-            file.write_all(format!("{bundle:#}\n").as_bytes())?;
-            file.persist_noclobber(&path).map_err(|error| error.error).with_context(|| {
-                format!("cannot write {}; name a file that does not exist yet", path.display())
-            })?;
-            let head = bundle["log"]["head"].as_str().unwrap_or_default();
-            eprintln!("parchin: wrote {}. The log's head is {head}", path.display());
+            let log = store.export(&filter, draft.as_ref(), &mut file, progress)?;
+            file.persist_noclobber(&path).map_err(|error| error.error).with_context(taken)?;
+            eprintln!("parchin: wrote {}. The log's head is {}", path.display(), log.head);
+            log
         }
-    }
-    let Some(problem) = bundle["log"]["problem"].as_str() else { return Ok(ExitCode::SUCCESS) };
+    };
+    let Some(problem) = log.problem else { return Ok(ExitCode::SUCCESS) };
     eprintln!("parchin: the log is NOT intact: {problem}.");
     Ok(ExitCode::FAILURE)
 }

@@ -27,6 +27,7 @@ mod run_sandboxed;
 pub mod scan;
 pub mod serve;
 pub mod session;
+pub mod store;
 pub mod suggest;
 pub mod switch;
 pub mod token;

@@ -90,8 +90,9 @@ impl OnDemand {
         let nothing = File::options().read(true).write(true).open("/dev/null")?;
         rustix::stdio::dup2_stdin(&nothing).and_then(|()| rustix::stdio::dup2_stdout(&nothing))?;
         let claim = store.claim_port(proxy.address.port(), true)?;
+        let store = store.clone();
         Ok((listener, move || {
-            let _turn = proxy.wait_until_idle();
+            let _turn = proxy.wait_until_idle(&store);
             drop((running, claim));
         }))
     }
@@ -111,9 +112,9 @@ impl OnDemand {
     }
 
     /// Returns with the turn if the proxy is idle, so that no hook counts on it as it ends.
-    fn wait_until_idle(&self) -> Option<File> {
+    fn wait_until_idle(&self, store: &Store) -> Option<File> {
         let mut needed = Instant::now();
-        while self.folder.exists() && !self.folder.join(WANTED).exists() {
+        while self.folder.exists() && !self.folder.join(WANTED).exists() && !store.is_lost() {
             thread::sleep(PULSE);
             let Some(turn) = self.open(TURN).ok().filter(|it| it.try_lock().is_ok()) else {
                 continue;

@@ -158,7 +158,8 @@ pub fn supervise(path: &Path) -> Result<()> {
             watched.drop_lapsed();
             let agents = lock(&known);
             let have_gone = !agents.is_empty() && !agents.iter().any(agent::Process::is_alive);
-            if (have_gone && !watched.has_fresh()) || !watched.folder.path.exists() {
+            let is_orphan = !watched.folder.path.exists() || watched.guard.store().is_lost();
+            if (have_gone && !watched.has_fresh()) || is_orphan {
                 end(&watched);
                 std::process::exit(0);
             }

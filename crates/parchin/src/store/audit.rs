@@ -163,6 +163,7 @@ impl Txn<'_> {
         )?;
         self.session.replace(known);
         self.head.set(Some(head));
+        self.appended.update(|count| count + 1);
         Ok(())
     }
 }
@@ -214,6 +215,10 @@ impl Store {
             )),
             _ => None,
         });
+        let problem = match (problem, self.loss()) {
+            (Some(problem), Some(loss)) => Some(format!("{problem}, and {loss}")),
+            (problem, loss) => problem.or(loss.map(String::from)),
+        };
         let (records, pruned) = (good.seq - anchor.seq, anchor.seq);
         Ok(Verification { ok: problem.is_none(), records, head: good.to_string(), pruned, problem })
     }

@@ -319,7 +319,7 @@ impl Store {
     }
 
     fn close_abandoned_among(&self, among: Among) -> Result<()> {
-        while !self.read(|txn| txn.abandoned(among))?.is_empty() {
+        while !self.is_evidence && !self.read(|txn| txn.abandoned(among))?.is_empty() {
             self.write(Durability::Written, |txn| {
                 txn.abandoned(among)?.iter().try_for_each(|(call, had_lease)| match had_lease {
                     true => txn.lose(call, "the process that waited for it is gone"),

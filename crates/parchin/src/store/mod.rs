@@ -8,12 +8,14 @@ mod announce;
 mod approvals;
 mod audit;
 mod calls;
+mod continuity;
 mod cursors;
 mod files;
 mod grants;
 mod labels;
 mod logins;
-
+mod marks;
+mod opening;
 mod overview;
 mod pages;
 mod pins;
@@ -24,26 +26,30 @@ mod session_row;
 mod sessions;
 mod shown;
 mod spending;
+mod spill;
 mod sql;
 mod switches;
 mod tokens;
 mod tracing;
 
 use std::cell::{Cell, RefCell};
-use std::fs::DirBuilder;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 pub use approvals::{Approval, ApprovalState};
 pub use audit::{Head, Record, Subject, Verification};
 pub(crate) use calls::{CallRow, CallState, ResultSummary, host_id};
+use continuity::Continuity;
+pub use continuity::Loss;
 #[doc(hidden)]
 pub use cursors::Cursor;
 pub use grants::{Grant, Scope};
 use jiff::Timestamp;
 #[doc(hidden)]
 pub use logins::{Login, StoredLogin};
+use marks::Slot;
+pub use opening::URL_FILE;
 
 #[doc(hidden)]
 pub use overview::{DailyUsage, Spending};
@@ -59,9 +65,10 @@ pub(crate) use sessions::ReadingLimits;
 pub use sessions::{Budget, SessionSummary};
 pub(crate) use shown::Shown;
 pub(crate) use spending::{Account, Past, Retained};
+pub(crate) use spill::Spill;
 pub(crate) use sql::Durability;
 pub use sql::StoreError;
-use sql::{Access, Database, Param, Params, Row, Sqlite, Workload, params, postgres};
+use sql::{Access, Database, Param, Params, Row, Workload, params, postgres};
 pub use switches::Disabled;
 #[doc(hidden)]
 pub use tokens::OPERATOR_SCOPE;
@@ -71,20 +78,26 @@ use crate::digest::Key;
 use crate::model::Backlog;
 use crate::{Error, Result};
 
-/// The file in parchin's home that names a database, for processes that are given no environment.
-pub const URL_FILE: &str = "store.url";
-const MAX_URL_BYTES: usize = 64 * 1024;
-
 /// A connection to parchin's state. Clones share it.
 #[derive(Clone)]
 pub struct Store {
     database: Arc<Mutex<dyn Database>>,
+    /// Locked only while `database` is.
+    continuity: Arc<Mutex<Continuity>>,
+    /// The mark beside the state folder, which an agent must leave alone too.
+    pub(crate) outside_mark: Option<Arc<Path>>,
     /// Whether the database is a server, and so each statement waits for the network.
     is_remote: bool,
     clock: Option<Arc<dyn Fn() -> Timestamp + Send + Sync>>,
     home: PathBuf,
     /// False for a dry run.
     commits: bool,
+    /// Whether it is a copy or the remains of a store, and so is only read.
+    pub(crate) is_evidence: bool,
+    /// For such remains: what has become of the store.
+    loss: Option<String>,
+    /// The folder of a temporary copy, which goes when the last clone does.
+    _copy: Option<Arc<tempfile::TempDir>>,
     pub(crate) key: Key,
     pub(crate) backlog: Arc<Backlog>,
 }
@@ -95,6 +108,8 @@ pub(crate) struct Txn<'a> {
     is_open: bool,
     /// The end of the log, once it has been read.
     head: Cell<Option<Head>>,
+    /// How many records it has added to the log.
+    appended: Cell<i64>,
     /// The session that was last read, until something is written.
     session: RefCell<Option<Rc<SessionRow>>>,
     /// The latest question that it has added, and that the host does not ask itself.
@@ -103,48 +118,6 @@ pub(crate) struct Txn<'a> {
 }
 
 impl Store {
-    /// Opens the store that the `parchin` command uses: the database that `$PARCHIN_STORE` names,
-    /// or else the one in `$PARCHIN_HOME`, or in the platform's folder for state.
-    pub fn open_default() -> Result<Self> {
-        let named = std::env::var_os("PARCHIN_HOME").filter(|home| !home.is_empty());
-        let usual = || Some(dirs::state_dir().or_else(dirs::data_local_dir)?.join("parchin"));
-        Self::open_default_in(named.map(PathBuf::from).or_else(usual).ok_or(Error::NoHome)?)
-    }
-
-    /// As [`Store::open_default`], with `home` for `$PARCHIN_HOME`.
-    pub fn open_default_in(home: impl AsRef<Path>) -> Result<Self> {
-        match std::env::var_os("PARCHIN_STORE").filter(|url| !url.is_empty()) {
-            Some(url) => Self::connect(&url.to_string_lossy(), home),
-            None => Self::open(home),
-        }
-    }
-
-    /// Opens the store in the folder `home`, creating or upgrading it as needed. That is a SQLite
-    /// file, unless the folder has a [`URL_FILE`].
-    pub fn open(home: impl AsRef<Path>) -> Result<Self> {
-        let named = home.as_ref().join(URL_FILE);
-        if named.try_exists().map_err(Error::file(&named))? {
-            return Self::connect(&crate::read_text(&named, MAX_URL_BYTES)?, home);
-        }
-        let home = create_private(home.as_ref())?;
-        Self::new(Sqlite::open(&home)?, false, home)
-    }
-
-    /// Opens the store in the PostgreSQL database at `url`, creating or upgrading it as needed.
-    /// The folder `home` is for what stays on this machine, such as the sandbox's snapshots.
-    pub fn connect(url: &str, home: impl AsRef<Path>) -> Result<Self> {
-        Self::new(postgres::open(url.trim())?, true, create_private(home.as_ref())?)
-    }
-
-    fn new(database: impl Database + 'static, is_remote: bool, home: PathBuf) -> Result<Self> {
-        let database = Arc::new(Mutex::new(database));
-        let (key, backlog) = (Key([0; 32]), Arc::default());
-        let store = Self { database, is_remote, clock: None, home, commits: true, key, backlog };
-        let sql = "SELECT value FROM meta WHERE name = 'key'";
-        let key = store.read(|txn| txn.one(sql, (), |row| row.get(0)))?;
-        Ok(Self { key: Key(key.ok_or(Error::NoKey)?), ..store })
-    }
-
     /// Takes the time from `clock`, so that a test need not wait for something to expire.
     #[must_use]
     pub fn with_clock(self, clock: impl Fn() -> Timestamp + Send + Sync + 'static) -> Self {
@@ -168,21 +141,25 @@ impl Store {
 
     /// Checks that a decision could be recorded now, by writing a row.
     pub fn probe(&self) -> Result<()> {
-        let sql =
-            "INSERT INTO meta VALUES ('probe', ?1) ON CONFLICT (name) DO UPDATE SET value = ?1";
         self.write(Durability::Written, |txn| {
-            txn.execute(sql, [txn.now.as_nanosecond().to_le_bytes()]).map(drop)
+            txn.set_meta("probe", &txn.now.as_nanosecond().to_le_bytes())
         })
+    }
+
+    /// What has become of the store, if these are only its remains.
+    #[doc(hidden)]
+    pub fn loss(&self) -> Option<&str> {
+        self.loss.as_deref()
     }
 
     /// Tunes the store for a process that lives for one call, as a hook does.
     pub fn close_quickly(&self) -> Result<()> {
-        self.database.lock().unwrap_or_else(PoisonError::into_inner).expect(Workload::OneCall)
+        self.lock_database().expect(Workload::OneCall)
     }
 
     /// Tunes the store for a process that serves many calls.
     pub fn expect_traffic(&self) -> Result<()> {
-        self.database.lock().unwrap_or_else(PoisonError::into_inner).expect(Workload::Traffic)
+        self.lock_database().expect(Workload::Traffic)
     }
 
     /// Runs `work` on one consistent view of the store, without locking it.
@@ -196,22 +173,42 @@ impl Store {
         durability: Durability,
         work: impl FnOnce(&Txn) -> Result<T>,
     ) -> Result<T> {
+        if self.is_evidence {
+            return Err(Error::ReadOnlyStore);
+        }
         self.transact(Access::Write(durability), work)
+    }
+
+    fn lock_database(&self) -> MutexGuard<'_, dyn Database + 'static> {
+        self.database.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn transact<T>(&self, access: Access, work: impl FnOnce(&Txn) -> Result<T>) -> Result<T> {
         let run = || {
-            let mut database = self.database.lock().unwrap_or_else(PoisonError::into_inner);
-            let shared = database.begin(access).inspect_err(|_| database.roll_back())?;
+            let mut database = self.lock_database();
+            let mut continuity = self.continuity.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut shared = database.begin(access).inspect_err(|_| database.roll_back())?;
+            if continuity.is_due(database.stamp()) {
+                database.roll_back();
+                continuity.check(&mut *database)?;
+                shared = database.begin(access).inspect_err(|_| database.roll_back())?;
+            }
             let now = self.clock.as_ref().map(|clock| clock()).or(shared);
-            let now = now.unwrap_or_else(Timestamp::now);
-            let (head, session, announced) = Default::default();
-            let mut txn =
-                Txn { database: &*database, is_open: true, head, session, announced, now };
+            let mut txn = Txn::new(&*database, now.unwrap_or_else(Timestamp::now));
             let value = work(&txn)?;
+            let (head, appended) = (txn.head.get(), txn.appended.get());
+            head.map_or(Ok(()), |head| continuity.check_length(head.seq - appended))?;
             if self.commits {
+                let grown = head.filter(|_| appended > 0);
+                let is_synced = self.is_remote || access == Access::Write(Durability::Synced);
+                if let Some(head) = grown.filter(|_| is_synced && !self.is_remote) {
+                    // For `Database::file_alone`.
+                    txn.set_meta("synced", head.to_string().as_bytes())?;
+                }
                 txn.database.commit()?;
                 txn.is_open = false;
+                let slot = if is_synced { Slot::Synced } else { Slot::Written };
+                grown.into_iter().for_each(|head| continuity.advance(head, txn.millis(), slot));
             }
             Ok::<_, Error>((value, txn.announced.get().filter(|_| self.commits)))
         };
@@ -222,7 +219,13 @@ impl Store {
     }
 }
 
-impl Txn<'_> {
+impl<'a> Txn<'a> {
+    /// For a transaction that `database` has begun.
+    fn new(database: &'a dyn Database, now: Timestamp) -> Self {
+        let (head, appended, session, announced) = Default::default();
+        Self { database, is_open: true, head, appended, session, announced, now }
+    }
+
     /// Runs a statement, and returns how many rows it changed.
     fn execute(&self, sql: &str, params: impl Params) -> Result<usize> {
         self.session.take();
@@ -267,16 +270,4 @@ impl Drop for Txn<'_> {
             self.database.roll_back();
         }
     }
-}
-
-/// Makes the folder, for the user alone, and resolves its links.
-fn create_private(home: &Path) -> Result<PathBuf> {
-    let mut folder = DirBuilder::new();
-    #[cfg(unix)]
-    std::os::unix::fs::DirBuilderExt::mode(&mut folder, 0o700);
-    folder
-        .recursive(true)
-        .create(home)
-        .and_then(|()| home.canonicalize())
-        .map_err(Error::file(home))
 }

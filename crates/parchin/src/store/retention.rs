@@ -1,7 +1,8 @@
 //! Pruning old records and idle sessions, so that what is left can still be verified.
 //!
 //! Only the oldest end of the log goes, and only once it has been checked, so pruning cannot wash
-//! out tampering. It works in short transactions, between which calls go on.
+//! out tampering. It works in short transactions, between which calls go on. What a person has
+//! set, such as policies, switches, pins and grants, stays until a person changes it.
 
 use std::time::Duration;
 
@@ -9,7 +10,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::json;
 
-use super::{Durability, Store, Subject, Txn};
+use super::{Durability, Store, Subject, Txn, postgres};
 use crate::{Error, Result};
 
 const RECORDS_AT_ONCE: i64 = 5_000;
@@ -30,6 +31,23 @@ const SESSION_TABLES: &[(&str, &str)] = &[
     ("sessions", "id"),
 ];
 
+/// Rows of other tables that are of no more use, as of the cutoff `?1`.
+const OUTDATED: &[&str] = &[
+    // A session that goes on keeps its totals, and needs no row of a call that is over.
+    "DELETE FROM calls WHERE state IN (0, 1, 2) AND at < ?1",
+    "DELETE FROM approvals WHERE expires < ?1",
+    "DELETE FROM reported WHERE at < ?1",
+    "DELETE FROM tokens WHERE expires < ?1",
+];
+/// Rows that nothing refers to any more.
+const ORPHANED: &[&str] = &[
+    "DELETE FROM step_ups WHERE call NOT IN (SELECT call FROM approvals)",
+    "DELETE FROM named_policies WHERE digest NOT IN (
+       SELECT named_policy FROM sessions WHERE named_policy IS NOT NULL)",
+];
+/// A call that is not over keeps its row for at least this long, since its result may yet come.
+const GRACE_MILLIS: i64 = 24 * 60 * 60 * 1_000;
+
 /// What pruning removed.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 pub struct Pruning {
@@ -40,8 +58,8 @@ pub struct Pruning {
 }
 
 impl Store {
-    /// Removes the records written before `cutoff`, and the sessions idle since then. `progress` is
-    /// told how many records have gone.
+    /// Removes the records written before `cutoff`, and the sessions idle since then, and gives their
+    /// space back to the system. `progress` is told how many records have gone.
     pub fn prune(
         &self,
         cutoff: Timestamp,
@@ -56,17 +74,40 @@ impl Store {
             })?;
             done = Pruning { records: done.records + records, sessions: done.sessions + sessions };
             if records < RECORDS_AT_ONCE && sessions == 0 {
-                // A session that goes on keeps its totals, and needs no row of a call that is over.
-                let sql = "DELETE FROM calls WHERE state IN (0, 1, 2) AND at < ?1";
-                self.write(Durability::Written, |txn| txn.execute(sql, [cutoff]))?;
-                let sql = "DELETE FROM named_policies WHERE digest NOT IN (
-                             SELECT named_policy FROM sessions WHERE named_policy IS NOT NULL)";
-                self.write(Durability::Written, |txn| txn.execute(sql, ()))?;
+                self.prune_the_rest(cutoff)?;
+                self.shrink()?;
                 return Ok(done);
             }
             progress(done.records);
             std::thread::sleep(PAUSE);
         }
+    }
+
+    fn prune_the_rest(&self, cutoff: i64) -> Result<()> {
+        self.close_abandoned(None)?;
+        for sql in OUTDATED {
+            self.write(Durability::Written, |txn| txn.execute(sql, [cutoff]))?;
+        }
+        self.write(Durability::Written, |txn| {
+            let long_ago = cutoff.min(txn.millis() - GRACE_MILLIS);
+            let sql = "DELETE FROM calls WHERE at < ?1 AND (state > 3 OR lease < 0)
+                         AND id NOT IN (SELECT call FROM approvals)";
+            txn.execute(sql, [long_ago])?;
+            // No budget looks at a caller's earlier days, and the reports have sums of their own.
+            let day = Timestamp::from_millisecond(long_ago).unwrap_or_default().strftime("%F");
+            txn.execute("DELETE FROM spending WHERE day <> '' AND day < ?1", [day.to_string()])?;
+            txn.settle_lapsed_holds()?;
+            txn.drop_pages(None)?;
+            ORPHANED.iter().try_for_each(|sql| txn.execute(sql, ()).map(drop))
+        })
+    }
+
+    fn shrink(&self) -> Result<()> {
+        let step = || self.lock_database().shrink();
+        while if self.is_remote { postgres::block_on_network(step) } else { step() }? {
+            std::thread::sleep(PAUSE);
+        }
+        Ok(())
     }
 }
 

@@ -14,7 +14,7 @@ use super::{Param, Record, Store, Txn};
 use crate::{Error, Result};
 
 /// Records read in one transaction of a scan.
-const BATCH: u32 = 5_000;
+const BATCH: u32 = 1_000;
 /// The index of times has every so-manieth record.
 const SAMPLE: i64 = 1_024;
 

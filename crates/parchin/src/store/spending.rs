@@ -236,7 +236,8 @@ impl Txn<'_> {
 
     /// False if the telemetry event with this digest has come before.
     pub fn is_first_report(&self, digest: &Digest) -> Result<bool> {
-        Ok(self.execute("INSERT INTO reported VALUES (?1) ON CONFLICT DO NOTHING", [digest])? > 0)
+        let sql = "INSERT INTO reported VALUES (?1, ?2) ON CONFLICT DO NOTHING";
+        Ok(self.execute(sql, params![digest, self.millis()])? > 0)
     }
 }
 

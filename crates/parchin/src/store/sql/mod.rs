@@ -12,6 +12,7 @@ use jiff::Timestamp;
 pub(crate) use value::{Param, Params, Row, Value, params};
 
 pub(super) use self::sqlite::Sqlite;
+use super::Head;
 use crate::{Error, Result};
 
 /// Each entry takes the store one format further. A released entry never changes.
@@ -24,6 +25,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../../../migrations/006_operations.sql"),
     include_str!("../../../migrations/007_calls.sql"),
     include_str!("../../../migrations/008_planted.sql"),
+    include_str!("../../../migrations/009_retention.sql"),
 ];
 /// How long a writer waits for its turn: less than any known client waits for a call.
 const LOCK_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(4);
@@ -50,10 +52,36 @@ pub(super) trait Database: Send {
     /// Ends the transaction, if there is one, and drops its changes.
     fn roll_back(&self);
 
+    /// The stamp as of the last `begin`.
+    fn stamp(&self) -> Stamp;
+
+    /// The key, and the head of the last synced commit, in SQLite's main file without its write-ahead
+    /// log. `None` if they cannot be read, as during a checkpoint.
+    fn file_alone(&self) -> Option<([u8; 32], Head)> {
+        None
+    }
+
+    /// Says whether this is the store that it should be. If not, closing it changes none of its files.
+    fn trust(&mut self, _: bool) {}
+
+    /// Gives some of the space of deleted rows back to the system. Returns whether there is more.
+    /// No transaction may be open.
+    fn shrink(&self) -> Result<bool>;
+
     /// Adapts to how long the process will live.
     fn expect(&self, _: Workload) -> Result<()> {
         Ok(())
     }
+}
+
+/// Numbers that are quick to get, and that change if the store may have been swapped.
+pub(super) type Stamp = [i64; 2];
+
+/// What to do where there is no store.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum IfMissing {
+    Create,
+    Fail,
 }
 
 /// What a transaction may do.
@@ -87,6 +115,12 @@ pub(super) enum Workload {
 pub struct StoreError {
     cause: String,
     advice: &'static str,
+}
+
+/// The error of a temporary database.
+pub(super) fn temporary_failed(error: rusqlite::Error) -> Error {
+    let advice = "Check that the folder for temporary files has room (see TMPDIR)";
+    Error::Store(StoreError { cause: error.to_string(), advice })
 }
 
 /// The migrations that a store of the format `found` lacks.

@@ -33,6 +33,24 @@ struct Tls {
 
 impl Address {
     pub fn parse(url: &str) -> Result<Self, String> {
+        let (config, tls) = Self::settings(url)?;
+        Ok(Self { tls: MakeRustlsConnect::new(tls.client(config.get_ssl_mode())?), config })
+    }
+
+    /// What tells the database at `url` from others, whoever connects to it and how.
+    pub fn name(url: &str) -> Result<String, String> {
+        let (config, _) = Self::settings(url)?;
+        let hosts = config.get_hosts().iter().map(|host| match host {
+            Host::Tcp(name) => name.clone(),
+            #[cfg(unix)]
+            Host::Unix(folder) => folder.display().to_string(),
+        });
+        let ports = config.get_ports().iter().map(u16::to_string);
+        let name = config.get_dbname().or(config.get_user()).map(String::from);
+        Ok(hosts.chain(ports).chain(name).collect::<Vec<_>>().join(" "))
+    }
+
+    fn settings(url: &str) -> Result<(Config, Tls), String> {
         if !url.starts_with("postgres://") && !url.starts_with("postgresql://") {
             return Err("it must look like postgres://USER@HOST/DATABASE".into());
         }
@@ -72,7 +90,7 @@ impl Address {
         // Of several hosts, the one that takes writes. One that is silent must leave time for the rest.
         config.target_session_attrs(TargetSessionAttrs::ReadWrite).ssl_mode(mode);
         config.connect_timeout(Duration::from_secs(2));
-        Ok(Self { config, tls: MakeRustlsConnect::new(tls.client(mode)?) })
+        Ok((config, tls))
     }
 }
 

@@ -8,6 +8,7 @@ mod address;
 mod dialect;
 mod link;
 
+use std::cell::Cell;
 use std::time::{Duration, Instant};
 
 use address::Address;
@@ -15,31 +16,52 @@ use jiff::Timestamp;
 use link::Link;
 use tokio::runtime::{Handle, RuntimeFlavor};
 
-use super::{Access, Database, LOCK_TIMEOUT, MIGRATIONS, Param, Row, StoreError, add_key, missing};
+use super::{
+    Access, Database, IfMissing, LOCK_TIMEOUT, MIGRATIONS, Param, Row, Stamp, StoreError, add_key,
+    missing,
+};
+use crate::store::Loss;
 use crate::{Error, Result};
 
+/// Where errors say that the store is.
+pub(in crate::store) const NAME: &str = "PostgreSQL";
+/// Rewriting a table locks it, so only one with at most this many rows is rewritten to save space.
+const MOST_ROWS_REWRITTEN: i64 = 20_000;
+/// The tables that grow with every call.
+const LARGE_TABLES: [&str; 5] = ["records", "calls", "model_requests", "shown", "pages"];
 /// After a failed attempt to connect, calls fail at once for this long, and do not each try.
 const PAUSE: Duration = Duration::from_millis(250);
 const ADVICE: &str = "Check the database that PARCHIN_STORE names; parchin reconnects by itself";
 /// Each transaction reads the format, so that a replica stops when a newer one has upgraded it.
-const STATE: &str =
-    "SELECT version, (extract(epoch FROM clock_timestamp()) * 1000)::bigint FROM format";
+/// The file of `meta` changes when the schema is emptied, or is restored from a dump.
+const STATE: &str = "SELECT version, (extract(epoch FROM clock_timestamp()) * 1000)::bigint,
+                       pg_relation_filenode('meta') FROM format";
 /// The key of the advisory lock under which one process at a time migrates: "parchin" in ASCII.
 const MIGRATING: i64 = 0x0070_6172_6368_696e;
 
 pub(in crate::store) struct Postgres {
     address: Address,
     link: Result<Link, (StoreError, Instant)>,
+    /// How often it has connected again, and the file of `meta`.
+    stamp: Cell<Stamp>,
 }
 
-/// Connects to the database at `url`, creating or upgrading the schema as needed.
-pub(in crate::store) fn open(url: &str) -> Result<Postgres> {
+/// Connects to the database at `url`, upgrading the schema as needed.
+pub(in crate::store) fn open(url: &str, if_missing: IfMissing) -> Result<Postgres> {
     let address = Address::parse(url).map_err(Error::StoreUrl)?;
-    let this = Postgres { link: Ok(connect(&address).map_err(Error::Store)?), address };
-    if !missing(this.format()?)?.is_empty() {
-        this.migrate()?;
+    let link = Ok(connect(&address).map_err(Error::Store)?);
+    let this = Postgres { link, address, stamp: Cell::default() };
+    match this.format()? {
+        0 if if_missing == IfMissing::Fail => return Err(Loss::Deleted.at(NAME)),
+        format if missing(format)?.is_empty() => {}
+        _ => this.migrate()?,
     }
     Ok(this)
+}
+
+/// What tells the database at `url` from others, whoever connects to it and how.
+pub(in crate::store) fn address(url: &str) -> Result<String> {
+    Address::name(url).map_err(Error::StoreUrl)
 }
 
 /// Runs `work`, which waits for the database, without holding up a door's other tasks.
@@ -98,7 +120,8 @@ impl Postgres {
                 "BEGIN ISOLATION LEVEL READ COMMITTED; LOCK TABLE format IN EXCLUSIVE MODE"
             }
         };
-        let (format, now) = state(&self.batch(&format!("{begin}; {STATE}"))?)?;
+        let (format, now, file) = state(&self.batch(&format!("{begin}; {STATE}"))?)?;
+        self.stamp.update(|[connections, _]| [connections, file]);
         missing(format).map(|_| Some(now))
     }
 }
@@ -117,6 +140,7 @@ impl Database for Postgres {
             _ => {}
         }
         self.link = connect(&self.address).map_err(|error| (error, Instant::now()));
+        self.stamp.update(|[connections, file]| [connections + 1, file]);
         self.start(access)
     }
 
@@ -141,6 +165,22 @@ impl Database for Postgres {
     fn commit(&self) -> Result<()> {
         // After a failed statement, a bare COMMIT would roll back and report success.
         self.batch("SELECT; COMMIT").map(drop)
+    }
+
+    fn stamp(&self) -> Stamp {
+        self.stamp.get()
+    }
+
+    /// In a table that is too large to rewrite, PostgreSQL's own vacuum frees the space for new rows.
+    fn shrink(&self) -> Result<bool> {
+        for table in LARGE_TABLES {
+            let rows = format!("SELECT 1 FROM {table} LIMIT {}", MOST_ROWS_REWRITTEN + 1);
+            let count = self.batch(&format!("SELECT count(*) FROM ({rows}) kept"))?;
+            if count.iter().all(|count| *count <= MOST_ROWS_REWRITTEN) {
+                self.batch(&format!("VACUUM (FULL, SKIP_LOCKED) {table}"))?;
+            }
+        }
+        Ok(false)
     }
 
     fn roll_back(&self) {
@@ -169,10 +209,10 @@ fn connect(address: &Address) -> Result<Link, StoreError> {
     Ok(link)
 }
 
-/// The format and the time, from the row of [`STATE`].
-fn state(row: &[i64]) -> Result<(usize, Timestamp)> {
-    let read = |&[format, millis]: &[i64; 2]| {
-        Some((format.try_into().ok()?, Timestamp::from_millisecond(millis).ok()?))
+/// The format, the time and the file of `meta`, from the row of [`STATE`].
+fn state(row: &[i64]) -> Result<(usize, Timestamp, i64)> {
+    let read = |&[format, millis, file]: &[i64; 3]| {
+        Some((format.try_into().ok()?, Timestamp::from_millisecond(millis).ok()?, file))
     };
     let cause = || "the table `parchin.format` has no version".into();
     let state = row.as_array().and_then(read);

@@ -1,0 +1,2 @@
+-- When a telemetry event was received, so that its digest can be pruned.
+ALTER TABLE reported ADD COLUMN at INTEGER NOT NULL DEFAULT 0;
