@@ -7,13 +7,16 @@ an allowed one reaches neither GitHub nor the web.
 import json
 import subprocess
 import sys
+import tomllib
 
 import pytest
-from support import FILESYSTEM, NODE_BIN, ROOT, Project
+from support import FILESYSTEM, GIT, NODE_BIN, ROOT, Project
 from support.wire import Wire, text
 
 CAPABILITIES = "config,devtools,network,pdf,storage,testing,vision"
 REAL = {
+    "filesystem": FILESYSTEM,
+    "git": GIT,
     "fetch": [sys.executable, "-m", "mcp_server_fetch"],
     "memory": [str(NODE_BIN / "mcp-server-memory")],
     "github": [str(NODE_BIN / "mcp-server-github")],
@@ -83,6 +86,21 @@ def test_the_command_chooses_a_pack_that_declares_every_real_tool(project, real_
     real = {f"s.{tool['name']}" for tool in real_tools[pack]}
     # The github pack also serves a second server.
     assert real and (real < declared if pack == "github" else real == declared)
+
+
+def test_the_arguments_that_rules_are_checked_against_are_the_real_ones(real_tools):
+    listed = tomllib.loads((ROOT / "crates/core/packs/arguments.toml").read_text())
+    assert set(listed) - {"coding"} == set(REAL) - {"github"}
+    for pack in set(listed) & set(REAL):
+        real = {it["name"]: list(it["inputSchema"]["properties"]) for it in real_tools[pack]}
+        assert {tool: names.split() for tool, names in listed[pack].items()} == real
+
+
+def test_a_tool_does_not_run_under_a_rule_for_an_argument_that_it_lacks(guarded):
+    rules = '[tools]\n"s.get_issue".args.number.enum = [1]\n"s.list_issues".args.page.enum = [1]'
+    with guarded("github", rules) as wire:
+        check(wire, [("get_issue", ISSUE, "refused"), ("list_issues", SITE, "ran")])
+        assert "a rule for the argument `number`" in text(wire.call("s__get_issue", ISSUE))
 
 
 def test_fetch_reaches_only_vouched_sites(guarded):

@@ -240,3 +240,17 @@ def test_ending_run_ends_the_agent(project):
         run.stdout.readline()
         run.terminate()
         assert run.stdout.read() == b"" and run.wait() == 137
+
+
+def test_a_call_is_refused_if_the_offered_tool_lacks_an_argument_that_has_a_rule(provider, serve):
+    client = serve(POLICY + ONE_TURN).openai().chat.completions
+    provider.script = [Turn(calls=[("read", '{"name": ".env"}')]), Turn(calls=[READ])]
+
+    def ask(argument):
+        parameters = {"type": "object", "properties": {argument: {"type": "string"}}}
+        tool = {"type": "function", "function": {"name": "read", "parameters": parameters}}
+        return client.create(**REQUESTS["chat/completions"] | {"tools": [tool]}).choices[0].message
+
+    refused = ask("name")
+    assert not refused.tool_calls and "a rule for the argument `path`" in refused.content
+    assert [call.function.name for call in ask("path").tool_calls] == ["read"]

@@ -12,13 +12,25 @@ from support.proxy import KEY, Server
 from support.wire import text
 
 pytestmark = pytest.mark.both_stores
+DEAD_RULES = r"""
+[[deny]]
+name = "misses"
+pattern = "secret"
+tools = ["raed"]
+[[deny]]
+name = "backspace"
+pattern = "\bsecret\b"
+[[deny]]
+name = "holds"
+pattern = "forbidden"
+"""
 
 
 @pytest.fixture
 def project(store, request):
     postgres = request.getfixturevalue("postgres") if store == "postgres" else None
     with released.empty_project() as project:
-        released.restore(project, store, postgres)
+        released.restore(project, store, postgres, getattr(request, "param", ""))
         yield project
 
 
@@ -98,6 +110,18 @@ def test_approvals_grants_and_switches_hold(project, shown):
     project.parchin("policy", "rollback", "2")
     assert verdict(project, "new", "read") == "deny tool"
     assert still_verifies(project, shown)
+
+
+@pytest.mark.parametrize("project", [DEAD_RULES], ids=["dead"], indirect=True)
+def test_an_applied_policy_with_dead_rules_loads_and_has_them_reported(project):
+    assert verdict(project, "new", "read", text="secret") == "allow"
+    assert verdict(project, "new", "read", text="forbidden") == "deny pattern"
+    for command in ["policy", "explain", "read"], ["policy", "rollback", "1"]:
+        report = project.parchin(*command).stderr
+        assert "`raed` matches no tool" in report and "U+0008" in report, report
+
+    project.write("parchin.toml", project.parchin("policy", "show").stdout)
+    assert "U+0008" in project.parchin("policy", "apply", status=2).stderr
 
 
 def test_a_session_keeps_its_budgets_labels_and_secrets(project):

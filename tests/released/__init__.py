@@ -65,8 +65,11 @@ def read(store, part):
     return json.loads((HERE / f"{store}.{part}.json").read_text())
 
 
-def restore(project, store, postgres):
-    """Puts the files and the store back, with as long to go until each deadline as there was."""
+def restore(project, store, postgres, more_policy=""):
+    """Puts the files and the store back, with as long to go until each deadline as there was.
+
+    The released binary stored a policy's text as it was, so `more_policy` is simply appended to it.
+    """
     for name, file in read(store, "files").items():
         path = FOLDER / name
         if "text" in file or "base64" in file:
@@ -81,6 +84,7 @@ def restore(project, store, postgres):
     schema = "parchin." if postgres else ""
     for table, column in DEADLINES.items():
         dump += f"UPDATE {schema}{table} SET {column} = {column} + {passed};\n"
+    dump += f"UPDATE {schema}policies SET text = text || '{more_policy}';\n"
     if postgres:
         postgres.load(dump, postgres.serve(project))
     else:

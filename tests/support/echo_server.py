@@ -44,7 +44,8 @@ def answer(method, params):
             hello = {"protocolVersion": params["protocolVersion"], "capabilities": {"tools": {}}}
             return {"result": hello | {"instructions": read("instructions.txt", "Call me.")}}
         case "tools/list":
-            schema = read("schema.json", '{"properties": {"count": {"type": "integer"}}}')
+            usual = '{"properties": {"count": {"type": "integer"}}, "additionalProperties": true}'
+            schema = read("schema.json", usual)
             tool = {"description": read("description.txt", ""), "inputSchema": json.loads(schema)}
             tools = [tool | {"name": name} for name in read("names.txt", "say save").split()]
             return {"result": {"tools": tools, "nextCursor": read("cursor.txt", "")}}

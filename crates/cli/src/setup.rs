@@ -32,6 +32,7 @@ impl PolicyOption {
                 visible::line(&draft.to_string_lossy())
             );
         }
+        report_dead_rules(&source);
         Ok(source)
     }
 
@@ -40,6 +41,19 @@ impl PolicyOption {
         let store = Store::open_default()?;
         let source = self.source(&store)?;
         Ok(Guard::new(store, &source)?)
+    }
+}
+
+/// Tells the person of the rules in an applied policy that can match nothing.
+pub fn report_dead_rules(source: &Source) {
+    let rules = source.dead_rules();
+    if !rules.is_empty() {
+        let rules: Vec<_> = rules.iter().map(ToString::to_string).collect();
+        eprintln!(
+            "parchin: the applied policy has rules that cannot hold as written. Correct them, then run \
+             `parchin policy apply`.\n{}",
+            rules.join("\n")
+        );
     }
 }
 

@@ -16,8 +16,8 @@ use crate::gate::flow::after_finding;
 use crate::gate::proposal::by_rating;
 use crate::policy::{Approval, ArgRule, Kind, Policy, Tool};
 use crate::state::State;
-use crate::tool_name::folded;
-use crate::{Call, Chain, Context, Decision, GateId, Verdict, Wildcard};
+use crate::tool_name::ToolPattern;
+use crate::{Call, Chain, Context, Decision, GateId, Verdict};
 
 /// The log keeps no more values of one call than this.
 pub const MAX_LOGGED_VALUES: usize = 64;
@@ -138,7 +138,7 @@ impl Version {
     fn patterns(&self, tool: &str) -> Vec<&toml::Value> {
         let applies = |entry: &&toml::Value| {
             let names = entry.get("tools").and_then(toml::Value::as_array);
-            let matches = |name: &str| Wildcard::new(folded(name)).matches(&folded(tool));
+            let matches = |name: &str| ToolPattern::new(name).covers(tool);
             names.is_none_or(|names| names.iter().filter_map(toml::Value::as_str).any(matches))
         };
         let entries = self.setting(&["deny"]).and_then(toml::Value::as_array);

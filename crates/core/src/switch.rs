@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::policy::Server;
-use crate::tool_name::folded;
+use crate::tool_name::{ToolPattern, folded};
 use crate::{Decision, GateId, Wildcard, visible};
 
 /// Something that is turned off.
@@ -43,12 +43,13 @@ pub enum Target {
 impl Target {
     /// Whether it covers `caller`'s use of `tool`, under a policy with these `servers`.
     pub fn covers(&self, caller: &str, tool: &str, servers: &[Server]) -> bool {
-        let tool = folded(tool);
-        let is_under = |name: &str| Wildcard::new(format!("{}.*", folded(name))).matches(&tool);
+        let folded_tool = folded(tool);
+        let is_under =
+            |name: &str| Wildcard::new(format!("{}.*", folded(name))).matches(&folded_tool);
         match self {
             Self::All => true,
             Self::Caller(name) => name.eq_ignore_ascii_case(caller),
-            Self::Tool(name) => Wildcard::new(folded(name)).matches(&tool) || is_under(name),
+            Self::Tool(name) => ToolPattern::new(name).covers(tool),
             // A bare name does not say whose it is, so it may be this server's.
             Self::Server(name) => {
                 let is_bare = |s: &Server| !s.prefix && s.name.eq_ignore_ascii_case(name);

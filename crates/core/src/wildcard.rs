@@ -22,6 +22,22 @@ impl Wildcard {
         middle.split('*').try_fold(inner, |text, part| Some(text.split_once(part)?.1)).is_some()
     }
 
+    /// Whether some text matches both patterns.
+    pub fn overlaps(&self, other: &Self) -> bool {
+        fn ends(pattern: &str) -> Option<(&str, &str)> {
+            Some((pattern.split_once('*')?.0, pattern.rsplit_once('*')?.1))
+        }
+        match (ends(&self.0), ends(&other.0)) {
+            (_, None) => self.matches(&other.0),
+            (None, _) => other.matches(&self.0),
+            // Whatever lies between the stars of one fits into a star of the other.
+            (Some((start, end)), Some((their_start, their_end))) => {
+                (start.starts_with(their_start) || their_start.starts_with(start))
+                    && (end.ends_with(their_end) || their_end.ends_with(end))
+            }
+        }
+    }
+
     /// Whether the pattern names one thing outright.
     pub fn is_literal(&self) -> bool {
         !self.0.contains('*')

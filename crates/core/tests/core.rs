@@ -5,6 +5,7 @@
 mod cases {
     mod cutting;
     mod gates;
+    mod meaning;
     mod policies;
     mod proposals;
 }

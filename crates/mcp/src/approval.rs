@@ -79,7 +79,12 @@ impl Gateway {
                     && !REQUESTS[2..].iter().any(|question| tool.ends_with(question)) =>
             {
                 let policy = self.guard.policy();
-                exchange.lacks(policy.tool(&tool).and_then(|t| t.scope.as_ref()).unwrap_or(&tool));
+                let (declared, held) =
+                    (policy.tool(&tool), exchange.caller.scopes.iter().flatten());
+                let is_lacking = |scope: &&String| !held.clone().any(|held| held.matches(scope));
+                let wider = declared.and_then(|it| it.wider_scopes.iter().find(is_lacking));
+                exchange
+                    .lacks(wider.or(declared.and_then(|it| it.scope.as_ref())).unwrap_or(&tool));
                 Err(Halt::Theirs(Failure::new(Failure::REFUSED, &refusal.message())))
             }
             other => Err(other.into()),

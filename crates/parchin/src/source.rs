@@ -236,13 +236,21 @@ impl Source {
         version_of(&self.text)
     }
 
-    /// Checks the policy and makes it ready for use.
+    /// Checks the policy and makes it ready for use. One that is already applied may have [`Source::dead_rules`].
     pub fn parse(&self) -> Result<Policy> {
         let folders = Folders { policy: self.folder.clone(), home: home() };
-        Policy::parse(&self.text, folders, self.extra_server.as_ref()).map_err(|problem| {
+        let parse =
+            if self.origin == Origin::Applied { Policy::parse_applied } else { Policy::parse };
+        parse(&self.text, folders, self.extra_server.as_ref()).map_err(|problem| {
             let file = self.file.as_ref().map(|file| file.display().to_string());
             Error::Policy { file: file.unwrap_or_else(|| "the policy".into()), problem }
         })
+    }
+
+    /// The rules of an applied policy that can match nothing. A policy with one cannot be applied today.
+    pub fn dead_rules(&self) -> Vec<policy::PolicyError> {
+        let applied = (self.origin == Origin::Applied).then(|| self.parse().ok()).flatten();
+        applied.map(|policy| policy.dead_rules(&self.text)).unwrap_or_default()
     }
 
     /// As [`Source::parse`], with the price table in the folder of `store` if it has a newer one.

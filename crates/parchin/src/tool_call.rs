@@ -103,10 +103,15 @@ impl Guard {
         venue: Venue,
         surveyed: Option<&Surveyed>,
     ) -> Result<Admission> {
-        let call = self.store.rejoin(call)?;
+        let mut call = self.store.rejoin(call)?;
+        // A door that names itself has already given the tool the policy's name.
+        let spelled = (call.via.is_none() && call.tool.contains("__")).then(|| call.tool.clone());
         // The transaction itself shows whether this is still the session's policy, as it mostly is.
         let mut loaded = self.known();
         loop {
+            if let Some(spelled) = &spelled {
+                call.tool = loaded.policy.name_of(spelled);
+            }
             let of_shell = Surveyed::of_shell(&loaded, &call)?;
             let surveyed = surveyed.or(of_shell.as_ref());
             let mut applicant = ToolCall::new(&loaded, &call, venue, surveyed)?;

@@ -100,7 +100,8 @@ impl Source {
         off: &[&str],
     ) -> Result<Guard> {
         let mut loaded = LoadedPolicy::new(store.clone(), self)?;
-        let moved = Self::from_text(self.text(), folder)?;
+        let mut moved = Self::from_text(self.text(), folder)?;
+        moved.origin = self.origin;
         // Its classifiers are in the real store's folder.
         loaded.detector()?;
         loaded.policy = moved.parse()?.into();
@@ -114,9 +115,10 @@ impl Source {
     }
 
     /// Judges `call` against the real state of its session, and undoes whatever that wrote.
-    pub fn explain(&self, store: &Store, call: Call) -> Result<Explanation> {
+    pub fn explain(&self, store: &Store, mut call: Call) -> Result<Explanation> {
         let (listener, views) = std::sync::mpsc::channel();
         let mut loaded = LoadedPolicy::new(store.dry_run(), self)?;
+        call.tool = loaded.policy.meant_by(&call.tool);
         loaded.chain = Chain::reporting_to(listener);
         let decision = Guard::fixed(loaded).admit(call)?.decision().clone();
         Ok(Explanation { decision, gates: views.try_iter().last().unwrap_or_default() })
@@ -155,6 +157,7 @@ impl Guard {
         let (caller, args) = (Caller { scopes, ..Caller::local() }, Value::from(args));
         prompt.iter().try_for_each(|prompt| self.prompt(&caller, session, prompt))?;
         let name = name.unwrap_or_else(|| visible::excerpt(&format!("{tool} {args}")));
+        let tool = self.known().policy.meant_by(&tool);
         let folders = [self.known().working_folder.join(cwd.unwrap_or_default())];
         let proposal = risk.map(|risk| Box::new(crate::Proposal::assumed(&tool, risk)));
         let call = Call { caller, proposal, ..Call::new(session, tool, args) };

@@ -111,7 +111,11 @@ impl Exchange {
         };
         if turn.number == 0 && !arrival.sender.may_have_hooks {
             let user_agent = header_text(&arrival.headers, "user-agent").unwrap_or_default();
-            turn.framework_tools = Arc::new(FrameworkTools::of(request.body(), user_agent));
+            turn.framework_tools = Arc::new(FrameworkTools::of(
+                request.body(),
+                user_agent,
+                &claim.session().loaded.policy,
+            ));
         }
         request.keep_to(hold.allowance());
         if hold.allowance().hosted_calls == Some(0)

@@ -47,6 +47,7 @@ pub(crate) async fn admit(
             id: &it.id,
             tool: &it.name,
             args: &it.arguments,
+            schema: framework_tools.schema_of(it),
             is_frameworks: framework_tools.purpose_of(it).is_some(),
         });
         let each: Vec<_> = each.collect();

@@ -222,6 +222,7 @@ async fn fetched(
         let offered = FrameworkTools::of(
             &json,
             header_text(&arrival.headers, "user-agent").unwrap_or_default(),
+            &session.loaded.policy,
         );
         let notes =
             reply_calls::admit(&session, &calls, &offered, arrival.planting(), None, || false)

@@ -31,7 +31,7 @@ pub struct Args {
     /// Only this call
     #[arg(long)]
     call: Option<CallId>,
-    /// Only this tool; `*` is a wildcard
+    /// Only this tool, in any spelling; `*` is a wildcard
     #[arg(long)]
     tool: Option<String>,
     /// Only decisions with this verdict

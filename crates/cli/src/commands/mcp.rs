@@ -48,7 +48,8 @@ pub fn run(args: Args) -> Result<()> {
     );
     let store = Store::open_default()?;
     let mut source = match &args.project {
-        Some(project) => parchin::Source::find(&store, args.policy.policy.as_deref(), project)?,
+        Some(project) => parchin::Source::find(&store, args.policy.policy.as_deref(), project)
+            .inspect(crate::setup::report_dead_rules)?,
         None => args.policy.source(&store)?,
     };
     let remote = args.remote()?;

@@ -12,7 +12,7 @@ use serde_json::json;
 
 use super::{suggest, trial};
 use crate::output::{self, Format};
-use crate::setup::operator;
+use crate::setup::{operator, report_dead_rules};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -28,7 +28,7 @@ enum Action {
     Check(File),
     /// Put a policy file in force for this project, if it passes its examples
     Apply(File),
-    /// Run a policy's example calls
+    /// Run a policy's example calls; fails if it has none
     Test(trial::TestArgs),
     /// Show which recorded calls a policy file would decide differently
     Replay(trial::ReplayArgs),
@@ -79,6 +79,7 @@ pub fn run(Args { action, format }: Args) -> Result<ExitCode> {
         Action::History => history(&Here::new()?, format)?,
         Action::Show { version } => {
             let source = Here::new()?.version(version.as_deref())?;
+            report_dead_rules(&source);
             let report = json!({"version": source.version(), "text": source.text()});
             // Printed to a file, it must be the very policy, with no character spelled out.
             match format.json || std::io::stdout().is_terminal() {
@@ -174,7 +175,9 @@ fn diff(here: &Here, old: Option<String>, new: Option<String>, format: Format) -
 fn rollback(here: &Here, version: Option<&str>, format: Format) -> Result<()> {
     let restored = Source::roll_back(&here.store, &here.in_force.project, version, &operator())?;
     let AppliedPolicy { number, version, file, text, .. } = &restored;
-    let note = here.restart_note(&Source::from(restored.clone()).parse()?);
+    let source = Source::from(restored.clone());
+    let note = here.restart_note(&source.parse()?);
+    report_dead_rules(&source);
     format.print(&restored, || {
         format!(
             "{}Version {number} ({version}) is in force again. {} is as you left it; `parchin \

@@ -66,10 +66,12 @@ pub fn test(args: TestArgs, format: Format) -> Result<ExitCode> {
     let draft = args.file.named().or(in_force.draft(&folder)).filter(|_| !args.applied);
     let source = draft.map_or(Ok(in_force), Source::from_file)?;
     let (tested, version) = (source.test(&store)?, source.version());
+    setup::report_dead_rules(&source);
     let failed = tested.iter().filter(|example| !example.ok).count();
     let passed = tested.len() - failed;
+    let is_ok = failed == 0 && passed > 0;
     let report = json!({
-        "ok": failed == 0, "version": version, "passed": passed, "failed": failed, "examples": tested,
+        "ok": is_ok, "version": version, "passed": passed, "failed": failed, "examples": tested,
     });
     format.print(&report, || match tested.is_empty() {
         true => {
@@ -80,7 +82,7 @@ pub fn test(args: TestArgs, format: Format) -> Result<ExitCode> {
             format!("{lines}Version {version}: {passed} passed, {failed} failed.")
         }
     })?;
-    Ok(if failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(if is_ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 pub fn replay(args: ReplayArgs, format: Format) -> Result<ExitCode> {

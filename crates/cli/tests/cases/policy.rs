@@ -35,6 +35,35 @@ fn a_broken_policy_is_explained_and_not_applied() {
 }
 
 #[test]
+fn a_test_with_no_examples_fails() {
+    let project = Project::new("tools.read.effect = 'read'");
+    project.json(&["policy", "apply"]);
+    for args in [&["policy", "test"][..], &["policy", "test", "--applied"]] {
+        let run = project.run(args);
+        assert!(run.status == 1 && run.stdout.contains("has no examples"), "{}", run.stdout);
+    }
+}
+
+#[test]
+fn every_command_takes_every_spelling_of_a_tool() {
+    for spelling in ["db__query", "mcp__db__query", "mcp__parchin__db__query", "DB.Query"] {
+        let project = Project::new(&format!(
+            "tools.'db.query'.effect = 'read'
+             examples = [{{ tool = '{spelling}', verdict = 'allow' }}]"
+        ));
+        project.json(&["policy", "apply"]);
+        assert_eq!(project.json(&["policy", "explain", spelling])["verdict"], "allow");
+        let mut check = project.check();
+        assert_eq!(outcome(&check.call("db__query", json!({}))), "allow");
+        assert_eq!(outcome(&check.call("db__other", json!({}))), "deny tool");
+        for more in [&[][..], &["--session", "s"]] {
+            let records = project.json(&[&["log", "--tool", spelling][..], more].concat());
+            assert!(records[0]["tool"] == "db.query" && records[1].is_null(), "{records}");
+        }
+    }
+}
+
+#[test]
 fn a_policy_saved_on_windows_is_the_same_policy() {
     let project = Project::new("[tools.'خواندن']\neffect = 'read'\n");
     let clean = project.json(&["policy", "check"]);

@@ -3,6 +3,7 @@
 use super::{BuiltIn, Context, Hides};
 use crate::policy::PAGER;
 use crate::replay::Recheck;
+use crate::tool_name::{dotted_pattern, folded};
 use crate::{Call, Decision, Wildcard, visible};
 
 /// Denies what is not declared, and what is declared destructive.
@@ -46,21 +47,38 @@ impl BuiltIn for ScopeGate {
     const HIDES: Hides = Hides::Tool;
 
     fn denial_stands(recheck: &Recheck, rule: &str) -> bool {
-        rule == "token" && recheck.old_tool.is_some_and(|old| old.scope == recheck.tool.scope)
+        let (tool, old) = (recheck.tool, recheck.old_tool);
+        rule == "token"
+            && old.is_some_and(|old| {
+                (&old.scope, &old.wider_scopes) == (&tool.scope, &tool.wider_scopes)
+            })
     }
 
     fn evaluate(call: &Call, context: &Context) -> Decision {
         if call.tool == PAGER {
             return Decision::pass();
         }
-        let scope = context.tool.and_then(|tool| tool.scope.as_deref()).unwrap_or(&call.tool);
-        let lacks = |held: &Option<Vec<Wildcard>>| {
-            held.as_ref().is_some_and(|held| !held.iter().any(|held| held.matches(scope)))
+        let own = context.tool.and_then(|tool| tool.scope.as_deref());
+        let wider = context.tool.into_iter().flat_map(|tool| &tool.wider_scopes);
+        // A scope that is the tool's name may be spelled as clients spell that.
+        let needed = [(own.unwrap_or(&call.tool), own.is_none())].into_iter();
+        let needed = needed.chain(wider.map(|scope| (scope.as_str(), false)));
+        let lacking = |held: &Option<Vec<Wildcard>>, spell: fn(&str) -> String| {
+            let held = held.as_ref()?;
+            let lacks = |(scope, is_name): &(&str, bool)| {
+                let is_spelling = |held: &Wildcard| {
+                    Wildcard::new(spell(&dotted_pattern(held.as_str()))).matches(&spell(scope))
+                };
+                !held.iter().any(|held| held.matches(scope))
+                    && !(*is_name && held.iter().any(is_spelling))
+            };
+            needed.clone().find(lacks).map(|(scope, _)| scope)
         };
-        let (holder, rule) = if lacks(&context.policy.scopes) {
-            ("this session", "session.scopes")
-        } else if lacks(&call.caller.scopes) {
-            ("the caller's token", "token")
+        // Letter case matters in a token, whose scopes may be an identity provider's.
+        let (scope, holder, rule) = if let Some(scope) = lacking(&context.policy.scopes, folded) {
+            (scope, "this session", "session.scopes")
+        } else if let Some(scope) = lacking(&call.caller.scopes, str::to_owned) {
+            (scope, "the caller's token", "token")
         } else {
             return Decision::pass();
         };

@@ -3,14 +3,14 @@
 use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 
-use serde_json::Value;
+use serde_json::{Number, Value};
 
 use super::{BuiltIn, Context, Hides};
 use crate::argument::{Argument, Place};
-use crate::policy::{ArgRule, Kind, List, Tool};
+use crate::policy::{ArgRule, Kind, List, Tool, Written, is_near};
 use crate::replay::Recheck;
 use crate::schema::Mismatch;
-use crate::{Call, Decision, address, flow, secret_files, visible};
+use crate::{Call, Decision, address, flow, json, secret_files, visible};
 
 /// Denies arguments that the tool's schema or the policy's rules do not allow.
 pub(crate) struct ArgsGate;
@@ -24,18 +24,49 @@ impl BuiltIn for ArgsGate {
         if rule.is_empty() || rule.ends_with(".check_schema") {
             return recheck.keeps_arguments();
         }
+        if rule.ends_with(".name") && !recheck.tool.check_schema {
+            return false;
+        }
         let key = rule.rsplit_once('.').map(|(key, _)| key);
         recheck.tool.args.iter().any(|own| key == Some(&own.key) && recheck.is_unchanged(own))
     }
 
     fn evaluate(call: &Call, context: &Context) -> Decision {
         let Some(tool) = context.tool else { return Decision::pass() };
-        check_shape(call, tool, context)
+        check_rules_apply(tool, context)
+            .and_then(|()| check_shape(call, tool, context))
             .and_then(|()| tool.args.iter().try_for_each(|rule| check_count(rule, context)))
             .and_then(|()| context.arguments.iter().try_for_each(|a| check_value(a, tool, context)))
             .err()
             .unwrap_or_else(Decision::pass)
     }
+}
+
+/// A rule for an argument that the tool does not have holds back nothing, so the tool must not run under it.
+fn check_rules_apply(tool: &Tool, context: &Context) -> Check {
+    let Some(schema) = context.schema.filter(|_| tool.check_schema) else { return Ok(()) };
+    for rule in tool.args.iter().filter(|rule| rule.written != Written::InPack) {
+        let Some(names) = schema.names_in_place_of(&rule.name) else { continue };
+        // Not every tool under a wildcard has each argument, so only a likely slip counts there.
+        let is_meant = |name: &&String| {
+            name.len().max(rule.name.len()) > 4
+                && is_near(name, &rule.name, 1)
+                && tool.arg(name).is_none()
+        };
+        let has = match names.iter().find(is_meant) {
+            Some(meant) => format!("It has `{}`, with no rule", visible::excerpt(meant)),
+            None if rule.written == Written::ForSeveral => continue,
+            None if names.is_empty() => "It has none".into(),
+            None => format!("It has: {}", visible::excerpt(&names.join(", "))),
+        };
+        let reason = format!(
+            "the policy has a rule for the argument `{}`, which this tool does not have. {has}. Do \
+             not retry; ask the user to correct the policy",
+            visible::excerpt(&rule.name)
+        );
+        return Err(Decision::deny(reason).by_rule(format!("{}.name", rule.key)));
+    }
+    Ok(())
 }
 
 fn check_shape(call: &Call, tool: &Tool, context: &Context) -> Check {
@@ -69,10 +100,7 @@ pub(super) fn check_count(rule: &ArgRule, context: &Context) -> Check {
 
 pub(super) fn check_value(argument: &Argument, tool: &Tool, context: &Context) -> Check {
     let rule = argument.rule;
-    let is_it = |choice: &Value| {
-        let either_is_float = choice.is_f64() || argument.value.is_f64();
-        choice == argument.value || (either_is_float && choice.as_f64() == argument.value.as_f64())
-    };
+    let is_it = |choice: &Value| json::is_same_value(choice, argument.value);
     if let Some(choices) = rule.one_of.as_ref().filter(|all| !all.iter().any(is_it)) {
         let choices = Value::from(choices.clone());
         return Err(refuse(argument, "enum", &format!("must be one of {choices}")));
@@ -83,6 +111,7 @@ pub(super) fn check_value(argument: &Argument, tool: &Tool, context: &Context) -
             return Err(refuse(argument, "kind", "must be text, not an object"));
         }
         _ if rule.kind == Kind::Path => return Err(refuse(argument, "kind", "must be text")),
+        Value::Number(number) => json::plain_number(number).into(),
         other => other.to_string().into(),
     };
     if let Some(most) = rule.max_length.filter(|most| text.chars().count() > *most) {
@@ -118,7 +147,22 @@ pub(super) fn check_value(argument: &Argument, tool: &Tool, context: &Context) -
 
 fn check_text(argument: &Argument, text: &str) -> Check {
     let on = |list: &List, text: &str| list.texts.iter().any(|pattern| pattern.matches(text));
-    check_lists(argument, |allow| on(allow, text), |deny| on(deny, &text.trim().to_lowercase()))
+    let number = argument.value.as_number();
+    let has_number = |list: &List, is_it: fn(&Number, &Number) -> bool| {
+        let mut listed = list.written.iter().filter_map(|pattern| pattern.parse().ok());
+        number.is_some_and(|number| listed.any(|listed| is_it(&listed, number)))
+    };
+    let is_same =
+        |one: &Number, other: &Number| json::plain_number(one) == json::plain_number(other);
+    // A float may stand for any whole number that rounds to it.
+    let may_be = |listed: &Number, given: &Number| {
+        (listed.is_f64() || given.is_f64()) && listed.as_f64() == given.as_f64()
+    };
+    check_lists(
+        argument,
+        |allow| on(allow, text) || has_number(allow, is_same),
+        |deny| on(deny, &text.trim().to_lowercase()) || has_number(deny, may_be),
+    )
 }
 
 fn check_url(argument: &Argument, text: &str) -> Check {

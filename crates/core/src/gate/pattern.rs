@@ -8,7 +8,7 @@ use crate::observation::TRUNCATED_AT;
 use crate::replay::Recheck;
 use crate::{Call, Decision, json};
 
-/// Denies a call with a forbidden pattern in any string of its arguments.
+/// Denies a call with a forbidden pattern in any string or number of its arguments.
 pub(crate) struct PatternGate;
 
 impl BuiltIn for PatternGate {
@@ -44,6 +44,7 @@ impl BuiltIn for PatternGate {
             |text: &str| broken = broken.or_else(|| patterns.forbidding(&call.tool, text));
         json::each_string(call.args.value(), &mut check);
         each_word_list(call.args.value(), &mut check);
+        each_number(call.args.value(), &mut check);
         match broken {
             None => Decision::pass(),
             Some(name) => Decision::deny(format!(
@@ -63,6 +64,15 @@ fn has_placeholder(args: &Value) -> bool {
             || text.contains(TRUNCATED_AT);
     });
     found
+}
+
+fn each_number(value: &Value, visit: &mut impl FnMut(&str)) {
+    match value {
+        Value::Number(number) => visit(&json::plain_number(number)),
+        Value::Array(items) => items.iter().for_each(|item| each_number(item, visit)),
+        Value::Object(members) => members.values().for_each(|item| each_number(item, visit)),
+        _ => {}
+    }
 }
 
 /// Visits each list of strings as one line, since `["rm", "-rf"]` is the command `rm -rf`.

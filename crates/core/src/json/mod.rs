@@ -4,6 +4,7 @@
 //! wins, so duplicates are refused; and a value that nothing changed is forwarded as its
 //! original text, with its key order, escapes and large numbers intact.
 
+mod by_value;
 mod numbers;
 
 use std::borrow::Cow;
@@ -11,6 +12,7 @@ use std::cell::Cell;
 use std::fmt;
 use std::sync::LazyLock;
 
+pub(crate) use by_value::{is_same_value, plain_number};
 use numbers::Exact;
 use regex::{Captures, Regex};
 use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::Folders;
 use super::error::{Mistake, suggest};
-use super::file::ArgEntry;
+use super::file::{ArgEntry, Written};
 use super::pattern::{PathPattern, Side, UrlPattern};
 use crate::Wildcard;
 
@@ -56,6 +56,7 @@ pub struct ArgRule {
     pub(crate) max_items: Option<usize>,
     pub(crate) required: bool,
     pub(crate) base: Option<String>,
+    pub(crate) written: Written,
 }
 
 /// An `allow` or `deny` list, compiled for its argument's kind.
@@ -93,6 +94,7 @@ impl ArgRule {
             max_items: entry.max_items,
             required: entry.required.unwrap_or(false),
             base: entry.base.clone(),
+            written: entry.written,
             is_destination: entry.destination.unwrap_or(true)
                 && !matches!(kind, Kind::Text | Kind::Revision),
             is_amount: false,

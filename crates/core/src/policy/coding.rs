@@ -1,13 +1,14 @@
 //! The policy's `[coding]` settings, and the pack that declares a coding agent's built-in tools.
 
-use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::LazyLock;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::error::Mistake;
 use super::file::{Approval, Effect, OnInjection, ToolEntry};
+use super::merge::Entries;
 use super::pack::Pack;
 use super::pattern::{PathPattern, Side};
 use super::{Folders, Policy, Tool};
@@ -41,7 +42,7 @@ const POLLING: &str = "BashOutput ListAgents ListPeers TaskGet TaskList TaskOutp
 #[serde(default, deny_unknown_fields)]
 pub(super) struct CodingEntry {
     /// Where it may write. Default: anywhere in the project.
-    write: Option<Vec<String>>,
+    pub write: Option<Vec<String>>,
     /// Who is asked about a write there. Default: "host".
     edits: Edits,
     /// What happens to a command that cannot be proved harmless. Default: "sandbox".
@@ -81,30 +82,18 @@ pub(crate) struct Coding {
     pub write: Option<Vec<String>>,
     writable: Vec<PathPattern>,
     /// The policy's changes to the pack's tools, which declare nothing at any other door.
-    adjusted: Vec<Tool>,
+    pub(super) adjusted: Vec<Tool>,
 }
 
 impl Coding {
-    /// Takes the entries that only adjust a built-in tool out of `tools`.
     pub(super) fn new(
         CodingEntry { write, edits, unknown }: CodingEntry,
-        tools: &mut BTreeMap<String, ToolEntry>,
+        adjusted: Vec<Tool>,
         folders: &Folders,
     ) -> Result<Self, Mistake> {
         let patterns = write.iter().flatten().map(|it| PathPattern::new(it, Side::Allow, folders));
         let writable = patterns.collect::<Result<_, _>>();
         let writable = writable.map_err(|mistake| mistake.under(&["coding", "write"]))?;
-        let mut adjusted = Vec::new();
-        if tools.iter().any(|(name, entry)| entry.effect.is_none() && !name.contains('.')) {
-            for (name, packed) in pack() {
-                let Some(own) = tools.get(&name).filter(|own| own.effect.is_none()) else {
-                    continue;
-                };
-                let tool = Tool::new(&name, &own.over(&packed), folders);
-                adjusted.push(tool.map_err(|mistake| mistake.under(&["tools", &name]))?);
-                tools.remove(&name);
-            }
-        }
         Ok(Self { edits, unknown, write, writable, adjusted })
     }
 
@@ -122,7 +111,9 @@ impl Coding {
 impl Policy {
     /// Declares a coding agent's built-in tools, where the policy does not name them itself.
     pub fn add_coding_tools(&mut self) {
-        let packed = pack().into_iter().flat_map(|(name, it)| Tool::new(&name, &it, &self.folders));
+        let packed = built_in_tools().iter().flat_map(|(name, pack)| {
+            Tool::new(name, &self.layers.over_built_in(name, pack, None), &self.folders)
+        });
         for mut tool in self.coding.adjusted.drain(..).chain(packed) {
             tool.flow.opens_sites = matches!(&*tool.name, "WebFetch" | "webrun");
             tool.polls = POLLING.split_ascii_whitespace().any(|name| name == tool.name);
@@ -150,9 +141,7 @@ impl Policy {
             ..ToolEntry::default()
         };
         // Its paths and addresses mean something else in there, and the sandbox judges what they lead to.
-        let any =
-            Tool::new("*", &entry, &self.folders).map(|it| Tool { implies_kinds: false, ..it });
-        self.wildcards.extend(any.map(|tool| (crate::Wildcard::new("*"), tool)));
+        self.layers.fall_back_on(entry);
     }
 
     /// Whether `[coding]` is stricter than its defaults.
@@ -170,11 +159,18 @@ impl Policy {
     pub fn add_unknown_tool(&mut self, name: &str) {
         let (effect, approval) = (Some(Effect::Write), Some(Approval::Never));
         let entry = ToolEntry { effect, approval, ..ToolEntry::default() };
+        let entry = self.layers.over_built_in(name, &entry, None);
         self.named.extend(Tool::new(name, &entry, &self.folders).map(|tool| (name.into(), tool)));
     }
 }
 
-fn pack() -> BTreeMap<String, ToolEntry> {
+/// The declarations of the coding agents' built-in tools.
+pub(super) fn built_in_tools() -> &'static Entries {
+    static TOOLS: LazyLock<Entries> = LazyLock::new(pack);
+    &TOOLS
+}
+
+fn pack() -> Entries {
     let mut tools = toml::from_str::<Pack>(PACK).expect("bundled packs are tested").tools;
     let plain = ToolEntry {
         effect: Some(Effect::Read),

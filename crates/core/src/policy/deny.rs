@@ -4,13 +4,12 @@ use regex::{Regex, RegexSet};
 
 use super::error::Mistake;
 use super::file::DenyEntry;
-use crate::Wildcard;
-use crate::tool_name::folded;
+use crate::tool_name::ToolPattern;
 
 #[derive(Debug, Default)]
 pub(crate) struct DenyPatterns {
     set: Option<RegexSet>,
-    rules: Vec<(String, Option<Vec<Wildcard>>)>,
+    rules: Vec<(String, Option<Vec<ToolPattern>>)>,
 }
 
 impl DenyPatterns {
@@ -29,7 +28,7 @@ impl DenyPatterns {
         let rules = entries.into_iter().map(|entry| {
             (
                 entry.name,
-                entry.tools.map(|tools| tools.iter().map(|it| Wildcard::new(folded(it))).collect()),
+                entry.tools.map(|tools| tools.iter().map(|it| ToolPattern::new(it)).collect()),
             )
         });
         Ok(Self { set: Some(set), rules: rules.collect() })
@@ -42,9 +41,8 @@ impl DenyPatterns {
     /// The name of the first rule that forbids `text` in a call to `tool`.
     pub fn forbidding(&self, tool: &str, text: &str) -> Option<&str> {
         let set = self.set.as_ref().filter(|set| set.is_match(text))?;
-        let tool = &folded(tool);
         set.matches(text).into_iter().map(|index| &self.rules[index]).find_map(|(name, tools)| {
-            let applies = tools.as_ref().is_none_or(|tools| tools.iter().any(|t| t.matches(tool)));
+            let applies = tools.as_ref().is_none_or(|tools| tools.iter().any(|t| t.covers(tool)));
             applies.then_some(name.as_str())
         })
     }

@@ -6,6 +6,7 @@ use std::ops::Range;
 use parchin_text::secrets;
 use toml::de::{DeTable, DeValue};
 
+use crate::tool_name::folded;
 use crate::visible;
 
 /// A policy that cannot be used.
@@ -22,7 +23,7 @@ pub struct PolicyError {
 }
 
 /// A mistake at a key, before its line is known.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Mistake {
     key: Vec<String>,
     cause: String,
@@ -40,13 +41,24 @@ impl Mistake {
         self
     }
 
+    /// Says that an entry has the mistake only together with a wider one.
+    pub fn when_inherited(self) -> Self {
+        let cause = format!("the restrictions of a wider entry cannot hold here: {}", self.cause);
+        Self { cause, fix: format!("{}; or add `inherit = false`", self.fix), ..self }
+    }
+
     pub fn locate(self, text: &str) -> PolicyError {
         let mut span = 0..0;
         if let Ok(root) = DeTable::parse(text) {
             let mut value = &DeValue::Table(root.into_inner());
             for key in &self.key {
                 let item = || value.get(key.parse::<usize>().ok()?);
-                let Some(next) = value.get(key.as_str()).or_else(item) else { break };
+                let respelled = || {
+                    let mut members = value.as_table()?.iter();
+                    members.find(|(name, _)| folded(name.get_ref()) == folded(key)).map(|it| it.1)
+                };
+                let next = value.get(key.as_str()).or_else(item).or_else(respelled);
+                let Some(next) = next else { break };
                 (span, value) = (next.span(), next.get_ref());
             }
         }

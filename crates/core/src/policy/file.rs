@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::flow::{Fields, FlowSettings, ObjectEntry, Patterns};
-use super::{Daily, Provider, Traces};
+use super::{Daily, Provider, Traces, is_same_name};
 use crate::money::{Prices, Usd};
 
 /// A parchin policy.
@@ -181,6 +181,8 @@ pub(super) struct ToolEntry {
     pub approval: Option<Approval>,
     /// The scope that a caller needs. Default: the tool's name.
     pub scope: Option<String>,
+    /// Whether the restrictions of wider entries hold for it too. Default: true.
+    pub inherit: Option<bool>,
     /// This tool's share of the session's output, in tokens.
     pub observation_tokens: Option<u64>,
     /// Tokens in one of this tool's results. Default: the session's setting.
@@ -218,10 +220,21 @@ pub(super) struct ToolEntry {
     /// Rules by argument name. A dot reaches into an object, as in "edits.path".
     #[serde(default)]
     pub args: BTreeMap<String, ArgEntry>,
+    /// The scopes of wider entries, which a caller needs too.
+    #[serde(skip)]
+    pub wider_scopes: Vec<String>,
+    /// Whether its `approval = "always"` comes from an entry with no effect, and so holds for any.
+    #[serde(skip)]
+    pub asks_for_any_effect: bool,
+    /// Its name in the file, if the policy has another for the tool.
+    #[serde(skip)]
+    pub written_as: Option<String>,
 }
 
 /// What a tool does to the world.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Effect {
     /// It only reads.
@@ -275,7 +288,7 @@ pub(super) struct ArgEntry {
     pub kind: Option<String>,
     /// The value must match one of these patterns.
     pub allow: Option<Vec<String>>,
-    /// The value must match none of these patterns.
+    /// The value must match none of these patterns, nor those of a wider entry. An empty list lifts those.
     pub deny: Option<Vec<String>>,
     /// The value must be one of these, exactly.
     #[serde(rename = "enum")]
@@ -296,6 +309,20 @@ pub(super) struct ArgEntry {
     pub destination: Option<bool>,
     /// Whether an `unvouched` call asks whenever it is given, as for attachments. Default: false.
     pub ask: Option<bool>,
+    #[serde(skip)]
+    pub written: Written,
+}
+
+/// Where the rule for an argument comes from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Written {
+    /// A pack, or the argument's name.
+    #[default]
+    InPack,
+    /// An entry that covers several tools, which need not all have the argument.
+    ForSeveral,
+    /// The tool's own entry.
+    ForThisTool,
 }
 
 /// A pattern that no argument may contain.
@@ -304,9 +331,9 @@ pub(super) struct ArgEntry {
 pub(super) struct DenyEntry {
     /// What the log and the model are told.
     pub name: String,
-    /// A regular expression, tried on every string in the arguments.
+    /// A regular expression, tried on every string and number in the arguments.
     pub pattern: String,
-    /// The tools that it applies to; `*` is a wildcard. Default: all.
+    /// The tools that it applies to, in any spelling; `*` is a wildcard. Default: all.
     pub tools: Option<Vec<String>>,
 }
 
@@ -315,15 +342,26 @@ impl ToolEntry {
     pub fn over(&self, base: &Self) -> Self {
         let mut args = base.args.clone();
         for (name, arg) in &self.args {
+            // A rule is for its name in any letter case, so another spelling must not shadow it.
+            let mut alike = base.args.keys().filter(|other| is_same_name(name, other));
+            let name = alike.next().filter(|_| !base.args.contains_key(name)).unwrap_or(name);
             let merged = args.get(name).map_or_else(|| arg.clone(), |base| arg.over(base));
             args.insert(name.clone(), merged);
         }
-        // An approval setting only makes sense with the effect that it was written for.
+        // An approval setting is written for one effect, but `always` also holds for a heavier one that could run.
         let keeps_effect = self.effect.is_none() || self.effect == base.effect;
+        let still_asks = base.approval == Some(Approval::Always)
+            && self.effect > base.effect
+            && self.effect != Some(Effect::Destructive);
+        let wider_scopes = base.wider_scopes.iter().filter(|_| self.scope.is_none());
         Self {
             effect: self.effect.or(base.effect),
-            approval: self.approval.or(base.approval.filter(|_| keeps_effect)),
+            approval: self.approval.or(base.approval.filter(|_| keeps_effect || still_asks)),
             scope: either(&self.scope, &base.scope),
+            wider_scopes: wider_scopes.chain(&self.wider_scopes).cloned().collect(),
+            inherit: self.inherit,
+            asks_for_any_effect: base.asks_for_any_effect && self.approval.is_none(),
+            written_as: None,
             observation_tokens: self.observation_tokens.or(base.observation_tokens),
             result_tokens: self.result_tokens.or(base.result_tokens),
             on_injection: self.on_injection.or(base.on_injection),
@@ -345,12 +383,30 @@ impl ToolEntry {
     }
 }
 
+impl Effect {
+    /// When a person is asked, if the entry does not say. `None` for a tool that is denied.
+    pub(super) fn default_approval(self) -> Option<Approval> {
+        match self {
+            Self::Read => Some(Approval::Never),
+            Self::Fetch => Some(Approval::Unvouched),
+            Self::Write => Some(Approval::Always),
+            Self::Destructive => None,
+        }
+    }
+}
+
 impl ArgEntry {
-    fn over(&self, base: &Self) -> Self {
+    pub fn over(&self, base: &Self) -> Self {
+        let deny = match (&self.deny, &base.deny) {
+            (Some(own), Some(wider)) if !own.is_empty() => {
+                Some(wider.iter().filter(|it| !own.contains(it)).chain(own).cloned().collect())
+            }
+            (own, wider) => either(own, wider),
+        };
         Self {
             kind: either(&self.kind, &base.kind),
             allow: either(&self.allow, &base.allow),
-            deny: either(&self.deny, &base.deny),
+            deny,
             one_of: either(&self.one_of, &base.one_of),
             min_length: self.min_length.or(base.min_length),
             max_length: self.max_length.or(base.max_length),
@@ -360,6 +416,7 @@ impl ArgEntry {
             tracked: self.tracked.or(base.tracked),
             destination: self.destination.or(base.destination),
             ask: self.ask.or(base.ask),
+            written: self.written.max(base.written),
         }
     }
 }

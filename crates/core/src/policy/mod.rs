@@ -5,11 +5,14 @@
 
 mod arg;
 mod coding;
+mod dead;
 mod deny;
 mod detect;
 mod error;
 mod file;
 mod flow;
+mod inherit;
+mod layers;
 mod merge;
 mod models;
 mod operations;
@@ -20,6 +23,7 @@ mod redact;
 mod remote;
 mod sandbox;
 mod server;
+mod spelling;
 mod tool;
 
 use std::collections::{BTreeMap, HashMap};
@@ -33,10 +37,13 @@ use deny::DenyPatterns;
 pub use detect::{Detect, JudgeEntry, OnnxEntry};
 use error::Mistake;
 pub use error::PolicyError;
+pub(crate) use file::Written;
 pub use file::{Approval, Approvals, Effect, OnInjection, Session};
 use file::{PolicyFile, ServerEntry, ToolEntry};
 pub use flow::{Flow, FlowSettings, ToolFlow};
-use merge::{Entries, merge};
+use layers::Layers;
+pub(crate) use merge::is_near;
+use merge::{Declarations, Entries, merge};
 pub use models::{Daily, Provider, ToolCalls, Traces};
 pub use operations::{Example, ReadBack, Topic, Webhook, without_secrets};
 use pack::Pack;
@@ -50,6 +57,7 @@ pub(crate) use tool::is_same_name;
 pub use tool::{Slot, Tool};
 
 use crate::Wildcard;
+use crate::tool_name::dotted_pattern;
 
 /// The policy in force when there is no other. It declares no tool of its own.
 pub const BUILT_IN: &str = "version = 1\n";
@@ -61,6 +69,9 @@ pub const PAGER: &str = "parchin.more";
 /// MCP requests that are declared like tools, and that no wildcard covers.
 pub const REQUESTS: [&str; 4] =
     ["resources/read", "prompts/get", "sampling/createMessage", "elicitation/create"];
+
+/// Finding the line of each takes a reading of the whole text.
+const MAX_REPORTED: usize = 50;
 
 /// A checked policy, ready to judge calls.
 #[derive(Debug)]
@@ -105,8 +116,8 @@ pub struct Policy {
     pub(crate) scopes: Option<Vec<Wildcard>>,
     pub(crate) deny: DenyPatterns,
     named: HashMap<String, Tool>,
-    /// The most specific first.
-    wildcards: Vec<(Wildcard, Tool)>,
+    layers: Layers,
+    dead: Vec<Mistake>,
 }
 
 /// The folders that paths in a policy start from, with their links resolved.
@@ -139,9 +150,30 @@ impl Policy {
         folders: Folders,
         extra: Option<&ExtraServer>,
     ) -> Result<Self, PolicyError> {
+        let mut policy = Self::parse_applied(text, folders, extra)?;
+        match std::mem::take(&mut policy.dead).into_iter().next() {
+            Some(dead) => Err(dead.locate(text)),
+            None => Ok(policy),
+        }
+    }
+
+    /// Reads a policy that is already in force, and so must load even if it has [`Policy::dead_rules`].
+    pub fn parse_applied(
+        text: &str,
+        folders: Folders,
+        extra: Option<&ExtraServer>,
+    ) -> Result<Self, PolicyError> {
         let file = toml::from_str(text).map_err(|error| PolicyError::from_toml(text, &error))?;
         let policy = Self::compile(file, folders, extra).and_then(Self::with_operations_checked);
         policy.map_err(|mistake| mistake.locate(text))
+    }
+
+    /// Its first rules that can match nothing, by line. `text` is what it was read from.
+    pub fn dead_rules(&self, text: &str) -> Vec<PolicyError> {
+        let first = self.dead.iter().take(MAX_REPORTED);
+        let mut rules: Vec<_> = first.map(|dead| dead.clone().locate(text)).collect();
+        rules.sort_by_key(|rule| rule.line);
+        rules
     }
 
     /// The JSON Schema of a policy file, for editors.
@@ -156,8 +188,13 @@ impl Policy {
         }
         match request_in(name) {
             Some(request) => self.named.get(request),
-            None => self.wildcards.iter().find(|(names, _)| names.matches(name)).map(|w| &w.1),
+            None => self.layers.tool(name, &self.folders),
         }
+    }
+
+    /// Whether a tool is declared under this very name.
+    pub(crate) fn has_named(&self, name: &str) -> bool {
+        self.named.contains_key(name)
     }
 
     /// The URLs that it has parchin send something to.
@@ -172,7 +209,7 @@ impl Policy {
     pub fn tools(&self) -> Vec<&Tool> {
         let mut tools: Vec<_> = self.named.values().filter(|tool| tool.name != PAGER).collect();
         tools.sort_by_key(|tool| &tool.name);
-        tools.extend(self.wildcards.iter().map(|(_, tool)| tool));
+        tools.extend(self.layers.listed.iter().rev());
         tools
     }
 
@@ -187,23 +224,31 @@ impl Policy {
                 Mistake::new(cause, "upgrade parchin, or write `version = 1`").under(&["version"])
             );
         }
-        let coding = coding::Coding::new(file.coding, &mut file.tools, &folders)?;
-        let (servers, mut packed) = servers(std::mem::take(&mut file.servers), &file.tools, extra)?;
-        packed.insert(PAGER.into(), ToolEntry { effect: Some(Effect::Read), ..Default::default() });
-        let (mut named, mut wildcards) = (HashMap::new(), Vec::new());
-        for (name, entry) in merge(file.tools, packed, &servers)? {
-            let tool =
-                Tool::new(&name, &entry, &folders).map_err(|m| m.under(&["tools", &name]))?;
-            match name.contains('*') {
-                true => wildcards.push((Wildcard::new(name), tool)),
-                false => drop(named.insert(name, tool)),
-            }
+        let mut dead = Vec::new();
+        dead::control_characters(&file, &mut dead);
+        let entries = std::mem::take(&mut file.servers);
+        let mut absent = Entries::new();
+        let mut all_servers = Vec::new();
+        if extra.is_some_and(|extra| extra.name.is_some()) {
+            (all_servers, absent) = servers(entries.clone(), &file.tools, None).unwrap_or_default();
         }
-        wildcards.sort_by_key(|(_, tool)| std::cmp::Reverse(tool.name.len()));
-        let tools = named.values().chain(wildcards.iter().map(|(_, tool)| tool));
+        let (servers, mut packed) = servers(entries, &file.tools, extra)?;
+        all_servers.extend(servers.iter().cloned());
+        packed.insert(PAGER.into(), ToolEntry { effect: Some(Effect::Read), ..Default::default() });
+        let mut written = spelling::respell(file.tools, &packed, &all_servers, &mut dead);
+        merge::mark_written(&mut written);
+        let Declarations { named, layers, adjusted, restricting } =
+            merge(written.clone(), [&packed, &absent], &folders, &mut dead)?;
+        let tools = named.values().chain(&layers.listed).chain(&adjusted).chain(&restricting);
+        if let Some(names) = file.allow.get_mut("tool") {
+            let with_dots = names.iter().map(|name| dotted_pattern(name)).collect::<Vec<_>>();
+            names.extend(with_dots);
+        }
         let flow =
             Flow::new(file.flow, file.objects, [&file.allow, &file.public], tools, &folders)?;
-        Ok(Self {
+        let coding = coding::Coding::new(file.coding, adjusted, &folders)?;
+        let denied_tools: Vec<_> = file.deny.iter().map(|entry| entry.tools.clone()).collect();
+        let mut policy = Self {
             scopes: file.session.scopes.as_ref().map(|all| all.iter().map(Wildcard::new).collect()),
             session: file.session,
             approvals: file.approvals,
@@ -226,8 +271,21 @@ impl Policy {
             auth: file.auth.map(Auth::checked).transpose()?,
             folders,
             named,
-            wildcards,
-        })
+            layers,
+            dead: Vec::new(),
+        };
+        policy.verify = (std::mem::take(&mut policy.verify).into_iter())
+            .map(|(write, it)| {
+                (policy.name_of(&write), ReadBack { tool: policy.name_of(&it.tool), ..it })
+            })
+            .collect();
+        let known = dead::Known { policy: &policy, written: &written, absent: &absent };
+        known.check_entries(&mut dead);
+        known.check_deny(&denied_tools, &mut dead);
+        known.check_destinations("allow", &file.allow, &mut dead);
+        known.check_destinations("public", &file.public, &mut dead);
+        known.check_examples(&mut dead);
+        Ok(Self { dead, ..policy })
     }
 }
 

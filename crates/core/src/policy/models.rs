@@ -6,9 +6,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use url::Url;
 
+use super::Policy;
 use super::error::Mistake;
 use super::file::{Effect, Session, ToolEntry};
-use super::{Policy, Tool};
 use crate::money::Usd;
 use crate::money::reserve::Limits;
 
@@ -83,9 +83,7 @@ impl Policy {
     /// answer. An answer may speak of any file or address.
     pub fn add_framework_tools(&mut self) {
         let entry = ToolEntry { effect: Some(Effect::Read), ..ToolEntry::default() };
-        let any =
-            Tool::new("*", &entry, &self.folders).map(|it| Tool { implies_kinds: false, ..it });
-        self.wildcards.extend(any.map(|tool| (crate::Wildcard::new("*"), tool)));
+        self.layers.fall_back_on(entry);
     }
 }
 

@@ -102,6 +102,7 @@ impl UrlPattern {
             Some((host, port)) if !port.ends_with(']') => (host, Some(Wildcard::new(port))),
             _ => (authority, None),
         };
+        let host = host.trim_end_matches('.');
         let host = Host::parse(host).map_or_else(|_| host.to_lowercase(), |host| host.to_string());
         let path = (path.len() > 1).then(|| Wildcard::new(plain_path(path, side == Side::Deny)));
         Self { scheme, host: Wildcard::new(host), port, path, side_is_deny: side == Side::Deny }

@@ -89,6 +89,10 @@ impl Proposals {
 }
 
 impl ProposalEntry {
+    pub fn is_required(&self) -> bool {
+        self.required == Some(true)
+    }
+
     pub fn over(&self, base: &Self) -> Self {
         Self {
             required: self.required.or(base.required),

@@ -3,7 +3,7 @@
 use super::Folders;
 use super::arg::ArgRule;
 use super::error::Mistake;
-use super::file::{Approval, Effect, OnInjection, ToolEntry};
+use super::file::{Approval, Effect, OnInjection, ToolEntry, Written};
 use super::flow::ToolFlow;
 use super::proposal::ToolProposal;
 
@@ -18,6 +18,8 @@ pub struct Tool {
     pub approval: Option<Approval>,
     /// The scope that it needs, if that is not its name.
     pub scope: Option<String>,
+    /// The scopes of wider entries, which it needs too.
+    pub wider_scopes: Vec<String>,
     /// Its share of the session's output.
     pub observation_tokens: Option<u64>,
     /// Its limit on one result, if that is not the session's.
@@ -90,6 +92,7 @@ impl Tool {
             effect,
             approval,
             scope: entry.scope.clone(),
+            wider_scopes: entry.wider_scopes.clone(),
             observation_tokens: entry.observation_tokens,
             result_tokens: entry.result_tokens,
             on_injection: entry.on_injection.unwrap_or_default(),
@@ -131,6 +134,11 @@ impl Tool {
         rules.map(|rule| (rule.name.as_str(), rule.kind.family()))
     }
 
+    /// Whether the policy itself, and not only a pack, has a rule for one of its arguments.
+    pub fn has_written_rules(&self) -> bool {
+        self.args.iter().any(|rule| rule.written != Written::InPack)
+    }
+
     /// Its declared arguments.
     pub fn slots(&self) -> impl Iterator<Item = Slot<'_>> {
         self.args.iter().map(|rule| {
@@ -167,12 +175,9 @@ fn key_of(name: &str) -> String {
 }
 
 fn approval_for(effect: Effect, written: Option<Approval>) -> Result<Option<Approval>, Mistake> {
-    use Approval::{Always, Never, Unvouched};
+    use Approval::{Never, Unvouched};
     match (effect, written) {
-        (Effect::Read, None) => Ok(Some(Never)),
-        (Effect::Fetch, None) => Ok(Some(Unvouched)),
-        (Effect::Write, None) => Ok(Some(Always)),
-        (Effect::Destructive, None) => Ok(None),
+        (_, None) => Ok(effect.default_approval()),
         (Effect::Read, Some(Unvouched)) => Err(Mistake::new(
             "a read has no destination to vouch for",
             r#"if its arguments reach an outsider, use `effect = "fetch"`"#,

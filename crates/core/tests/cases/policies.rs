@@ -70,7 +70,7 @@ fn a_rule_that_would_miss_its_tool_or_argument_is_a_mistake() {
     for (rule, fix) in [
         ("tools.'fs.read_file'.args.pth.deny = ['hr']", "`path`?"),
         ("tools.'fs.writefile'.approval = 'never'", "`fs.write_file`?"),
-        ("tools.fs__write_file.effect = 'destructive'", "[tools.\"fs.write_file\"]"),
+        ("tools.'fs.writefile'.effect = 'destructive'", "`fs.write_file`?"),
     ] {
         let error = parse(&format!("{FS}{rule}")).unwrap_err();
         assert!(error.line == 3 && error.fix.contains(fix), "{error}");

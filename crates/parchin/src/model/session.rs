@@ -77,6 +77,8 @@ pub struct ReplyCall<'a> {
     pub tool: &'a str,
     /// Its arguments. Anything but an object could not be read.
     pub args: &'a Value,
+    /// The parameters that the request gives the tool.
+    pub schema: Option<&'a crate::Schema>,
     /// Whether the request shows the tool to be a framework's own, for a hand-off or a typed answer.
     pub is_frameworks: bool,
 }
@@ -244,8 +246,9 @@ impl ModelSession {
             implied.contains(&true).then(|| loaded.with_framework_tools()).transpose()?;
         let policy_of = |at: usize| of_framework.as_ref().filter(|_| implied[at]).unwrap_or(loaded);
         let applicants = made.iter().enumerate();
+        let venue = |at: usize| Venue { schema: calls[at].schema, ..Venue::default() };
         let applicants =
-            applicants.map(|(at, call)| ToolCall::new(policy_of(at), call, Venue::default(), None));
+            applicants.map(|(at, call)| ToolCall::new(policy_of(at), call, venue(at), None));
         let mut applicants: Vec<_> = applicants.collect::<Result<_>>()?;
         let must_sync = applicants.iter().any(|it| it.durability() == Durability::Synced);
         let durability = if must_sync { Durability::Synced } else { Durability::Written };

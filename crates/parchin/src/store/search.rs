@@ -6,7 +6,8 @@
 use std::rc::Rc;
 
 use jiff::Timestamp;
-use parchin_core::{CallId, Wildcard};
+use parchin_core::CallId;
+use parchin_core::tool_name::ToolPattern;
 
 use super::audit::{COLUMNS, read_record};
 
@@ -18,6 +19,9 @@ const BATCH: u32 = 1_000;
 /// The index of times has every so-manieth record.
 const SAMPLE: i64 = 1_024;
 
+/// The most tools that one query names.
+const TOOLS_IN_A_QUERY: usize = 500;
+
 /// Which records to read. Every field that is set must match.
 #[derive(Clone, Debug, Default)]
 pub struct Filter {
@@ -25,7 +29,7 @@ pub struct Filter {
     pub session: Option<String>,
     /// Only this call.
     pub call: Option<CallId>,
-    /// Only tools that match this pattern, in which `*` is a wildcard.
+    /// Only tools that match this pattern in any spelling. In it, `*` is a wildcard.
     pub tool: Option<String>,
     /// Only this kind.
     pub kind: Option<String>,
@@ -56,6 +60,16 @@ impl Query {
     fn and(&mut self, condition: &str, value: impl Param + 'static) {
         self.values.push(Rc::new(value));
         self.sql += &format!(" AND {}", condition.replace('?', &format!("?{}", self.values.len())));
+    }
+
+    /// Adds the condition that `expression` is one of `values`.
+    fn and_among(&mut self, expression: &str, values: &[String]) {
+        let mut places = Vec::new();
+        for value in values {
+            self.values.push(Rc::new(value.clone()));
+            places.push(format!("?{}", self.values.len()));
+        }
+        self.sql += &format!(" AND {expression} IN ({})", places.join(", "));
     }
 
     /// Adds a condition that spells out that of a partial index, which then leads if none does.
@@ -129,30 +143,31 @@ impl Txn<'_> {
         }
         kind.iter().for_each(|kind| query.and("kind = ?", kind.to_string()));
         let Some(pattern) = &filter.tool else { return Ok(vec![query]) };
+        let tools = self.tools_like(pattern)?;
         if query.is_led {
-            let like = pattern.replace('!', "!!").replace('%', "!%").replace('_', "!_");
-            query.and("coalesce(tool, '') LIKE ? ESCAPE '!'", like.replace('*', "%"));
-            return Ok(vec![query]);
+            let for_tools = |tools| {
+                let mut query = query.clone();
+                query.and_among("coalesce(tool, '')", tools);
+                query
+            };
+            return Ok(tools.chunks(TOOLS_IN_A_QUERY).map(for_tools).collect());
         }
         let for_tool = |tool: String| {
             let mut query = query.clone();
             query.and("tool = ?", tool);
             query
         };
-        Ok(self.tools_like(pattern)?.into_iter().map(for_tool).collect())
+        Ok(tools.into_iter().map(for_tool).collect())
     }
 
     /// The tools in the log that match, found with one step through the index for each.
     fn tools_like(&self, pattern: &str) -> Result<Vec<String>> {
-        let Some((start, _)) = pattern.split_once('*') else { return Ok(vec![pattern.into()]) };
         let sql = "SELECT tool FROM records WHERE tool > ?1 ORDER BY tool LIMIT 1";
-        let (pattern, mut tools) = (Wildcard::new(pattern), vec![start.to_owned()]);
-        while let Some(next) = self.one(sql, [tools.last()], |row| row.get::<String>(0))?
-            && next.starts_with(start)
-        {
+        let (pattern, mut tools) = (ToolPattern::new(pattern), vec![String::new()]);
+        while let Some(next) = self.one(sql, [tools.last()], |row| row.get::<String>(0))? {
             tools.push(next);
         }
-        tools.retain(|tool| !tool.is_empty() && pattern.matches(tool));
+        tools.retain(|tool| !tool.is_empty() && pattern.covers(tool));
         Ok(tools)
     }
 }

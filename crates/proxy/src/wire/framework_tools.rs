@@ -6,7 +6,9 @@
 
 use std::collections::{HashMap, HashSet};
 
+use parchin_core::policy::Tool;
 use parchin_core::verbs::{CHANGES, DESTROYS, READS, is_among, words};
+use parchin_core::{Policy, Schema};
 use serde_json::Value;
 
 use super::{ToolCall, items, kind};
@@ -24,7 +26,11 @@ pub(crate) enum Purpose {
 
 /// Those of a request's tools that are a framework's own.
 #[derive(Debug, Default)]
-pub(crate) struct FrameworkTools(HashMap<String, Purpose>);
+pub(crate) struct FrameworkTools {
+    purposes: HashMap<String, Purpose>,
+    /// The parameters of any tool for whose arguments the policy has rules.
+    schemas: HashMap<String, Schema>,
+}
 
 /// A function as a request offers it.
 struct Offer<'a> {
@@ -35,7 +41,7 @@ struct Offer<'a> {
 
 impl FrameworkTools {
     /// Reads the `body` of a request from the client with this `user_agent`.
-    pub fn of(body: &Value, user_agent: &str) -> Self {
+    pub fn of(body: &Value, user_agent: &str, policy: &Policy) -> Self {
         let groups = items(&body["tools"]).iter();
         let offers = groups.flat_map(|tool| match items(&tool["functionDeclarations"]) {
             [] => std::slice::from_ref(tool),
@@ -64,13 +70,26 @@ impl FrameworkTools {
                 found.insert(offer.name.to_owned(), Purpose::Answer);
             }
         }
-        Self(found)
+        let has_rules = |offer: &&Offer| {
+            policy.tool(&policy.name_of(offer.name)).is_some_and(Tool::has_written_rules)
+        };
+        let schemas = offers.iter().filter(has_rules);
+        let schemas = schemas.map(|it| (it.name.to_owned(), Schema::for_names(it.schema.clone())));
+        Self { purposes: found, schemas: schemas.collect() }
+    }
+
+    /// The parameters that the request gives the tool of `call`, if a rule could miss them.
+    pub fn schema_of(&self, call: &ToolCall) -> Option<&Schema> {
+        self.schemas.get(&call.name)
     }
 
     /// What `call` is for, if it is to one of these tools. A hand-off carries nothing.
     pub fn purpose_of(&self, call: &ToolCall) -> Option<Purpose> {
         let is_empty = call.arguments.as_object().is_some_and(|arguments| arguments.is_empty());
-        self.0.get(&call.name).copied().filter(|purpose| *purpose == Purpose::Answer || is_empty)
+        self.purposes
+            .get(&call.name)
+            .copied()
+            .filter(|purpose| *purpose == Purpose::Answer || is_empty)
     }
 }
 

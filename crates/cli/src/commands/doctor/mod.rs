@@ -7,7 +7,7 @@ mod sandbox;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use parchin::Guard;
+use parchin::{Guard, Source, Store};
 use parchin_console::desktop::{Notifier, Unavailable};
 use parchin_core::visible;
 use parchin_hosts::doctor::{self, Check, Status};
@@ -35,8 +35,11 @@ struct Found {
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    let guard = args.policy.guard()?;
+    let store = Store::open_default()?;
+    let source = args.policy.source(&store)?;
+    let guard = Guard::new(store, &source)?;
     let sections = [
+        ("policy", dead_rules(&source)),
         ("sandbox", sandbox::checks(&guard, args.all_backends)),
         ("clients", doctor::checks(&guard)),
         ("questions", vec![notifications(&guard)]),
@@ -48,6 +51,16 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     args.format.print(&found, || describe(&found))?;
     let is_well = found.iter().all(|found| found.check.status != Status::Problem);
     Ok(if is_well { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn dead_rules(source: &Source) -> Vec<Check> {
+    let checks = source.dead_rules().into_iter().map(|rule| Check {
+        name: format!("line {}", rule.line),
+        status: Status::Problem,
+        detail: rule.cause,
+        fix: Some(format!("Correct it, then run `parchin policy apply`: {}", rule.fix)),
+    });
+    checks.collect()
 }
 
 fn notifications(guard: &Guard) -> Check {

@@ -1,5 +1,7 @@
 //! A tool's own JSON Schema, for its arguments or its result.
 
+mod names;
+
 use std::sync::OnceLock;
 
 use jsonschema::Validator;
@@ -16,6 +18,7 @@ const EXPLAINED_DEPTH: usize = 4;
 #[derive(Debug)]
 pub struct Schema {
     source: Value,
+    judges_values: bool,
     links: OnceLock<usize>,
     validator: OnceLock<Result<Validator, String>>,
 }
@@ -32,10 +35,18 @@ pub(crate) enum Mismatch {
 impl Schema {
     /// Keeps `source` until it is needed.
     pub fn new(source: Value) -> Self {
-        Self { source, links: OnceLock::new(), validator: OnceLock::new() }
+        Self { source, judges_values: true, links: OnceLock::new(), validator: OnceLock::new() }
+    }
+
+    /// A schema that tells only which arguments a tool has. Every value passes it.
+    pub fn for_names(source: Value) -> Self {
+        Self { judges_values: false, ..Self::new(source) }
     }
 
     pub(crate) fn check(&self, value: &Value) -> Result<(), Mismatch> {
+        if !self.judges_values {
+            return Ok(());
+        }
         let links = *self.links.get_or_init(|| links(&self.source));
         if links > MAX_LINKS {
             let problem = format!("it has more than {MAX_LINKS} parts that hold a reference");
