@@ -58,6 +58,10 @@ def test_a_read_only_copy_is_verified_and_exported_untouched(project, tmp_path):
         assert "only to be read" in refused.stderr
     assert contents(copy.parent) == before
 
+    copy.chmod(0o700)
+    (copy / "parchin.db-wal").unlink()
+    assert "latest records" in project.parchin("log", "verify", "--copy", copy, status=1).stdout
+    assert len(project.json("log", "--copy", copy)) == 3
     empty = project.write("empty.db", "")
     assert "NOT intact" in project.parchin("log", "verify", "--copy", empty, status=1).stdout
 

@@ -117,6 +117,9 @@ impl WorkReader {
     ) -> Option<Vec<ChangedFile>> {
         let mut files = Vec::new();
         for workspace in self.workspaces.iter().filter(|it| store.has_history(it)) {
+            if store.would_change_evidence(workspace) {
+                return None;
+            }
             let changes = store.history_in(workspace).ok()?.changes_of_session(session).ok()?;
             let folder =
                 project.and_then(|it| workspace.strip_prefix(it).ok()).unwrap_or(workspace);

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use jiff::tz::TimeZone;
 use jiff::{Span, Timestamp, Zoned, civil};
 use parchin::store::{Filter, Head, Record, Verification};
@@ -109,6 +109,7 @@ struct Export {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let Args { action, session, call, tool, verdict, kind, findings, since, format, .. } = args;
+    let is_copy = args.copy.is_some();
     let opened = args.copy.map_or_else(Store::open_default_as_evidence, Store::open_copy);
     let store = match (opened, &action) {
         (Err(lost @ Error::StoreLost { .. }), Some(Action::Verify { .. })) => {
@@ -124,7 +125,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
     if let Some(loss) = store.loss()
         && !matches!(action, Some(Action::Verify { .. } | Action::Export(_)))
     {
-        bail!("{loss}. `parchin log --copy FOLDER` reads what is left");
+        ensure!(is_copy, "{loss}. `parchin log --copy FOLDER` reads what is left");
+        eprintln!("parchin: this copy is not whole; `parchin log verify --copy` says why.");
     }
     match action {
         Some(Action::Verify { head }) => verify(&store, head, format),

@@ -110,6 +110,12 @@ impl Store {
         History::workspaces(&self.histories()).into_iter().filter(|it| it.is_dir()).collect()
     }
 
+    /// Whether reading the history of `workspace` would change a copy that is kept as evidence.
+    pub(crate) fn would_change_evidence(&self, workspace: &Path) -> bool {
+        let is_outdated = |it: PathBuf| History::is_outdated(&self.histories(), &it);
+        self.is_evidence && workspace.canonicalize().is_ok_and(is_outdated)
+    }
+
     /// Whether `workspace` has a history.
     pub fn has_history(&self, workspace: &Path) -> bool {
         workspace.canonicalize().is_ok_and(|it| History::exists(&self.histories(), &it))

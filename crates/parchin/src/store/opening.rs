@@ -60,10 +60,14 @@ impl Store {
     /// write there, since it works on a temporary copy of its own.
     pub fn open_copy(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref().canonicalize().map_err(Error::file(path.as_ref()))?;
-        let file = if path.is_dir() { path.join(DATABASE_FILE) } else { path };
+        // A folder's own mark tells if its database lacks records, as when its log was not copied.
+        let (marks, file) = match path.is_dir() {
+            true => (Marks::of(&path, None).read_only(), path.join(DATABASE_FILE)),
+            false => (Marks::default(), path),
+        };
         let home = file.parent().unwrap_or(&file).to_owned();
         let place = Place { home, url: None, database: String::new(), is_homes_own: true };
-        place.open_copy(&file, Marks::default())
+        place.open_copy(&file, marks)
     }
 
     /// As [`Store::open_default`], but a store that is read-only or lost is opened for reading.

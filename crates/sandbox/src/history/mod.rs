@@ -106,6 +106,11 @@ impl History {
         history.upgrade().map(|()| history)
     }
 
+    /// Whether opening the history of `workspace` would rewrite it in today's format.
+    pub fn is_outdated(store: &Path, workspace: &Path) -> bool {
+        store.join(name_for(workspace)).join("runs").exists()
+    }
+
     /// Whether `workspace`, which has no link in it, has a history under `store`.
     pub fn exists(store: &Path, workspace: &Path) -> bool {
         store.join(name_for(workspace)).exists()
