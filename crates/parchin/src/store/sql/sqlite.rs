@@ -42,7 +42,7 @@ impl Sqlite {
         match if_missing {
             IfMissing::Create => create_private(file).map_err(Error::file(file))?,
             // SQLite would take an empty file for a new database, and delete its write-ahead log.
-            IfMissing::Fail => drop(look_at(file)?),
+            IfMissing::Fail => _ = look_at(file)?,
         }
         let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
         let connection = Connection::open_with_flags(file, flags).map_err(failed(file))?;
