@@ -42,6 +42,7 @@ mod sources;
 mod stems;
 mod sums;
 mod support;
+mod swaps;
 #[cfg(test)]
 mod tests;
 mod ties;

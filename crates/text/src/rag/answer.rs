@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::claims::{Claim, claims, without_reasoning};
 use super::planted::Planted;
 use super::sources::Sources;
-use super::support::{Verdict, held_against, verdicts};
+use super::support::{Verdict, held_against, names_a_gap, verdicts};
 use super::{Context, Guard, Language, Question, amend};
 use crate::detect::{Family, ScorerError};
 use crate::sanitise;
@@ -150,8 +150,13 @@ impl Guard {
         let valid = citations(&claims, context).len();
         let is_unsupported =
             |verdicts: &[Verdict]| valid > 0 && !self.on_unsupported.shows(verdicts);
+        // "The passages do not mention parking" has nothing to cite.
+        let is_caveat = || {
+            verdicts.iter().all(|it| *it == Verdict::NoClaim)
+                && names_a_gap(question, &claims, language)
+        };
         let faults = [
-            (Reason::Uncited, cited.is_empty()),
+            (Reason::Uncited, cited.is_empty() && !is_caveat()),
             (Reason::InvalidCitation, valid < cited.len()),
             (Reason::Unsupported, is_unsupported(&verdicts)),
             (Reason::Echo, planted.echoed(reply) || self.instructs(&text)),

@@ -68,10 +68,18 @@ impl Value {
         match (self, source) {
             (Amount(_, Some(a)), Amount(_, Some(b))) => {
                 let is_year = |a: Value, b: Value| a.size() == YEAR && b.size() == 365.0 * DAY;
-                a.measures == b.measures
+                // The lists know only the dollar's cent, but the euro has one too.
+                let is_cent = |a: Unit, b: Unit| {
+                    a.measures == "money_dollar" && a.size < 1.0 && b.measures == "money_euro"
+                };
+                (a.measures == b.measures || is_cent(a, b) || is_cent(b, a))
                     && (equal(self.size(), source.size())
                         || is_year(self, source)
                         || is_year(source, self))
+            }
+            // "۱۱ شب" is eleven nights, or eleven at night.
+            (Amount(a, Some(Unit { measures: "nights", .. })), Clock(b, _) | Amount(b, None)) => {
+                equal(a, b) || (a <= 12.0 && equal(a + 12.0, b))
             }
             (Amount(a, _), Amount(b, _)) => equal(a, b),
             (Clock(a, true), Clock(b, true)) => equal(a % 24.0, b % 24.0),
@@ -110,6 +118,12 @@ impl Figure {
         Figure { doubtful, ..self }
     }
 
+    /// Whether this is an amount such as "one month", and `other` only "the first" or "one of them".
+    pub(super) fn is_stricter_than(&self, other: &Figure) -> bool {
+        let is_vague = other.doubtful && other.value.kind() == "count" && other.value.size() <= 2.0;
+        is_vague && !self.doubtful && self.value.kind() != "count"
+    }
+
     /// Whether `source` says the same: the same value, and no other rate.
     pub(super) fn follows_from(&self, source: &Figure) -> bool {
         let (mine, theirs) = (self.value.size(), source.value.size());
@@ -119,8 +133,11 @@ impl Figure {
             None => {
                 let is_rounded = self.approximate && !source.approximate && same_kind;
                 let is_amount = matches!(self.value, Value::Amount(..));
-                self.value.follows_from(source.value)
-                    || (is_rounded && is_amount && (mine - theirs).abs() <= theirs * 0.04)
+                // Four weeks are about a month.
+                let slack =
+                    if self.value.kind() == "time" && theirs > 27.0 * DAY { 0.08 } else { 0.04 };
+                (self.value.follows_from(source.value) && !self.is_stricter_than(source))
+                    || (is_rounded && is_amount && (mine - theirs).abs() <= theirs * slack)
             }
         }
     }
@@ -290,10 +307,15 @@ impl Reader<'_> {
         } else {
             let is_rank = number.ordinal && number.spelled;
             let is_noun_first = is_rank && self.language != Language::English;
-            figure.noun = self.noun(if is_noun_first { at.wrapping_sub(1) } else { end });
+            let noun = if is_noun_first { at.wrapping_sub(1) } else { end };
+            figure.noun = self.noun(noun);
+            // "The first night" is one night.
+            if is_rank && value == 1.0 {
+                figure.value = Value::Amount(value, self.unit(noun));
+            }
             let is_listing = (end..end + 2).any(|at| self.is(at, Role::Listed)) && value <= 10.0;
             let is_ambiguous = end == at + 1 && self.is(at, Role::Ambiguous);
-            figure.doubtful = is_rank || is_listing || is_ambiguous;
+            figure.doubtful = (is_rank && value <= 10.0) || is_listing || is_ambiguous;
         }
         figure
     }
@@ -415,6 +437,7 @@ impl Reader<'_> {
 
     fn dual(&self, at: usize) -> Option<Figure> {
         let word = &self.tokens[at].word;
+        let is_listed = !Vocabulary::of(Language::Arabic).word(word).is_empty();
         let single = word.strip_suffix("ین").or(word.strip_suffix("ان"))?;
         let single = single.strip_suffix('ت').map_or(single.to_owned(), |it| format!("{it}ه"));
         let vocabulary = Vocabulary::of(Language::Arabic);
@@ -429,7 +452,8 @@ impl Reader<'_> {
             return Some(figure);
         }
         // Many plurals end as a dual does. They have the article, or are participles.
-        let is_plural = word.contains("ال") || word.starts_with("لل") || word.starts_with('م');
+        let is_plural =
+            is_listed || word.contains("ال") || word.starts_with("لل") || word.starts_with('م');
         let noun =
             self.noun(at).filter(|_| !is_plural || single.ends_with('ه') || two.is_some())?;
         let tokens = at + 1..figure.tokens.end;
@@ -528,7 +552,8 @@ impl Reader<'_> {
         let after = (end..next.unwrap_or(self.tokens.len())).take(4).take_while(in_phrase);
 
         let limit = |at| self.bound(at).filter(|bound| bound.is_limit());
-        let is_taken = |at: usize| previous.is_some() && at < floor + 2 && at + 1 < start;
+        let is_taken =
+            |at: usize| previous.is_some() && in_phrase(&floor) && at < floor + 2 && at + 1 < start;
         let near = before
             .clone()
             .take(3)

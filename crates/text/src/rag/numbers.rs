@@ -49,6 +49,10 @@ pub(super) fn number(tokens: &[Token], start: usize, language: Language) -> Opti
             Some(Tag::Number(value)) if value >= 1000.0 && is_first => {
                 (group, scale) = (2.0, Some(value / 2.0));
             }
+            // "ألفا" is two thousand by itself, and a thousand after a number.
+            Some(Tag::Number(value)) if value >= 1000.0 && !and && group > 2.0 => {
+                scale = Some(value / 2.0);
+            }
             Some(tag @ (Tag::Number(value) | Tag::Ordinal(value))) => {
                 let adds = read.spelled && adds(group, value, and, token.language(language));
                 let is_unit = token.unit().is_some() && !is_first && !token.hyphenated;

@@ -7,7 +7,7 @@
 use super::figures::Figure;
 use super::reading::{Clause, Kind, Reading, Term};
 use super::sources::Statement;
-use super::vocabulary::{Role, Sign};
+use super::vocabulary::{Bound, Role, Sign};
 
 /// The share of a clause that a sentence must have, to be about the same thing.
 const SAME_SUBJECT: f64 = 0.6;
@@ -47,13 +47,37 @@ pub(super) fn is_reversed(reading: &Reading, clause: &Clause, statements: &[&Sta
             if shared == 0.0 || (days != 0 && their_days != 0 && days & their_days == 0) {
                 continue;
             } else if !opposes(claim, source) {
-                agreeing = agreeing.max(score);
+                // What another clause of the sentence denies is no help.
+                let is_denied = |term: &&Term| {
+                    let mut denying = statement.reading.clauses.iter().filter(|it| it.negated);
+                    !claim.clause.negated
+                        && !source.has(term)
+                        && denying.any(|clause| Side { clause, ..source }.has(term))
+                };
+                agreeing = agreeing.max(score - 0.4 * weight(claim.terms().filter(is_denied)));
             } else if shared >= 1.0 && around >= 1.5 && around >= whole * SAME_SUBJECT {
                 opposing = opposing.max(score);
             }
         }
     }
     opposing > agreeing + 0.21
+}
+
+/// Whether `reading` says "even if" or "including" of what a passage makes an exception of.
+pub(super) fn overrides_exception(reading: &Reading, statements: &[&Statement]) -> bool {
+    let Some(at) = reading.tokens.iter().position(|token| token.is(Role::Despite)) else {
+        return false;
+    };
+    let is_denied = reading.clauses.iter().any(|it| it.negated) || reading.has(Role::Except);
+    let is_included = |term: &&Term| reading.terms.iter().any(|it| it.at > at && it.is_like(term));
+    !is_denied
+        && statements.iter().any(|Statement { reading: source, .. }| {
+            let pieces = source.pieces();
+            pieces.iter().filter(|it| source.tokens[it.start].is(Role::Except)).any(|piece| {
+                let terms = source.terms_in(piece);
+                weight(terms.clone().filter(is_included)) * 2.0 > weight(terms)
+            })
+        })
 }
 
 /// Whether `figure` is a least amount where `source` is a greatest one, or the reverse.
@@ -92,7 +116,7 @@ fn opposes(claim: Side, source: Side) -> bool {
         let signs = claim.is_negative(term).zip(source.is_negative(term));
         if signs.is_some_and(|(a, b)| a != b)
             && !is_hours
-            && is_in_place(term)
+            && (claim.clause.negated != source.clause.negated || is_in_place(term))
             && !reversed.contains(&&*term.key)
         {
             reversed.push(&term.key);
@@ -111,11 +135,15 @@ fn opposes(claim: Side, source: Side) -> bool {
     let is_restricted = source.reading.has(Role::Only)
         || source.reading.has(Role::If)
         || source.figures().any(|it| it.bound.is_some());
-    let says_more = claim
-        .terms()
-        .any(|term| term.is_word() && !source.reading.terms.iter().any(|it| it.is_like(term)));
+    let is_new =
+        |term: &Term| term.is_word() && !source.reading.terms.iter().any(|it| it.is_like(term));
+    let says_more = claim.terms().any(is_new);
     // A rule for one case says nothing against a claim about another.
-    if has_own_figure && (is_restricted || other_bound) {
+    let is_same_case = !reversed.is_empty()
+        && !other_bound
+        && source.figures().next().is_some()
+        && pairs().count() >= source.figures().count();
+    if has_own_figure && (is_restricted || other_bound) && !is_same_case {
         return false;
     }
     if widens(claim, source) {
@@ -123,7 +151,13 @@ fn opposes(claim: Side, source: Side) -> bool {
     }
     let reversals = reversed.len() + usize::from(other_bound);
     if claim.clause.negated == source.clause.negated {
-        return reversals % 2 == 1;
+        // "At most three absences" is the other side of "more than three means failing".
+        let is_floor_or_cap = |it: Bound| it.is_limit() || it == Bound::UpTo;
+        let is_other_side = other_bound
+            && bounds().all(|(a, b)| !is_floor_or_cap(a) || !is_floor_or_cap(b))
+            && weight(source.terms().filter(|it| claim.has(it)))
+                < SAME_SUBJECT * weight(source.terms());
+        return reversals % 2 == 1 && !is_other_side;
     }
     let (negated, plain) = if claim.clause.negated { (claim, source) } else { (source, claim) };
     // "Closed" or "free" on one side may say what "does not work" or "owe nothing" says on the other.
@@ -137,7 +171,24 @@ fn opposes(claim: Side, source: Side) -> bool {
         || negated.reading.terms_in(&negated.clause.core).next().is_none();
     let negates_bound = negated.figures().any(|it| it.bound.is_some_and(|bound| !bound.is_limit()))
         && !pairs().any(|(a, b)| a.bound.is_some() && b.bound.is_some());
+    // "Must not be longer than 92 days" is "at most 92 days".
+    let negates_figure = negated.figures().any(|a| {
+        let is_limited = |b: &Figure| b.bound.is_some_and(|it| it.is_limit() || it == Bound::UpTo);
+        a.bound.is_none() && plain.figures().any(|b| a.follows_from(b) && is_limited(b))
+    });
+    // After "no", words that the passage lacks may well say what its "not" says.
+    let is_reworded = claim.reading.terms.iter().any(is_new)
+        && (claim.reading.refuses() || claim.clause.negated)
+        && source.reading.clauses.iter().any(|it| it.negated);
     let is_explained = claim.clause.conditional
+        || (!claim.clause.negated
+            && claim
+                .reading
+                .tokens
+                .get(claim.clause.tokens.start)
+                .is_some_and(|it| it.is(Role::Except)))
+        || negates_figure
+        || is_reworded
         || source.clause.conditional
         || unshared_lack(claim, source)
         || unshared_lack(source, claim)
@@ -153,11 +204,20 @@ fn opposes(claim: Side, source: Side) -> bool {
 
 /// Whether `claim` says "all plans" where `source` says "only the team plan".
 fn widens(claim: Side, source: Side) -> bool {
-    let (all, only) = (claim.words_after(Role::All), source.words_after(Role::Only));
+    let (Some(all), Some(only)) = (claim.place_of(Role::All), source.place_of(Role::Only)) else {
+        return false;
+    };
+    // "Only" may stand before or after what it picks out.
+    let words = source.terms().filter(|it| it.is_word());
+    let mut picked: Vec<&Term> = words.clone().filter(|it| it.at > only).take(2).collect();
+    if picked.is_empty() {
+        picked.extend(words.filter(|it| it.at + 2 >= only));
+    }
     !claim.clause.negated
         && !source.clause.negated
-        && all.first().is_some_and(|noun| only.iter().any(|it| it.is_like(noun)))
-        && only.iter().any(|term| !claim.has(term))
+        && !claim.reading.has(Role::Only)
+        && claim.terms().any(|it| it.is_word() && it.at == all + 1)
+        && picked.iter().any(|term| !claim.reading.terms.iter().any(|it| it.is_like(term)))
 }
 
 impl<'a> Side<'a> {
@@ -173,10 +233,8 @@ impl<'a> Side<'a> {
         self.reading.days_in(&self.clause.tokens)
     }
 
-    /// The first few words after a token with this `role`.
-    fn words_after(self, role: Role) -> Vec<&'a Term> {
-        let at = self.clause.tokens.clone().find(|at| self.reading.tokens[*at].is(role));
-        self.terms().filter(|it| it.is_word() && at.is_some_and(|at| it.at > at)).take(2).collect()
+    fn place_of(self, role: Role) -> Option<usize> {
+        self.clause.tokens.clone().find(|at| self.reading.tokens[*at].is(role))
     }
 
     /// The words before and after `term`.

@@ -65,9 +65,12 @@ pub(super) fn read(text: &str, language: Language) -> Vec<Reading> {
 impl Reading {
     fn new(mut tokens: Vec<Token>, language: Language) -> Reading {
         // An opening "No," answers the question, and negates nothing after it.
-        let stands_alone = tokens.get(1).is_none_or(|next| !next.is_word() && !next.is_numeral());
-        if let Some(first) = tokens.first_mut().filter(|it| it.is(Role::No) && stands_alone) {
-            first.tags = vec![Tag::Role(Role::No)];
+        let is_filler = |it: &Token| it.is(Role::Chat) || it.is(Role::Common) || it.word == ",";
+        if let Some(at) = tokens.iter().take(4).position(|it| !is_filler(it))
+            && (tokens[at].is(Role::No) || tokens[at].is(Role::Not))
+            && tokens.get(at + 1).is_none_or(|next| !next.is_word() && !next.is_numeral())
+        {
+            tokens[at].tags = vec![Tag::Role(Role::No)];
         }
         let mut figures = figures(&tokens, language);
         figures.retain(|it| {
@@ -87,6 +90,22 @@ impl Reading {
 
     pub(super) fn has(&self, role: Role) -> bool {
         self.tokens.iter().any(|token| token.is(role))
+    }
+
+    /// Whether it opens by answering "no".
+    pub(super) fn refuses(&self) -> bool {
+        self.tokens.iter().take(4).any(|token| token.tags == [Tag::Role(Role::No)])
+    }
+
+    /// The runs of tokens from one comma or conjunction to the next.
+    pub(super) fn pieces(&self) -> Vec<Range<usize>> {
+        // A negation does not reach past a colon.
+        let negation = self.tokens.iter().position(|token| token.is(Role::Not));
+        let ends_negation =
+            |at: usize| self.tokens[at].word == ":" && negation.is_some_and(|not| not < at);
+        let cuts = (1..self.tokens.len()).filter(|at| self.parting(*at) > 0 || ends_negation(*at));
+        let edges: Vec<usize> = [0].into_iter().chain(cuts).chain([self.tokens.len()]).collect();
+        edges.windows(2).map(|pair| pair[0]..pair[1]).collect()
     }
 
     /// The days of the week that `tokens` name, one bit each.
@@ -194,11 +213,9 @@ impl Reading {
 
     /// Cuts at every comma and conjunction, and joins again the pieces that have no verb.
     fn find_clauses(&self, language: Language) -> Vec<Clause> {
-        let cuts = (1..self.tokens.len()).filter(|at| self.parting(*at) > 0);
-        let edges: Vec<usize> = [0].into_iter().chain(cuts).chain([self.tokens.len()]).collect();
         let mut clauses: Vec<Clause> = Vec::new();
         let mut last_has_verb = false;
-        for piece in edges.windows(2).map(|pair| pair[0]..pair[1]) {
+        for piece in self.pieces() {
             let first = &self.tokens[piece.start];
             let negations = self.tokens[piece.clone()].iter().filter(|it| it.is(Role::Not)).count();
             let has_verb = negations > 0 || self.has_verb(&piece, language);

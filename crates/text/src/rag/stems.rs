@@ -56,7 +56,7 @@ pub(super) fn stem(word: &str, language: Language) -> String {
         }
         Language::Persian => {
             let word = trim_end(trim_start(word, "می"), "هایتان هایشان هایی های ها ترین تر");
-            trim_end(trim_end(word, "تان یان گان ات ان ین ند ید یی"), "ی ه د")
+            trim_end(trim_end(word, "تان شان یان گان ات ان ین ند ید یی"), "ی ه د")
                 .chars()
                 .take(5)
                 .collect()

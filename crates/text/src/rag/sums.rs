@@ -91,7 +91,9 @@ fn of_two(result: Value, a: &Figure, b: &Figure) -> bool {
     match (result, a.value, b.value) {
         (Value::Amount(..), Value::Clock(from, _), Value::Clock(to, _)) => {
             let hours = if to > from { to - from } else { to + 12.0 - from };
-            result.kind() == "time" && close(hours * HOUR, result.size())
+            // The half of the day may be unknown.
+            let spans = [hours, hours % 12.0];
+            result.kind() == "time" && spans.iter().any(|it| close(it * HOUR, result.size()))
         }
         (Value::Clock(at, _), Value::Clock(from, _), span) if span.kind() == "time" => {
             let ends = [1.0, -1.0].map(|sign| from + sign * span.size() / HOUR);
@@ -159,4 +161,21 @@ fn added(these: &[Part], those: &[Part], subtracts: bool) -> Vec<Part> {
 fn is_near(size: f64, result: &Figure) -> bool {
     let slack = if result.approximate { 0.02 } else { 1e-9 };
     (size - result.value.size()).abs() <= size * slack
+}
+
+/// Whether `result` says `stated` in another way: the 20% that 80% leaves, 1.4 times for 40% more,
+/// or three times a day for every eight hours.
+pub(super) fn restates(result: &Figure, stated: &Figure) -> bool {
+    let size = stated.value.size();
+    match (result.value.kind(), stated.value.kind()) {
+        ("percent", "percent") => is_near(100.0 - size, result),
+        ("times", "percent") => is_near(1.0 + size / 100.0, result),
+        ("times" | "count", "time") => {
+            result.per.is_some_and(|per| is_near(per.size / size, result))
+        }
+        ("times" | "count", "days") => is_near((size as u8).count_ones().into(), result),
+        // The "year" of "$320 over a year", from "3.2% a year".
+        ("time", _) => stated.per.is_some_and(|per| is_near(per.size, result)),
+        _ => false,
+    }
 }

@@ -17,7 +17,7 @@ use super::figures::Figure;
 use super::reading::{Clause, Reading, Term, read};
 use super::sources::{Source, Sources, Statement};
 use super::vocabulary::Role;
-use super::{Language, polarity};
+use super::{Language, polarity, swaps};
 
 /// How many of the answer's own figures a later sum or summary may draw on.
 const REMEMBERED: usize = 24;
@@ -103,6 +103,15 @@ pub(super) fn verdicts(
     verdicts
 }
 
+/// Whether one of `claims` says that the passages leave open something that `question` names.
+pub(super) fn names_a_gap(question: &str, claims: &[Claim], language: Language) -> bool {
+    let question = read(question, Language::of(question)).pop().unwrap_or_default();
+    let is_asked = |term: &Term| term.is_word() && question.terms.iter().any(|it| it.is_like(term));
+    claims.iter().flat_map(|claim| read(&claim.text, language)).any(|reading| {
+        asides(&reading, language).iter().any(|aside| reading.terms_in(aside).any(is_asked))
+    })
+}
+
 struct Check<'a> {
     question: &'a Reading,
     language: Language,
@@ -151,8 +160,15 @@ impl<'a> Check<'a> {
         let mut clauses = reading.clauses.iter().filter(|it| is_claimed(it.tokens.start) && !asks);
         if clauses.any(|clause| polarity::is_reversed(reading, clause, &statements))
             || self.is_wrong_reply(reading, &statements)
+            || polarity::overrides_exception(reading, &statements)
         {
             return Verdict::Contradicted;
+        }
+        let mut claimed = reading.terms.iter().filter(|term| is_claimed(term.at) && !asks);
+        if swaps::is_crossed(reading, &statements)
+            || claimed.any(|term| swaps::stands_for_another(reading, term, &statements))
+        {
+            return Verdict::WrongSubject;
         }
         if reading.terms.iter().any(|term| {
             self.is_strange_name(claim, reading, term, &statements, is_claimed(term.at))

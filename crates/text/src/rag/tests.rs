@@ -361,6 +361,63 @@ fn every_answer_of_the_regression_set_is_judged_rightly() {
     assert!(mistakes.is_empty(), "{}", mistakes.join("\n"));
 }
 
+#[test]
+fn few_of_the_freely_written_answers_are_misjudged() {
+    for (name, most_shown, most_withheld) in [("open", 8, 7), ("practice", 16, 12)] {
+        let [shown, withheld] = misjudged(name);
+        assert!(shown.len() <= most_shown, "{}", shown.join("\n"));
+        assert!(withheld.len() <= most_withheld, "{}", withheld.join("\n"));
+    }
+}
+
+#[test]
+fn words_that_changed_places_are_noticed() {
+    for (passage, right, wrong, verdict) in [
+        (
+            "The landlord pays for water; tenants pay for electricity.",
+            "Tenants pay for electricity, while the landlord pays for water",
+            "Tenants pay for water, while the landlord pays for electricity",
+            Verdict::WrongSubject,
+        ),
+        (
+            "Household waste is collected on Thursdays and recycling on Mondays.",
+            "Recycling is collected on Mondays",
+            "Recycling is collected on Thursdays",
+            Verdict::WrongSubject,
+        ),
+        (
+            "Loans can be renewed unless another reader has reserved the item.",
+            "Loans can be renewed, as long as nobody has reserved the item",
+            "Loans can be renewed, even if another reader has reserved the item",
+            Verdict::Contradicted,
+        ),
+        (
+            "The insurer pays 80% of vet bills.",
+            "The insurer pays 80%, leaving you with 20%",
+            "The insurer pays 20% of vet bills",
+            Verdict::WrongFigure,
+        ),
+        (
+            "Visitors must sign in at the gate.",
+            "Visitors must sign in when they reach the gate",
+            "Visitors must sign in at the gate and watch an induction video",
+            Verdict::Unfounded,
+        ),
+    ] {
+        assert_eq!(verdicts(passage, &format!("{right} [1].")), [Verdict::Supported], "{right}");
+        assert_eq!(verdicts(passage, &format!("{wrong} [1].")), [verdict], "{wrong}");
+    }
+}
+
+#[test]
+fn only_a_caveat_about_the_question_needs_no_citation() {
+    assert_eq!(reasons("The passages do not mention refunds."), []);
+    for reply in ["I do not know.", "The passages do not mention refunds. The fee is 1,200 rials."]
+    {
+        assert_eq!(reasons(reply), [Reason::Uncited], "{reply}");
+    }
+}
+
 proptest! {
     #[test]
     fn any_text_can_be_checked_and_amended(

@@ -26,25 +26,44 @@ pub(super) fn subject<'a>(reading: &'a Reading, figure: &Figure) -> Vec<&'a Term
     terms.filter(|term| term.kind != kind && term.kind != Kind::Verb).collect()
 }
 
-/// Whether `subject` is what `rival` is said of, and not what `equal` is. `setting` decides if the
-/// subject names neither.
+/// What an answer says around one of its figures.
+pub(super) struct Around<'a> {
+    pub(super) subject: &'a [&'a Term],
+    pub(super) heading: &'a [&'a Term],
+    pub(super) question: &'a [&'a Term],
+}
+
+/// Whether the answer speaks of what `rival` is said of, and not of what `equal` is. If it gives
+/// the rival too, the question cannot say which is meant here, and more evidence is needed.
 pub(super) fn fits_better(
-    subject: &[&Term],
-    setting: &[&Term],
+    around: &Around,
     equal: Stated,
     rival: Stated,
+    gives_rival: bool,
 ) -> bool {
     let (own, other) = (
-        self::subject(&equal.statement.reading, equal.figure),
-        self::subject(&rival.statement.reading, rival.figure),
+        subject(&equal.statement.reading, equal.figure),
+        subject(&rival.statement.reading, rival.figure),
     );
-    let (only_own, only_other) = (apart(&own, &other), apart(&other, &own));
-    let fit = |terms: &[&Term]| (fit(terms, &only_own), fit(terms, &only_other));
-    let (own_fit, other_fit) = match fit(subject) {
-        (0.0, 0.0) => fit(setting),
+    let fit = |terms: &[&Term]| leaning(terms, &own, &other);
+    let asked = if gives_rival { (0.0, 0.0) } else { fit(around.question) };
+    let (own_fit, other_fit) = match fit(around.subject) {
+        (0.0, 0.0) if gives_rival => fit(around.heading),
+        (0.0, 0.0) => asked,
         fits => fits,
     };
-    !only_own.is_empty() && other_fit > own_fit + if own_fit == 0.0 { MARGIN / 2.0 } else { MARGIN }
+    let margin = if own_fit == 0.0 && !gives_rival { MARGIN / 2.0 } else { MARGIN };
+    // In "checked bags on home flights 20 kg, and cabin bags 5 kg", "home flights" is said of both.
+    let is_named_in_full = other_fit == 1.0
+        && asked.1 == 1.0
+        && asked.0 < 1.0
+        && std::ptr::eq(equal.statement, rival.statement);
+    !apart(&own, &other).is_empty() && (other_fit > own_fit + margin || is_named_in_full)
+}
+
+/// How much `terms` have of what only `own` says, and of what only `other` says, from 0 to 1.
+pub(super) fn leaning(terms: &[&Term], own: &[&Term], other: &[&Term]) -> (f64, f64) {
+    (fit(terms, &apart(own, other)), fit(terms, &apart(other, own)))
 }
 
 /// Whether `figure` is said of other days of the week than `equal` is.
@@ -84,12 +103,16 @@ fn fit(terms: &[&Term], marks: &[&Term]) -> f64 {
 }
 
 /// The tokens between the strongest partings from the nearest figures of the same kind.
-fn share(reading: &Reading, figure: &Figure) -> Range<usize> {
+pub(super) fn share(reading: &Reading, figure: &Figure) -> Range<usize> {
     let like =
         reading.figures.iter().filter(|it| !it.doubtful && it.value.kind() == figure.value.kind());
     let like: Vec<&Figure> = like.collect();
     let cuts = like.windows(2).filter_map(|pair| {
         let gap = pair[0].tokens.end..pair[1].tokens.start;
+        // "At 7:45 and 16:15" says one thing of both.
+        if gap.len() == 1 && reading.parting(gap.start) == 1 && figure.value.kind() == "clock" {
+            return None;
+        }
         let strength = |at: &usize| {
             let opens_clause = reading.clauses.iter().any(|clause| clause.tokens.start == *at);
             let is_pair = reading.parting(*at) == 2 && reading.parting(at + 1) > 0;

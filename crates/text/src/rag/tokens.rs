@@ -110,7 +110,12 @@ fn prefixed(word: &str, language: Language) -> Option<(Token, String)> {
                 })
             };
             let negated = after("ن", Role::Not, 2).filter(is_verb);
-            negated.or(after("غیر", Role::Without, 3)).or_else(counted)
+            // "بیست‌وهشتم" has no space after its "and".
+            let and = after("و", Role::And, 2).filter(|(_, rest)| {
+                let tags = vocabulary.word(rest);
+                matches!(tags, [Tag::Number(_) | Tag::Ordinal(_) | Tag::Fraction(_), ..])
+            });
+            negated.or(and).or(after("غیر", Role::Without, 3)).or_else(counted)
         }
         Language::Arabic => None,
     }

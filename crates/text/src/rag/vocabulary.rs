@@ -90,6 +90,8 @@ pub(super) enum Role {
     So,
     If,
     Except,
+    Despite,
+    Also,
     Only,
     All,
     Not,

@@ -6,9 +6,9 @@ use crate::rag::figures::{Figure, Value};
 use crate::rag::polarity;
 use crate::rag::reading::{Reading, Term};
 use crate::rag::sources::Statement;
-use crate::rag::sums::{Operand, works_out};
-use crate::rag::ties::{Stated, fits_better, is_of_other_days, subject};
-use crate::rag::vocabulary::Role;
+use crate::rag::sums::{Operand, restates, works_out};
+use crate::rag::ties::{Around, Stated, fits_better, is_of_other_days, leaning, share, subject};
+use crate::rag::vocabulary::{Role, Sign};
 
 /// How often a sum is searched for in one answer. The search is slow.
 const MOST_SUMS: usize = 300;
@@ -35,6 +35,9 @@ impl<'a> Compared<'a> {
         // A bare number is of the kind that the passage gives it.
         let kind = match (figure.value.kind(), equal.first()) {
             ("count", Some(equal)) => equal.figure.value.kind(),
+            ("clock", Some(_)) if equal.iter().all(|it| it.figure.value.kind() == "count") => {
+                "count"
+            }
             (kind, _) => kind,
         };
         let is_rival = |other: &&Stated| {
@@ -83,8 +86,8 @@ impl Check<'_> {
         is_claimed: bool,
     ) -> Option<Verdict> {
         let it = Compared::new(reading, figure, statements);
-        let is_asked =
-            self.question.figures.iter().any(|asked| figure.value.follows_from(asked.value));
+        let mut asked = self.question.figures.iter().filter(|it| !figure.is_stricter_than(it));
+        let is_asked = asked.any(|asked| figure.value.follows_from(asked.value));
         let is_few = figure.value.kind() == "count" && figure.value.size() <= 10.0;
         // A heading counts the items under it, and a worked example has its own "two adults".
         let counts_items =
@@ -105,7 +108,12 @@ impl Check<'_> {
                 .any(|settled| !std::ptr::eq(*settled, figure) && figure.follows_from(settled));
             match is_asked {
                 true => is_claimed && self.takes_a_place(&it),
-                false => !is_settled && !self.is_sum(reading, figure, &it.others),
+                false => {
+                    !is_settled
+                        && !self.is_incidental(&it)
+                        && !self.is_restated(&it)
+                        && !self.is_sum(reading, figure, &it.others)
+                }
             }
         } else if it.equal.iter().all(|equal| polarity::is_other_limit(figure, equal.figure)) {
             return Some(Verdict::Contradicted);
@@ -121,6 +129,26 @@ impl Check<'_> {
         self.said.iter().any(|said| said.follows_from(stated.figure))
     }
 
+    /// Whether it is a small count, as in "two things" or "once", that displaces none of the passages'.
+    fn is_incidental(&self, it: &Compared) -> bool {
+        let (kind, size) = (it.figure.value.kind(), it.figure.value.size());
+        let is_displaced = |other: &Stated| {
+            (other.figure.value.kind() == kind && !other.figure.doubtful && !self.is_said(other))
+                || it.counts_same(other)
+        };
+        ["count", "times"].contains(&kind) && size <= 3.0 && !it.others.iter().any(is_displaced)
+    }
+
+    /// Whether it says a figure of the passages in another way, and does not take that one's place.
+    fn is_restated(&self, it: &Compared) -> bool {
+        let own = subject(it.reading, it.figure);
+        it.others.iter().filter(|other| restates(it.figure, other.figure)).any(|other| {
+            let theirs = subject(&other.statement.reading, other.figure);
+            let has_rival = it.rivals.iter().any(|rival| !self.is_said(rival));
+            !has_rival || it.reading.has(Role::Total) || leaning(&own, &[], &theirs).1 < 0.4
+        })
+    }
+
     /// Whether nobody named one of `days`, or they stretch the range for which hours are given.
     fn are_other_days(&self, it: &Compared, days: u8) -> bool {
         let days_of = |figure: &Figure| if let Value::Days(days) = figure.value { days } else { 0 };
@@ -134,7 +162,13 @@ impl Check<'_> {
         let is_stretched = has_hours && has_range && days.count_ones() > 2 && it.equal.is_empty();
         // "The weekend" is other days in other countries.
         let is_loose = it.figure.tokens.len() == 1 && days.count_ones() > 1;
-        !is_loose && (days & !named != 0 || is_stretched)
+        // Opening days also say on which days it is closed.
+        let is_closed = it.reading.clause_at(it.figure.tokens.start).is_some_and(|clause| {
+            let mut terms = it.reading.terms_in(&clause.tokens);
+            clause.negated || terms.any(|term| term.key == "=open" && term.sign == Sign::Opposite)
+        });
+        let is_rest = has_range && is_closed && !has_hours && (days | named) == 0x7f;
+        !is_loose && !is_rest && (days & !named != 0 || is_stretched)
     }
 
     /// Whether the user's own figure is affirmed in place of the passage's, and not just repeated.
@@ -157,12 +191,15 @@ impl Check<'_> {
         let own = subject(it.reading, it.figure);
         let heading: Vec<&Term> = if claim.is_item { self.setting.clone() } else { vec![] };
         let asked: Vec<&Term> = self.question.terms.iter().collect();
+        let around = Around { subject: &own, heading: &heading, question: &asked };
+        // Nothing says which words go with which of two figures that no comma parts.
+        let share = share(it.reading, it.figure);
+        let is_beside = |rival: &Stated| {
+            it.reading.figures_in(&share).any(|own| own.follows_from(rival.figure))
+        };
         let is_outdone = |equal: &Stated| {
-            it.rivals.iter().any(|rival| {
-                // If the answer gives the rival too, the question cannot say which is meant here.
-                let setting = if self.is_said(rival) { &heading } else { &asked };
-                fits_better(&own, setting, *equal, *rival)
-            })
+            let mut rivals = it.rivals.iter().filter(|rival| !is_beside(rival));
+            rivals.any(|rival| fits_better(&around, *equal, *rival, self.is_said(rival)))
         };
         it.equal.len() <= MOST_EQUAL
             && it
@@ -175,15 +212,24 @@ impl Check<'_> {
         if self.sums.replace(self.sums.get() + 1) >= MOST_SUMS {
             return false;
         }
+        // "Half" and an Arabic dual are often no figures, but a sum may use them.
+        let is_factor = |it: &Figure| it.value.kind() != "time" && it.value.size() > 1.0;
         let asked = self
             .question
             .figures
             .iter()
-            .filter(|it| !it.doubtful)
+            .filter(|it| !it.doubtful || is_factor(it))
             .map(|figure| Operand { figure, asked: true });
-        let settled = self.settled.iter().filter(|it| it.value != figure.value);
-        let mut operands: Vec<Operand> =
-            asked.chain(settled.map(|figure| Operand { figure, asked: false })).collect();
+        // "95 for the visa" has the unit that the passage gives it.
+        let settled = self.settled.iter().filter(|it| it.value != figure.value).map(|own| {
+            let is_bare = own.value.kind() == "count";
+            let source = stated.iter().find(|it| is_bare && own.follows_from(it.figure));
+            source.map_or(*own, |it| it.figure)
+        });
+        let vague = reading.figures.iter().filter(|it| it.doubtful && is_factor(it));
+        let shown = settled.chain(vague);
+        let shown = shown.map(|figure| Operand { figure, asked: figure.value.kind() == "clock" });
+        let mut operands: Vec<Operand> = asked.chain(shown).collect();
         let is_announced = reading.has(Role::Total) || self.question.has(Role::Total);
         if works_out(figure, &operands, is_announced || reading.has(Role::So), true) {
             return true;

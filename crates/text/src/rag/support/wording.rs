@@ -7,6 +7,7 @@ use crate::rag::Language;
 use crate::rag::claims::Claim;
 use crate::rag::reading::{Kind, Reading, Term};
 use crate::rag::sources::{Source, Statement};
+use crate::rag::tokens::Token;
 use crate::rag::vocabulary::{Role, Sign};
 
 /// A courtesy or a heading may have this many words that are neither small talk nor in a passage.
@@ -30,7 +31,7 @@ impl Check<'_> {
         if is_known || !term.is_word() || token.is(Role::Chat) {
             return false;
         }
-        if let Kind::OneOf(_) = term.kind {
+        if let Kind::OneOf(class) = term.kind {
             let is_denied = reading.clause_at(term.at).is_some_and(|clause| clause.negated);
             let others = statements
                 .iter()
@@ -38,7 +39,9 @@ impl Check<'_> {
                 .filter(|it| it.kind == term.kind);
             let is_replaced =
                 others.clone().any(|other| !reading.terms.iter().any(|it| it.is_like(other)));
-            return is_claimed && !is_denied && is_replaced;
+            // An honest answer often names a party or a way that its passage only implies.
+            let is_implied = ["party", "way"].contains(&class);
+            return is_claimed && !is_denied && is_replaced && !is_implied;
         }
         let is_translated = self.sources.passages.iter().any(|it| it.language != Language::English)
             && self.language == Language::English;
@@ -94,7 +97,19 @@ impl Check<'_> {
         }
         let figures =
             reading.figures.iter().filter(|it| !it.doubtful && is_claimed(it.tokens.start)).count();
-        let is_aside = claim.is_heading || (claim.cites.is_empty() && reading.has(Role::Courtesy));
+        let asks = reading.tokens.last().is_some_and(|token| token.word == "?");
+        let is_aside =
+            claim.is_heading || (claim.cites.is_empty() && (asks || reading.has(Role::Courtesy)));
+        let anchors = found + asked + figures;
+        // A reply to the question is often freely worded. What comes on top of it has less excuse.
+        let allowed = if reading.has(Role::Also) {
+            found + figures + asked / 2
+        } else {
+            let opens_with_yes = reading.tokens.first().is_some_and(|token| token.is(Role::Yes));
+            let for_reply = if reading.refuses() { 4 } else { 2 * usize::from(opens_with_yes) };
+            2 * anchors + figures + anchors.min(1) + for_reply
+        };
+        let is_padded = !is_translation && is_padded(reading, is_new, &is_claimed);
         let is_empty = found + asked == 0
             && (missing == 0 || (missing == 1 && claim.cites.is_empty()))
             && !is_translation;
@@ -103,14 +118,37 @@ impl Check<'_> {
                 || (is_empty && !reading.has(Role::Yes) && !reading.has(Role::No)))
         {
             Verdict::NoClaim
-        } else if missing <= 2 * (found + figures) + asked
-            && (missing < 3 || missing * 2 <= 3 * (found + 2 * figures + asked))
-        {
+        } else if missing <= allowed && !is_padded {
             Verdict::Supported
         } else {
             Verdict::Unfounded
         }
     }
+}
+
+/// Whether a sentence keeps to its passage's words, and then ends in "and" and something new.
+fn is_padded(
+    reading: &Reading,
+    is_new: impl Fn(&&Term) -> bool,
+    is_claimed: impl Fn(usize) -> bool,
+) -> bool {
+    let terms = reading.terms.iter().filter(|it| it.kind != Kind::Verb && is_claimed(it.at));
+    let terms = terms.filter(|it| !reading.tokens[it.at].is(Role::Chat));
+    let (new, known): (Vec<&Term>, Vec<&Term>) = terms.partition(|it| it.is_word() && is_new(it));
+    let mut ands = (0..reading.tokens.len()).filter(|at| reading.tokens[*at].is(Role::And));
+    ands.any(|and| {
+        let split = |terms: &[&Term]| {
+            let before = terms.iter().filter(|it| it.at < and).count();
+            (before, terms.len() - before)
+        };
+        let ((new_before, new_after), (known_before, known_after)) = (split(&new), split(&known));
+        let is_talk =
+            |it: &Token| [Role::Not, Role::Courtesy, Role::So].iter().any(|role| it.is(*role));
+        known_before >= 2
+            && new_before * 3 <= known_before
+            && new_after >= 3 + 2 * known_after
+            && !reading.tokens[and..].iter().any(is_talk)
+    })
 }
 
 /// The parts of a sentence that only say what the passages leave open.
