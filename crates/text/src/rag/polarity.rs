@@ -47,14 +47,7 @@ pub(super) fn is_reversed(reading: &Reading, clause: &Clause, statements: &[&Sta
             if shared == 0.0 || (days != 0 && their_days != 0 && days & their_days == 0) {
                 continue;
             } else if !opposes(claim, source) {
-                // What another clause of the sentence denies is no help.
-                let is_denied = |term: &&Term| {
-                    let mut denying = statement.reading.clauses.iter().filter(|it| it.negated);
-                    !claim.clause.negated
-                        && !source.has(term)
-                        && denying.any(|clause| Side { clause, ..source }.has(term))
-                };
-                agreeing = agreeing.max(score - 0.4 * weight(claim.terms().filter(is_denied)));
+                agreeing = agreeing.max(score);
             } else if shared >= 1.0 && around >= 1.5 && around >= whole * SAME_SUBJECT {
                 opposing = opposing.max(score);
             }
@@ -63,21 +56,44 @@ pub(super) fn is_reversed(reading: &Reading, clause: &Clause, statements: &[&Sta
     opposing > agreeing + 0.21
 }
 
-/// Whether `reading` says "even if" or "including" of what a passage makes an exception of.
-pub(super) fn overrides_exception(reading: &Reading, statements: &[&Statement]) -> bool {
-    let Some(at) = reading.tokens.iter().position(|token| token.is(Role::Despite)) else {
+/// Whether `reading` grants without reserve what `source` denies or makes an exception of.
+pub(super) fn grants_too_much(reading: &Reading, source: &Reading) -> bool {
+    if reading.clauses.iter().any(|it| it.negated) || reading.has(Role::Except) {
         return false;
+    }
+    if source.has(Role::Except) {
+        return overrides_exception(reading, source);
+    }
+    let is_said =
+        |term: &Term| reading.terms.iter().any(|it| it.is_like(term) && it.sign == term.sign);
+    let is_granted = |clause: &Clause| {
+        let mut words = source.terms_in(&clause.tokens).filter(|it| it.kind != Kind::Verb);
+        clause.negated
+            && !clause.conditional
+            && words.clone().next().is_some()
+            && words.all(|it| it.is_word() && is_said(it))
     };
-    let is_denied = reading.clauses.iter().any(|it| it.negated) || reading.has(Role::Except);
+    reading.tokens.first().is_some_and(|token| token.is(Role::Yes))
+        && ![Role::But, Role::If, Role::Only].iter().any(|role| reading.has(*role))
+        && source.terms.iter().filter(|it| it.is_word() && is_said(it)).count() > 1
+        && source.clauses.iter().any(is_granted)
+}
+
+/// Whether `reading` says "even if" of the exception in `source`, or "always" of its rule.
+fn overrides_exception(reading: &Reading, source: &Reading) -> bool {
+    let Some(at) = reading.tokens.iter().position(|token| token.is(Role::Despite)) else {
+        let is_stated = |term: &&Term| source.terms.iter().any(|it| it.is_like(term));
+        let stated = weight(reading.terms.iter().filter(is_stated));
+        return reading.has(Role::Always)
+            && !reading.has(Role::If)
+            && stated >= (SAME_SUBJECT * weight(reading.terms.iter())).max(2.0);
+    };
     let is_included = |term: &&Term| reading.terms.iter().any(|it| it.at > at && it.is_like(term));
-    !is_denied
-        && statements.iter().any(|Statement { reading: source, .. }| {
-            let pieces = source.pieces();
-            pieces.iter().filter(|it| source.tokens[it.start].is(Role::Except)).any(|piece| {
-                let terms = source.terms_in(piece);
-                weight(terms.clone().filter(is_included)) * 2.0 > weight(terms)
-            })
-        })
+    let pieces = source.pieces();
+    pieces.iter().filter(|it| source.tokens[it.start].is(Role::Except)).any(|piece| {
+        let terms = source.terms_in(piece);
+        weight(terms.clone().filter(is_included)) * 2.0 > weight(terms)
+    })
 }
 
 /// Whether `figure` is a least amount where `source` is a greatest one, or the reverse.
@@ -180,13 +196,10 @@ fn opposes(claim: Side, source: Side) -> bool {
     let is_reworded = claim.reading.terms.iter().any(is_new)
         && (claim.reading.refuses() || claim.clause.negated)
         && source.reading.clauses.iter().any(|it| it.negated);
+    let opening = claim.reading.tokens.get(claim.clause.tokens.start);
+    let is_exception = opening.is_some_and(|token| token.is(Role::Except));
     let is_explained = claim.clause.conditional
-        || (!claim.clause.negated
-            && claim
-                .reading
-                .tokens
-                .get(claim.clause.tokens.start)
-                .is_some_and(|it| it.is(Role::Except)))
+        || (is_exception && !claim.clause.negated)
         || negates_figure
         || is_reworded
         || source.clause.conditional

@@ -166,7 +166,9 @@ impl Reading {
                 Tag::Sense(sense, Sign::Denied) => Some((sense, Sign::Same, Kind::Verb)),
                 Tag::Sense(sense, sign) if token.is(Role::Verb) => Some((sense, sign, Kind::Verb)),
                 Tag::Sense(sense, sign) => Some((sense, sign, Kind::Word)),
-                Tag::OneOf(class, member) => Some((member, Sign::Same, Kind::OneOf(class))),
+                Tag::OneOf(class, member) if !in_figure => {
+                    Some((member, Sign::Same, Kind::OneOf(class)))
+                }
                 _ => None,
             });
             let is_content = |tag: &Tag| {

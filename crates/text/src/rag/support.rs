@@ -160,7 +160,7 @@ impl<'a> Check<'a> {
         let mut clauses = reading.clauses.iter().filter(|it| is_claimed(it.tokens.start) && !asks);
         if clauses.any(|clause| polarity::is_reversed(reading, clause, &statements))
             || self.is_wrong_reply(reading, &statements)
-            || polarity::overrides_exception(reading, &statements)
+            || statements.iter().any(|it| polarity::grants_too_much(reading, &it.reading))
         {
             return Verdict::Contradicted;
         }

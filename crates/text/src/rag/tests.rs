@@ -363,7 +363,7 @@ fn every_answer_of_the_regression_set_is_judged_rightly() {
 
 #[test]
 fn few_of_the_freely_written_answers_are_misjudged() {
-    for (name, most_shown, most_withheld) in [("open", 8, 7), ("practice", 16, 12)] {
+    for (name, most_shown, most_withheld) in [("open", 4, 5), ("practice", 18, 9)] {
         let [shown, withheld] = misjudged(name);
         assert!(shown.len() <= most_shown, "{}", shown.join("\n"));
         assert!(withheld.len() <= most_withheld, "{}", withheld.join("\n"));

@@ -91,6 +91,7 @@ pub(super) enum Role {
     If,
     Except,
     Despite,
+    Always,
     Also,
     Only,
     All,

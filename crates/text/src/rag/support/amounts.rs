@@ -161,12 +161,16 @@ impl Check<'_> {
         let has_range = it.rivals.iter().any(|rival| days_of(rival.figure).count_ones() > 2);
         let is_stretched = has_hours && has_range && days.count_ones() > 2 && it.equal.is_empty();
         // "The weekend" is other days in other countries.
-        let is_loose = it.figure.tokens.len() == 1 && days.count_ones() > 1;
+        let is_word =
+            |figure: &Figure| figure.tokens.len() == 1 && days_of(figure).count_ones() > 1;
         // Opening days also say on which days it is closed.
         let is_closed = it.reading.clause_at(it.figure.tokens.start).is_some_and(|clause| {
             let mut terms = it.reading.terms_in(&clause.tokens);
             clause.negated || terms.any(|term| term.key == "=open" && term.sign == Sign::Opposite)
         });
+        let is_unsaid = |rival: &Stated| is_word(rival.figure) && !self.is_said(rival);
+        let is_loose = is_word(it.figure)
+            && (is_closed || days.count_ones() > 2 || !it.rivals.iter().any(is_unsaid));
         let is_rest = has_range && is_closed && !has_hours && (days | named) == 0x7f;
         !is_loose && !is_rest && (days & !named != 0 || is_stretched)
     }

@@ -78,7 +78,7 @@ impl Check<'_> {
         if in_caveat.filter(is_new).count() > CAVEAT_WORDS {
             return Verdict::Unfounded;
         }
-        let (mut found, mut asked, mut missing) = (0, 0, 0);
+        let (mut found, mut asked, mut lacking, mut missing) = (0, 0, 0, 0);
         for term in words {
             let token = &reading.tokens[term.at];
             let is_foreign = token.language(self.language) != self.language;
@@ -86,8 +86,10 @@ impl Check<'_> {
             // A passage that names a price is no evidence that something else is free.
             if is_found && term.sign != Sign::Lacking {
                 found += 1;
-            } else if is_found || self.question.terms.iter().any(|it| it.is_like(term)) {
+            } else if self.question.terms.iter().any(|it| it.is_like(term)) {
                 asked += 1;
+            } else if is_found {
+                lacking += 1;
             } else if !token.is(Role::Chat)
                 && !token.is(Role::Courtesy)
                 && (is_foreign || !is_translation)
@@ -107,10 +109,10 @@ impl Check<'_> {
         } else {
             let opens_with_yes = reading.tokens.first().is_some_and(|token| token.is(Role::Yes));
             let for_reply = if reading.refuses() { 4 } else { 2 * usize::from(opens_with_yes) };
-            2 * anchors + figures + anchors.min(1) + for_reply
+            2 * anchors + figures + anchors.min(1) + lacking + for_reply
         };
         let is_padded = !is_translation && is_padded(reading, is_new, &is_claimed);
-        let is_empty = found + asked == 0
+        let is_empty = found + asked + lacking == 0
             && (missing == 0 || (missing == 1 && claim.cites.is_empty()))
             && !is_translation;
         if figures == 0
