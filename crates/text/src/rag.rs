@@ -39,6 +39,7 @@ mod prompt;
 mod reading;
 mod screen;
 mod sources;
+mod stand_ins;
 mod stems;
 mod sums;
 mod support;

@@ -62,7 +62,7 @@ pub(super) fn grants_too_much(reading: &Reading, source: &Reading) -> bool {
         return false;
     }
     if source.has(Role::Except) {
-        return overrides_exception(reading, source);
+        return overrides_exception(reading, source) || has_usual_hours(reading, source);
     }
     let is_said =
         |term: &Term| reading.terms.iter().any(|it| it.is_like(term) && it.sign == term.sign);
@@ -94,6 +94,36 @@ fn overrides_exception(reading: &Reading, source: &Reading) -> bool {
         let terms = source.terms_in(piece);
         weight(terms.clone().filter(is_included)) * 2.0 > weight(terms)
     })
+}
+
+/// Whether `reading` gives the usual hours for the very day that `source` makes an exception of.
+fn has_usual_hours(reading: &Reading, source: &Reading) -> bool {
+    let Some(at) = source.tokens.iter().position(|token| token.is(Role::Except)) else {
+        return false;
+    };
+    let excepted = source.days_in(&(at..at + 3));
+    // Hours are often bare numbers.
+    let is_clock = |figure: &&Figure| {
+        let is_bare = figure.value.kind() == "count" && figure.noun.is_none() && !figure.doubtful;
+        is_bare || figure.value.kind() == "clock"
+    };
+    let clocks = source.figures.iter().filter(is_clock);
+    let before = clocks.clone().filter(|it| it.tokens.start < at).count();
+    let usual: Vec<&Figure> = clocks.take(if before == 0 { 2 } else { before }).collect();
+    let days = reading.days_in(&(0..reading.tokens.len()));
+    let mut given = reading.figures.iter().filter(is_clock).peekable();
+    let is_shut = reading.terms.iter().any(|it| it.key == "=open" && it.sign == Sign::Opposite);
+    days != 0
+        && days & !excepted == 0
+        && (before > 0 || (!is_shut && usual.iter().all(|it| it.tokens.start < at + 8)))
+        && given.peek().is_some()
+        && given.all(|it| usual.iter().any(|usual| it.follows_from(usual)))
+        && source
+            .figures
+            .iter()
+            .filter(is_clock)
+            .skip(usual.len())
+            .all(|own| !reading.figures.iter().any(|it| it.follows_from(own)))
 }
 
 /// Whether `figure` is a least amount where `source` is a greatest one, or the reverse.
@@ -128,7 +158,12 @@ fn opposes(claim: Side, source: Side) -> bool {
     let mut reversed: Vec<&str> = Vec::new();
     for term in claim.terms() {
         // "Closes at 5" and "open until 5" agree.
-        let is_hours = term.key == "=open" && has_clock(claim) && has_clock(source);
+        let hours_follow = source.is_negative(term) == Some(false)
+            && source.reading.figures.iter().any(|it| {
+                it.value.kind() == "clock" && claim.figures().any(|own| own.follows_from(it))
+            });
+        let is_hours =
+            term.key == "=open" && has_clock(claim) && (has_clock(source) || hours_follow);
         let signs = claim.is_negative(term).zip(source.is_negative(term));
         if signs.is_some_and(|(a, b)| a != b)
             && !is_hours
@@ -193,14 +228,24 @@ fn opposes(claim: Side, source: Side) -> bool {
         a.bound.is_none() && plain.figures().any(|b| a.follows_from(b) && is_limited(b))
     });
     // After "no", words that the passage lacks may well say what its "not" says.
-    let is_reworded = claim.reading.terms.iter().any(is_new)
+    let is_reworded = (claim.reading.terms.iter().any(is_new) || claim.reading.has(Role::Only))
         && (claim.reading.refuses() || claim.clause.negated)
         && source.reading.clauses.iter().any(|it| it.negated);
     let opening = claim.reading.tokens.get(claim.clause.tokens.start);
     let is_exception = opening.is_some_and(|token| token.is(Role::Except));
+    // "Not without a permit" is "only with a permit", or "a permit is required".
+    let is_only_with = negated.place_of(Role::Without).is_some()
+        && plain.place_of(Role::Without).is_none()
+        && (plain.reading.has(Role::Only) || plain.terms().any(|it| it.key == "=required"));
+    // "Open on weekdays and shut on Fridays" has the "not open" too.
+    let has_both_sides = claim.terms().any(|term| {
+        source.terms().any(|it| it.key == term.key) && source.is_negative(term).is_none()
+    });
     let is_explained = claim.clause.conditional
         || (is_exception && !claim.clause.negated)
         || negates_figure
+        || is_only_with
+        || (has_both_sides && claim.clause.negated)
         || is_reworded
         || source.clause.conditional
         || unshared_lack(claim, source)
@@ -223,9 +268,8 @@ fn widens(claim: Side, source: Side) -> bool {
     // "Only" may stand before or after what it picks out.
     let words = source.terms().filter(|it| it.is_word());
     let mut picked: Vec<&Term> = words.clone().filter(|it| it.at > only).take(2).collect();
-    if picked.is_empty() {
-        picked.extend(words.filter(|it| it.at + 2 >= only));
-    }
+    let reach = if picked.is_empty() { 2 } else { 1 };
+    picked.extend(words.filter(|it| it.at < only && it.at + reach >= only));
     !claim.clause.negated
         && !source.clause.negated
         && !claim.reading.has(Role::Only)

@@ -171,10 +171,23 @@ impl Reading {
                 }
                 _ => None,
             });
+            // The "B" of "zone B".
+            if token.capitals == 1
+                && token.word.len() == 1
+                && token.word != "i"
+                && !in_figure
+                && terms.last().is_some_and(|last: &Term| last.at + 3 > at)
+                && self.tokens[at - 1].is_word()
+            {
+                let (key, kind) = (format!("={}", token.word), Kind::OneOf("letter"));
+                terms.push(Term { stem: key.clone(), key, sign: Sign::Same, at, kind });
+                continue;
+            }
             let is_content = |tag: &Tag| {
                 matches!(
                     tag,
-                    Tag::Role(Role::Listed | Role::Chat | Role::Courtesy) | Tag::Ordinal(_)
+                    Tag::Role(Role::Listed | Role::Chat | Role::Courtesy | Role::Title)
+                        | Tag::Ordinal(_)
                 )
             };
             let is_plain = !in_figure
@@ -227,6 +240,12 @@ impl Reading {
             let is_complete = last_has_verb && (has_verb || language == Language::Persian);
             let opens_with_not =
                 self.tokens.get(piece.start + 1).is_some_and(|it| it.is(Role::Not));
+            // Arabic needs no verb, so a comma and "and" are all that part two statements.
+            let denies_anew = language == Language::Arabic
+                && negations > 0
+                && first.is(Role::And)
+                && piece.start.checked_sub(1).is_some_and(|at| self.tokens[at].is(Role::Comma));
+            let stands_apart = stands_apart || denies_anew;
             let last =
                 clauses.last_mut().filter(|last| !(last.conditional && first.is(Role::Comma)));
             match last.filter(|_| !stands_apart && !is_complete && !opens_with_not) {

@@ -63,6 +63,17 @@ pub(super) fn works_out(
             products.extend(sizes.map(|size| Part { size, used: used | bit }));
         }
     }
+    // Five points for each 100 are 20 for the 400 that the user spent.
+    for (given, step) in values().flat_map(|a| values().map(move |b| (a, b))) {
+        let (kind, used) = (given.0.value.kind(), given.1 | step.1);
+        if given.1 & asked != 0 && step.1 & asked == 0 && kind == step.0.value.kind() {
+            let times = given.0.value.size() / step.0.value.size();
+            let mut rates = plain.iter().filter(|it| it.used & used == 0);
+            if rates.any(|rate| is_near(rate.size * times, result)) {
+                return true;
+            }
+        }
+    }
     let sums = added(&plain, &plain, true);
     let scaled = |parts: &[Part]| -> Vec<Part> {
         let each = parts.iter().flat_map(|part| {

@@ -16,11 +16,14 @@ use super::claims::Claim;
 use super::figures::Figure;
 use super::reading::{Clause, Reading, Term, read};
 use super::sources::{Source, Sources, Statement};
+use super::stand_ins::Likeness;
 use super::vocabulary::Role;
 use super::{Language, polarity, swaps};
 
 /// How many of the answer's own figures a later sum or summary may draw on.
 const REMEMBERED: usize = 24;
+/// How many of the answer's terms are searched for a word that one sentence leaves out.
+const MOST_TERMS: usize = 200;
 
 /// What the check found in one sentence.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
@@ -76,12 +79,14 @@ pub(super) fn verdicts(
         question: &question,
         language,
         sources,
+        terms: readings.iter().flatten().flat_map(|it| &it.terms).take(MOST_TERMS).collect(),
         said,
         settled: vec![],
         setting: vec![],
         sums: Cell::new(0),
     };
-    let has_sections = claims.iter().filter(|it| it.is_heading).count() > 1;
+    // A closing "Sources:" opens no section.
+    let has_sections = claims.iter().rev().skip(1).filter(|it| it.is_heading).count() > 1;
     // A total may come before its parts, so what fails is tried again when the rest is settled.
     let mut verdicts = vec![Verdict::WrongFigure; claims.len()];
     for _ in 0..3 {
@@ -116,6 +121,8 @@ struct Check<'a> {
     question: &'a Reading,
     language: Language,
     sources: &'a Sources,
+    /// The first terms of the answer.
+    terms: Vec<&'a Term>,
     /// The first figures of the answer, right or wrong.
     said: Vec<&'a Figure>,
     /// The latest figures of the answer that were found right.
@@ -157,7 +164,12 @@ impl<'a> Check<'a> {
             return *fault;
         }
         let asks = reading.tokens.last().is_some_and(|token| token.word == "?");
-        let mut clauses = reading.clauses.iter().filter(|it| is_claimed(it.tokens.start) && !asks);
+        // The "none" in one cell of a row is said of the other cells.
+        let is_denying_row = claim.text.contains('|') && reading.has(Role::Not);
+        let mut clauses = reading
+            .clauses
+            .iter()
+            .filter(|it| is_claimed(it.tokens.start) && !asks && (it.negated || !is_denying_row));
         if clauses.any(|clause| polarity::is_reversed(reading, clause, &statements))
             || self.is_wrong_reply(reading, &statements)
             || statements.iter().any(|it| polarity::grants_too_much(reading, &it.reading))
@@ -175,7 +187,16 @@ impl<'a> Check<'a> {
         }) {
             return Verdict::Unfounded;
         }
-        self.by_words(claim, reading, &cited, is_claimed)
+        let verdict = self.by_words(claim, reading, &cited, is_claimed);
+        let has_stand_in = || {
+            let said: Vec<&Term> = self.terms.iter().copied().chain(&reading.terms).collect();
+            let likeness = Likeness::new(reading, &statements, self.language);
+            likeness.is_some_and(|it| it.has_stand_in(self.question, &said))
+        };
+        if verdict == Verdict::Supported && asides.is_empty() && has_stand_in() {
+            return Verdict::Unfounded;
+        }
+        verdict
     }
 
     /// Whether a bare "yes" or "no" gets the question wrong.

@@ -47,6 +47,12 @@ pub(super) fn fits_better(
     );
     let fit = |terms: &[&Term]| leaning(terms, &own, &other);
     let asked = if gives_rival { (0.0, 0.0) } else { fit(around.question) };
+    // "Bags may weigh 20 kg in economy and 35 in business" says "bags may weigh" of both.
+    let comes_later = std::ptr::eq(equal.statement, rival.statement)
+        && equal.figure.tokens.start > rival.figure.tokens.start;
+    if comes_later && asked.0 > asked.1 {
+        return false;
+    }
     let (own_fit, other_fit) = match fit(around.subject) {
         (0.0, 0.0) if gives_rival => fit(around.heading),
         (0.0, 0.0) => asked,
@@ -58,7 +64,10 @@ pub(super) fn fits_better(
         && asked.1 == 1.0
         && asked.0 < 1.0
         && std::ptr::eq(equal.statement, rival.statement);
-    !apart(&own, &other).is_empty() && (other_fit > own_fit + margin || is_named_in_full)
+    // Only "other" tells the two apart in "birth parents 18 weeks, other parents 6".
+    let is_paired = gives_rival && std::ptr::eq(equal.statement, rival.statement);
+    (is_paired || !apart(&own, &other).is_empty())
+        && (other_fit > own_fit + margin || is_named_in_full)
 }
 
 /// How much `terms` have of what only `own` says, and of what only `other` says, from 0 to 1.

@@ -130,6 +130,8 @@ pub(super) fn split(text: &str) -> Vec<Token> {
             None => respelled.push(c),
         }
     }
+    // Without its vowel sign, "a thousand" would be "two thousand".
+    let respelled = respelled.replace("لفًا", "لف").replace("لفاً", "لف");
     let folded = Normalised::new(&respelled, &[]).text;
     let chars: Vec<char> = folded.chars().filter(|c| *c != char::from(JOINT)).collect();
     let is_digit = |at: usize| chars.get(at).is_some_and(char::is_ascii_digit);

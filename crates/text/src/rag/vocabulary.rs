@@ -93,6 +93,7 @@ pub(super) enum Role {
     Despite,
     Always,
     Also,
+    With,
     Only,
     All,
     Not,
@@ -120,6 +121,7 @@ pub(super) enum Role {
     Courtesy,
     Chat,
     Abbreviation,
+    Title,
 }
 
 /// Phrases by their first word, the longest first.

@@ -8,7 +8,7 @@ use crate::rag::reading::{Reading, Term};
 use crate::rag::sources::Statement;
 use crate::rag::sums::{Operand, restates, works_out};
 use crate::rag::ties::{Around, Stated, fits_better, is_of_other_days, leaning, share, subject};
-use crate::rag::vocabulary::{Role, Sign};
+use crate::rag::vocabulary::{Bound, Role, Sign, Tag};
 
 /// How often a sum is searched for in one answer. The search is slow.
 const MOST_SUMS: usize = 300;
@@ -58,6 +58,31 @@ impl<'a> Compared<'a> {
         self.figure.noun.is_some() && stated.figure.noun == self.figure.noun
     }
 
+    /// Whether it is "half" or the like, and the passages speak only of the whole.
+    fn halves_the_whole(&self, statements: &[&Statement]) -> bool {
+        let has_whole = |reading: &Reading| reading.terms.iter().any(|it| it.key == "=whole");
+        let is_share = |figure: &Figure| figure.value.kind() == "percent";
+        is_share(self.figure)
+            && !has_whole(self.reading)
+            && !self.others.iter().any(|it| is_share(it.figure))
+            && statements.first().is_some_and(|it| has_whole(&it.reading))
+    }
+
+    /// Whether it is "a year" or the like, where the passages say "for each claim".
+    fn has_other_rate(&self, statements: &[&Statement]) -> bool {
+        let Some(per) = self.figure.per else { return false };
+        let mut tokens = statements.iter().flat_map(|it| &it.reading.tokens);
+        let is_per_thing = |it: &Stated| {
+            let (reading, end) = (&it.statement.reading, it.figure.tokens.end);
+            reading.terms_in(&(end + 1..end + 3)).any(|term| {
+                reading.tokens[term.at - 1].is(Role::Per)
+                    && !self.reading.terms.iter().any(|own| own.is_like(term))
+            })
+        };
+        self.equal.iter().all(is_per_thing)
+            && !tokens.any(|it| it.unit() == Some(per) || it.tags.contains(&Tag::Every(per)))
+    }
+
     /// Whether the passages count this thing otherwise, and have this number only of other things.
     fn is_miscounted(&self) -> bool {
         let is_of_other_thing = |it: &Stated| {
@@ -95,10 +120,13 @@ impl Check<'_> {
         let is_wrong = if figure.doubtful || counts_items {
             let differs = |other: &Stated| {
                 it.counts_same(other)
+                    && !is_next_period(reading, figure, other.figure)
                     && !self.is_said(other)
                     && (!other.figure.doubtful || figure.value.size() > 1.0)
             };
-            it.equal.is_empty() && !is_asked && it.others.iter().any(differs)
+            it.equal.is_empty()
+                && !is_asked
+                && (it.others.iter().any(differs) || it.halves_the_whole(statements))
         } else if let Value::Days(days) = figure.value {
             self.are_other_days(&it, days)
         } else if it.equal.is_empty() || it.is_miscounted() {
@@ -117,6 +145,8 @@ impl Check<'_> {
             }
         } else if it.equal.iter().all(|equal| polarity::is_other_limit(figure, equal.figure)) {
             return Some(Verdict::Contradicted);
+        } else if it.has_other_rate(statements) {
+            true
         } else {
             let is_misplaced = is_claimed && !is_asked && self.is_misplaced(claim, &it);
             return (is_misplaced && !self.is_sum(reading, figure, &[]))
@@ -201,8 +231,15 @@ impl Check<'_> {
         let is_beside = |rival: &Stated| {
             it.reading.figures_in(&share).any(|own| own.follows_from(rival.figure))
         };
+        let start = it.figure.tokens.start;
+        let lead = &it.reading.tokens[start.saturating_sub(3)..start];
+        let is_exceeded = lead.iter().any(|token| token.tags.contains(&Tag::Bound(Bound::Over)));
         let is_outdone = |equal: &Stated| {
-            let mut rivals = it.rivals.iter().filter(|rival| !is_beside(rival));
+            // The threshold of "over 200" is not taken for a price.
+            let is_threshold = equal.figure.bound == Some(Bound::Over) && is_exceeded;
+            let mut rivals = it.rivals.iter().filter(|rival| {
+                !is_beside(rival) && (!is_threshold || rival.figure.bound.is_some())
+            });
             rivals.any(|rival| fits_better(&around, *equal, *rival, self.is_said(rival)))
         };
         it.equal.len() <= MOST_EQUAL
@@ -242,4 +279,11 @@ impl Check<'_> {
         operands.extend(stated.map(|it| Operand { figure: it.figure, asked: false }));
         works_out(figure, &operands, is_announced, false)
     }
+}
+
+/// Whether `figure` is the "second year" that follows the "first year" of `stated`.
+fn is_next_period(reading: &Reading, figure: &Figure, stated: &Figure) -> bool {
+    let around = figure.tokens.start.saturating_sub(1)..figure.tokens.end + 1;
+    matches!((figure.value, stated.value), (Value::Amount(2.0, None), Value::Amount(1.0, _)))
+        && around.filter_map(|at| reading.tokens.get(at)?.unit()).any(|it| it.measures == "time")
 }

@@ -40,7 +40,10 @@ impl Check<'_> {
             let is_replaced =
                 others.clone().any(|other| !reading.terms.iter().any(|it| it.is_like(other)));
             // An honest answer often names a party or a way that its passage only implies.
-            let is_implied = ["party", "way"].contains(&class);
+            let is_sole = statements.iter().any(|it| {
+                it.reading.has(Role::Only) && it.reading.terms.iter().any(|it| it.kind == term.kind)
+            });
+            let is_implied = class == "party" || (class == "way" && !is_sole);
             return is_claimed && !is_denied && is_replaced && !is_implied;
         }
         let is_translated = self.sources.passages.iter().any(|it| it.language != Language::English)
@@ -128,7 +131,7 @@ impl Check<'_> {
     }
 }
 
-/// Whether a sentence keeps to its passage's words, and then ends in "and" and something new.
+/// Whether a sentence keeps to its passage's words, and ends in "and" or "with" and something new.
 fn is_padded(
     reading: &Reading,
     is_new: impl Fn(&&Term) -> bool,
@@ -137,7 +140,10 @@ fn is_padded(
     let terms = reading.terms.iter().filter(|it| it.kind != Kind::Verb && is_claimed(it.at));
     let terms = terms.filter(|it| !reading.tokens[it.at].is(Role::Chat));
     let (new, known): (Vec<&Term>, Vec<&Term>) = terms.partition(|it| it.is_word() && is_new(it));
-    let mut ands = (0..reading.tokens.len()).filter(|at| reading.tokens[*at].is(Role::And));
+    // A passage that names a price is no evidence that something else is free.
+    let known: Vec<&Term> = known.into_iter().filter(|it| it.sign != Sign::Lacking).collect();
+    let adds = |it: &Token| it.is(Role::And) || it.is(Role::With);
+    let mut ands = (0..reading.tokens.len()).filter(|at| adds(&reading.tokens[*at]));
     ands.any(|and| {
         let split = |terms: &[&Term]| {
             let before = terms.iter().filter(|it| it.at < and).count();
@@ -146,9 +152,11 @@ fn is_padded(
         let ((new_before, new_after), (known_before, known_after)) = (split(&new), split(&known));
         let is_talk =
             |it: &Token| [Role::Not, Role::Courtesy, Role::So].iter().any(|role| it.is(*role));
+        // The closer the copy, the less may come on top of it.
+        let least = if known_before >= 4 && new_before == 0 { 2 } else { 3 };
         known_before >= 2
             && new_before * 3 <= known_before
-            && new_after >= 3 + 2 * known_after
+            && new_after >= least + 2 * known_after
             && !reading.tokens[and..].iter().any(is_talk)
     })
 }
