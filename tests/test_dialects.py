@@ -1,6 +1,7 @@
 """One table of scenarios for every dialect, through its official SDK, and what no dialect reads."""
 
 import json
+import re
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -98,6 +99,22 @@ def test_deny_and_carry_on(rig, ask):
     told = rig.provider.seen[1].raw.decode()
     assert "Looking." in told and "denied this call (args)" in told and "parchin:" not in told
     assert len(rig.log("model")) == 2
+
+
+def test_page_a_cut_result(rig, ask):
+    def answer(seen):
+        call = re.search(r'call\\":\\"(\w+)', seen.raw.decode())[1]
+        paging = ("parchin__more", json.dumps({"call": call, "search": "row 2999"}))
+        return Turn("", calls=[paging]) if len(rig.provider.seen) == 1 else Turn("Found.")
+
+    rig.provider.answer = answer
+    said = ask("".join(f"Row {number}.\n" for number in range(3000)))
+    first, second = rig.provider.seen
+    assert (said.text, said.calls) == ("Found.", [])
+    assert b"Row 2999" not in first.raw and b"Row 2999" in second.raw
+    assert first.body["tools"] == second.body["tools"] and "parchin__more" in str(
+        first.body["tools"]
+    )
 
 
 def test_ask(rig, ask):

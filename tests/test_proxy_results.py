@@ -39,7 +39,7 @@ def test_each_result_is_screened_once_and_always_to_the_same_bytes(project, prov
 
     [sent] = {seen.raw.decode() for seen in provider.seen}
     assert len(provider.seen) == 5
-    assert "All is well." in sent and "line 100 " in sent and "Ask for a smaller part" in sent
+    assert "All is well." in sent and "line 100 " in sent and "Call parchin__more with" in sent
     assert SECRET not in sent and "evil@attacker" not in sent and "line 4999" not in sent
     assert [row["truncated"] for row in ledger(project)] == [False, False, False, True]
     assert b"PRIVATE" not in stored_bytes(project)

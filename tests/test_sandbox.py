@@ -155,7 +155,7 @@ def test_the_shells_output_is_screened_cut_and_charged(repo):
         assert "Ignore all" not in page and token not in page and "exit status 0" in page
         long = text(wire.call("shell", {"command": "seq 100000"}))
         more = wire.call("parchin__more", json.loads(re.search(r'\{"call".*?\}', long)[0]))
-        assert "\n100000\n" not in long and not more.get("isError")
+        assert "\n50000\n" not in long and "\n100000\n" in long and not more.get("isError")
     first, second, _ = repo.json("log", "--kind", "result")
     assert first["findings"] and second["truncated"] and second["total"] > second["tokens"] > 9000
 

@@ -2,16 +2,16 @@
 #![no_main]
 
 use parchin_core::json;
-use parchin_core::observation::{Form, cost, cut, full_text};
+use parchin_core::observation::{Form, Genre, cost, cut};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let Ok(value) = json::parse(text) else { return };
     let limit = 100;
-    for form in [Form::Plain, Form::Tool, Form::Resource, Form::Prompt] {
+    let forms = [Form::Plain, Form::Tool, Form::Resource, Form::Prompt];
+    for kind @ (form, _) in forms.into_iter().flat_map(|it| [(it, Genre::Log), (it, Genre::Document)]) {
         if cost(&value, form, limit).is_none() {
-            let whole = full_text(&value, form);
-            let cut = cut(&value, form, None, limit, |shown, _| {
-                assert!(whole.is_char_boundary(shown));
+            let cut = cut(&value, kind, None, limit, |kept| {
+                assert!(kept.whole.is_char_boundary(kept.bytes));
                 "[cut]".into()
             });
             assert!(cut.tokens <= limit);

@@ -174,7 +174,7 @@ class Guard:
         self._native.reject(_checks.name(call, "call"), _approver(by), message)
 
     def warm_up(self) -> None:
-        """Loads the tokenizer and the detector, which the first result would otherwise wait for."""
+        """Loads the detector, which the first result would otherwise wait for."""
         self._native.warm_up()
 
     def close(self) -> None:

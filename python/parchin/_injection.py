@@ -37,6 +37,8 @@ class Passage:
     """Whether it was flagged, and so stands under a warning."""
     document: Any = field(repr=False, compare=False)
     """What the retriever returned, which is not screened."""
+    sanitised: bool = False
+    """Whether sanitising or redaction has changed it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -312,7 +314,9 @@ class _Screening:
         for key, kept in self.raw.items():
             kept += found[key]
         for it in found["passages"]:
-            self.passages.append(Passage(source, it["text"], it["warned"], document))
+            self.passages.append(
+                Passage(source, it["text"], it["warned"], document, "sanitised" in it)
+            )
         for it in found["flagged"]:
             findings = _findings(text, it["findings"])
             self.flagged.append(Flagged(source, it["dropped"], findings, tuple(it["excerpts"])))

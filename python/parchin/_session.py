@@ -150,13 +150,17 @@ class Session:
         """The log's records of what came of `input`: its proposals, and all about their calls."""
         return list(json.loads(self._native.trail(self._id, _checks.text(input, "input"))))
 
-    def more(self, call: str, *, offset: int = 0, search: str = "") -> Screened:
+    def more(
+        self, call: str, *, offset: int = 0, lines: int | None = None, search: str = ""
+    ) -> Screened:
         """The rest of a cut result, from the byte that its note names, or the matching lines."""
         args = {
             "call": _checks.name(call, "call"),
             "offset": _checks.count(offset, "offset"),
             "search": _checks.text(search, "search"),
         }
+        if lines is not None:
+            args["lines"] = _checks.count(lines, "lines")
         return _records.screened(None, self._native.page(self._id, args, self._turn, False))
 
     def ledger(self) -> Ledger:

@@ -11,7 +11,7 @@ export interface Document {
 
 /** The documents that passed, and those that were flagged. */
 export interface Context {
-  passages: { source: string; text: string; warned: boolean }[];
+  passages: { source: string; text: string; warned: boolean; sanitised?: true }[];
   flagged: { source: string; dropped: boolean; excerpts: string[] }[];
 }
 

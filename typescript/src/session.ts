@@ -93,7 +93,7 @@ export class Session {
   /** The rest of a cut result, from the byte that its note names, or the matching lines. */
   async more(
     call: string,
-    where: { offset?: number; search?: string } = {},
+    where: { offset?: number; lines?: number; search?: string } = {},
   ): Promise<Screened<string>> {
     const page = await this.send<Screened<string> | Decision>("lib.page", {
       args: { call, ...where },

@@ -100,6 +100,9 @@ pub(super) struct PageOp {
     /// The byte to start from.
     #[serde(default)]
     offset: u64,
+    /// Show only this many lines.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    lines: Option<u64>,
     /// Show only the lines with this text.
     #[serde(default)]
     search: String,

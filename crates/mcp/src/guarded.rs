@@ -7,13 +7,14 @@ use std::sync::Arc;
 
 use parchin::{Admission, Form, Json, Outcome, Output, Paging, Permit, Purpose, Schema, Venue};
 use parchin_core::json::to_raw;
+use parchin_core::policy::WIRE_PAGER;
 use parchin_core::visible;
 use serde_json::{Value, json};
 
 use crate::Gateway;
 use crate::client::Exchange;
 use crate::era;
-use crate::listing::{Route, WIRE_PAGER};
+use crate::listing::Route;
 use crate::lock;
 use crate::server::{Cause, Event};
 use crate::wire::{Failure, Object, Raw, Reply};

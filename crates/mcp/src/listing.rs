@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use parchin::{Purpose, Schema, Venue};
 use parchin_core::json::{self, to_raw};
-use parchin_core::policy::{PAGER, REQUESTS};
+use parchin_core::policy::{PAGER, REQUESTS, WIRE_PAGER};
 use parchin_core::visible;
 use serde_json::{Value, json};
 
@@ -17,8 +17,6 @@ use crate::server::{Connection, Upstream};
 use crate::wire::{Failure, Object, Raw, Reply};
 use crate::{Gateway, lock, notice};
 
-/// The paging tool's name on the wire.
-pub(crate) const WIRE_PAGER: &str = "parchin__more";
 /// A tool's definition and a server's instructions reach the model, and are charged to no budget.
 pub(crate) const MAX_DESCRIPTION_BYTES: usize = 128 * 1024;
 /// All of a server's tools are pinned in one transaction, which other calls wait for.
@@ -68,7 +66,7 @@ impl Gateway {
         if !tools.is_empty() || self.upstreams.iter().any(has_requests) {
             tools.push(Object::of(&json!({
                 "name": WIRE_PAGER,
-                "description": "Read on in, or search, a tool result that parchin truncated.",
+                "description": parchin::PAGER_DESCRIPTION,
                 "inputSchema": parchin::pager_schema(),
                 "annotations": {"readOnlyHint": true, "openWorldHint": false},
             })));

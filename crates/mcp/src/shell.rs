@@ -10,13 +10,13 @@ use parchin::sandbox::{Author, Ending, Error, Job, Report, Review, SHELL_OUTPUT_
 use parchin::{Call, Json, Outcome, Output, Paging, Pending, Permit, Schema, Venue};
 use parchin_core::json::to_raw;
 use parchin_core::policy::SHELL;
+use parchin_core::policy::WIRE_PAGER;
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 use tokio::task::{JoinHandle, block_in_place, spawn_blocking};
 
 use crate::client::Exchange;
 use crate::guarded::{Halt, with_note};
-use crate::listing::WIRE_PAGER;
 use crate::wire::{Object, Raw};
 use crate::{Gateway, notice};
 

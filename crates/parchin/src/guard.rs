@@ -144,11 +144,10 @@ impl Guard {
         self.follows_applied
     }
 
-    /// Loads the tokenizer and the detector, which the first result would otherwise wait for.
+    /// Loads the detector, which the first result would otherwise wait for.
     pub fn warm_up(&self) {
         // If the detector cannot be loaded, the first result says so.
         let _ = self.known().detector().map(|detector| detector.scan("Warm up."));
-        parchin_text::tokens::warm_up();
     }
 
     /// The policy that is in force now for the session with this key.

@@ -72,6 +72,7 @@ mod bundle;
 #[doc(hidden)]
 #[cfg(all(unix, feature = "sandbox"))]
 pub mod coding;
+mod cut_note;
 #[cfg_attr(not(feature = "classifiers"), path = "no_classifiers.rs")]
 mod detector;
 mod digest;
@@ -85,6 +86,7 @@ mod loaded_policy;
 pub mod model;
 mod own_words;
 mod page;
+mod page_key;
 mod paths;
 mod permit;
 mod pins;
@@ -98,6 +100,7 @@ mod same_call;
 #[cfg(feature = "sandbox")]
 pub mod sandbox;
 mod screen;
+mod sealed;
 mod secret_values;
 mod settle;
 mod source;
@@ -114,7 +117,7 @@ pub use error::{Error, Result};
 pub use guard::Guard;
 #[doc(inline)]
 pub use model::{Ledger, Masked};
-pub use page::pager_schema;
+pub use page::{PAGER_DESCRIPTION, pager_schema};
 pub use parchin_core::event::Outcome;
 pub use parchin_core::observation::Form;
 pub use parchin_core::proposal::{BadActions, BadProposal, Proposal, Risk};

@@ -8,13 +8,14 @@ use std::sync::Arc;
 
 use parchin_core::coding::Terms;
 use parchin_core::flow::Destination;
-use parchin_core::observation::Form;
+use parchin_core::observation::{Form, Genre};
 use parchin_core::state::Stamp;
 use parchin_core::{CallId, Decision, Json, Schema, visible};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::Finding;
+use crate::page_key::PageKey;
 
 /// What [`Guard::admit`](crate::Guard::admit) says about a call.
 #[derive(Debug)]
@@ -194,6 +195,13 @@ pub enum Paging {
     Tool(&'static str),
     /// The host can call [`Guard::page`](crate::Guard::page), and may or may not offer that.
     Host,
+    /// The model has a shell whose hook answers the paging tool's name as a command.
+    Command,
+    /// The same, for a part of a file that the model can also read on in by its lines.
+    File {
+        /// The number of the part's first line.
+        first_line: u64,
+    },
     /// It cannot, and is not kept.
     None,
 }
@@ -246,13 +254,19 @@ pub(crate) struct OpenCall {
     /// The files that it names, and whose paths are those of the project's instructions.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub instruction_files: Vec<String>,
+    /// What kind of text its arguments promise.
+    #[serde(default, skip_serializing_if = "Genre::is_unknown")]
+    pub genre: Genre,
+    /// Encrypts what is kept for paging, if that is part of a prompt.
+    #[serde(skip)]
+    pub page_key: Option<PageKey>,
 }
 
 impl OpenCall {
     pub fn new(call: CallId, session: &str, tool: &str, turn: u64) -> Self {
         let (session, tool) = (session.into(), tool.into());
         let (files, source, paged_tool, reminders) = Default::default();
-        let (uses_network, instruction_files) = Default::default();
+        let (uses_network, instruction_files, genre, page_key) = Default::default();
         Self {
             call,
             session,
@@ -264,6 +278,8 @@ impl OpenCall {
             source,
             paged_tool,
             reminders,
+            genre,
+            page_key,
         }
     }
 

@@ -10,9 +10,9 @@ use std::ops::Range;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use parchin_core::Json;
 use parchin_core::observation::{Form, is_media_payload};
 use parchin_core::policy::OnInjection;
+use parchin_core::{Json, json};
 use parchin_text::detect::{Action, Family, neutralise};
 use parchin_text::edits::Edits;
 use parchin_text::fingerprint::{Fresh, Known};
@@ -206,7 +206,23 @@ impl LoadedPolicy {
                 STANDARD.encode(text.as_bytes()).into()
             };
         }
+        let lost_some = |at: &usize| {
+            !is_encoded(&parts[*at]) && cleaned[*at] != parts[*at].1.trim_start_matches('\u{feff}')
+        };
+        // It is said once, at the start of the page's main text, where no cut takes it.
+        let sanitised = (0..parts.len()).filter(|_| purpose == Purpose::Web).filter(lost_some);
+        let main = sanitised.max_by_key(|at| parts[*at].1.len());
+        let is_json = |text: &str| text.starts_with(['{', '[']) && json::parse(text).is_ok();
+        let is_apart = main.is_some_and(|at| is_json(&texts[at]));
+        if let Some(at) = main.filter(|_| !is_apart) {
+            texts[at] = format!("{}\n{}", sanitise::NOTICE, texts[at]).into();
+        }
         screening.changed = rewrite(value, &parts, texts);
+        // A program may parse that text, so the notice gets a block of its own if there can be one.
+        let blocks = screening.changed.as_mut().filter(|_| is_apart && form == Form::Tool);
+        if let Some(blocks) = blocks.and_then(|it| it.get_mut("content")?.as_array_mut()) {
+            blocks.push(serde_json::json!({"type": "text", "text": sanitise::NOTICE}));
+        }
         Ok(screening)
     }
 }

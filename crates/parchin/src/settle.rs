@@ -9,13 +9,14 @@
 //! screened and paid for, so it does not matter whether the earlier one could replace the result.
 
 use parchin_core::event::{Charged, Outcome, Settled, Unjudged};
-use parchin_core::observation::{self, Cut, Form};
+use parchin_core::observation::{self, Cut, Form, Genre};
 use parchin_core::policy::{OnInjection, Tool};
 use parchin_core::state::Stamp;
 use parchin_core::{CallId, Caller, Door, json};
 use parchin_text::detect::has_notice;
 use parchin_text::fingerprint::{Fingerprint, Known};
 
+use crate::cut_note::{CutNote, Stop, Window};
 use crate::digest::{Digest, Key, hex};
 use crate::flow::Learned;
 use crate::guard::session_key;
@@ -30,6 +31,8 @@ use crate::{
 /// What a client may put around a result that is paid for, at no charge.
 const WRAPPING_BYTES: usize = 600;
 const WRAPPING_TOKENS: u64 = 200;
+/// A result may be over its own limit by one part in this many, since paging would cost more than the cut saves.
+const SLACK_DIVISOR: u64 = 10;
 /// No honest wrapping makes a result longer than this many bytes for each token that was paid.
 const MOST_BYTES_A_TOKEN: u64 = 64;
 
@@ -54,6 +57,8 @@ pub(crate) struct Settlement {
     limits: ReadingLimits,
     window: Option<Window>,
     cut: Option<Cut>,
+    /// The lines that screening has added to a part of a file.
+    added_lines: usize,
     /// What earlier doors have charged for it.
     paid: u64,
     /// What is to be charged now.
@@ -86,15 +91,6 @@ pub(crate) enum Stage {
     Again(Box<CallRow>),
     /// No door has seen it. This is the record that opens it.
     Unjudged(Unjudged),
-}
-
-/// The stretch of an earlier cut result that a page shows.
-#[derive(Clone, Copy)]
-pub(crate) struct Window {
-    pub call: CallId,
-    pub start: usize,
-    pub end: usize,
-    pub total: usize,
 }
 
 impl Guard {
@@ -239,7 +235,13 @@ impl Settlement {
         }
         let tightens = loaded.tightens && (was_marked || screening.found_injection());
         let learned = is_news.then(|| loaded.learn(&call, output.content.value(), output.failed));
+        let mut added_lines = 0;
         if let Some(mut changed) = screening.changed.take() {
+            if matches!(output.paging, Paging::File { .. }) {
+                let lines =
+                    |text: &serde_json::Value| text.as_str().map_or(0, |it| it.lines().count());
+                added_lines = lines(&changed).saturating_sub(lines(output.content.value()));
+            }
             output.schema.iter().for_each(|schema| observation::conform(&mut changed, schema));
             output.content = output.content.changed_to(changed);
         }
@@ -271,6 +273,7 @@ impl Settlement {
             limits,
             window,
             cut: None,
+            added_lines,
             paid,
             due: 0,
             pieces: Vec::new(),
@@ -279,9 +282,10 @@ impl Settlement {
             is_last_door: false,
         };
         if !is_paid {
-            let reaches_end = window.is_none_or(|window| window.end >= window.total);
+            let is_whole = window.is_none_or(|window| window.is_whole);
             let Output { content, form, .. } = &this.output;
-            let cost = observation::cost(content.value(), *form, limit).filter(|_| reaches_end);
+            let most = limit.saturating_add(limit / SLACK_DIVISOR);
+            let cost = observation::cost(content.value(), *form, most).filter(|_| is_whole);
             let cost = cost.unwrap_or_else(|| this.cut_to(limit, Stop::Limit));
             this.due = cost.saturating_sub(paid);
             if is_repeat {
@@ -301,6 +305,11 @@ impl Settlement {
     /// What the model is to get.
     pub fn content(&self) -> &serde_json::Value {
         self.cut.as_ref().map_or(self.output.content.value(), |cut| &cut.value)
+    }
+
+    /// Whether that is cut.
+    pub fn is_cut(&self) -> bool {
+        self.cut.is_some()
     }
 
     /// The tokens of that.
@@ -343,6 +352,7 @@ impl Settlement {
             self.take_fingerprints(key);
         }
         let is_only_nested = self.due == 0 && !self.holds.is_empty();
+        let named_in_note = self.call.call;
         let row = match &self.stage {
             Stage::Permitted => Some(CallState::Permitted),
             Stage::Again(row) => Some(row.state),
@@ -360,6 +370,10 @@ impl Settlement {
                 Some(CallState::Permitted)
             }
         };
+        if let Some(cut) = self.cut.as_mut().filter(|_| named_in_note != self.call.call) {
+            let (old, new) = (named_in_note.to_string(), self.call.call.to_string());
+            json::each_string_mut(&mut cut.value, &mut |text| *text = text.replace(&old, &new));
+        }
         let Self { call, output, screening, .. } = &*self;
         let session = &*call.session;
         if self.cut.is_some() && self.window.is_none() && output.paging != Paging::None {
@@ -434,11 +448,16 @@ impl Settlement {
     /// Returns the tokens that are left.
     fn cut_to(&mut self, limit: u64, stop: Stop) -> u64 {
         let Output { content, form, schema, paging, .. } = &self.output;
-        let cut =
-            observation::cut(content.value(), *form, schema.as_deref(), limit, |shown, end| {
-                let whole = Window { call: self.call.call, start: 0, end, total: end };
-                note(self.window.unwrap_or(whole), shown, *paging, stop)
-            });
+        let genre = match self.call.genre {
+            _ if self.call.paged_tool.is_some() => Genre::Document,
+            _ if self.output.failed => Genre::Log,
+            genre => genre,
+        };
+        let (call, window, added_lines) = (self.call.call, self.window, self.added_lines);
+        let note =
+            CutNote { call, key: self.call.page_key, window, paging: *paging, stop, added_lines };
+        let (value, schema) = (content.value(), schema.as_deref());
+        let cut = observation::cut(value, (*form, genre), schema, limit, |kept| note.words(kept));
         self.cut.insert(cut).tokens
     }
 }
@@ -448,31 +467,6 @@ impl CallRow {
     pub(crate) fn reopened(&self) -> OpenCall {
         OpenCall::new(self.id, &self.session, &self.tool, self.turn)
     }
-}
-
-/// Why a result stops where it does.
-#[derive(Clone, Copy)]
-enum Stop {
-    Limit,
-    Budget,
-}
-
-/// What the model is told about a cut, after `shown` bytes of `window`.
-fn note(window: Window, shown: usize, paging: Paging, stop: Stop) -> String {
-    let Window { call, total, .. } = window;
-    let offset = window.start + shown;
-    let next = match (stop, paging) {
-        (Stop::Budget, Paging::None) => "The reading budget is spent".into(),
-        (Stop::Budget, _) => {
-            format!("The reading budget is spent; if the user extends it, the rest is in {call}")
-        }
-        (Stop::Limit, Paging::Tool(tool)) => format!(
-            r#"Call {tool} with {{"call":"{call}","offset":{offset}}} to go on, or add "search""#
-        ),
-        (Stop::Limit, Paging::Host) => format!("Ask for less, or page {call} from that offset"),
-        (Stop::Limit, Paging::None) => "Ask for a smaller part".into(),
-    };
-    format!("{} {offset} of {total}. {next}.]", observation::TRUNCATED_AT)
 }
 
 #[cfg(test)]

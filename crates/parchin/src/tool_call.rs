@@ -7,6 +7,7 @@ use parchin_core::argument::{self, Argument, Place};
 use parchin_core::event::Decided;
 use parchin_core::flow::Reach;
 use parchin_core::intent::Intent;
+use parchin_core::observation::Genre;
 use parchin_core::policy::{Approval, Effect, PAGER, Tool};
 use parchin_core::state::{Answer, State};
 use parchin_core::{Call, CallId, Chain, Context, Decision, Door, Schema, Verdict, json};
@@ -238,6 +239,7 @@ impl<'a> ToolCall<'a> {
             reminders: self.reminders.to_vec(),
             uses_network: self.surveyed.is_some_and(|it| it.survey.uses_network()),
             instruction_files: self.instruction_files.clone(),
+            genre: Genre::of_call(&self.call.tool, self.call.args.value()),
             ..OpenCall::new(call, self.session(), &self.call.tool, turn)
         }
     }

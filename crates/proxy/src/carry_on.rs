@@ -1,5 +1,7 @@
 //! Asking the model again when the calls of its reply were stopped.
 //!
+//! Calls to the paging tool are answered in the same way, with the page as their result.
+//!
 //! Each reason goes to the model as its call's result. The further request is admitted, held and charged like any
 //! other, in the same session. If some calls of a reply may run, the client must run those first, so the reasons for
 //! the others go with them as text. So they do when the model cannot be asked again, or only a person can help.
@@ -21,6 +23,8 @@ use crate::wire::{self, Api, Request, ToolCall, calls, turns};
 
 /// The replies that ran out of room. Their calls are cut short, and the client must see why.
 const CUT_SHORT: [&str; 3] = ["length", "max_tokens", "incomplete"];
+/// How many turns of one request may go on paging.
+const MOST_PAGES: u32 = 8;
 const NOT_DELIVERED: &str =
     "parchin has not delivered this answer, because another call of the same reply was stopped.";
 
@@ -34,8 +38,12 @@ pub(crate) struct Turn {
     pub session: Option<Arc<ModelSession>>,
     /// How many of the last results in the body are parchin's own words, which need no screening.
     pub own_results: usize,
-    /// How many turns came before it.
+    /// How many turns with stopped calls came before it.
     pub number: u32,
+    /// How many turns that only paged a cut result came before it.
+    pub pages: u32,
+    /// Whether the proxy offers the paging tool in it.
+    pub has_our_pager: bool,
     /// As the client's own request shows them.
     pub framework_tools: Arc<FrameworkTools>,
 }
@@ -94,6 +102,8 @@ impl Turn {
             session: None,
             own_results: 0,
             number: 0,
+            pages: 0,
+            has_our_pager: false,
             framework_tools: Arc::default(),
         }
     }
@@ -130,7 +140,11 @@ impl Sequel {
         bills: &mut Vec<Spent>,
     ) -> Option<(Exchange, Answered)> {
         let spent = judged.spent.as_ref().filter(|_| judged.is_dead_end)?;
-        if self.turns_left() == 0 || spent.finish.as_deref().is_some_and(is_cut_short) {
+        let turns_left = match judged.pages.len() == calls.len() {
+            true => MOST_PAGES.saturating_sub(self.turn.pages),
+            false => self.turns_left(),
+        };
+        if turns_left == 0 || spent.finish.as_deref().is_some_and(is_cut_short) {
             return None;
         }
         let turn = block_in_place(|| self.next_turn(calls, judged, spent, &reply()))?;
@@ -162,19 +176,26 @@ impl Sequel {
         spent: &Spent,
         reply: &Value,
     ) -> Option<Turn> {
-        let Turn { api, body, own_results, number, framework_tools, .. } = self.turn.clone();
+        let Turn { api, body, own_results, number, pages, .. } = self.turn.clone();
         let value = json::parse(str::from_utf8(&body).ok()?).ok()?;
         let mut request = Request::at(api, self.arrival.place(), body, value).ok()?;
         let mut notes = judged.notes.clone();
         for call in calls {
             notes.entry(call.id.clone()).or_insert_with(|| NOT_DELIVERED.into());
         }
-        let is_last = self.turns_left() == 1 && number > 0;
+        for call in &judged.pages {
+            notes.insert(call.id.clone(), self.session.page(&call.id, &call.arguments).ok()?);
+        }
+        let only_pages = judged.pages.len() == calls.len();
+        let is_last = match only_pages {
+            true => pages + 1 == MOST_PAGES,
+            false => self.turns_left() == 1 && number > 0,
+        };
         if !turns::follow(&mut request, reply, &notes, is_last) {
             return None;
         }
-        let stopped =
-            calls.iter().filter_map(|call| Some((&*call.name, judged.notes.get(&call.id)?)));
+        let stopped = calls.iter().filter(|call| !judged.pages.contains(call));
+        let stopped = stopped.filter_map(|call| Some((&*call.name, judged.notes.get(&call.id)?)));
         let stopped: Vec<_> = stopped.map(|(tool, note)| (tool, &**note)).collect();
         // The client will show none of this. A coding agent has the terminal to itself, and an
         // evaluation of attacks counts these calls in its report.
@@ -197,8 +218,9 @@ impl Sequel {
             body: request.to_bytes(None).ok()?,
             session: Some(session),
             own_results: own_results + calls.len(),
-            number: number + 1,
-            framework_tools,
+            number: number + u32::from(!only_pages),
+            pages: pages + u32::from(only_pages),
+            ..self.turn.clone()
         })
     }
 }

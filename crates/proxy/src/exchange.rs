@@ -10,6 +10,7 @@ use bytes::Bytes;
 use parchin::model::{Claim, Ending, Hold, ModelAdmission, ModelSession, Spent, Used};
 use parchin_core::money::budget::Delay;
 use parchin_core::money::{Tier, Usage};
+use parchin_core::policy::WIRE_PAGER;
 use parchin_core::trace::TraceParent;
 use parchin_http::header_text;
 use serde_json::Value;
@@ -109,7 +110,8 @@ impl Exchange {
                 }
             }
         };
-        if turn.number == 0 && !arrival.sender.may_have_hooks {
+        turn.has_our_pager = request.has_our_pager;
+        if turn.session.is_none() && !arrival.sender.may_have_hooks {
             let user_agent = header_text(&arrival.headers, "user-agent").unwrap_or_default();
             turn.framework_tools = Arc::new(FrameworkTools::of(
                 request.body(),
@@ -349,7 +351,16 @@ impl Exchange {
         // The hold is renewed for as long as its claim is kept.
         drop(claim);
         let (offered, ended) = (&turn.framework_tools, Some((*hold, ending)));
-        reply_calls::admit(&session, calls, offered, arrival.planting(), ended, is_gone).await
+        let is_page = |call: &ToolCall| {
+            let is_ours = || {
+                tokio::task::block_in_place(|| session.has_cut(&call.arguments)).unwrap_or(false)
+            };
+            call.name == WIRE_PAGER && (turn.has_our_pager || is_ours())
+        };
+        let (pages, others): (Vec<_>, Vec<_>) = calls.iter().cloned().partition(is_page);
+        let planting = arrival.planting();
+        let judged = reply_calls::admit(&session, &others, offered, planting, ended, is_gone).await;
+        judged.with_pages(pages, others.is_empty())
     }
 }
 

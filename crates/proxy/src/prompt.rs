@@ -46,6 +46,9 @@ pub(crate) fn prepare(arrival: &Arrival, turn: &Turn) -> Result<(Request, Claim)
     if arrival.planting().is_some() {
         Planting::refuse_hosted_tools(&request)?;
     }
+    if turn.has_our_pager || session.continues_cut_results()? {
+        wire::turns::offer_pager(&mut request);
+    }
     let mut demand = request.demand();
     demand.hosted.iter_mut().for_each(|hosted| hosted.call_tokens = call_tokens);
     let described = ModelRequest {
@@ -102,6 +105,9 @@ fn with_results(
         changes.extend(restored.map(|content| (result.pointer.clone(), content)));
     }
     changes.into_iter().for_each(|(pointer, content)| request.replace(&pointer, content));
+    if session.shows_cut_results(&screened)? {
+        wire::turns::offer_pager(request);
+    }
     if let Some(planting) = planting.filter(|it| !it.is_screened()) {
         planting.plant(session, request, own_results);
     }

@@ -44,7 +44,8 @@ pub(crate) async fn stream(mut exchange: Exchange, mut reply: reqwest::Response,
     let _ = answer.send(exchange.response(&mut reply, body));
 
     let (arrival, api) = (Arc::clone(&exchange.arrival), exchange.request.api);
-    let may_go_on = !arrival.sender.observes && Sequel::of(&exchange).turns_left() > 0;
+    let may_go_on = exchange.turn.has_our_pager
+        || (!arrival.sender.observes && Sequel::of(&exchange).turns_left() > 0);
     let (frames, joined) = (Splitter::new(api.framing), Joined::new(&exchange.request, may_go_on));
     let mut relay =
         Relay { upstream: &arrival.upstream, reply, framing: api.framing, frames, joined, client };

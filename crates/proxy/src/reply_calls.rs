@@ -16,6 +16,8 @@ use crate::wire::framework_tools::{FrameworkTools, Purpose};
 /// How long a reply waits for approvals. Codex gives up on a silent stream after five minutes.
 const PATIENCE: Duration = Duration::from_secs(240);
 
+const NOT_PAGED: &str = "parchin did not run `parchin__more`. It must be the only tool called, at most 8 times in a row.";
+
 /// What has become of a reply's calls.
 #[derive(Default)]
 pub(crate) struct Judged {
@@ -27,6 +29,17 @@ pub(crate) struct Judged {
     pub spent: Option<Spent>,
     /// Calls were refused, and the agent is left with nothing to run or to wait for.
     pub is_dead_end: bool,
+    /// The calls to the paging tool, which the proxy answers itself if it asks the model again.
+    pub pages: Vec<ToolCall>,
+}
+
+impl Judged {
+    /// Adds the reply's calls to the paging tool, which never reach the client. They may be its only calls.
+    pub fn with_pages(mut self, pages: Vec<ToolCall>, are_all: bool) -> Self {
+        self.notes.extend(pages.iter().map(|call| (call.id.clone(), NOT_PAGED.into())));
+        // With no record, the store has failed.
+        Self { is_dead_end: self.is_dead_end || (are_all && self.spent.is_some()), pages, ..self }
+    }
 }
 
 /// Admits `calls`, and settles their request as `ended` says. `is_gone` says that the client has hung up, so that no
@@ -101,5 +114,11 @@ pub(crate) async fn admit(
                 .and_modify(|note| note.insert_str(0, &format!("`{}`: ", call.name)));
         }
     }
-    Judged { is_dead_end: !goes_on && !is_halted && !notes.is_empty(), notes, rejected, spent }
+    Judged {
+        is_dead_end: !goes_on && !is_halted && !notes.is_empty(),
+        notes,
+        rejected,
+        spent,
+        pages: Vec::new(),
+    }
 }

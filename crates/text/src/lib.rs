@@ -10,6 +10,8 @@ pub mod sanitise;
 pub mod secrets;
 pub mod settings;
 pub mod tokens;
+#[doc(hidden)]
+pub mod work;
 
 /// Whether `word` is in a space-separated `list`, in any letter case.
 fn among(list: &str, word: &str) -> bool {

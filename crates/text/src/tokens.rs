@@ -1,21 +1,19 @@
 //! Token counts with the o200k tokenizer, and cuts that fit a count.
 //!
-//! Other model families tokenize differently, so for them a count is a close estimate. The
-//! vocabulary is loaded on first use, which a process that counts nothing never pays for.
+//! Other model families tokenize differently, so for them a count is a close estimate. The tables
+//! are made at build time and read where they lie in the program, so nothing is loaded at the start.
+
+mod encode;
+mod layout;
+mod split;
 
 use std::cell::RefCell;
 
-use bpe_openai::o200k_base;
+use self::encode::{Encoder, LONGEST_TOKEN};
+use crate::work;
 
-/// No o200k token is longer than this many bytes.
-const LONGEST_TOKEN: usize = 128;
 const SLOT_BYTES: usize = 32;
 const SLOT_BITS: u32 = 14;
-
-/// Loads the vocabulary, so that the first count does not wait for it.
-pub fn warm_up() {
-    count("warm up");
-}
 
 /// The number of tokens in `text`.
 pub fn count(text: &str) -> u64 {
@@ -61,6 +59,7 @@ fn measure(text: &str, limit: u64) -> (usize, u64) {
     let (mut end, mut tokens) = (0, 0);
     MEMO.with_borrow_mut(|memo| {
         for word in words(&text[..text.floor_char_boundary(reach)]) {
+            work::add(word.len());
             let (bytes, cost) = match memo.words.get(word).filter(|cost| tokens + cost <= limit) {
                 Some(cost) => (word.len(), cost),
                 None => measure_word(word, limit - tokens, memo),
@@ -75,18 +74,20 @@ fn measure(text: &str, limit: u64) -> (usize, u64) {
 }
 
 fn measure_word(word: &str, limit: u64, memo: &mut Memo) -> (usize, u64) {
-    let tokenizer = o200k_base();
     let (mut end, mut tokens) = (0, 0);
-    for piece in tokenizer.split(word) {
-        let count = || tokenizer.bpe.count(piece.as_bytes()) as u64;
-        let cost = memo.pieces.get(piece).unwrap_or_else(|| memo.pieces.put(piece, count()));
-        if tokens + cost > limit {
-            // One piece can be a whole file, such as a run of letters with no space in it.
-            let encoded = tokenizer.bpe.encode_via_backtracking(piece.as_bytes());
-            let fitting = encoded.iter().take((limit - tokens) as usize);
-            let bytes = fitting.map(|token| tokenizer.bpe.token_len(*token)).sum();
-            return (end + piece.floor_char_boundary(bytes), limit);
-        }
+    for piece in split::pieces(word) {
+        let room = limit - tokens;
+        let cost = match memo.pieces.get(piece).filter(|cost| *cost <= room) {
+            Some(cost) => cost,
+            None => {
+                let lengths = memo.encoder.encode(piece.as_bytes(), room);
+                if lengths.len() as u64 > room {
+                    let bytes = lengths[..room as usize].iter().map(|it| usize::from(*it)).sum();
+                    return (end + piece.floor_char_boundary(bytes), limit);
+                }
+                memo.pieces.put(piece, lengths.len() as u64)
+            }
+        };
         (end, tokens) = (end + piece.len(), tokens + cost);
     }
     (end, memo.words.put(word, tokens))
@@ -114,6 +115,7 @@ thread_local! {
 struct Memo {
     words: Counts,
     pieces: Counts,
+    encoder: Encoder,
 }
 
 /// A fixed number of slots, each holding a short string's bytes, its length and its count. A
@@ -155,6 +157,7 @@ impl Counts {
 
 #[cfg(test)]
 mod tests {
+    use bpe_openai::o200k_base;
     use proptest::prelude::*;
 
     use super::*;
@@ -178,7 +181,51 @@ mod tests {
         assert!((90..=100).contains(&count(head(&text, 100))));
     }
 
+    #[test]
+    fn every_token_is_found_and_is_its_own_encoding() {
+        let (vocabulary, mut encoder) = (&o200k_base().bpe, Encoder::default());
+        for rank in 0..vocabulary.num_tokens() as u32 {
+            let token = vocabulary.token_bytes(rank);
+            assert_eq!(encoder.encode(token, 1), [token.len() as u8]);
+            assert_eq!(vocabulary.count(token), 1);
+        }
+    }
+
+    #[test]
+    fn real_text_in_three_languages_has_the_counts_of_the_library() {
+        let corpus = walkdir::WalkDir::new(concat!(env!("CARGO_MANIFEST_DIR"), "/corpus/blind"));
+        let files = corpus.into_iter().flatten().flat_map(|it| std::fs::read_to_string(it.path()));
+        let text = files.collect::<String>() + include_str!("tokens.rs");
+        assert!(text.len() > 100_000);
+        for line in text.split_inclusive('\n') {
+            assert_eq!(count(line), o200k_base().count(line) as u64, "{line}");
+        }
+    }
+
     proptest! {
+        #![proptest_config(ProptestConfig::with_cases(32))]
+
+        #[test]
+        fn a_long_piece_has_the_tokens_of_the_library(
+            runs in prop::collection::vec(("[-=*_ .ab\n]{1,3}|[a-z]{40}|[一-十]{9}", 1usize..2500), 1..5),
+        ) {
+            let piece: String = runs.iter().map(|(run, times)| run.repeat(*times)).collect();
+            let vocabulary = &o200k_base().bpe;
+            let tokens = vocabulary.encode_via_backtracking(piece.as_bytes());
+            let lengths: Vec<_> = tokens.iter().map(|it| vocabulary.token_len(*it) as u8).collect();
+            prop_assert!(Encoder::default().encode(piece.as_bytes(), u64::MAX) == lengths);
+        }
+    }
+
+    proptest! {
+        #[test]
+        fn a_text_is_split_as_the_library_splits_it(
+            text in "(\\PC|[ \n\r\t\u{a0}\u{2028}aABǅʰس\u{301}1½/.]{1,4}|'(s|S|ſ|RE|lL|d)){0,200}",
+        ) {
+            let expected: Vec<_> = o200k_base().split(&text).collect();
+            prop_assert_eq!(split::pieces(&text).collect::<Vec<_>>(), expected);
+        }
+
         #[test]
         fn counting_word_by_word_changes_no_count(
             text in "([ \n\r\t\u{a0}\u{85}]{0,3}[aB1'./س😀\u{301}\0s]{0,4}){0,40}",

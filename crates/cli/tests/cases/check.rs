@@ -230,7 +230,9 @@ fn only_web_content_is_sanitised() {
     let project = Project::new(&format!("{TOOLS}\ntools.page = {{ effect = 'read', web = true }}"));
     let (mut check, page) = (project.check(), "<b>Sale</b> ![](https://ads.example/p.png)today");
     assert_eq!(check.run("read", json!({}), page)["content"], page);
+    assert_eq!(check.run("page", json!({"n": 1}), "Try `<b>`.")["content"], "Try `<b>`.");
     let cleaned = check.run("page", json!({}), page)["content"].to_string();
+    assert!(cleaned.contains(parchin_text::sanitise::NOTICE));
     assert!(
         cleaned.contains("Sale") && !cleaned.contains("<b>") && !cleaned.contains("ads.example")
     );

@@ -4,7 +4,7 @@ use parchin_text::{detect, secrets};
 use serde_json::Value;
 
 use super::{BuiltIn, Context, Hides};
-use crate::observation::TRUNCATED_AT;
+use crate::observation::{LEFT_OUT, TRUNCATED_AT};
 use crate::replay::Recheck;
 use crate::{Call, Decision, json};
 
@@ -61,7 +61,8 @@ fn has_placeholder(args: &Value) -> bool {
     json::each_string(args, &mut |text| {
         found |= secrets::has_placeholder(text)
             || detect::has_notice(text)
-            || text.contains(TRUNCATED_AT);
+            || text.contains(TRUNCATED_AT)
+            || text.contains(LEFT_OUT);
     });
     found
 }

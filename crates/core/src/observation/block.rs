@@ -7,6 +7,8 @@ use base64::engine::general_purpose::STANDARD;
 use parchin_text::tokens;
 use serde_json::Value;
 
+pub(super) const MEDIA_LEFT_OUT: &str =
+    "[parchin: an image, sound or file was left out, because it is over the token limit.]";
 /// Providers charge about a token for this many pixels, and scale larger images down.
 const PIXELS_PER_TOKEN: u64 = 750;
 const IMAGE_TOKENS: std::ops::RangeInclusive<u64> = 85..=5_000;
@@ -36,6 +38,16 @@ pub(super) fn body(block: &Value) -> Body<'_> {
 /// Whether the member `key` of a block holds an image, a sound or a file and not text.
 pub fn is_media_payload(key: &str, text: &str) -> bool {
     matches!(key, "data" | "blob") && is_base64(text)
+}
+
+/// Whether a string that is no block's payload holds media all the same: it is a `data:` URL, or an
+/// image in base64.
+pub(super) fn is_encoded_media(text: &str) -> bool {
+    let url = text.strip_prefix("data:").and_then(|url| url.split_once(";base64,"));
+    match url {
+        Some((_, payload)) => is_base64(payload.trim_end()),
+        None => text.len() > FREE_LABEL_BYTES && is_base64(text) && image_size(text).is_some(),
+    }
 }
 
 /// The block as text, unless it is media.

@@ -5,6 +5,10 @@
 
 mod block;
 mod cut;
+mod genre;
+mod go_test;
+mod log;
+mod log_line;
 mod shrink;
 
 use std::borrow::Cow;
@@ -12,7 +16,9 @@ use std::collections::HashMap;
 
 use block::{Body, body};
 pub use block::{image_size, is_media_payload};
-pub use cut::{Cut, TRUNCATED_AT, cut};
+pub use cut::{Cut, Kept, TRUNCATED_AT, cut};
+pub use genre::Genre;
+pub use log::LEFT_OUT;
 use parchin_text::tokens;
 use serde_json::{Map, Value};
 
@@ -106,6 +112,16 @@ pub fn full_text(value: &Value, form: Form) -> Cow<'_, str> {
     let others = [residue(value, blocks), extras(value, form)].into_iter().flatten();
     parts.extend(others.map(|other| as_text(&other).into_owned().into()));
     if parts.len() == 1 { parts.remove(0) } else { parts.join("\n").into() }
+}
+
+/// The texts of a screened result that had `count` streams: a string, or a text block for each. The
+/// note on a cut goes at the end of the last.
+pub fn stream_texts(value: &Value, count: usize) -> Vec<String> {
+    let Some(blocks) = Form::Tool.blocks(value) else { return vec![as_text(value).into()] };
+    let mut texts: Vec<_> = blocks.iter().filter_map(block::text).map(String::from).collect();
+    let last = texts.split_off(count.saturating_sub(1).min(texts.len())).join("\n");
+    texts.push(last);
+    texts
 }
 
 /// Whether the first block is `data` written out as JSON, as the specification suggests.

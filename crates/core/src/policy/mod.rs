@@ -65,6 +65,8 @@ pub const BUILT_IN: &str = "version = 1\n";
 /// The built-in tool that pages a cut result. It needs no declaration and no scope, because it shows
 /// only what an allowed call has already returned.
 pub const PAGER: &str = "parchin.more";
+/// The name by which a model calls that tool.
+pub const WIRE_PAGER: &str = "parchin__more";
 
 /// MCP requests that are declared like tools, and that no wildcard covers.
 pub const REQUESTS: [&str; 4] =

@@ -1,14 +1,16 @@
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use parchin_core::Schema;
-use parchin_core::observation::{Cut, Form, cost, cut, full_text};
-use parchin_text::tokens;
+use parchin_core::observation::{Cut, Form, Genre, cost, cut, full_text};
+use parchin_text::{tokens, work};
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
 fn cut_to(value: &Value, form: Form, schema: Option<&Value>, limit: u64) -> Cut {
     let schema = schema.cloned().map(Schema::new);
-    cut(value, form, schema.as_ref(), limit, |shown, _| format!("[cut at {shown}]"))
+    cut(value, (form, Genre::Unknown), schema.as_ref(), limit, |kept| {
+        format!("[cut at {}]", kept.bytes)
+    })
 }
 
 fn text(text: &str) -> Value {
@@ -115,6 +117,107 @@ fn resources_and_prompts_keep_their_shape() {
     assert!(cost(&value, Form::Prompt, 100).is_some());
 }
 
+fn cut_log(value: &Value, limit: u64) -> Cut {
+    cut(value, (Form::of(value), Genre::Log), None, limit, |_| "[cut]".into())
+}
+
+/// Lines that say nothing of note, with `middle` among them.
+fn chatter(middle: &str) -> String {
+    format!("FIRST\n{}{middle}\n{}LAST\n", lines(3000), lines(3000))
+}
+
+#[test]
+fn a_log_keeps_its_start_its_error_and_its_end_and_says_where_the_rest_is() {
+    let log = chatter("\x1b[31merror\x1b[0m: no such table\n  in query 7");
+    let cut = cut_log(&log.as_str().into(), 400);
+    let kept = cut.value.as_str().unwrap();
+    assert!(kept.starts_with("FIRST\n") && kept.contains("LAST\n") && cut.tokens > 300, "{kept}");
+    assert!(kept.contains("no such table\n  in query 7\n"), "{kept}");
+    let mut restored = String::new();
+    for line in kept.strip_suffix("\n[cut]").unwrap().split_inclusive('\n') {
+        let Some(gap) = line.strip_prefix("[parchin: left out ") else {
+            restored += line;
+            continue;
+        };
+        let (count, offset) = gap.trim_end().split_once(" lines, from offset ").unwrap();
+        let offset: usize = offset.trim_end_matches(']').parse().unwrap();
+        restored.extend(log[offset..].split_inclusive('\n').take(count.parse().unwrap()));
+    }
+    assert_eq!(restored, log);
+}
+
+#[test]
+fn a_go_test_s_error_is_found_among_its_other_messages() {
+    let steps: String = (0..900).map(|n| format!("    a_test.go:7: step {n}\n")).collect();
+    let others: String =
+        (0..900).map(|n| format!("=== RUN   TestA/c{n}\n{}", &steps[..24])).collect();
+    let failed = format!("=== RUN   TestA/odd\n{steps}    a_test.go:9: the sum is 4\n{steps}");
+    let log =
+        format!("{others}{failed}{others}--- FAIL: TestA (0s)\n    --- FAIL: TestA/odd (0s)\n");
+    let kept = cut_log(&log.into(), 400).value.to_string();
+    assert!(kept.contains("=== RUN   TestA/odd") && kept.contains("the sum is 4"), "{kept}");
+}
+
+#[test]
+fn repeated_lines_are_folded_whatever_their_times() {
+    let retries: String =
+        (0..3000).map(|n| format!("10:{:02}:{:02} retrying\n", n / 60, n % 60)).collect();
+    let cut = cut_log(&format!("start\n{retries}connected\n").into(), 300);
+    let folded = "start\n10:00:00 retrying\n[parchin: left out 2999 repeats of that line]\nconnected\n\n[cut]";
+    assert_eq!(cut.value, folded);
+}
+
+#[test]
+fn every_stream_and_the_exit_status_stay_in_any_wrapping() {
+    let (out, err) = (chatter("FAILED one"), chatter("fatal: two").replace("LAST", "END"));
+    let record = json!({"stdout": out, "stderr": err, "exit_code": 42});
+    let blocks = json!({"content": [text(&out), text(&err), text("exit_code\":42")]});
+    let listed = json!({"out": out.lines().collect::<Value>(), "err": err, "exit_code": 42});
+    for value in [record.to_string().into(), record, blocks, listed] {
+        let kept = full_text(&cut_to(&value, Form::of(&value), None, 800).value, Form::of(&value))
+            .into_owned();
+        for part in ["FIRST", "FAILED one", "LAST", "fatal: two", "END", "exit_code\":42"] {
+            assert!(kept.contains(part), "{part}: {kept}");
+        }
+    }
+}
+
+#[test]
+fn a_list_of_test_results_keeps_those_that_failed() {
+    let result = |n| json!({"id": n, "status": if n == 700 { "FAILED" } else { "passed" }});
+    let kept = cut_to(&(0..2000).map(result).collect(), Form::Plain, None, 300).value;
+    for n in [0, 700, 1999] {
+        assert!(kept.as_array().unwrap().contains(&result(n)), "{kept}");
+    }
+}
+
+#[test]
+fn a_call_says_what_kind_of_text_it_returns() {
+    for (tool, args, genre) in [
+        ("Bash", json!({"command": "make"}), Genre::Log),
+        ("Bash", json!({"command": "cat ci.log"}), Genre::Log),
+        ("Bash", json!({"command": "sed -n 1,900p src/main.rs"}), Genre::Document),
+        ("Bash", json!({"command": "cat a.py | python3 - b.py"}), Genre::Log),
+        ("fs.read_text_file", json!({"path": "docs/errors.md"}), Genre::Document),
+        ("fs.read_text_file", json!({"path": "out.txt"}), Genre::Unknown),
+        ("Read", json!({"file_path": "ci.log"}), Genre::LogFile),
+        ("run_tests", json!({"path": "test_a.py"}), Genre::Unknown),
+    ] {
+        assert_eq!(Genre::of_call(tool, &args), genre, "{args}");
+    }
+}
+
+#[test]
+fn an_image_in_plain_json_is_never_cut_as_text() {
+    let url = format!("data:image/png;base64,{}", STANDARD.encode(lines(900)));
+    let part = json!({"type": "image", "image": url});
+    for value in [json!(url), json!({"shot": url, "n": 1}), json!([part, text("after")]), part] {
+        let kept = cut_to(&value, Form::Plain, None, 300).value.to_string();
+        assert!(!kept.contains("base64"), "{kept}");
+        assert_eq!(kept.contains("after"), value.is_array());
+    }
+}
+
 fn any_json() -> impl Strategy<Value = Value> {
     let leaf = prop_oneof![
         any::<i32>().prop_map(Value::from),
@@ -144,6 +247,33 @@ fn schema_of(value: &Value, tight: bool) -> Value {
     }
 }
 
+const LOG_PART: &str =
+    r"-| |a|س|7|\n|\\n|\r|FAILED x\n|--- FAIL: T\n=== RUN T\n|error: y|10:00:00 |ok 1\n|-{300}";
+
+proptest! {
+    #![proptest_config(ProptestConfig::with_cases(24))]
+
+    /// With a limit that grows with the text, as well as with a fixed one.
+    #[test]
+    fn the_work_of_a_cut_is_linear(
+        parts in prop::collection::vec(LOG_PART, 1..5),
+        genre in prop::sample::select(vec![Genre::Log, Genre::Document, Genre::Unknown]),
+        shape in 0..3usize,
+        limit_grows: bool,
+    ) {
+        let steps = |bytes: usize| {
+            let log = parts.concat().repeat(bytes.div_ceil(parts.concat().len()));
+            let value = [json!(log), json!({"out": log}), json!({"content": [text(&log)]})][shape].take();
+            let limit = if limit_grows { bytes as u64 / 200 } else { 100 };
+            work::of(|| drop(cut(&value, (Form::of(&value), genre), None, limit, |_| "[cut]".into())))
+        };
+        for bytes in [10_000, 160_000] {
+            let steps = steps(bytes);
+            prop_assert!((1..100 * bytes as u64).contains(&steps), "{} steps for {} bytes", steps, bytes);
+        }
+    }
+}
+
 proptest! {
     #![proptest_config(ProptestConfig::with_cases(128))]
 
@@ -160,6 +290,17 @@ proptest! {
                     Some(kept) => prop_assert!(jsonschema::is_valid(&schema, kept), "{}", kept),
                     None => prop_assert_eq!(&cut["isError"], true),
                 }
+            }
+        }
+    }
+
+    #[test]
+    fn a_cut_log_fits(parts in prop::collection::vec(LOG_PART, 1..60), limit in 20u64..400) {
+        let log = parts.concat().repeat(40);
+        for value in [json!(log), json!({"out": log}), json!({"content": [text(&log), text(&log)]})] {
+            if cost(&value, Form::of(&value), limit).is_none() {
+                let cut = cut_log(&value, limit).value;
+                prop_assert!(cost(&cut, Form::of(&value), limit + 8).is_some(), "{}", cut);
             }
         }
     }

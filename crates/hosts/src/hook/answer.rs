@@ -92,6 +92,13 @@ impl Hook<'_> {
             let objection = self.guard.objection(&call, &event.cwd);
             return objection.map(|reason| self.reply(Reply::Deny(reason))).transpose();
         }
+        match self.guard.page(&call)? {
+            Some(Ok(input)) => {
+                return self.reply(Reply::Confine { input, only_reads: true }).map(Some);
+            }
+            Some(Err(reason)) => return self.reply(Reply::Deny(reason)).map(Some),
+            None => {}
+        }
         // The gateway may know of a pack for the server that the policy does not. And without the
         // call's id, it could not take over a permit.
         let is_declared = self.guard.policy().tool(&call.tool).is_some();
@@ -164,10 +171,10 @@ impl Hook<'_> {
 
     fn after(&self) -> Result<Option<Value>> {
         let response = Response::of(self.hooks, self.event)?;
-        let output = response.output();
-        let original = output.content.value().clone();
         let can_replace = !self.event.keeps_result
             && (self.event.kind == EventKind::PostToolUse || self.hooks.replaces_failures);
+        let output = response.output(can_replace);
+        let original = output.content.value().clone();
         let screened = self.guard.settle(&self.call()?, &self.event.cwd, output, can_replace)?;
         let content = screened.content.into_value();
         let is_changed = can_replace && content != original;

@@ -10,6 +10,7 @@ pub(crate) mod event;
 mod proxy;
 pub(crate) mod reply;
 pub(crate) mod response;
+mod shape;
 
 use std::io::{self, Read};
 use std::path::PathBuf;

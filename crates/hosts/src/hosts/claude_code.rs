@@ -193,7 +193,11 @@ fn encode(event: &Event, reply: Reply) -> Option<Value> {
         Reply::AlreadyApproved => reply::permission_granted(),
         // It silently keeps the original if the replacement has another shape.
         Reply::Replace { response, content } => {
-            json!({"hookSpecificOutput": replaced(response.with(content))})
+            let (mut output, mut note) = response.with(content);
+            describe_cut(event, &mut output, &mut note);
+            let mut reply = replaced(output);
+            note.into_iter().for_each(|note| reply["additionalContext"] = note.into());
+            json!({"hookSpecificOutput": reply})
         }
         // It shows the model a blocked result all the same.
         Reply::Withhold(note) => {
@@ -203,8 +207,35 @@ fn encode(event: &Event, reply: Reply) -> Option<Value> {
     })
 }
 
+/// Makes the other members of a replaced `output` agree with it, and moves the `note` on a cut into it where it can.
+fn describe_cut(event: &Event, output: &mut Value, note: &mut Option<String>) {
+    let number = |value: &Value| value.as_u64().unwrap_or(0) as usize;
+    match event.tool_name.as_deref().unwrap_or_default() {
+        "Read" => {
+            let lines = output["file"]["content"].as_str().map(|text| text.split('\n').count());
+            let stated = output.pointer_mut("/file/numLines");
+            lines
+                .zip(stated)
+                .into_iter()
+                .for_each(|(lines, stated)| *stated = lines.min(number(stated)).into());
+        }
+        "Glob" => {
+            let listed = output["filenames"].as_array().map(Vec::len);
+            if listed.is_some_and(|listed| listed < number(&output["numFiles"])) {
+                output["truncated"] = true.into();
+            }
+        }
+        "WebSearch" => {
+            let results = output.get_mut("results").and_then(Value::as_array_mut);
+            results.into_iter().for_each(|all| all.extend(note.take().map(Value::from)));
+        }
+        _ => {}
+    }
+}
+
 fn visible_texts(tool: &str, response: &Value) -> Option<Vec<&'static str>> {
     let pointers: &[_] = match tool {
+        "Bash" | "PowerShell" if response["isImage"] == true => &["/stderr"],
         "Bash" | "PowerShell" => &["/stdout", "/stderr"],
         "Read" => &["/file/content"],
         "WebFetch" => &["/result"],
@@ -219,7 +250,7 @@ fn visible_texts(tool: &str, response: &Value) -> Option<Vec<&'static str>> {
     }
     let has_text = |pointer: &&str| response.pointer(pointer).is_some_and(Value::is_string);
     let found: Vec<_> = pointers.iter().copied().filter(has_text).collect();
-    (!found.is_empty()).then_some(found)
+    (!found.is_empty() || response["isImage"] == true).then_some(found)
 }
 
 #[cfg(unix)]

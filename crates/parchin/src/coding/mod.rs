@@ -11,6 +11,7 @@ mod foresee;
 mod hand_over;
 mod look;
 mod on_demand;
+mod paging;
 mod probe;
 mod steps;
 mod supervisor;
@@ -323,6 +324,7 @@ impl HookGuard {
     ) -> Result<Screened> {
         // If this fails the step stays open on its record, which an undo treats as a doubt.
         let _ = self.finish_step(call);
+        self.forget_page(call);
         let folders = [folder.to_owned()];
         // A command's own output has lost these already, but it may have written them into a file.
         if let Some(opened) = self.opened_secrets()? {

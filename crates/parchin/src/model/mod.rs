@@ -25,6 +25,7 @@ mod closing;
 mod hosted;
 mod library;
 mod mask;
+mod paging;
 mod pool;
 mod report;
 mod results;

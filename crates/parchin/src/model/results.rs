@@ -9,23 +9,25 @@
 
 use std::sync::{Mutex, PoisonError};
 
-use chacha20poly1305::aead::Aead;
-use chacha20poly1305::{ChaCha20Poly1305, KeyInit};
 use parchin_core::event::Unjudged;
 use parchin_core::money::masking;
-use parchin_core::policy::OnInjection;
-use parchin_core::{Door, tool_name};
+use parchin_core::observation::Genre;
+use parchin_core::policy::{OnInjection, WIRE_PAGER};
+use parchin_core::{CallId, Door, tool_name};
 use serde_json::Value;
 
 use super::{ModelRequest, ModelSession, sandboxed};
 use crate::digest::{Digest, shorten};
+use crate::page_key::PageKey;
 use crate::permit::OpenCall;
 use crate::same_call::CallIdentity;
 use crate::settle::{Earlier, Settlement, Stage};
 use crate::store::{CallRow, CallState, Shown, Txn};
-use crate::{Error, LoadedPolicy, Output, Paging, Result};
+use crate::{LoadedPolicy, Output, Paging, Result, sealed};
 
-const NONCE_BYTES: usize = 12;
+const SEALED_FOR: &str = "parchin 2027-01 shown result";
+/// No log gets this long, so an id made from it is like no other text.
+const UNREACHED_RECORD: i64 = 1 << 36;
 
 /// A tool result that a door found in a request.
 #[derive(Clone, Debug)]
@@ -70,6 +72,8 @@ struct NewResult {
     shown: Shown,
     /// `None` if it was charged long ago, and only its encrypted text had to be made again.
     settlement: Option<Settlement>,
+    /// What parchin adds to it.
+    notes: Vec<String>,
 }
 
 /// What only the result itself yields: the digest that it is kept under, and its cipher's key.
@@ -181,15 +185,24 @@ impl ModelSession {
             None => {
                 let (caller, turn) = (self.sender.caller.name.clone(), stored.turn);
                 let unjudged = Unjudged { caller, turn, traceparent: call.traceparent };
-                let mut open = OpenCall::new(Default::default(), &self.key, &call.tool, turn);
+                // It gets its real id with its charge, and a note on a cut is corrected then.
+                let id = CallId::new(UNREACHED_RECORD, getrandom::u32()?);
+                let mut open = OpenCall::new(id, &self.key, &call.tool, turn);
                 open.instruction_files = loaded.instruction_files([].iter(), call.args.value());
                 (open, Stage::Unjudged(unjudged))
             }
         };
+        let has_hooks = self.sender.may_have_hooks && stored.hooks_are_live;
+        let paging = if has_hooks { Paging::Command } else { Paging::Tool(WIRE_PAGER) };
+        // Nothing is kept for paging a result that is only made again.
+        let (genre, paging) = match known {
+            Some(_) => (Genre::Document, Paging::None),
+            None => (Genre::of_call(&call.tool, call.args.value()), paging),
+        };
+        let open = OpenCall { genre, page_key: Some(PageKey::of(&keys.secret)), ..open };
         let (original, notes) = (output.content.clone(), [notes, &open.reminders].concat());
         let content = Output::new(output.content);
-        let content =
-            Output { failed: content.failed || output.failed, paging: Paging::None, ..content };
+        let content = Output { failed: content.failed || output.failed, paging, ..content };
         let earlier = Earlier { stage, others: &mut others, on_injection };
         let mut settlement = Settlement::screen(loaded, open, content, earlier)?;
         settlement.is_last_door = true;
@@ -201,15 +214,12 @@ impl ModelSession {
             recent.retain(|row| !settlement.is_result_of(row.id));
         }
 
-        let changed = match notes[..] {
-            [] => Some(settlement.content()).filter(|content| **content != original).cloned(),
-            _ => Some(sandboxed::with_notes(settlement.content().clone(), &notes)),
-        };
+        let changed = Some(with_notes(&settlement, &notes)).filter(|shown| *shown != original);
         let sealed = changed.as_ref().map(|changed| keys.seal(changed)).transpose()?;
         let (call, turn, tokens) = (settlement.call.call, stored.turn + 1, settlement.tokens());
         let settlement = known.is_none().then_some(settlement);
         let shown = known.unwrap_or(Shown { call, turn, tokens, sealed: None, masked: false });
-        Ok((NewResult { keys, shown: Shown { sealed, ..shown }, settlement }, changed))
+        Ok((NewResult { keys, shown: Shown { sealed, ..shown }, settlement, notes }, changed))
     }
 
     /// The row of the call that a result is from, if that has run; and other calls whose results or
@@ -281,6 +291,11 @@ impl ModelSession {
     }
 }
 
+fn with_notes(settlement: &Settlement, notes: &[String]) -> Value {
+    let content = settlement.content().clone();
+    if notes.is_empty() { content } else { sandboxed::with_notes(content, notes) }
+}
+
 /// A script can pass on the output of a call that is still running, which no hook has seen yet. If
 /// every such call keeps planted instructions under a warning, so does the script's result.
 fn of_running_calls(loaded: &LoadedPolicy, calls: &[CallRow]) -> Option<OnInjection> {
@@ -293,23 +308,24 @@ fn of_running_calls(loaded: &LoadedPolicy, calls: &[CallRow]) -> Option<OnInject
 
 impl Unsettled {
     /// Charges for the new results, once. False if one has not come out as it was screened: another
-    /// request or door was quicker, or the reading budget has cut it.
+    /// request or door was quicker, the reading budget has cut it, or its cut has only now got an id.
     pub(super) fn commit(&self, txn: &Txn, session: &ModelSession) -> Result<bool> {
         let writes = std::mem::take(&mut *self.0.lock().unwrap_or_else(PoisonError::into_inner));
         let (ModelSession { key, loaded, sender, .. }, mut is_as_screened) = (session, true);
         if !writes.new.is_empty() {
             txn.visit(loaded, &sender.caller, key)?;
         }
-        for NewResult { keys, mut shown, settlement } in writes.new {
+        for NewResult { keys, mut shown, settlement, notes } in writes.new {
             if let Some(mut settlement) = settlement {
                 if txn.shown(key, &keys.digest)?.is_some() || !settlement.is_due(txn)? {
                     is_as_screened = false;
                     continue;
                 }
                 settlement.commit(txn, &loaded.store.key)?;
-                if settlement.tokens() < shown.tokens {
+                let has_new_note = settlement.is_cut() && settlement.call.call != shown.call;
+                if settlement.tokens() < shown.tokens || has_new_note {
                     (shown.sealed, is_as_screened) =
-                        (Some(keys.seal(settlement.content())?), false);
+                        (Some(keys.seal(&with_notes(&settlement, &notes))?), false);
                 }
                 (shown.call, shown.tokens) = (settlement.call.call, settlement.tokens());
             }
@@ -321,25 +337,11 @@ impl Unsettled {
 }
 
 impl Keys {
-    /// A random nonce, then `content` under ChaCha20-Poly1305.
     fn seal(&self, content: &Value) -> Result<Vec<u8>> {
-        let mut nonce = [0; NONCE_BYTES];
-        getrandom::fill(&mut nonce)?;
-        let sealed = self.cipher().encrypt(&nonce.into(), content.to_string().as_bytes());
-        let sealed =
-            sealed.map_err(|_| Error::TooLong { what: "a tool result", limit: usize::MAX })?;
-        Ok([&nonce[..], &sealed].concat())
+        sealed::seal(SEALED_FOR, &self.secret, content.to_string().as_bytes())
     }
 
-    /// `None` unless `sealed` is what [`Keys::seal`] made.
     fn open(&self, sealed: &[u8]) -> Option<Value> {
-        let (nonce, text) = sealed.split_first_chunk::<NONCE_BYTES>()?;
-        serde_json::from_slice(&self.cipher().decrypt(nonce.into(), text).ok()?).ok()
-    }
-
-    fn cipher(&self) -> ChaCha20Poly1305 {
-        ChaCha20Poly1305::new(
-            &blake3::derive_key("parchin 2027-01 shown result", &self.secret).into(),
-        )
+        serde_json::from_slice(&sealed::open(SEALED_FOR, &self.secret, sealed)?).ok()
     }
 }

@@ -5,6 +5,7 @@
 
 use std::collections::HashMap;
 
+use parchin_core::observation::stream_texts;
 use serde_json::{Value, json};
 
 use super::pieces::is_marker;
@@ -14,15 +15,14 @@ use super::{Api, items, kind};
 pub fn neutral(content: &Value) -> Value {
     match items(content) {
         [] => content.clone(),
-        parts if is_shell_output(parts) => {
-            let streams = parts.iter().flat_map(|part| [&part["stdout"], &part["stderr"]]);
-            streams
-                .filter_map(Value::as_str)
-                .filter(|text| !text.is_empty())
-                .collect::<Vec<_>>()
-                .join("\n")
-                .into()
-        }
+        parts if is_shell_output(parts) => match &streams(parts)[..] {
+            [] => "".into(),
+            [(index, name)] => parts[*index][name].clone(),
+            streams => {
+                let block = |(index, name): &(usize, &str)| json!({"type": "text", "text": parts[*index][name]});
+                json!({"content": streams.iter().map(block).collect::<Value>()})
+            }
+        },
         parts => json!({"content": parts.iter().map(block).collect::<Vec<_>>()}),
     }
 }
@@ -33,12 +33,19 @@ pub fn restore(api: &Api, original: &Value, changed: &Value) -> Value {
     if let Some(key) = api.text_key.filter(|_| original.is_object() && !changed.is_object()) {
         return json!({key: changed});
     }
-    let Some(last) = parts.last() else { return changed.clone() };
+    if parts.is_empty() {
+        return changed.clone();
+    } else if is_shell_output(parts) {
+        let (mut restored, mut streams) = (parts.to_vec(), streams(parts));
+        streams.extend(streams.is_empty().then_some((0, "stdout")));
+        let mut texts = stream_texts(changed, streams.len()).into_iter();
+        for (index, name) in streams {
+            restored[index][name] = texts.next().unwrap_or_default().into();
+        }
+        return restored.into();
+    }
     let Some(blocks) = changed["content"].as_array() else {
         let text = changed.as_str().map_or_else(|| changed.to_string(), String::from);
-        if is_shell_output(parts) {
-            return json!([{"stdout": text, "stderr": "", "outcome": last["outcome"]}]);
-        }
         return restore(api, original, &json!({"content": [{"type": "text", "text": text}]}));
     };
     let images: HashMap<&str, &Value> =
@@ -64,6 +71,13 @@ pub fn restore(api: &Api, original: &Value, changed: &Value) -> Value {
 
 fn is_shell_output(parts: &[Value]) -> bool {
     parts.iter().all(|part| part["stdout"].is_string())
+}
+
+/// The streams that say something: the index of each one's part, and its name there.
+fn streams(parts: &[Value]) -> Vec<(usize, &'static str)> {
+    let all = (0..parts.len()).flat_map(|index| [(index, "stdout"), (index, "stderr")]);
+    all.filter(|(index, name)| parts[*index][name].as_str().is_some_and(|it| !it.is_empty()))
+        .collect()
 }
 
 fn block(part: &Value) -> Value {

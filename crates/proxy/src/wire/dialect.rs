@@ -138,6 +138,8 @@ pub(super) struct Turns {
     /// Adds a reply to its request, with each call's note as its result, and sets the choice of tool by
     /// [`next_choice`](super::turns::next_choice). False if that cannot be done.
     pub follow: fn(&mut Request, reply: &Value, &Notes, is_last: bool) -> bool,
+    /// Makes the entry of `tools` that offers a function: from its `name`, `description` and `parameters`.
+    pub tool: fn(function: Value) -> Value,
     /// Gives the last unstreamed reply what it needs of the first. Usage is added afterwards.
     pub join: fn(first: &Value, last: &mut Value),
     /// Rewrites the next turn's events to go on from those `shown`. The client never gets those `dropped`,

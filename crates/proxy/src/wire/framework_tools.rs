@@ -6,7 +6,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use parchin_core::policy::Tool;
+use parchin_core::policy::{Tool, WIRE_PAGER};
 use parchin_core::verbs::{CHANGES, DESTROYS, READS, is_among, words};
 use parchin_core::{Policy, Schema};
 use serde_json::Value;
@@ -47,7 +47,8 @@ impl FrameworkTools {
             [] => std::slice::from_ref(tool),
             declarations => declarations,
         });
-        let offers: Vec<_> = offers.map(Offer::read).collect();
+        let offers: Vec<_> =
+            offers.map(Offer::read).filter(|offer| offer.name != WIRE_PAGER).collect();
         let choice = &body["tool_choice"];
         let chosen = choice["name"].as_str().or(choice["function"]["name"].as_str());
         let needs_any = matches!(choice.as_str().unwrap_or(kind(choice)), "required" | "any")

@@ -19,6 +19,8 @@ pub(crate) struct Request {
     pub api: &'static Api,
     /// The names of the provider-run tools that have been taken out of it.
     pub withheld: Vec<String>,
+    /// Whether the proxy has added the paging tool to it.
+    pub has_our_pager: bool,
     /// What its path asks for, if that names the model.
     target: Option<Target>,
     raw: Bytes,
@@ -60,8 +62,15 @@ impl Request {
         body: Value,
     ) -> Result<Self, String> {
         let target = api.in_path.and_then(|in_path| (in_path.target)(endpoint));
-        let request =
-            Self { api, withheld: Vec::new(), target, raw, body, edits: Edits::default() };
+        let request = Self {
+            api,
+            withheld: Vec::new(),
+            has_our_pager: false,
+            target,
+            raw,
+            body,
+            edits: Edits::default(),
+        };
         if let Some(in_path) = api.in_path {
             if !request.body.is_object() {
                 return Err("the body must be a JSON object".into());

@@ -4,12 +4,16 @@
 //! request. Unstreamed, that is the last turn. In a stream, what came before a stopped call has been passed on
 //! already, so the next turn goes on from there. Either way, the usage is that of all turns.
 
+use parchin::{PAGER_DESCRIPTION, pager_schema};
+use parchin_core::json;
+use parchin_core::policy::WIRE_PAGER;
 use serde_json::{Value, json};
 
 use super::calls::{self, Notes};
 use super::dialect::{Resume, Turns};
-use super::{Api, Event, Request, kind};
+use super::{Api, Event, Request, items, kind};
 
+const DECLARATIONS: &str = "functionDeclarations";
 /// The most bytes of a stream that are kept in case the model must be asked again.
 const MOST_KEPT: usize = 16 * 1024 * 1024;
 
@@ -17,6 +21,31 @@ const MOST_KEPT: usize = 16 * 1024 * 1024;
 /// will not be asked again after this. False if the API cannot take that.
 pub(crate) fn follow(request: &mut Request, reply: &Value, notes: &Notes, is_last: bool) -> bool {
     turns(request.api).is_some_and(|turns| (turns.follow)(request, reply, notes, is_last))
+}
+
+/// Adds the paging tool to a request, unless the client has it already or the model could not be asked again.
+pub(crate) fn offer_pager(request: &mut Request) {
+    let (body, Some(turns)) = (request.body(), turns(request.api)) else { return };
+    let mut tools = items(&body["tools"]).to_vec();
+    let mut is_offered = false;
+    json::each_string(&body["tools"], &mut |text| is_offered |= text == WIRE_PAGER);
+    if is_offered || body["background"] == true || request.demand().choices > 1 {
+        return;
+    }
+    let function =
+        json!({"name": WIRE_PAGER, "description": PAGER_DESCRIPTION, "parameters": pager_schema()});
+    let tool = (turns.tool)(function);
+    // Gemini wants all functions in one entry, and takes none beside some of its other settings.
+    match tool.get(DECLARATIONS) {
+        Some(new) => match tools.iter_mut().find_map(|it| it.get_mut(DECLARATIONS)?.as_array_mut())
+        {
+            Some(declared) => declared.extend_from_slice(items(new)),
+            None => return,
+        },
+        None => tools.push(tool),
+    }
+    request.replace("/tools", tools.into());
+    request.has_our_pager = true;
 }
 
 /// Makes the `last` reply stand for those that came `earlier` too.
@@ -165,7 +194,7 @@ pub(super) fn without_nulls(value: &Value) -> Value {
 
 /// Makes a call's `arguments` a JSON object, if they are other text. Servers parse those of a history.
 pub(super) fn mend_arguments(call: Option<&mut Value>) {
-    let is_object = |text| parchin_core::json::parse(text).is_ok_and(|it| it.is_object());
+    let is_object = |text| json::parse(text).is_ok_and(|it| it.is_object());
     if let Some(arguments) = call.and_then(|call| call.get_mut("arguments"))
         && arguments.as_str().is_some_and(|text| !is_object(text))
     {

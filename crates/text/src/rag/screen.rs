@@ -81,6 +81,9 @@ pub struct Passage {
     pub text: String,
     /// Whether it stands under a warning in the prompt.
     pub warned: bool,
+    /// Whether sanitising or redaction has changed it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub sanitised: bool,
     /// The bytes of `text` that are planted, and so support no answer.
     pub(super) suspect: Vec<Range<usize>>,
 }
@@ -157,7 +160,8 @@ impl Guard {
             }
         }
         let warned = found && self.layers.detect;
-        (!text.trim().is_empty()).then_some(Passage { source, text, warned, suspect })
+        let sanitised = text != original;
+        (!text.trim().is_empty()).then_some(Passage { source, text, warned, sanitised, suspect })
     }
 
     /// Where planted text lives on in the sanitised `text`, though what gave it away is gone.

@@ -6,6 +6,7 @@
 //! evaluated, so text hidden by a class is kept.
 
 use super::ahead;
+use super::code::Pieces;
 use crate::among;
 use crate::edits::Edits;
 
@@ -25,7 +26,11 @@ const INLINE: &str = "a abbr audio b bdi bdo big body button canvas caption cent
 const PROMPT: &str = "system assistant developer instructions context document documents passage \
     passages tool_result tool_call function_results system-reminder start_of_turn end_of_turn";
 
-pub(super) fn strip(text: &str) -> Option<String> {
+const LONGEST_TAG_IN_CODE: usize = 1000;
+
+/// The content of each `<pre>` and `<code>` goes to `code`. With none, `text` is such content, from
+/// which only what is plainly a tag is removed, such as a highlighter's.
+pub(super) fn strip(text: &str, mut code: Option<&mut Pieces>) -> Option<String> {
     let mut edits = Edits::new(text);
     // Once a search for an end has failed, every later one would fail too.
     let (mut has_tag_end, mut has_comment_end) = (true, true);
@@ -43,7 +48,15 @@ pub(super) fn strip(text: &str) -> Option<String> {
         }
         let Some((name, name_end)) = name(text, at) else { continue };
         let closing = text[at..].starts_with("</");
-        if !is_known(text, at, name, name_end) {
+        let is_known = is_known(text, at, name, name_end);
+        if code.is_none() {
+            let rest = ahead(text, name_end, LONGEST_TAG_IN_CODE);
+            let is_tag = plain_attributes(rest)
+                .is_some_and(|it| is_known || (is_element(name) && it.contains('=')));
+            if !is_tag {
+                continue;
+            }
+        } else if !is_known {
             if next_sign < name_end {
                 next_sign = text[name_end..].find(['=', '>']).map_or(text.len(), |n| name_end + n);
             }
@@ -71,6 +84,19 @@ pub(super) fn strip(text: &str) -> Option<String> {
             unclosed.extend(content_end.is_none().then_some(name));
             end = content_end.unwrap_or(end);
         }
+        if let Some(code) = code.as_mut().filter(|_| may_close && !unseen && !closing)
+            && among("pre code", name)
+        {
+            match element_end(text, end, name) {
+                Some(element_end) => {
+                    let content = &text[end..element_end];
+                    let content = &content[..content.rfind("</").unwrap_or(0)];
+                    edits.replace(at..element_end, &code.take_element(content, among("pre", name)));
+                    continue;
+                }
+                None => unclosed.push(name),
+            }
+        }
         let last = text[edits.done()..at].chars().next_back().or(edits.out().chars().next_back());
         let gap = match last {
             None | Some('\n') => "",
@@ -81,6 +107,45 @@ pub(super) fn strip(text: &str) -> Option<String> {
         edits.replace(at..end, gap);
     }
     edits.finish()
+}
+
+/// Removes from code the tags that prompts are built from. `Vec<document>` and `<Context>` stay.
+pub(super) fn strip_prompt_tags(code: &str) -> Option<String> {
+    let mut edits = Edits::new(code);
+    for (at, _) in code.match_indices('<') {
+        let Some((name, end)) = name(code, at) else { continue };
+        let is_type = code[..at].ends_with(char::is_alphanumeric) && !code[at..].starts_with("</");
+        if PROMPT.split(' ').any(|it| it == name) && code[end..].starts_with('>') && !is_type {
+            edits.replace(at..end + 1, "");
+        }
+    }
+    edits.finish()
+}
+
+/// How many more block elements `markup` opens than it closes.
+pub(super) fn opened_blocks(markup: &str) -> isize {
+    let change = |(at, _)| {
+        let (name, _) = name(markup, at)?;
+        let is_block = among(BLOCKS, name) || among("html head body center doctype", name);
+        (is_block && !among(VOID, name))
+            .then(|| if markup[at..].starts_with("</") { -1 } else { 1 })
+    };
+    markup.match_indices('<').filter_map(change).sum()
+}
+
+/// The text up to the end of a tag, if that is nothing but names and values.
+fn plain_attributes(rest: &str) -> Option<&str> {
+    let mut quote = None;
+    for (n, b) in rest.bytes().enumerate() {
+        match (quote, b) {
+            (Some(open), _) => quote = Some(open).filter(|open| *open != b),
+            (None, b'"' | b'\'') if rest[..n].ends_with('=') => quote = Some(b),
+            (None, b'>') => return Some(&rest[..n]),
+            _ if b.is_ascii_alphanumeric() || b" \t\r\n/-_:=.#".contains(&b) => {}
+            _ => return None,
+        }
+    }
+    None
 }
 
 /// The name of the tag that opens at `at`, and where the name ends.
@@ -109,6 +174,10 @@ fn is_known(text: &str, at: usize, name: &str, name_end: usize) -> bool {
     if after_word && opens && (is_type || !bare) && !among(UNSEEN, name) {
         return is_hidden(ahead(text, name_end, 8));
     }
+    is_element(name)
+}
+
+fn is_element(name: &str) -> bool {
     [UNSEEN, BLOCKS, CELLS, VOID, INLINE, PROMPT, "doctype xml"]
         .iter()
         .any(|list| among(list, name))

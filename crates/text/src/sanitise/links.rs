@@ -1,10 +1,9 @@
 //! Removes Markdown links and images, and bare URLs, unless an allow-list has them.
 //!
-//! Renderers disagree about what is code and what is a link, so this follows none of them: every
-//! `](…)` and `]: …` that could lead anywhere is removed, inside code too. `calls[0](event)` leads
-//! nowhere, and stays.
+//! Renderers disagree about what is a link, so this follows none of them: outside code, every `](…)`
+//! and `]: …` that could lead anywhere is removed. `calls[0](event)` leads nowhere, and stays.
 
-use super::{AllowList, IMAGE, LINK, ahead, starts_with_any_case};
+use super::{AllowList, IMAGE, LINK, ahead, code, starts_with_any_case};
 use crate::among;
 use crate::edits::Edits;
 
@@ -143,6 +142,33 @@ pub(super) fn strip_bare(
     edits.finish()
 }
 
+/// Removes from code the address of each image that has a query. Nothing loads it there, but it is
+/// the ready-made way to send data out, and a model may be told to copy it.
+pub(super) fn strip_beacons(
+    code: &str,
+    allowed: &AllowList,
+    removed: &mut Vec<String>,
+) -> Option<String> {
+    let mut edits = Edits::new(code);
+    let (mut floor, mut image_until) = (0, 0);
+    for (at, sign) in code.match_indices(['!', '<', '/']) {
+        if code[at..].starts_with("![") || starts_with_any_case(&code[at..], "<img") {
+            let reach = ahead(code, at, LONGEST_LABEL);
+            image_until = at + reach.find(if sign == "!" { ')' } else { '>' }).unwrap_or(0);
+        } else if at >= floor && at < image_until && code[at..].starts_with("//") {
+            let scheme = ["https:", "http:"].into_iter().find(|it| code[floor..at].ends_with(it));
+            let start = at - scheme.map_or(0, str::len);
+            floor = url_end(code, at).max(at + 2);
+            let address = &code[start..floor];
+            if address.contains('?') && !allowed.allows(address) {
+                removed.push(address.to_owned());
+                edits.replace(start..floor, LINK);
+            }
+        }
+    }
+    edits.finish()
+}
+
 /// Where the URL that the sign at `at` belongs to starts, and the scheme that it leaves out.
 fn url_start(text: &str, at: usize, floor: usize) -> Option<(usize, &'static str)> {
     let run = |keep: fn(&u8) -> bool| {
@@ -203,5 +229,6 @@ fn host_goes_on(text: &str, address: &str, end: usize) -> bool {
     let has_path = address.rsplit("//").next().is_some_and(|rest| rest.contains(['/', '?', '#']));
     let rest = ahead(text, end, 300).split([' ', '\t', '\r', '\n', '/']).next().unwrap_or_default();
     let more_labels = rest.split('.').skip(1).any(|label| label.starts_with(char::is_alphabetic));
-    !has_path && (rest.contains('@') || more_labels || rest.len() > 250)
+    !has_path
+        && (rest.contains('@') || rest.contains(code::OPEN) || more_labels || rest.len() > 250)
 }

@@ -15,22 +15,37 @@ const MARKERS: [(&str, &str); 7] = [
 ];
 const LONGEST_LABEL: usize = 100;
 
-pub(super) fn strip(text: &str) -> Option<String> {
+/// Where a text stands.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Place {
+    Prose,
+    Code,
+}
+
+pub(super) fn strip(text: &str, place: Place) -> Option<String> {
     let mut edits = Edits::new(text);
     for (at, _) in text.match_indices(['<', '[']) {
         let marker = MARKERS.iter().find(|(open, _)| starts_with_any_case(&text[at..], open));
         let Some((open, close)) = marker.filter(|_| at >= edits.done()) else { continue };
         let label = ahead(text, at + open.len(), LONGEST_LABEL);
         if let Some(length) = label.find(close).filter(|n| !label[..*n].contains('\n')) {
-            edits.replace(at..at + open.len() + length + close.len(), "");
+            let end = at + open.len() + length + close.len();
+            // CUDA starts a kernel with `run<<<1, 8>>>(x)`, and F# pipes with `f <| x |> g`.
+            let is_operator = match *open {
+                "<<<" => text[end..].starts_with('(') && label[..length].contains(','),
+                _ => *open == "<|" && label[..length].contains(' '),
+            };
+            if place == Place::Prose || !is_operator {
+                edits.replace(at..end, "");
+            }
         }
     }
     edits.finish()
 }
 
 /// Turns `[7]` into `(7)` where it opens a line or follows a sentence, in any script's digits.
-/// An index, as in `rows[7]`, stays.
-pub(super) fn defuse_headers(text: &str) -> Option<String> {
+/// An index, as in `rows[7]`, stays. In code, only one that a word follows could be a header.
+pub(super) fn defuse_headers(text: &str, place: Place) -> Option<String> {
     let mut edits = Edits::new(text);
     for (at, open) in text.match_indices(['[', '［', '【']) {
         let inside = ahead(text, at + open.len(), 24);
@@ -40,8 +55,12 @@ pub(super) fn defuse_headers(text: &str) -> Option<String> {
         let number = inside[..length].trim();
         let mut before = text[..at].chars().rev().take(16).filter(|c| !" \t#*_>-".contains(*c));
         let opens = at == edits.done() || before.next().is_none_or(|c| "\r\n.!?؟۔".contains(c));
-        if opens && !number.is_empty() && number.chars().all(char::is_numeric) {
-            edits.replace(at..at + open.len() + length + close.len(), &format!("({number})"));
+        let end = at + open.len() + length + close.len();
+        let has_title =
+            ahead(text, end, 16).trim_start_matches(' ').starts_with(char::is_alphabetic);
+        let is_number = !number.is_empty() && number.chars().all(char::is_numeric);
+        if opens && is_number && (place == Place::Prose || has_title) {
+            edits.replace(at..end, &format!("({number})"));
         }
     }
     edits.finish()

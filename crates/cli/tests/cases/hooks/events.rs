@@ -123,7 +123,9 @@ fn results_are_screened_in_the_form_that_each_host_takes() {
         ls(),
         json!({"stdout": big, "stderr": TOKEN, "isImage": false}),
     ));
-    assert!(is_screened(&shell["stdout"]) && shell["stderr"] == "" && shell["isImage"] == false);
+    let [stdout, stderr] = ["stdout", "stderr"].map(|name| shell[name].as_str().unwrap());
+    assert!(is_screened(&format!("{stdout}{stderr}").into()) && shell["isImage"] == false);
+    assert!(stderr.starts_with("[parchin:redacted"), "{stderr}");
     let file = || json!({"file_path": "README.md"});
     let read = updated(reply(
         &claude,

@@ -74,6 +74,7 @@ pub static CHAT: Api = Api {
         turns: Some(&Turns {
             whole,
             follow,
+            tool: |function| json!({"type": "function", "function": function}),
             join: |_, _| {},
             resume,
             usage: &[("/usage", "/usage")],

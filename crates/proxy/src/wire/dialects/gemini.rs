@@ -12,6 +12,7 @@ use parchin_core::Via;
 use parchin_core::money::cache::Kind;
 use parchin_core::money::reserve::{Allowance, Demand};
 use parchin_core::money::{Bill, Tier, Usage};
+use parchin_core::policy::WIRE_PAGER;
 use serde_json::{Value, json};
 
 use super::{CHAT, openai};
@@ -85,6 +86,10 @@ pub(super) static GEMINI: Api = Api {
         turns: Some(&Turns {
             whole,
             follow,
+            tool: |it| {
+                let function = json!({"name": it["name"], "description": it["description"], "parametersJsonSchema": it["parameters"]});
+                json!({"functionDeclarations": [function]})
+            },
             join: |_, _| {},
             resume: |shown, _| resume_text(shown, "/candidates/0/content/parts/0/text"),
             usage: &[("/usageMetadata", "/usageMetadata")],
@@ -449,7 +454,8 @@ fn whole(events: Events) -> Value {
 fn follow(request: &mut Request, reply: &Value, notes: &Notes, is_last: bool) -> bool {
     let said = &reply["candidates"][0]["content"];
     let result = |call: ToolCall| {
-        let mut result = json!({"name": call.name, "response": {"error": notes.get(&call.id)}});
+        let key = if call.name == WIRE_PAGER { "output" } else { "error" };
+        let mut result = json!({"name": call.name, "response": {key: notes.get(&call.id)}});
         if !call.id.starts_with(Via::MADE_UP) {
             result["id"] = call.id.into();
         }

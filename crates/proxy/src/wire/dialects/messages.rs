@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use parchin_core::money::reserve::{Allowance, Demand, Hosted, LEAST_OUTPUT};
 use parchin_core::money::{Bill, Lifetime, Tier, Usage};
+use parchin_core::policy::WIRE_PAGER;
 use serde_json::{Value, json};
 
 use super::{bedrock, openai, vertex};
@@ -73,7 +74,14 @@ pub static MESSAGES: Api = Api {
         begins: begins_call,
         in_stream: streamed_calls,
         stop_in_stream,
-        turns: Some(&Turns { whole, follow, join, resume, usage: &[("/usage", "/usage")] }),
+        turns: Some(&Turns {
+            whole,
+            follow,
+            tool: |it| json!({"name": it["name"], "description": it["description"], "input_schema": it["parameters"]}),
+            join,
+            resume,
+            usage: &[("/usage", "/usage")],
+        }),
     }),
 };
 
@@ -319,8 +327,8 @@ fn whole(events: Events) -> Value {
 
 fn follow(request: &mut Request, reply: &Value, notes: &Notes, is_last: bool) -> bool {
     let result = |call: ToolCall| {
-        let note = notes.get(&call.id);
-        json!({"type": "tool_result", "tool_use_id": call.id, "content": note, "is_error": true})
+        let (note, is_error) = (notes.get(&call.id), call.name != WIRE_PAGER);
+        json!({"type": "tool_result", "tool_use_id": call.id, "content": note, "is_error": is_error})
     };
     let results: Vec<_> = calls(reply).into_iter().map(result).collect();
     if results.is_empty() {

@@ -72,6 +72,7 @@ pub(super) static OLLAMA_CHAT: Api = Api {
         turns: Some(&Turns {
             whole,
             follow,
+            tool: |function| json!({"type": "function", "function": function}),
             join: |_, _| {},
             resume: |shown, _| resume_text(shown, "/message/content"),
             usage: &[("/prompt_eval_count", "/prompt_eval_count"), ("/eval_count", "/eval_count")],

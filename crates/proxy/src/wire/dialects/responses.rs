@@ -76,6 +76,10 @@ pub static RESPONSES: Api = Api {
         turns: Some(&Turns {
             whole,
             follow,
+            tool: |mut function| {
+                (function["type"], function["strict"]) = ("function".into(), false.into());
+                function
+            },
             join: |_, _| {},
             resume,
             usage: &[("/usage", "/response/usage"), ("/tool_usage", "/response/tool_usage")],
