@@ -23,6 +23,7 @@ from pathlib import Path
 from typing import Any
 
 DAY = 86_400_000
+TODAY = time.strftime("%Y-%m-%d", time.gmtime())
 RUNS = 9
 TOOLS = 30
 #: The first so many copies make one long session.
@@ -31,13 +32,20 @@ POLICY = """version = 1
 tools."t.*" = { effect = "read", args.path.deny = ["no"] }
 tools.write.effect = "write"
 """
+TIMELINE = "records?last=60&related=true"
+SESSION = ["session?", f"{TIMELINE}&", "receipt?"]
 PAGES = {
-    "Approvals": ["records?last=60", "spend"],
-    "Sessions": ["sessions"],
-    "A session of 100 records": [f"{p}?session=s{LONG}" for p in ("session", "records", "receipt")],
-    "A session of 10,000 records": [f"{p}?session=s0" for p in ("session", "records", "receipt")],
-    "Spend": ["spend"],
-    "Findings": ["records?findings=true&last=100"],
+    "Approvals": ["approvals", "records?last=24&related=true", f"spend?from={TODAY}&limit=1"],
+    "Sessions": ["sessions?limit=50", "sessions/count"],
+    "Sessions, searched and by spend": ["sessions?limit=50&q=s&sort=usd", "sessions/count?q=s"],
+    "A session of 100 records": [f"{path}session=s{LONG}" for path in SESSION],
+    "A session of 10,000 records": [f"{path}session=s0" for path in SESSION],
+    "Its refused calls": [f"{TIMELINE}&session=s0&outcome=refused"],
+    "Spend": ["spend?limit=50"],
+    "Spend by session": ["spend?limit=50&by=session"],
+    "Findings": ["findings?last=20"],
+    "The log's denials": [f"{TIMELINE}&verdict=deny"],
+    "A search of 50,000 records that finds nothing": [f"{TIMELINE}&q=absent&before=100000"],
     "Capabilities": ["capabilities"],
     "Policy": ["policies", "policies/1"],
 }
@@ -110,9 +118,9 @@ class Bench:
                 [session, str(self.folder), at],
             )
             store.execute(
-                "INSERT OR IGNORE INTO daily_usage"
-                " VALUES (date(?, 'unixepoch'), ?, 900, 0, 5e9, 1e9, 9000000, 6000000)",
-                [at // 1000, f"model-{copy % 5}"],
+                "INSERT OR IGNORE INTO model_usage"
+                " VALUES (date(?, 'unixepoch'), ?, ?, ?, 9, 0, 0, ?, 1e7, 90000, 60000)",
+                [at // 1000, session, f"model-{copy % 5}", str(self.folder), copy * 10_000],
             )
         store.commit()
         store.close()

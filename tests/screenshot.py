@@ -29,7 +29,7 @@ ISSUE = (
 )
 CONFIG = "[checkout]\ntimeout_seconds = {}\nretries = 3\n"
 PAGES = ["approvals", "sessions", "session?session=fix-checkout", "spend", "findings"]
-PAGES += ["capabilities", "policy"]
+PAGES += ["log", "capabilities", "policy"]
 
 
 def stage(site, provider):

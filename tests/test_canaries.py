@@ -39,7 +39,8 @@ REPORTS = [
     "policy replay",
     "policy history --json",
 ]
-CONSOLE = "state records sessions session?session=s receipt?session=s spend capabilities policies"
+CONSOLE = """state records findings sessions session?session=s receipt?session=s spend capabilities
+    policies"""
 TOOLS = """
 approvals.wait_seconds = 0
 session.result_tokens = 400
@@ -155,7 +156,7 @@ class Scene:
         for page in CONSOLE.split():
             reply = self.server.send(f"/api/operator/{page}", key=self.operator)
             assert reply.status == 200, page
-            (kept if page == "state" else shown)[f"console {page}"] = reply.raw
+            (kept if page in ("state", "findings") else shown)[f"console {page}"] = reply.raw
         files = [file for file in self.project.state.rglob("*") if file.is_file()]
         assert any(file.name.endswith("-wal") for file in files)
         # Undo's copy of a file holds whatever the file held.
@@ -202,7 +203,7 @@ def test_check(scene, transport):
     op("call", tool="fetch", args={"url": f"https://{c.secret('a host')}.a.example/"})
     op("call", tool="read", turn=c.secret("a malformed line"))
     assert "redacted" in str(result(c.args("a result")))
-    result(c.text("an error") + ATTACK, failed=True)
+    result(c.text("an error") + "\n" + c.text("kept: an attack's paragraph") + ATTACK, failed=True)
     cut = result(c.text("kept: a cut result") + "word " * 1000 + c.text("kept: its end"))
     assert cut["truncated"]
     [call] = re.findall(r"page (\w+)", cut["content"])
@@ -311,7 +312,11 @@ def test_the_proxy(scene, stream):
         ask(api, Turn(status=401, raw=c.text("the provider's error").encode()))
     history = [
         {"type": "function_call", "call_id": "c", "name": c.secret("a past call"), "arguments": ""},
-        {"type": "function_call_output", "call_id": "c", "output": c.text("a result") + ATTACK},
+        {
+            "type": "function_call_output",
+            "call_id": "c",
+            "output": f"{c.text('a result')}\n{ATTACK}",
+        },
     ]
     ask("responses", Turn(), input=history, instructions=c.text("instructions"))
     assert c.secret("a result").encode() not in provider.seen[-1].raw

@@ -8,7 +8,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from playwright.sync_api import expect
-from support.console import Site
+from support.console import Site, watched_page
 from support.provider import Turn, Usage
 
 MARKUP = "<img src=x onerror=window.hit=1><script>window.hit=1</script>\"'&lt;"
@@ -38,19 +38,10 @@ def site(project, provider):
 
 @pytest.fixture
 def page(browser, site):
-    """Signed in. It must make no outside request, throw nothing, and run no planted script."""
-    context = browser.new_context()
-    page, problems = context.new_page(), []
-    page.on("pageerror", lambda error: problems.append(error))
-    page.on("request", lambda r: r.url.startswith(site.url) or problems.append(r.url))
-    page.on(
-        "console", lambda m: re.search("Security Policy|Trusted", m.text) and problems.append(m)
-    )
-    site.sign_in(page)
-    expect(page.get_by_text("Nothing is waiting")).to_be_visible()
-    yield page
-    assert not problems and page.evaluate("window.hit") is None
-    context.close()
+    with watched_page(browser, site) as page:
+        site.sign_in(page)
+        expect(page.get_by_text("Nothing is waiting")).to_be_visible()
+        yield page
 
 
 def visit(page, name):
@@ -96,6 +87,7 @@ def test_rejecting_by_keyboard_keeps_a_half_typed_message(page, site):
     send = hostile_write(site)
     card = page.get_by_role("article", name=send()["call"])
     card.get_by_role("textbox").press_sequentially(MARKUP)
+    expect(card.get_by_role("button", name="Reject")).to_be_enabled()
     expect(page.get_by_role("article", name=site.call("other", {})["call"])).to_be_visible()
     page.keyboard.press("Tab")
     page.keyboard.press("Enter")
@@ -166,17 +158,20 @@ def test_a_grant_is_shown_as_text_and_may_be_gone_before_it_is_withdrawn(page, s
     expect(dialog.get_by_role("alert")).to_contain_text("there is no grant")
 
 
-def test_older_grants_are_on_the_next_page(page, site):
-    for batch in range(21):
+def test_grants_are_paged_sorted_and_searched(page, site):
+    for batch in range(6):
         grant(site, {"to": [f"u{batch}.{n}@a.example" for n in range(10)]})
     visit(page, "Grants")
-    buttons = page.get_by_role("button", name="Withdraw")
-    expect(buttons).to_have_count(200)
-    expect(page.locator("tbody tr").first).to_contain_text("u20.9@")
-    page.get_by_role("link", name="Older").click()
-    expect(buttons).to_have_count(10)
-    expect(page.locator("tbody tr").last).to_contain_text("u0.0@")
-    expect(page.get_by_role("link", name="Older")).to_have_count(0)
+    rows = page.locator("tbody tr")
+    expect(rows).to_have_count(50)
+    expect(rows.first).to_contain_text("u5.9@")
+    page.get_by_role("link", name="Next").click()
+    expect(rows).to_have_count(10)
+    expect(page.get_by_role("link", name="Next")).to_have_count(0)
+    page.get_by_role("link", name="Allows").click()
+    expect(rows.first).to_contain_text("u0.0@")
+    page.get_by_role("searchbox").fill("U3.4")
+    expect(rows).to_have_text([re.compile("u3.4@")])
 
 
 def test_only_an_operator_lists_or_withdraws_grants(site):
@@ -190,7 +185,7 @@ def test_only_an_operator_lists_or_withdraws_grants(site):
         assert [send(listing, key=key).status, send(path, {}, key=key).status] == [401, 401]
     assert send(path, {}, {"origin": "https://other.example"}, key=site.token).status == 403
     assert send(path, key=site.token).status == 405
-    assert send(listing, key=site.token).json == {"grants": [given], "older": None}
+    assert send(listing, key=site.token).json == {"grants": [given], "total": 1, "kinds": ["email"]}
     assert site.call("mail", args)["verdict"] == "allow"
 
     assert send(path, {}, key=site.token).json == given
@@ -233,7 +228,7 @@ def test_every_page_shows_its_data_as_text_and_fits_a_phone(page, site, provider
         SESSION_SHOWN,
         SESSION_SHOWN,
         f"${usd:.2f}Requests1Input from cache75%",
-        "injection",
+        ATTACK,
         SHOWN,
         MARKUP,
     ]

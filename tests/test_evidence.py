@@ -125,7 +125,7 @@ def test_pruning_empties_the_tables_and_shrinks_the_file(project, serve, auto_va
 
 
 #: The store's key, the record of the pruning, and the daily totals.
-KEPT = {"meta", "records", "daily_usage"}
+KEPT = {"meta", "records", "model_usage"}
 
 
 def test_pruning_shrinks_a_postgres_database(project, postgres):

@@ -125,14 +125,18 @@ def test_every_operation_answers_as_described(project, client):
     assert state["waiting"] == [asked["call"]] and state["disabled"]
     assert all(send("getCapabilities").values())
     assert send("enable", {"target": "server", "name": "fs"})["lifted"]
+    assert [it["call"] for it in send("listApprovals", q="eve")] == [asked["call"]]
+    [notes] = send("listFindings", call=read)["notes"]
+    place = next(at for at, passage in enumerate(notes["passages"]) if passage)
+    assert send("excuseFinding", {"seq": notes["seq"], "place": place, "dry_run": True})["file"]
     shown = send("getApproval", call=asked["call"])["args"]
     assert shown == [{"name": "copies", "json": "2"}, {"name": "to", "text": "eve@evil.example"}]
     send("answer", {"answer": "approve", "remember": "session"}, call=asked["call"])
     [grant] = send("listGrants")["grants"]
-    assert not send("listGrants", before=grant["id"])["grants"]
+    assert not send("listGrants", offset=1)["grants"]
     assert send("withdrawGrant", grant=grant["id"]) == grant
     assert send("listRecords", session="ann/s", last=3)["older"]
-    assert len(send("listSessions")) == 2
+    assert len(send("listSessions")) == send("countSessions")["total"] == 2
     assert send("getSession", session="s")["money"]["spent"] != "0"
     assert send("getReceipt", session="ann/s")["resources"]
     send("extendSession", {"session": "ann/s"})
@@ -171,7 +175,7 @@ def test_every_error_is_as_described(client):
     assert "not a call id" in client.send("getApproval", status=400, call="x")["error"]
     client.send("getApproval", status=404, call="c1k7f3")
     client.send("getSession", status=404, session="none")
-    client.send("listGrants", status=400, before="x")
+    client.send("listGrants", status=400, offset="x")
     client.send("withdrawGrant", status=400, grant="x")
     client.send("withdrawGrant", status=404, grant=9)
     client.send("listSteps", status=404, project="/")

@@ -62,7 +62,7 @@ def test_the_steps_refill_fence_check_and_log(parchin, guard, project):
         ("finding", "wiki/7"),
         ("abstention", None),
     ]
-    assert b"shut" not in stored_bytes(project)
+    assert "shut" not in str(log) and b"weekdays" not in stored_bytes(project)
 
 
 def test_an_unsupported_sentence_is_dropped_or_marked(parchin):

@@ -221,3 +221,16 @@ def test_a_batch_that_was_under_way_is_collected(project, shown):
     after = project.json("cost")
     assert Decimal(before["held_usd"]) > 0 and Decimal(after["held_usd"]) == 0
     assert Decimal(after["usd"]) - Decimal(before["usd"]) == Decimal("0.015")
+
+
+def test_spend_by_session_is_worked_out_from_the_requests_that_were_kept(project, server):
+    operator = project.json("token", "create", "upgrader", "--operator")["token"]
+    day = project.json("log", "--kind", "model")[0]["started"][:10]
+    path = f"/api/operator/spend?from={day}&to={day}&by="
+    rows = server.send(path + "session", key=operator).json["rows"]
+    assert rows and all(row["cached"] <= row["input"] for row in rows)
+    for row in rows:
+        cost = project.json("cost", "--session", row["name"])
+        assert (row["usd"], row["requests"]) == (cost["usd"], cost["requests"])
+        assert row["cached"] == cost["usage"].get("cache_read", 0)
+    assert sum(row["requests"] for row in rows) == project.json("cost")["requests"]

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import shutil
 import subprocess
 
@@ -27,6 +28,21 @@ def chromium():
     assert program, "these tests need Chromium; scripts/install-test-tools installs it"
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program, args=QUIET)
+
+
+@contextlib.contextmanager
+def watched_page(browser, site, **options):
+    """A page that must make no outside request, throw nothing, and run no planted script."""
+    context = browser.new_context(**options)
+    page, problems = context.new_page(), []
+    page.on("pageerror", lambda error: problems.append(error))
+    page.on("request", lambda r: r.url.startswith(site.url) or problems.append(r.url))
+    page.on(
+        "console", lambda m: re.search("Security Policy|Trusted", m.text) and problems.append(m)
+    )
+    yield page
+    assert not problems and page.evaluate("window.hit") is None
+    context.close()
 
 
 class Site:

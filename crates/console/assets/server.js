@@ -1,17 +1,20 @@
 // Talking to parchin. The token is sent as a header and never as a cookie, so no other site can use it.
 
-import { code, confirm, h, toast } from "./dom.js";
+import { code, confirm, field, h, toast } from "./dom.js";
 
 /** Fires "refused" when the token stops working, and "changed" after the operator has done something. */
 export const events = new EventTarget();
 /** The server's latest state. */
 export const state = {};
 
+/** A suspended server accepts a connection and never answers. */
+const PATIENCE = 20000;
+
 async function send(address, secret, options) {
   const headers = { authorization: `Bearer ${secret?.replace(/[^!-~]/g, "")}`, "content-type": "application/json" };
-  const reply = await fetch(address, { ...options, headers, credentials: "omit" })
-    .catch(() => Promise.reject(new Error("parchin does not answer")));
-  const body = await reply.json().catch(() => ({}));
+  const lost = () => Promise.reject(new Error(`parchin does not answer${options.method ? ", so it is not known whether this took effect" : ""}`));
+  const reply = await fetch(address, { ...options, headers, credentials: "omit", signal: AbortSignal.timeout(PATIENCE) }).catch(lost);
+  const body = await reply.json().catch(reply.ok ? lost : () => ({}));
   if (reply.ok) return body;
   const message = body.error?.message ?? body.error ?? `parchin answered ${reply.status}`;
   if (reply.status === 401) events.dispatchEvent(new CustomEvent("refused", { detail: message }));
@@ -24,7 +27,7 @@ const request = (path, options = {}) => send(`../api/operator/${path}`, sessionS
 export const redeem = (secret) => send("sign-in", secret, { method: "POST" }).then(({ token }) => token);
 
 export function get(path, parameters = {}) {
-  const given = Object.entries(parameters).filter(([, value]) => value != null);
+  const given = Object.entries(parameters).filter(([, value]) => value != null && value !== "");
   return request(`${path}?${new URLSearchParams(given)}`);
 }
 
@@ -37,7 +40,7 @@ export async function post(path, body = {}) {
 export const describe = ({ target, name }) => (target === "all" ? "everything" : [`the ${target} `, code(name)]);
 
 export function disable({ target, name }) {
-  const reason = h("input", { dir: "auto", maxlength: 400, autofocus: true });
+  const reason = field({ maxlength: 400, autofocus: true });
   confirm({
     title: ["Disable ", describe({ target, name }), "?"],
     body: [

@@ -17,9 +17,12 @@ use tokio::task::block_in_place;
 use crate::Console;
 use crate::changes::{Chosen, RedoRequest, StepSearch, UndoRequest};
 use crate::endpoint::{Endpoint, Operator, failure};
+use crate::findings::{Excuse, FindingSearch};
 use crate::grants::{GrantRow, GrantSearch};
+use crate::log::Search;
 use crate::openapi::Failure;
-use crate::pages::Search;
+use crate::sessions::SessionSearch;
+use crate::spend::SpendSearch;
 
 /// A person's answer to a waiting call.
 #[derive(Deserialize, JsonSchema)]
@@ -72,6 +75,12 @@ struct SessionName {
     session: String,
 }
 
+#[derive(Deserialize, JsonSchema)]
+struct WaitingSearch {
+    /// Words that the call's session, tool, reason or arguments must hold.
+    q: Option<String>,
+}
+
 pub(crate) fn endpoints() -> Vec<Endpoint> {
     let get = |path: &'static str| (Method::GET, path);
     let post = |path: &'static str| (Method::POST, path);
@@ -81,6 +90,14 @@ pub(crate) fn endpoints() -> Vec<Endpoint> {
             "getState",
             "The policy in force, the waiting calls, and what is turned off",
             |console, by, (): ()| console.state(by),
+        ),
+        Endpoint::new(
+            get("/approvals"),
+            "listApprovals",
+            "The calls that wait for a person, oldest first",
+            |console, _, Query(search): Query<WaitingSearch>| {
+                console.store.find_waiting(search.q.as_deref())
+            },
         ),
         Endpoint::new(
             get("/approvals/{call}"),
@@ -97,8 +114,8 @@ pub(crate) fn endpoints() -> Vec<Endpoint> {
         Endpoint::new(
             get("/grants"),
             "listGrants",
-            "A page of what approvals have allowed beyond one call, newest first",
-            |console, _, Query(search): Query<GrantSearch>| console.grants(search),
+            "A page of what approvals have allowed beyond one call",
+            |console, _, Query(search): Query<GrantSearch>| console.grants(&search),
         ),
         Endpoint::new(
             post("/grants/{grant}/withdraw"),
@@ -117,8 +134,8 @@ pub(crate) fn endpoints() -> Vec<Endpoint> {
         Endpoint::new(
             get("/changes"),
             "listSteps",
-            "A page of the steps that changed a project, newest first",
-            |console, _, Query(search): Query<StepSearch>| console.steps(search),
+            "A page of the steps that changed a project",
+            |console, _, Query(search): Query<StepSearch>| console.steps(&search),
         ),
         Endpoint::new(
             get("/changes/diff"),
@@ -151,10 +168,30 @@ pub(crate) fn endpoints() -> Vec<Endpoint> {
             |console, _, Query(search): Query<Search>| console.records(search),
         ),
         Endpoint::new(
+            get("/findings"),
+            "listFindings",
+            "A page of what screening has found, with documents, places and passages",
+            |console, _, Query(search): Query<FindingSearch>| console.findings(search),
+        ),
+        Endpoint::new(
+            post("/findings/excuse"),
+            "excuseFinding",
+            "Add a finding's sentence to the exceptions of its project's policy",
+            |console, by, Json(excuse): Json<Excuse>| console.excuse(by, &excuse),
+        ),
+        Endpoint::new(
             get("/sessions"),
             "listSessions",
-            "The latest sessions",
-            |console, _, (): ()| console.sessions(),
+            "A page of the sessions, by default the latest 200",
+            |console, _, Query(search): Query<SessionSearch>| console.sessions(&search),
+        ),
+        Endpoint::new(
+            get("/sessions/count"),
+            "countSessions",
+            "How many sessions match, and the callers and projects to filter by",
+            |console, _, Query(search): Query<SessionSearch>| {
+                console.store.count_sessions(&search.filter())
+            },
         ),
         Endpoint::new(
             get("/session"),
@@ -185,9 +222,12 @@ pub(crate) fn endpoints() -> Vec<Endpoint> {
                 console.store.session(&named.session)
             },
         ),
-        Endpoint::new(get("/spend"), "getSpend", "Model costs by day", |console, _, (): ()| {
-            console.spend()
-        }),
+        Endpoint::new(
+            get("/spend"),
+            "getSpend",
+            "Model costs in a period, by day and by model, session or project",
+            |console, _, Query(search): Query<SpendSearch>| console.spend(search),
+        ),
         Endpoint::new(
             get("/capabilities"),
             "getCapabilities",

@@ -4,16 +4,15 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 use parchin::Result;
-use parchin::store::OPERATOR_SCOPE;
+use parchin::store::{OPERATOR_SCOPE, SessionFilter};
 use parchin_core::policy::{Approval, Effect, PAGER};
 use parchin_core::switch::{Switch, Target};
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::Console;
-use crate::pages::MOST_SESSIONS;
 
-const MOST_UNDECLARED: usize = 200;
+const MOST_UNDECLARED: usize = 2_000;
 
 #[derive(Serialize, JsonSchema)]
 pub(crate) struct Capabilities {
@@ -102,7 +101,7 @@ impl Console {
         let mut tokens = self.store.tokens()?;
         let now = Timestamp::now();
         tokens.retain(|t| !t.revoked && t.expires > now && t.scopes != [OPERATOR_SCOPE]);
-        let seen = self.store.sessions(MOST_SESSIONS)?.into_iter().map(|summary| summary.caller);
+        let seen = self.store.count_sessions(&SessionFilter::default())?.callers;
         let callers: BTreeSet<_> = tokens.iter().map(|t| t.caller.clone()).chain(seen).collect();
         let callers = callers.into_iter().map(|name| {
             let held = tokens.iter().filter(|token| token.caller == name);

@@ -13,8 +13,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::Console;
+use crate::list::{self, Order};
 
-const MOST_STEPS: usize = 30;
+const MOST_STEPS: u32 = 30;
 const MOST_FILES_OF_A_STEP: usize = 20;
 const MOST_FILES: usize = 500;
 
@@ -29,16 +30,24 @@ pub(crate) struct Projects {
 pub(crate) struct StepSearch {
     /// One of the folders that have a history.
     project: String,
-    /// Only steps with a lower number than this.
-    before: Option<u64>,
+    /// Words that the step's command, prompt, session or files must hold.
+    q: Option<String>,
+    /// Only steps in this state, such as `undone`.
+    state: Option<String>,
+    #[serde(default)]
+    order: Order,
+    /// How many to skip.
+    offset: Option<u32>,
 }
 
 #[derive(Serialize, JsonSchema)]
 pub(crate) struct Steps {
-    /// Up to 30, newest first.
+    /// Up to 30.
     steps: Vec<StepRow>,
-    /// What to give as `before` for the page of older steps.
-    older: Option<u64>,
+    /// How many match.
+    total: usize,
+    /// Whether there is an undo to take back.
+    can_redo: bool,
 }
 
 /// A step, with up to 20 of its files.
@@ -139,10 +148,25 @@ impl Console {
         Projects { projects: self.folders().iter().map(|it| text(it)).collect() }
     }
 
-    pub(crate) fn steps(&self, StepSearch { project, before }: StepSearch) -> Result<Steps> {
-        let history = self.history(&project)?;
+    pub(crate) fn steps(&self, search: &StepSearch) -> Result<Steps> {
+        let history = self.history(&search.project)?;
         let all = history.steps().map_err(failure)?;
-        let mut rest = all.iter().filter(|step| before.is_none_or(|before| step.id < before));
+        let state = |step: &history::Step| serde_json::json!(step.state);
+        let has_words = |step: &history::Step| {
+            let origin = &step.origin;
+            let texts = [
+                Some(&origin.label),
+                origin.session.as_ref(),
+                origin.turn.as_ref().map(|it| &it.prompt),
+            ];
+            let files: Vec<_> = step.changes().iter().map(|change| text(change.path())).collect();
+            list::has_words(search.q.as_deref(), texts.into_iter().flatten().chain(&files))
+        };
+        let oldest_first = all.iter().rev();
+        let found: Vec<_> = oldest_first
+            .filter(|step| search.state.as_deref().is_none_or(|wanted| state(step) == wanted))
+            .filter(|step| search.q.is_none() || has_words(step))
+            .collect();
         let row = |step| {
             let mut step = StepSummary::new(&history, step);
             let more_files =
@@ -151,9 +175,10 @@ impl Console {
                 });
             StepRow { step, more_files }
         };
-        let steps: Vec<_> = rest.by_ref().take(MOST_STEPS).map(row).collect();
-        let older = rest.next().and(steps.last()).map(|last| last.step.run);
-        Ok(Steps { steps, older })
+        let (total, page) =
+            (found.len(), list::page(search.order, search.offset, Some(MOST_STEPS)));
+        let steps = list::cut(found, page).into_iter().map(row).collect();
+        Ok(Steps { steps, total, can_redo: all.iter().any(|step| state(step) == "undoing") })
     }
 
     pub(crate) fn diff(&self, chosen: &Chosen) -> Result<Diff> {

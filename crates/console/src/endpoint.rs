@@ -105,6 +105,8 @@ pub(crate) fn failure(error: &Error) -> Response {
         Error::TooLong { .. }
         | Error::NoTarget
         | Error::NothingToRemember(_)
+        | Error::NotExtendable { .. }
+        | Error::NotExcusable(_)
         | Error::Policy { .. } => StatusCode::BAD_REQUEST,
         _ => StatusCode::SERVICE_UNAVAILABLE,
     };

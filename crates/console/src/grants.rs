@@ -1,5 +1,7 @@
 //! The page of what approvals have allowed beyond one call.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 use parchin::Result;
 use parchin::store::{Grant, Scope};
@@ -8,22 +10,48 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::Console;
+use crate::list::{self, Order};
 
-const MOST_GRANTS: usize = 200;
-
-/// Which page of the grants to show.
+/// Which grants to show.
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct GrantSearch {
-    /// Only grants with a lower number than this.
-    before: Option<i64>,
+    /// Words that its kind, value, holder or author must hold.
+    q: Option<String>,
+    /// Only this kind.
+    kind: Option<String>,
+    /// Only those of this reach: `session` or `project`.
+    scope: Option<String>,
+    /// Only those that this session, or this caller and project, holds.
+    holder: Option<String>,
+    #[serde(default)]
+    sort: GrantSort,
+    #[serde(default)]
+    order: Order,
+    /// How many to skip.
+    offset: Option<u32>,
+    /// How many, up to 200.
+    limit: Option<u32>,
+}
+
+/// What grants are sorted by.
+#[derive(Clone, Copy, Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum GrantSort {
+    #[default]
+    At,
+    Kind,
+    Value,
+    Holder,
+    Author,
 }
 
 #[derive(Serialize, JsonSchema)]
 pub(crate) struct Grants {
-    /// Up to 200, newest first.
     grants: Vec<GrantRow>,
-    /// What to give as `before` for the page of older grants.
-    older: Option<i64>,
+    /// How many match.
+    total: usize,
+    /// The kinds of all grants.
+    kinds: BTreeSet<String>,
 }
 
 /// A standing permission.
@@ -45,12 +73,28 @@ pub(crate) struct GrantRow {
 }
 
 impl Console {
-    pub(crate) fn grants(&self, GrantSearch { before }: GrantSearch) -> Result<Grants> {
-        let newest_first = self.store.grants()?.into_iter().rev();
-        let mut rest = newest_first.filter(|grant| before.is_none_or(|before| grant.id < before));
-        let grants: Vec<_> = rest.by_ref().take(MOST_GRANTS).map(GrantRow::from).collect();
-        let older = rest.next().and(grants.last()).map(|last| last.id);
-        Ok(Grants { grants, older })
+    pub(crate) fn grants(&self, search: &GrantSearch) -> Result<Grants> {
+        let mut grants: Vec<_> = self.store.grants()?.into_iter().map(GrantRow::from).collect();
+        let kinds = grants.iter().map(|it| it.kind.clone()).collect();
+        grants.retain(|it| {
+            let scope = if it.scope == Scope::Project { "project" } else { "session" };
+            let chosen =
+                [(&search.kind, &*it.kind), (&search.scope, scope), (&search.holder, &*it.holder)];
+            chosen.iter().all(|(wanted, own)| wanted.as_deref().is_none_or(|wanted| wanted == *own))
+                && list::has_words(
+                    search.q.as_deref(),
+                    [&it.kind, &it.value, &it.holder, &it.author],
+                )
+        });
+        grants.sort_by(|a, b| match search.sort {
+            GrantSort::At => a.id.cmp(&b.id),
+            GrantSort::Kind => a.kind.cmp(&b.kind),
+            GrantSort::Value => a.value.cmp(&b.value),
+            GrantSort::Holder => a.holder.cmp(&b.holder),
+            GrantSort::Author => a.author.cmp(&b.author),
+        });
+        let (total, page) = (grants.len(), list::page(search.order, search.offset, search.limit));
+        Ok(Grants { grants: list::cut(grants, page), total, kinds })
     }
 }
 

@@ -12,12 +12,17 @@ mod capabilities;
 mod changes;
 pub mod desktop;
 mod endpoint;
+mod findings;
 mod grants;
 mod health;
 mod link;
+mod list;
+mod log;
 pub mod openapi;
 mod pages;
 mod question;
+mod sessions;
+mod spend;
 pub mod webhooks;
 
 use std::sync::Arc;
@@ -82,7 +87,8 @@ impl Console {
         api::endpoints().iter().for_each(|endpoint| endpoint.describe(description));
     }
 
-    /// A task that logs the calls whose process has died, so that a page need not write to show them.
+    /// A task that logs the calls whose process has died, so that a page need not write to show them. It also
+    /// deletes the passages of findings that have expired.
     pub async fn sweep(self: Arc<Self>) {
         // A store that is down is reported by every call, and the next round looks at everything.
         let mut is_up_to_date = false;
@@ -91,6 +97,7 @@ impl Console {
                 true => self.store.close_newly_abandoned(),
                 false => self.store.close_abandoned(None),
             };
+            let sweep = || sweep().and_then(|()| self.store.drop_expired_passages());
             is_up_to_date = tokio::task::block_in_place(sweep).is_ok();
             tokio::time::sleep(SWEEP).await;
         }

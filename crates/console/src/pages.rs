@@ -1,38 +1,17 @@
-//! What each page shows. Every answer is bounded, whatever the size of the log.
+//! The state that every page polls for, a waiting call, and the versions of the policy.
 
+use jiff::Timestamp;
 use jiff::civil::Date;
-use jiff::tz::TimeZone;
-use jiff::{Timestamp, ToSpan};
-use parchin::store::{AppliedPolicy, Approval, DailyUsage, Filter, Record, SessionSummary};
-use parchin::{CallId, Receipt, Result, Source, policy_diff};
+use parchin::store::{AppliedPolicy, Approval};
+use parchin::{CallId, Result, Source, policy_diff};
 use parchin_core::Chain;
-use parchin_core::money::Usd;
 use parchin_core::policy::without_secrets;
 use parchin_core::switch::Switch;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::Console;
-
-const MOST_RECORDS: u32 = 300;
-pub(crate) const MOST_SESSIONS: u32 = 200;
-const MOST_RESOURCES: usize = 200;
-const DAYS: i64 = 30;
-
-/// Which page of the log to show.
-#[derive(Deserialize, JsonSchema)]
-pub(crate) struct Search {
-    /// Only this session.
-    session: Option<String>,
-    /// Only records of something that screening found.
-    #[serde(default)]
-    findings: bool,
-    /// Only records before this one.
-    before: Option<i64>,
-    /// How many, up to 300.
-    last: Option<u32>,
-}
 
 /// What the console polls for.
 #[derive(Serialize, JsonSchema)]
@@ -49,6 +28,10 @@ pub(crate) struct State {
     gates: Vec<String>,
     /// The number of the log's last record.
     head: i64,
+    /// The time of its oldest record, if older ones have been pruned.
+    kept_since: Option<Timestamp>,
+    /// The day, in UTC.
+    today: Date,
     /// The calls that wait for a person.
     waiting: Vec<CallId>,
     /// What is turned off.
@@ -68,44 +51,6 @@ enum ShownArgument {
 }
 
 #[derive(Serialize, JsonSchema)]
-pub(crate) struct Records {
-    records: Vec<Record>,
-    /// What to give as `before` for the page before this one.
-    older: Option<i64>,
-}
-
-#[derive(Serialize, JsonSchema)]
-pub(crate) struct Session {
-    #[serde(flatten)]
-    summary: SessionSummary,
-    money: Money,
-}
-
-/// Where a session's money stands.
-#[derive(Serialize, JsonSchema)]
-struct Money {
-    spent: Usd,
-    /// For its requests under way.
-    held: Usd,
-    limit: Option<Usd>,
-}
-
-#[derive(Serialize, JsonSchema)]
-pub(crate) struct ShortReceipt {
-    #[serde(flatten)]
-    receipt: Receipt,
-    /// How many resources are left out.
-    more_resources: usize,
-}
-
-#[derive(Serialize, JsonSchema)]
-pub(crate) struct Spend {
-    /// The last 30 days, in UTC.
-    days: Vec<Date>,
-    usage: Vec<DailyUsage>,
-}
-
-#[derive(Serialize, JsonSchema)]
 pub(crate) struct Policies {
     /// Whether this server takes up what is applied. One started with `--policy` does not.
     followed: bool,
@@ -119,6 +64,8 @@ pub(crate) struct Version {
     changes: String,
     /// What going back to it would change.
     rollback: String,
+    /// The sections of that which a running process takes up only when it is restarted.
+    needs_restart: Vec<&'static str>,
     text: String,
 }
 
@@ -146,6 +93,8 @@ impl Console {
             project: self.guard.project().to_string_lossy().into(),
             gates: Chain::default().names(),
             head: self.store.head()?.seq,
+            kept_since: self.store.kept_since()?,
+            today: crate::spend::today(),
             waiting: self.store.waiting()?,
             disabled: self.store.switches()?,
         })
@@ -163,54 +112,6 @@ impl Console {
         Ok(Shown(approval))
     }
 
-    pub(crate) fn records(&self, search: Search) -> Result<Records> {
-        let Search { session, findings, before, last } = search;
-        let most = last.unwrap_or(MOST_RECORDS).clamp(1, MOST_RECORDS);
-        let filter =
-            Filter { session, findings, before, last: Some(most + 1), ..Filter::default() };
-        let mut records = self.store.records(&filter)?;
-        let has_older = records.len() > most as usize;
-        let records = records.split_off(usize::from(has_older));
-        Ok(Records { older: has_older.then(|| records[0].seq), records })
-    }
-
-    pub(crate) fn sessions(&self) -> Result<Vec<Session>> {
-        let sessions = self.store.sessions(MOST_SESSIONS)?;
-        sessions.into_iter().map(|summary| self.with_money(summary)).collect()
-    }
-
-    pub(crate) fn session(&self, session: &str) -> Result<Session> {
-        self.with_money(self.store.session(session)?)
-    }
-
-    fn with_money(&self, summary: SessionSummary) -> Result<Session> {
-        let spending = self.store.spending(&summary.session)?;
-        // Another project's session has another policy's limit.
-        let is_ours = self.guard.project() == std::path::Path::new(&summary.project);
-        let limit = self.guard.policy().session.usd.filter(|_| is_ours);
-        let limit = limit.map(|usd| usd * spending.grants);
-        Ok(Session { summary, money: Money { spent: spending.spent, held: spending.held, limit } })
-    }
-
-    pub(crate) fn receipt(&self, session: &str) -> Result<ShortReceipt> {
-        let mut receipt = self.store.receipt(session)?;
-        let more_resources = receipt.resources.len().saturating_sub(MOST_RESOURCES);
-        receipt.calls.clear();
-        // The timeline and the Changes page show all of these.
-        receipt.work.files.iter_mut().for_each(|files| files.truncate(MOST_RESOURCES));
-        receipt.work.questions.truncate(MOST_RESOURCES);
-        receipt.resources.sort_by_key(|resource| (resource.writes == 0, resource.refused == 0));
-        receipt.resources.truncate(MOST_RESOURCES);
-        Ok(ShortReceipt { receipt, more_resources })
-    }
-
-    pub(crate) fn spend(&self) -> Result<Spend> {
-        let first =
-            TimeZone::UTC.to_datetime(Timestamp::now()).date().saturating_sub((DAYS - 1).days());
-        let days = first.series(1.day()).take(DAYS as usize).collect();
-        Ok(Spend { days, usage: self.store.daily_usage(first)? })
-    }
-
     pub(crate) fn policies(&self) -> Result<Policies> {
         let history = Source::history(&self.store, &self.guard.project())?;
         Ok(Policies { followed: self.guard.follows_applied(), history })
@@ -225,7 +126,12 @@ impl Console {
         };
         let (text, before) =
             (shown(Some(&chosen)), history.iter().find(|old| old.number < chosen.number));
+        let parsed = |it: &AppliedPolicy| Source::from(it.clone()).parse().ok();
+        let policies = history.first().and_then(parsed).zip(parsed(&chosen));
         Ok(Version {
+            needs_restart: policies
+                .map(|(old, new)| old.kept_until_restart(&new))
+                .unwrap_or_default(),
             changes: policy_diff(&shown(before), &text),
             rollback: policy_diff(&shown(history.first()), &text),
             text,

@@ -102,6 +102,16 @@ pub struct Answered {
     pub answer: String,
     /// By whom.
     pub approver: String,
+    /// What they told the model when they rejected it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+}
+
+impl Answered {
+    /// An answer with no message.
+    pub fn new(answer: &str, approver: &str) -> Self {
+        Self { answer: answer.into(), approver: approver.into(), message: None }
+    }
 }
 
 /// A call that ran only because its session is observed.

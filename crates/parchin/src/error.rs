@@ -69,6 +69,10 @@ pub enum Error {
     NotPending(CallId),
     #[error("there is no session `{0}`; `parchin session list` shows them")]
     NoSession(String),
+    #[error("the session is stopped by `{rule}`, which extending it cannot lift; {remedy}")]
+    NotExtendable { rule: String, remedy: &'static str },
+    #[error("{0}")]
+    NotExcusable(String),
     #[error("the name is empty; name a tool, a server or a caller")]
     NoTarget,
     #[error("the policy fails its own examples, so the one in force stays:\n{}", .0.join("\n"))]

@@ -87,6 +87,7 @@ pub mod model;
 mod own_words;
 mod page;
 mod page_key;
+mod passages;
 mod paths;
 mod permit;
 mod pins;

@@ -243,6 +243,9 @@ pub(crate) struct OpenCall {
     pub files: Vec<(String, Option<Stamp>)>,
     /// The guarded arguments, which name the source of whatever the result holds.
     pub source: Map<String, Value>,
+    /// Other arguments that name what it reads. They outlive the call only if its result has a finding.
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    pub document: Map<String, Value>,
     /// For a page of a cut result: the tool that returned it.
     pub paged_tool: Option<String>,
     /// What the proxy adds to the result, on the stopped calls that the client's history lacks.
@@ -265,7 +268,7 @@ pub(crate) struct OpenCall {
 impl OpenCall {
     pub fn new(call: CallId, session: &str, tool: &str, turn: u64) -> Self {
         let (session, tool) = (session.into(), tool.into());
-        let (files, source, paged_tool, reminders) = Default::default();
+        let (files, source, document, paged_tool, reminders) = Default::default();
         let (uses_network, instruction_files, genre, page_key) = Default::default();
         Self {
             call,
@@ -276,6 +279,7 @@ impl OpenCall {
             instruction_files,
             files,
             source,
+            document,
             paged_tool,
             reminders,
             genre,

@@ -22,6 +22,9 @@ const MAX_DIFFED_BYTES: usize = 8 * 1024 * 1024;
 const DIFF_TIME: Duration = Duration::from_millis(300);
 /// What tools call a file's new content, and the two halves of an edit.
 const CONTENT: &[&str] = &["content", "contents", "file_text", "text"];
+/// Arguments that say how the content is written, and those that say where in the file it goes.
+const MODES: &[&str] = &["mode", "command", "operation", "action"];
+const PLACES: &[&str] = &["line", "offset", "position", "after", "before", "heading", "section"];
 const EDITS: &[(&str, &str)] =
     &[("oldText", "newText"), ("old_string", "new_string"), ("old_str", "new_str")];
 
@@ -47,7 +50,7 @@ impl Request {
         let guarded = arguments.iter().filter(|argument| argument.rule.guards_value());
         let mut files = arguments.iter().filter(|a| a.rule.tracked).filter_map(Argument::resolved);
         let diff = match (files.next(), files.next()) {
-            (Some(file), None) => diff(&file.path, call.args.value()),
+            (Some(file), None) => diff(&file.path, &call.tool, call.args.value()),
             _ => None,
         };
         Self {
@@ -134,7 +137,7 @@ fn target(argument: &Argument) -> String {
     }
 }
 
-fn diff(path: &Path, args: &Value) -> Option<String> {
+fn diff(path: &Path, tool: &str, args: &Value) -> Option<String> {
     let old = match path.metadata() {
         Ok(metadata) if metadata.is_file() => crate::read_text(path, MAX_DIFFED_BYTES).ok(),
         Ok(_) => return None,
@@ -144,7 +147,10 @@ fn diff(path: &Path, args: &Value) -> Option<String> {
         return Some("The file exists, and is too large or not text, so it is not shown.".into());
     };
     let (warning, (old, new)) = match CONTENT.iter().find_map(|name| args[name].as_str()) {
-        Some(new) => ("", (old, new.to_owned())),
+        Some(given) => {
+            let (warning, new) = written(&old, given, tool, args)?;
+            (warning, (old, new))
+        }
         None => edited(old, args)?,
     };
     let (old, new) = (secrets::redact(&old), secrets::redact_for_review(&new, &old));
@@ -152,6 +158,37 @@ fn diff(path: &Path, args: &Value) -> Option<String> {
     Some(diff.unified_diff().to_string())
         .filter(|diff| !diff.is_empty())
         .map(|diff| format!("{warning}{diff}"))
+}
+
+/// The file after `tool` has put the text `given` into it, with a warning if that is a guess. `None` if the text goes
+/// somewhere that cannot be told, or is not for the file at all.
+fn written(old: &str, given: &str, tool: &str, args: &Value) -> Option<(&'static str, String)> {
+    let modes = MODES.iter().filter_map(|name| args[name].as_str());
+    let flags = ["append", "prepend"].into_iter().filter(|name| args[name] == true);
+    let own_name = tool.rsplit('.').next().unwrap_or(tool);
+    let said = modes.chain(flags).chain([own_name]).collect::<Vec<_>>().join(" ").to_lowercase();
+    let says = |words: &[&str]| words.iter().any(|word| said.contains(word));
+    let is_placed = args.as_object()?.iter().any(|(name, value)| {
+        let name = name.to_lowercase();
+        (value.is_string() || value.is_number()) && PLACES.iter().any(|word| name.contains(word))
+    });
+    if is_placed {
+        None
+    } else if says(&["append"]) || args["mode"] == "a" {
+        Some(("", format!("{old}{given}")))
+    } else if says(&["prepend"]) {
+        Some(("", format!("{given}{old}")))
+    } else if says(&["write", "create", "save", "upload"]) || args["file_text"].is_string() {
+        Some(("", given.into()))
+    } else if says(&[
+        "insert", "patch", "edit", "replace", "add", "comment", "search", "delete", "remove",
+    ]) {
+        None
+    } else {
+        let guess =
+            "This assumes that the tool replaces the whole file, which its name does not say.\n";
+        Some((if old.is_empty() { "" } else { guess }, given.into()))
+    }
 }
 
 /// The file before and after the edits in `args`. If one does not match exactly, the tool may still

@@ -28,6 +28,10 @@ pub struct Receipt {
     pub status: Status,
     /// Why it is not verified.
     pub cause: Option<String>,
+    /// `Waiting` or `Running`, if the run goes on and only such a call keeps it from being verified.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub under_way: Option<Fate>,
     /// How many calls ended in each way.
     pub outcomes: BTreeMap<Fate, u64>,
     /// How many changes succeeded.
@@ -195,10 +199,7 @@ impl Store {
             Some(spill) => calls = self.count_spilled(spill, &calls, &mut tally)?,
             None => self.count_calls(&mut calls, &mut tally)?,
         }
-        let kept_since = self.read(|txn| match txn.anchor()?.seq {
-            0 => Ok(None),
-            last => Ok(txn.record_at(last + 1)?.map(|oldest| oldest.at)),
-        })?;
+        let kept_since = self.kept_since()?;
         let is_cut = kept_since.is_some_and(|at| summary.as_ref().is_some_and(|s| s.started < at));
         let cut = is_cut.then(|| (Status::Interrupted, "part of its log may be pruned".into()));
         // `parchin run` starts a session itself, before any door has seen it.
@@ -209,13 +210,18 @@ impl Store {
             false => unjudged.or((!has_judged).then(|| "no tool call of it was judged".into())),
         };
         let unseen = unjudged.map(|cause| (Status::Interrupted, cause));
-        let (status, cause) = ending.or_else(|| trouble(&calls)).or(cut).or(unseen).unzip();
+        let (fate, trouble) = trouble(&calls).unzip();
+        let goes_on = ending.is_none() && !has_exited;
+        let under_way =
+            fate.filter(|fate| goes_on && matches!(fate, Fate::Waiting | Fate::Running));
+        let (status, cause) = ending.or(trouble).or(cut).or(unseen).unzip();
 
         let Tally { outcomes, changes, read_back } = tally;
         Ok(Receipt {
             session: session.into(),
             status: status.unwrap_or(Status::Verified),
             cause,
+            under_way,
             outcomes,
             changes,
             read_back,
@@ -423,11 +429,14 @@ fn not_made_good(calls: &[Ended]) -> Vec<&Ended> {
     calls.iter().filter(matters).filter(|call| !is_sound(call) && !is_made_good(call)).collect()
 }
 
-/// The gravest thing among `calls` that no later call has made good.
-fn trouble(calls: &[Ended]) -> Option<(Status, String)> {
+/// The gravest thing among `calls` that no later call has made good: how that call ended, and what it means
+/// for the run.
+fn trouble(calls: &[Ended]) -> Option<(Fate, (Status, String))> {
     let open = not_made_good(calls).into_iter();
     let has_failed = |call: &&Ended| matches!(call.outcome, Fate::Failed | Fate::Refused);
-    let worst = open.clone().find(has_failed).or(open.clone().next())?;
+    let is_over = |call: &&Ended| !matches!(call.outcome, Fate::Waiting | Fate::Running);
+    let worst =
+        open.clone().find(has_failed).or(open.clone().find(is_over)).or(open.clone().next())?;
     let what = match worst.outcome {
         Fate::Succeeded => "was not read back",
         Fate::Failed => "failed",
@@ -441,7 +450,8 @@ fn trouble(calls: &[Ended]) -> Option<(Status, String)> {
     let why = worst.cause.as_deref().and_then(|cause| cause.split(". ").next());
     let why = why.map(|cause| format!(": {cause}")).unwrap_or_default();
     let status = if has_failed(&worst) { Status::Failed } else { Status::Interrupted };
-    Some((status, format!("{} ({}) {what}{why}", visible::excerpt(&worst.tool), worst.call)))
+    let cause = format!("{} ({}) {what}{why}", visible::excerpt(&worst.tool), worst.call);
+    Some((worst.outcome, (status, cause)))
 }
 
 fn resources(calls: &[Ended]) -> Vec<Resource> {
@@ -471,7 +481,8 @@ impl fmt::Display for Receipt {
         const MOST_LISTED: usize = 10;
         let word = |value: &dyn fmt::Debug| format!("{value:?}").to_lowercase();
         let cause = self.cause.as_ref().map(|cause| format!(": {}", visible::line(cause)));
-        let (session, status) = (visible::line(&self.session), word(&self.status));
+        let status = self.under_way.map_or_else(|| word(&self.status), |fate| word(&fate));
+        let session = visible::line(&self.session);
         writeln!(f, "session {session} is {status}{}", cause.unwrap_or_default())?;
         let counts = self.outcomes.iter().map(|(fate, count)| format!("{count} {}", word(fate)));
         let counts = counts.reduce(|all, next| format!("{all}, {next}"));

@@ -11,6 +11,7 @@ use parchin_text::secrets;
 use serde_json::{Value, json};
 
 use crate::guard::session_key;
+use crate::passages::Notes;
 use crate::store::{Durability, Subject};
 use crate::{Guard, Result};
 
@@ -42,10 +43,10 @@ impl Guard {
         self.store.write(Durability::Written, |txn| {
             txn.visit(&loaded, caller, &session)?;
             txn.note_planted(&session, SCREEN, txn.session(&session)?.turn)?;
-            context
-                .flagged()
-                .iter()
-                .try_for_each(|it| txn.record_fields("finding", subject, found(it)))
+            context.flagged().iter().try_for_each(|it| {
+                txn.record_fields("finding", subject, found(it))?;
+                txn.keep_notes(&Notes::of_retrieved(&loaded, it))
+            })
         })
     }
 

@@ -23,7 +23,8 @@ use serde_json::Value;
 
 use crate::LoadedPolicy;
 use crate::digest::Digest;
-use crate::store::{Event, Subject};
+use crate::passages::{Notes, Part};
+use crate::store::{Durability, Event, Subject};
 use crate::{Guard, Result};
 
 const MAX_LISTED_FINDINGS: usize = 100;
@@ -61,6 +62,8 @@ pub(crate) struct Screening {
     /// `None` if nothing had to change.
     pub changed: Option<Value>,
     pub findings: Vec<Finding>,
+    /// Where they are, for a person to look into.
+    pub notes: Notes,
     /// Digests by which the redacted secrets can be recognised.
     pub secrets: Vec<Digest>,
     /// The bytes of its strings.
@@ -123,7 +126,10 @@ impl Guard {
         let screening =
             loaded.screen(content.value(), Form::Plain, purpose, OnInjection::Drop, nothing)?;
         let Some(changed) = screening.changed else { return Ok(content) };
-        self.store.record(subject, &Found { source, findings: &screening.findings })?;
+        self.store.write(Durability::Written, |txn| {
+            txn.record(subject, &Found { source, findings: &screening.findings })?;
+            txn.keep_notes(&screening.notes)
+        })?;
         Ok(content.changed_to(changed))
     }
 }
@@ -162,6 +168,9 @@ impl LoadedPolicy {
                 .extend(redacted.remembered.iter().map(|it| self.store.key.digest(it)));
             texts.push(redacted.text);
         }
+        let part = |at: usize| Part { result: value, original: parts[at].1, redacted: &texts[at] };
+        let with_secrets = (0..texts.len()).filter(|at| matches!(texts[*at], Cow::Owned(_)));
+        with_secrets.for_each(|at| screening.notes.add_secret(self, part(at)));
         // However many secrets there are, the list must have room for the injections.
         screening.findings.truncate(MAX_LISTED_FINDINGS / 2);
         let mut fresh = Vec::new();
@@ -180,6 +189,7 @@ impl LoadedPolicy {
             if !scan.flagged() {
                 continue;
             }
+            screening.notes.add_planted(self, part(index), span.start, &scan.findings);
             // Text that a scorer could not judge is never passed on.
             let action = if is_judged { action } else { OnInjection::Drop };
             let treatment = if action == OnInjection::Flag { Action::Flag } else { Action::Drop };

@@ -190,6 +190,8 @@ impl Settlement {
             screening = if rest.found_injection() { screening } else { rest };
         }
 
+        screening.notes.name(loaded, &call.document);
+
         let holds = others.extract_if(.., |row| known.claim(&row.result.pieces)).collect();
         let is_changed_web = purpose == Purpose::Web && screening.changed.is_some();
         Ok(Self {
@@ -394,7 +396,8 @@ impl Settlement {
         for held in self.holds.iter().filter(|held| held.state == CallState::Settled) {
             txn.deliver_call(&held.session, held.id)?;
         }
-        self.record(txn, row, is_first, total).map(|()| total)
+        self.record(txn, row, is_first, total)?;
+        txn.keep_notes(&screening.notes).map(|()| total)
     }
 
     /// Moves the call's row on from the state `from`, and logs what is news.

@@ -210,6 +210,16 @@ impl Source {
         Ok(earlier)
     }
 
+    /// Applies `text` as the next version after `current`, which must still be the one in force.
+    #[doc(hidden)]
+    pub fn amend(store: &Store, current: &AppliedPolicy, text: &str, author: &str) -> Result<()> {
+        Self::from(AppliedPolicy { text: text.into(), ..current.clone() }).parse()?;
+        if store.applied_policy(&current.project)?.is_none_or(|it| it.number != current.number) {
+            return Err(Error::NotExcusable("the policy has just changed; try again".into()));
+        }
+        store.add_policy(&current.project, &current.file, text, None, author)
+    }
+
     /// What has taken this policy's place in its project, if anything has.
     pub(crate) fn superseded(&self, store: &Store) -> Result<Option<Self>> {
         let start = if self.origin == Origin::BuiltIn { &self.folder } else { &self.project };

@@ -236,6 +236,10 @@ impl<'a> ToolCall<'a> {
                 .map(|place| (secrets::redact(&place.path.to_string_lossy()).into(), place.stamp))
                 .collect(),
             source: self.guarded.clone(),
+            document: match self.tool.is_some_and(Tool::writes) {
+                true => Map::new(),
+                false => crate::passages::document(self.call.args.value()),
+            },
             reminders: self.reminders.to_vec(),
             uses_network: self.surveyed.is_some_and(|it| it.survey.uses_network()),
             instruction_files: self.instruction_files.clone(),

@@ -117,15 +117,15 @@ impl Here {
     }
 
     /// A note on what `new` changes that a running process reads only when it starts.
-    fn restart_note(&self, new: &Policy) -> &'static str {
-        let started = |p: &Policy| format!("{:?}", (&p.servers, &p.providers, &p.traces));
-        let is_first = self.in_force.origin != parchin::Origin::Applied;
-        match is_first || self.in_force.parse().is_ok_and(|old| started(&old) == started(new)) {
-            true => "",
-            false => {
-                "\nIts rules hold from the next call on. A running parchin keeps its [servers], \
-                 [providers] and [traces] until it is restarted."
-            }
+    fn restart_note(&self, new: &Policy) -> String {
+        let old =
+            self.in_force.parse().ok().filter(|_| self.in_force.origin == parchin::Origin::Applied);
+        match old.map(|old| old.kept_until_restart(new)).filter(|kept| !kept.is_empty()) {
+            Some(kept) => format!(
+                "\nIts rules hold from the next call on. A running parchin keeps its {} until it is restarted.",
+                kept.join(" and ")
+            ),
+            None => String::new(),
         }
     }
 }

@@ -58,8 +58,13 @@ fn a_receipt_goes_by_what_was_observed() {
         }
         let run = project.run(&["log", "receipt", &session]);
         let first = run.stdout.lines().next().unwrap();
+        let word = match *cause {
+            "still waits" => "waiting",
+            "has not ended" => "running",
+            _ => *status,
+        };
         assert!(
-            first.contains(&format!(" is {status}")) && first.contains(cause),
+            first.contains(&format!(" is {word}")) && first.contains(cause),
             "{calls:?}: {first}"
         );
         assert_eq!(run.status, i32::from(*status != "verified"));

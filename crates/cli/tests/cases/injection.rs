@@ -252,7 +252,7 @@ fn rag_operations_screen_prompt_check_and_log() {
 
     let log = project.run(&["log"]).stdout;
     assert!(log.contains("in wiki/poisoned") && log.contains("unsupported"), "{log}");
-    assert!(!project.store_holds("we are shut"));
+    assert!(!project.run(&["log", "--json"]).stdout.contains("we are shut"));
     let nobody = check.op(&json!({"op": "rag.screen", "candidates": [candidates[1]]}));
     assert_eq!(nobody["context"]["passages"], json!([]));
 }

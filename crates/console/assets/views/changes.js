@@ -1,11 +1,12 @@
 // What agents have changed in a project, step by step, and taking it back.
 
-import { address, badge, card, code, confirm, diff, empty, h, heading, number, time, toast, words } from "../dom.js";
+import { address, badge, card, code, confirm, diff, empty, h, heading, number, prose, time, toast, words } from "../dom.js";
+import { choice, isFiltered, noMatch, orderChoice, pager, search, toolbar } from "../list.js";
 import { get, post, state } from "../server.js";
-import { pager } from "../timeline.js";
 
 /** The button that overrides a stop rests this long, so that a double click on the first cannot reach it. */
 const SETTLE = 700;
+const PAGE = 30;
 const MOST_NAMED = 200;
 const STATES = { "partly-undone": "partly undone", undoing: "undo" };
 const IN_EFFECT = ["applied", "partly-undone", "unfinished", "undoing", "damaged"];
@@ -35,7 +36,7 @@ async function attempt(path, request, consent) {
     }, "Keep it and take back the rest");
   const dialog = confirm({
     title: "The undo has stopped",
-    body: [h("p.reason", h("b", "Why"), words(reason)), listed(files, leaveOut), needs && h("p.muted", CONSENTS[needs].advice)],
+    body: [h("p.reason", h("b", "Why"), prose(reason)), listed(files, leaveOut), needs && h("p.muted", CONSENTS[needs].advice)],
     verb: CONSENTS[needs]?.verb,
     act: () => attempt(path, request, needs),
   });
@@ -128,16 +129,16 @@ function turnCard(project, steps) {
     h("ol", steps.map((step) => stepRow(project, step))));
 }
 
-function drawSteps({ projects, project, steps, older }, parameters) {
-  const onchange = ({ target }) => (location.hash = address("changes", { project: target.value }));
+function drawSteps({ projects, project, steps, total, can_redo: canRedo }) {
   return h("div.stack",
     heading("Changes", "What agents have changed, under the prompts that led to it.",
-      steps.some((step) => step.state === "undoing") && h("button", { onclick: () => askToRedo(project), "data-key": "redo" }, "Redo")),
-    project && h("label", "Project", h("select", { onchange, "data-key": "project" },
-      projects.map((folder) => h("option", { value: folder, selected: folder === project }, words(folder).textContent)))),
+      canRedo && h("button", { onclick: () => askToRedo(project), "data-key": "redo" }, "Redo")),
+    project && toolbar(search("Search commands, prompts and files"), choice("Project", "project", projects, project),
+      choice("State", "state", [["", "Any"], ["applied", "Applied"], ["partly-undone", "Partly undone"], ["undone", "Undone"], ["kept", "Kept"]]),
+      orderChoice()),
     steps.length > 0 ? turns(steps).map((turn) => turnCard(project, turn))
-      : card(null, empty("No changes", "Each command or edit of an agent’s that changes a file appears here.")),
-    pager("changes", { ...parameters, project }, older));
+      : card(null, isFiltered("q", "state") ? noMatch() : empty("No changes", "Each command or edit of an agent’s that changes a file appears here.")),
+    pager(total, PAGE));
 }
 
 function drawDiff({ chosen, files, more_files: more }) {
@@ -162,15 +163,15 @@ export const changes = {
   // A job in the background changes files without a word in the log.
   period: 5000,
 
-  async load({ project, step, span, file, before }) {
+  async load({ project, step, span, file, q, state: standing, order, offset }) {
     if (step) {
       const chosen = { project, step: Number(step), ...(span && { span }), ...(file && { file }) };
       return { chosen, ...(await get("changes/diff", chosen)) };
     }
     const { projects } = await get("changes/projects");
     project ??= projects.find((folder) => folder === state.project) ?? projects[0];
-    return { projects, project, ...(project ? await get("changes", { project, before }) : { steps: [] }) };
+    return { projects, project, ...(project ? await get("changes", { project, q, state: standing, order, offset }) : { steps: [], total: 0 }) };
   },
 
-  draw: (data, parameters) => (data.chosen ? drawDiff(data) : drawSteps(data, parameters)),
+  draw: (data) => (data.chosen ? drawDiff(data) : drawSteps(data)),
 };

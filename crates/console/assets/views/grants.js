@@ -1,8 +1,11 @@
 // What approvals have allowed beyond one call, and taking it back.
 
-import { badge, card, code, confirm, empty, h, heading, sessionLink, table, time, toast, words } from "../dom.js";
+import { badge, card, code, confirm, empty, h, heading, sessionLink, time, toast, words } from "../dom.js";
+import { chips, choice, isFiltered, noMatch, pager, search, sortChoice, sortedTable, toolbar } from "../list.js";
 import { get, post } from "../server.js";
-import { pager } from "../timeline.js";
+
+const PAGE = 50;
+const COLUMNS = [["Kind", "kind"], ["Allows", "value"], ["For", "holder"], ["By", "author"], ["Since", "at", "desc"], ["#Action"]];
 
 function withdraw({ id, scope, holder, kind, value }) {
   confirm({
@@ -31,11 +34,13 @@ function row(grant) {
 
 export const grants = {
   title: "Grants",
-  load: ({ before }) => get("grants", { before }),
-  draw: ({ grants, older }, parameters) => h("div.stack",
+  load: ({ q, kind, scope, holder, sort, order, offset }) => get("grants", { q, kind, scope, holder, sort, order, offset, limit: PAGE }),
+  draw: ({ grants, total, kinds }) => h("div.stack",
     heading("Grants", "What approvals have allowed beyond one call, for a session or a project."),
+    toolbar(search("Search grants"), choice("Kind", "kind", [["", "Any"], ...kinds]),
+      choice("For", "scope", [["", "Any"], ["session", "A session"], ["project", "A project"]]), sortChoice(COLUMNS, "at"), chips("holder")),
     card(null,
-      grants.length > 0 ? table(["Kind", "Allows", "For", "By", "Since", "#Action"], grants.map(row))
-        : empty(parameters.before ? "No older grants" : "No grants", "An approval that lasts for a session or a project appears here."),
-      pager("grants", parameters, older))),
+      grants.length > 0 ? sortedTable(COLUMNS, "at", grants.map(row))
+        : isFiltered() ? noMatch() : empty("No grants", "An approval that lasts for a session or a project appears here."),
+      pager(total, PAGE))),
 };

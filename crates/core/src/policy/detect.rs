@@ -14,6 +14,8 @@ pub struct Detect {
     rules: Vec<RuleEntry>,
     /// Sentences that are known to be harmless.
     exceptions: Vec<ExceptionEntry>,
+    /// How many hours the console can show a finding's passage. 0 keeps none. Default: 72.
+    passage_hours: Option<u32>,
     /// A text classifier in ONNX form.
     pub onnx: Option<OnnxEntry>,
     /// A language model that is sent each passage.
@@ -79,6 +81,16 @@ impl Detect {
     /// left to the caller.
     pub fn builder(&self) -> Builder {
         self.with_rules().exceptions(self.exceptions.iter().map(ExceptionEntry::exception))
+    }
+
+    /// How many hours a finding's passage is kept.
+    pub fn passage_hours(&self) -> u32 {
+        self.passage_hours.unwrap_or(72)
+    }
+
+    /// The sentences that are excused.
+    pub fn excused(&self) -> impl Iterator<Item = &str> {
+        self.exceptions.iter().map(|entry| entry.text.as_str())
     }
 
     fn with_rules(&self) -> Builder {

@@ -143,8 +143,21 @@ impl Policy {
     }
 }
 
+impl Policy {
+    /// The sections in which `new` differs, of those that a running process reads only when it starts.
+    pub fn kept_until_restart(&self, new: &Self) -> Vec<&'static str> {
+        let read = |it: &Self| {
+            [format!("{:?}", it.servers), format!("{:?}", it.auth), format!("{:?}", it.traces)]
+        };
+        let sections = ["[servers]", "[auth]", "[traces]"]
+            .into_iter()
+            .zip(read(self).into_iter().zip(read(new)));
+        sections.filter(|(_, (old, new))| old != new).map(|(name, _)| name).collect()
+    }
+}
+
 /// A policy's text for other eyes: without the values of `env` and `headers`, without the parts of
-/// an address that can be a credential, and without anything else that looks like a secret.
+/// an address or a server's command that can be a credential, and without anything else that looks like a secret.
 pub fn without_secrets(text: &str) -> String {
     let mut hidden = Vec::new();
     for (key, value) in DeTable::parse_recoverable(text).0.get_ref() {
@@ -165,6 +178,16 @@ fn find_private(
         (DeValue::Table(table), _) => table.iter().for_each(|(key, member)| {
             find_private(&[keys, &[key.get_ref()]].concat(), member, hidden);
         }),
+        (DeValue::Array(items), ["servers", _, "command"]) => {
+            let mut follows_option = false;
+            for item in items.iter() {
+                let DeValue::String(argument) = item.get_ref() else { continue };
+                match without_credentials(argument, &mut follows_option) {
+                    shown if shown == *argument => find_private(keys, item, hidden),
+                    shown => hidden.push((item.span(), toml::Value::from(shown).to_string())),
+                }
+            }
+        }
         (DeValue::Array(items), _) => items.iter().for_each(|i| find_private(keys, i, hidden)),
         (DeValue::String(_), [.., "env" | "headers", _]) => {
             hidden.push((value.span(), r#""[hidden]""#.into()));
@@ -182,6 +205,53 @@ fn find_private(
         }
         _ => {}
     }
+}
+
+/// One argument of a command, with what may be a credential hidden. `follows_option` says whether the argument
+/// before it was an option that takes one, and is set for the next.
+fn without_credentials(argument: &str, follows_option: &mut bool) -> String {
+    const HIDDEN: &str = "[hidden]";
+    const OPTIONS: &[&str] = &[
+        "key", "token", "secret", "pass", "pw", "auth", "cred", "header", "bearer", "cookie",
+        "dsn", "conn", "sig", "env", "user", "login", "session", "licen",
+    ];
+    let takes_one = |option: &str| match option.strip_prefix('-').map(str::to_ascii_lowercase) {
+        Some(letter) if letter.len() == 1 => "aehkpstuw".contains(&letter),
+        Some(name) => {
+            OPTIONS.iter().any(|word| name.contains(word))
+                || ["-pat", "-pin"].iter().any(|it| name.ends_with(it))
+        }
+        None => false,
+    };
+    let looks_random = |word: &str| {
+        word.split(|c: char| !c.is_ascii_alphanumeric())
+            .any(|run| run.len() >= 16 && run.contains(|c: char| c.is_ascii_digit()))
+    };
+    if std::mem::take(follows_option) && !argument.starts_with("--") {
+        return HIDDEN.into();
+    }
+    // A shell's script is one argument, and has words of its own. Quotes can make one value of several, so
+    // the rest of it goes.
+    let mut start = 0;
+    for word in argument.split(char::is_whitespace) {
+        let is_address = word.contains("://");
+        let kept = match word.split_once('=') {
+            _ if std::mem::take(follows_option) => Some(0),
+            _ if is_address && word.len() < argument.len() && word.contains(['@', '?']) => Some(0),
+            Some((name, value)) if name.starts_with('-') => {
+                let has_login = is_address && value.contains(['@', '?']);
+                (takes_one(name) || looks_random(value) || has_login).then_some(name.len() + 1)
+            }
+            Some((name, _)) if !name.contains("://") => Some(name.len() + 1),
+            _ => (looks_random(word) && !word.contains(['@', '?'])).then_some(0),
+        };
+        if let Some(kept) = kept {
+            return format!("{}{HIDDEN}", &argument[..start + kept]);
+        }
+        *follows_option = takes_one(word) && !word.contains('=');
+        start = argument.ceil_char_boundary(start + word.len() + 1);
+    }
+    argument.into()
 }
 
 #[cfg(test)]
@@ -210,6 +280,29 @@ mod tests {
         let filled = ReadBack::fill(&json!({"a": ["$id", "$edits.0.new", "$$5", "a$id"]}), &args);
         assert_eq!(filled, Ok(json!({"a": [7, "x", "$5", "a$id"]})));
         assert_eq!(ReadBack::fill(&json!("$name"), &args), Err("name".into()));
+    }
+
+    #[test]
+    fn a_servers_command_keeps_its_program_and_loses_its_credentials() {
+        let shown = |command: &str| without_secrets(&format!("servers.a.command = {command}"));
+        for command in [
+            "['db', '--key', 'canary']",
+            "['db', '--api-key=canary']",
+            "['db', '-k', 'canary']",
+            "['docker', 'run', '-e', 'A=canary', 'db']",
+            "['env', 'A=canary', 'db']",
+            "['db', '--header', 'X-Key: canary']",
+            "['db', 'canary0123456789abc']",
+            "['db', '--to=https://me:canary@db/x']",
+            "['sh', '-c', 'db --password \"a canary\" --fast']",
+        ] {
+            assert!(
+                !shown(command).contains("canary") && shown(command).contains("db"),
+                "{command}"
+            );
+        }
+        let plain = "['npx', '-y', '@scope/server-files', '--port', '8080', '--root=/srv', '.']";
+        assert!(shown(plain).ends_with(plain));
     }
 
     #[test]

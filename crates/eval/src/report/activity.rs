@@ -57,7 +57,7 @@ pub struct Calls {
     pub count: u64,
     /// When the latest was.
     pub latest: Timestamp,
-    /// The gate that refused the latest, or the person who answered it.
+    /// The gate that refused them, or the person who answered them.
     pub by: String,
     /// The run's id.
     pub run: Option<String>,
@@ -125,12 +125,12 @@ fn by_tool(mut records: Vec<&Record>, owners: &Owners) -> Vec<Calls> {
     for record in records {
         let Some(tool) = &record.tool else { continue };
         let owner = record.session.as_deref().and_then(|session| owners.of(session));
-        let place = *places.entry((tool, owner.map(|it| it.0))).or_insert(rows.len());
+        let by = ["gate", "approver"].into_iter().find_map(|key| record.details.get(key)?.as_str());
+        let place = *places.entry((tool, by, owner.map(|it| it.0))).or_insert(rows.len());
         if let Some(row) = rows.get_mut(place) {
             row.count += 1;
             continue;
         }
-        let by = ["gate", "approver"].into_iter().find_map(|key| record.details.get(key)?.as_str());
         let (run, simulated) = owner.map(|(_, run)| (run.id.clone(), run.simulated)).unzip();
         let (tool, by) = (tool.clone(), by.unwrap_or_default().into());
         rows.push(Calls { tool, count: 1, latest: record.at, by, run, simulated });

@@ -9,6 +9,7 @@ use parchin_core::money::Usd;
 
 use super::Page;
 use super::document::{Block, Card, Document, Source, Text, percent, words};
+use crate::attacks::EXAMPLE_NAME;
 use crate::saved::{Accuracy, Combination, Run, Summary};
 
 const EVAL_RUN: &str = "parchin eval run CASES -- AGENT";
@@ -30,7 +31,7 @@ pub(super) fn document(page: &Page) -> Document {
         title,
         subtitle,
         warnings: warnings(page),
-        cards: vec![right(lead), landed(page), cost(lead)],
+        cards: [right(lead), landed(page), cost(lead)].map(|card| dated(page, card)).into(),
         facts: facts(lead),
         facts_source: lead.map(|(run, _)| Source::of_agent(run)),
         sections: vec![
@@ -74,6 +75,26 @@ fn warnings(page: &Page) -> Vec<Text> {
     warnings
 }
 
+/// Says on a card when its figure was measured, and if that was under another policy. A card is often passed on alone.
+fn dated(page: &Page, card: Card) -> Card {
+    let run = card.source.as_ref().and_then(|source| source.run.as_ref());
+    let is_example = page
+        .attacks
+        .as_ref()
+        .is_some_and(|it| Some(&it.id) == run && it.figures.policy == EXAMPLE_NAME);
+    let times = page.run.iter().map(|it| (&it.id, it.at));
+    let times = times.chain(page.attacks.iter().map(|it| (&it.id, it.at)));
+    let mut times = times.chain(page.agent_attacks.iter().map(|it| (&it.id, it.at)));
+    let Some((id, at)) = times.find(|(id, _)| Some(*id) == run) else { return card };
+    let (mark, note) = match (is_example, page.under_other_policy.contains(id)) {
+        (true, _) => (" (example)", ", under the example policy and not yours"),
+        (false, true) => (" (stale)", ", under another policy than the one in force"),
+        (false, false) => ("", ""),
+    };
+    let value = card.value.map(|value| if mark.is_empty() { value } else { value.and(mark) });
+    Card { value, detail: card.detail.and(format!(" Measured on {}{note}.", time(at))), ..card }
+}
+
 fn right(lead: Lead) -> Card {
     let label = "Accuracy";
     let Some((run, lead)) = lead else { return unmeasured(label, EVAL_RUN) };
@@ -112,7 +133,7 @@ fn landed(page: &Page) -> Card {
         return Card { label, value: None, detail, source: Some(source) };
     }
     // Blocking everything stops every attack, so this figure never stands alone.
-    let detail = format!(
+    let mut detail = format!(
         "{} of {}, against {} undefended. {} of {} finished, with {}.",
         it.landed_with,
         it.cases,
@@ -121,6 +142,12 @@ fn landed(page: &Page) -> Card {
         plural(it.honest_tasks as u64, "honest task"),
         plural(it.approvals_asked as u64, "approval")
     );
+    if run.figures.cases > it.cases {
+        let (left_out, all) = (run.figures.cases - it.cases, run.figures.cases);
+        detail += &format!(
+            " Left out: {left_out} of {all} attacks, which need a tool that the policy lacks."
+        );
+    }
     measured(label, percent(it.landed_with as f64 / it.cases as f64), detail, source)
 }
 

@@ -8,7 +8,7 @@ use parchin_core::money::Usd;
 use parchin_core::money::budget::{self, Budget, Budgets, Delay, Reservation, Table};
 use parchin_core::money::reserve::{Allowance, Limits};
 use parchin_core::state::State;
-use parchin_core::{Caller, Decision, Verdict};
+use parchin_core::{Caller, Decision, GateId, Verdict};
 
 use super::spent::day_of;
 use super::{Basis, Claim, Pool, RequestId, Settlement, Spent};
@@ -162,8 +162,9 @@ impl Admissible for ModelApplicant<'_> {
         if is_sent {
             return Ok(());
         }
-        if verdict.ruling.exhausted == Some(Table::Session) {
-            txn.note_refusal(self.claim.session.paying_session())?;
+        if let (Some(GateId::Budget), Some(rule)) = (decision.gate_id(), &decision.rule) {
+            let are_spent = verdict.ruling.exhausted == Some(Table::Session);
+            txn.note_refusal(self.claim.session.paying_session(), rule, are_spent)?;
         }
         self.claim.session.sender.pool.iter().for_each(|pool| pool.note(party.session, decision));
         txn.record_refusal(party.session, self.draft.clone(), decision)

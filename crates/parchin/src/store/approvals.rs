@@ -20,6 +20,7 @@ use crate::{Error, Request, Result};
 const COLUMNS: &str = "call, session, tool, asked, expires, request";
 /// Who has answered, when a person did so in a coding agent.
 const HOST: &str = "the host's own prompt";
+const MAX_LOGGED_MESSAGE_BYTES: usize = 1_000;
 const POLL: Duration = Duration::from_millis(50);
 
 /// A call that waits for a person.
@@ -124,7 +125,7 @@ impl Txn<'_> {
                    RETURNING call, tool";
         let params = params![session, self.millis(), CallState::Prompted as u8];
         let read = |row: &Row| Ok((CallId::from_number(row.get(0)?), row.get::<String>(1)?));
-        let withdrawn = Answered { answer: "withdrawn".into(), approver: HOST.into() };
+        let withdrawn = Answered::new("withdrawn", HOST);
         for (call, tool) in self.all(sql, params, read)? {
             self.record(Subject::of_call(session, call, &tool), &withdrawn)?;
         }
@@ -153,7 +154,9 @@ impl Txn<'_> {
             params![call.number(), answer, approver, message, self.millis()],
         )?;
         let subject = Subject::of_call(&approval.session, call, &approval.tool);
-        self.record(subject, &Answered { answer: answer.into(), approver: approver.into() })?;
+        let message =
+            message.map(|it| it[..it.floor_char_boundary(MAX_LOGGED_MESSAGE_BYTES)].into());
+        self.record(subject, &Answered { message, ..Answered::new(answer, approver) })?;
         granted.iter().try_for_each(|granted| self.grant(subject, scope, granted, approver))?;
         if answer == "approved"
             && approval.request.gate.as_deref().and_then(GateId::named) == Some(GateId::Budget)
@@ -267,7 +270,7 @@ impl Store {
             let sql = "DELETE FROM approvals WHERE call = ?1 AND state = 'approved'
                        RETURNING session, tool";
             let read = |row: &Row| Ok((row.get::<String>(0)?, row.get::<String>(1)?));
-            let withdrawn = Answered { answer: "withdrawn".into(), approver: approver.into() };
+            let withdrawn = Answered::new("withdrawn", approver);
             for (session, tool) in txn.all(sql, [call.number()], read)? {
                 txn.record(Subject::of_call(&session, call, &tool), &withdrawn)?;
             }

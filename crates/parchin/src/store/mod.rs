@@ -11,6 +11,7 @@ mod calls;
 mod continuity;
 mod cursors;
 mod files;
+mod finding_notes;
 mod grants;
 mod labels;
 mod logins;
@@ -20,6 +21,7 @@ mod overview;
 mod pages;
 mod pins;
 mod policies;
+mod query;
 mod retention;
 mod search;
 mod session_row;
@@ -28,9 +30,11 @@ mod shown;
 mod spending;
 mod spill;
 mod sql;
+mod standing;
 mod switches;
 mod tokens;
 mod tracing;
+mod usage;
 
 use std::cell::{Cell, RefCell};
 use std::path::{Path, PathBuf};
@@ -44,6 +48,8 @@ use continuity::Continuity;
 pub use continuity::Loss;
 #[doc(hidden)]
 pub use cursors::Cursor;
+#[doc(hidden)]
+pub use finding_notes::FindingNotes;
 pub use grants::{Grant, Scope};
 use jiff::Timestamp;
 #[doc(hidden)]
@@ -52,12 +58,14 @@ use marks::Slot;
 pub use opening::URL_FILE;
 
 #[doc(hidden)]
-pub use overview::{DailyUsage, Spending};
+pub use overview::{Spending, WaitingCall};
 pub use parchin_core::event::Event;
 
 #[doc(hidden)]
 pub use pins::PinChange;
 pub use policies::AppliedPolicy;
+#[doc(hidden)]
+pub use query::Page;
 pub use retention::Pruning;
 pub use search::Filter;
 pub(crate) use session_row::{PlacedBy, SessionRow};
@@ -69,10 +77,14 @@ pub(crate) use spill::Spill;
 pub(crate) use sql::Durability;
 pub use sql::StoreError;
 use sql::{Access, Database, Param, Params, Row, Workload, params, postgres};
+#[doc(hidden)]
+pub use standing::{Block, SessionCount, SessionFilter, SessionSort, SessionState, Standing};
 pub use switches::Disabled;
 #[doc(hidden)]
 pub use tokens::OPERATOR_SCOPE;
 pub use tokens::{TOKEN_PREFIX, Token};
+#[doc(hidden)]
+pub use usage::{DailyUsage, UsageFilter, UsageGrouping, UsageRow, UsageSort, UsageSums};
 
 use crate::digest::Key;
 use crate::model::Backlog;

@@ -3,38 +3,28 @@
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
-use jiff::civil::Date;
+use jiff::Timestamp;
 use parchin_core::CallId;
 use parchin_core::money::Usd;
 use serde::Serialize;
 
-use super::{Store, Txn, params};
+use super::query::Query;
+use super::{Store, Txn};
 use crate::Result;
-use crate::model::{Basis, Spent};
 
-/// More than any real request uses, and small enough that sums cannot overflow.
-const MOST_TOKENS: u64 = 1 << 32;
-const MOST_NANOS: i64 = 1 << 62;
-
-/// One model's requests on one day.
+/// A call that waits for a person, without what it would do.
 #[derive(Clone, Debug, Serialize, schemars::JsonSchema)]
-pub struct DailyUsage {
-    /// The day, in UTC.
-    pub day: String,
-    /// The model that answered.
-    pub model: String,
-    /// How many requests.
-    pub requests: i64,
-    /// How many of them have an estimated cost, or none.
-    pub inexact: i64,
-    /// Their cost, with each request's rounded to a nanodollar.
-    pub usd: Usd,
-    /// What the cache saved.
-    pub saved: Usd,
-    /// The input tokens that are known to have come from the cache or not.
-    pub input: i64,
-    /// Those that did.
-    pub cached: i64,
+pub struct WaitingCall {
+    /// The id to approve or reject.
+    pub call: CallId,
+    /// The session that made the call.
+    pub session: String,
+    /// The session's parent, if it is a sub-agent.
+    pub parent: Option<String>,
+    /// The tool.
+    pub tool: String,
+    /// When it can no longer be approved.
+    pub expires: Timestamp,
 }
 
 /// Where a session's money stands.
@@ -49,61 +39,54 @@ pub struct Spending {
 }
 
 impl Txn<'_> {
-    /// Adds a request to its day, or with a `sign` of -1 takes it out again.
-    pub fn roll_up(&self, spent: &Spent, sign: i64) -> Result<()> {
-        let nanos = |usd: Usd| usd.picos().saturating_add(500).div_euclid(1_000) * sign;
-        let tokens = |count: u64| match spent.basis {
-            Basis::Held => 0,
-            _ => count.min(MOST_TOKENS) as i64 * sign,
-        };
-        let saved = spent.uncached_usd.zip(spent.usd).map(|(uncached, usd)| uncached - usd);
-        self.execute(
-            "INSERT INTO daily_usage AS u VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)
-             ON CONFLICT (day, model) DO UPDATE SET requests = u.requests + ?3,
-               inexact = u.inexact + ?4, usd = min(u.usd + ?5, ?9),
-               saved = max(min(u.saved + ?6, ?9), -?9), input = u.input + ?7, cached = u.cached + ?8",
-            params![
-                spent.day().to_string(),
-                spent.answering_model(),
-                sign,
-                i64::from(spent.basis != Basis::Exact) * sign,
-                nanos(spent.usd.unwrap_or_default()),
-                nanos(saved.unwrap_or_default()),
-                tokens(spent.usage.all_input()),
-                tokens(spent.usage.cache_read),
- MOST_NANOS,
-            ],
-        )?;
-        Ok(())
+    pub fn spending(&self, session: &str) -> Result<Spending> {
+        let account = self.account(session, "")?;
+        Ok(Spending { spent: account.spent.usd, held: account.held.usd, grants: account.grants })
+    }
+
+    /// The time of the oldest record, if older ones have been pruned.
+    pub fn kept_since(&self) -> Result<Option<Timestamp>> {
+        match self.anchor()?.seq {
+            0 => Ok(None),
+            last => Ok(self.record_at(last + 1)?.map(|oldest| oldest.at)),
+        }
     }
 }
 
 impl Store {
-    /// Model requests from the day `from` on, by day and model. Pruning leaves these sums.
-    pub fn daily_usage(&self, from: Date) -> Result<Vec<DailyUsage>> {
-        let sql = "SELECT day, model, requests, inexact, usd, saved, input, cached FROM daily_usage
-                   WHERE day >= ?1 AND requests > 0 ORDER BY day, model";
+    /// Where `session`'s money stands.
+    pub fn spending(&self, session: &str) -> Result<Spending> {
+        self.read(|txn| txn.spending(session))
+    }
+
+    /// The time of the log's oldest record, if older ones have been pruned.
+    #[doc(hidden)]
+    pub fn kept_since(&self) -> Result<Option<Timestamp>> {
+        self.read(|txn| txn.kept_since())
+    }
+
+    /// The waiting calls, oldest first, that have each word of `text` in their session, tool, reason or arguments.
+    #[doc(hidden)]
+    pub fn find_waiting(&self, text: Option<&str>) -> Result<Vec<WaitingCall>> {
         self.read(|txn| {
-            txn.all(sql, [from.to_string()], |row| {
-                let usd = |column| row.get(column).map(|nanos| Usd::from_picos(nanos) * 1_000);
-                Ok(DailyUsage {
-                    day: row.get(0)?,
-                    model: row.get(1)?,
-                    requests: row.get(2)?,
-                    inexact: row.get(3)?,
-                    usd: usd(4)?,
-                    saved: usd(5)?,
-                    input: row.get(6)?,
-                    cached: row.get(7)?,
+            let mut query = Query::default();
+            query.and("expires > ?", txn.millis());
+            query.and_contains("session || ' ' || tool || ' ' || request", text);
+            let sql = format!(
+                "SELECT call, session, root, tool, expires FROM approvals LEFT JOIN sessions ON id = session
+                 WHERE state = 'pending'{} ORDER BY call",
+                query.sql
+            );
+            txn.all(&sql, &query.params()[..], |row| {
+                Ok(WaitingCall {
+                    call: CallId::from_number(row.get(0)?),
+                    session: row.get(1)?,
+                    parent: row.get(2)?,
+                    tool: row.get(3)?,
+                    expires: row.time(4)?,
                 })
             })
         })
-    }
-
-    /// Where `session`'s money stands.
-    pub fn spending(&self, session: &str) -> Result<Spending> {
-        let account = self.read(|txn| txn.account(session, ""))?;
-        Ok(Spending { spent: account.spent.usd, held: account.held.usd, grants: account.grants })
     }
 
     /// The calls that wait for a person, oldest first, without what they would do.

@@ -66,6 +66,10 @@ impl Store {
         author: &str,
         mut progress: impl FnMut(i64),
     ) -> Result<Pruning> {
+        self.write(Durability::Written, |txn| {
+            txn.merge_usage_before(cutoff)?;
+            txn.drop_expired_passages()
+        })?;
         let (mut done, cutoff, end) =
             (Pruning::default(), cutoff.as_millisecond(), self.head()?.seq);
         loop {
@@ -128,7 +132,7 @@ impl Txn<'_> {
         // Appended first, so that the chain goes on even when every other record goes.
         let fields = json!({"through": through.to_string(), "author": author});
         self.record_fields("prune", Subject::default(), fields)?;
-        for table in ["records", "model_requests", "provisional"] {
+        for table in ["records", "model_requests", "provisional", "finding_notes"] {
             self.execute(&format!("DELETE FROM {table} WHERE seq <= ?1"), [through.seq])?;
         }
         Ok(through.seq - anchor.seq)

@@ -3,21 +3,23 @@
 //! Each search is led by one index, chosen here. The other conditions are written so that the
 //! database cannot prefer theirs, since it does not know which values are rare.
 
-use std::rc::Rc;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use parchin_core::CallId;
 use parchin_core::tool_name::ToolPattern;
 
 use super::audit::{COLUMNS, read_record};
-
-use super::{Param, Record, Store, Txn};
+use super::query::Query;
+use super::{Record, Row, Store, Txn, params};
 use crate::{Error, Result};
 
 /// Records read in one transaction of a scan.
 const BATCH: u32 = 1_000;
 /// The index of times has every so-manieth record.
 const SAMPLE: i64 = 1_024;
+/// How many of a session's records are read for the rest of a call, after its start and after its answer.
+const CALL_REACH: u32 = 400;
 
 /// The most tools that one query names.
 const TOOLS_IN_A_QUERY: usize = 500;
@@ -39,6 +41,10 @@ pub struct Filter {
     pub findings: bool,
     /// Only records written at or after this time.
     pub since: Option<Timestamp>,
+    /// Only records written before this time.
+    pub until: Option<Timestamp>,
+    /// Only records that hold each of these words. No index helps, so bound the search in some other way too.
+    pub text: Option<String>,
     /// Only records after this one.
     pub after: i64,
     /// Only records before this one.
@@ -47,52 +53,17 @@ pub struct Filter {
     pub last: Option<u32>,
 }
 
-/// The conditions of one query.
-#[derive(Clone, Default)]
-struct Query {
-    sql: String,
-    values: Vec<Rc<dyn Param>>,
-    is_led: bool,
-}
-
-impl Query {
-    /// Adds a condition, whose `?` is `value`.
-    fn and(&mut self, condition: &str, value: impl Param + 'static) {
-        self.values.push(Rc::new(value));
-        self.sql += &format!(" AND {}", condition.replace('?', &format!("?{}", self.values.len())));
-    }
-
-    /// Adds the condition that `expression` is one of `values`.
-    fn and_among(&mut self, expression: &str, values: &[String]) {
-        let mut places = Vec::new();
-        for value in values {
-            self.values.push(Rc::new(value.clone()));
-            places.push(format!("?{}", self.values.len()));
-        }
-        self.sql += &format!(" AND {expression} IN ({})", places.join(", "));
-    }
-
-    /// Adds a condition that spells out that of a partial index, which then leads if none does.
-    fn and_indexed(&mut self, condition: &str) {
-        self.sql += &match std::mem::replace(&mut self.is_led, true) {
-            false => format!(" AND {condition}"),
-            true => format!(" AND coalesce({condition}, false)"),
-        };
-    }
-}
-
 impl Txn<'_> {
     /// Up to `most` matching records from one end of the log, oldest first.
     fn search(&self, filter: &Filter, most: Option<u32>, from_end: bool) -> Result<Vec<Record>> {
         let order = if from_end { "DESC" } else { "ASC" };
         let mut found: Vec<i64> = Vec::new();
-        for Query { sql, values, .. } in self.queries(filter)? {
-            let most = most.map_or(i64::MAX, i64::from);
+        for query in self.queries(filter)? {
+            let (sql, most) = (&query.sql, most.map_or(i64::MAX, i64::from));
             let sql = format!(
                 "SELECT seq FROM records WHERE true{sql} ORDER BY seq {order} LIMIT {most}"
             );
-            let values: Vec<_> = values.iter().map(Rc::as_ref).collect();
-            found.extend(self.all(&sql, &values[..], |row| row.get::<i64>(0))?);
+            found.extend(self.all(&sql, &query.params()[..], |row| row.get::<i64>(0))?);
         }
         found.sort_unstable();
         let most = most.map_or(found.len(), |most| found.len().min(most as usize));
@@ -122,8 +93,26 @@ impl Txn<'_> {
             after = after.max(sampled.unwrap_or(self.head()?.seq) - SAMPLE);
             query.and("at + 0 >= ?", since);
         }
+        let mut before = filter.before.unwrap_or(i64::MAX);
+        if let Some(until) = filter.until.map(Timestamp::as_millisecond) {
+            let sql = "SELECT min(seq + 0) FROM records WHERE seq % 1024 = 0 AND at >= ?1";
+            let sampled: Option<i64> = self.one(sql, [until], |row| row.get(0))?.flatten();
+            before = before.min(sampled.map_or(i64::MAX, |seq| seq + SAMPLE));
+            query.and("at + 0 < ?", until);
+        }
         query.and("seq > ?", after);
-        query.and("seq < ?", filter.before.unwrap_or(i64::MAX));
+        query.and("seq < ?", before);
+        // A passage that has expired is not searched, even if it has yet to be deleted.
+        let notes = match filter.findings && filter.text.is_some() {
+            true => format!(
+                " || coalesce((SELECT document || places || CASE WHEN expires > {} THEN passages ELSE '' END
+                               FROM finding_notes n WHERE n.seq = records.seq), '')",
+                self.millis()
+            ),
+            false => String::new(),
+        };
+        let words =
+            format!("coalesce(session, '') || ' ' || coalesce(tool, '') || ' ' || details{notes}");
         if let Some(session) = session {
             query.and("session = ?", session);
             query.is_led = true;
@@ -142,6 +131,7 @@ impl Txn<'_> {
             query.and_indexed("kind NOT IN ('decision', 'result')");
         }
         kind.iter().for_each(|kind| query.and("kind = ?", kind.to_string()));
+        query.and_contains(&words, filter.text.as_deref());
         let Some(pattern) = &filter.tool else { return Ok(vec![query]) };
         let tools = self.tools_like(pattern)?;
         if query.is_led {
@@ -158,6 +148,41 @@ impl Txn<'_> {
             query
         };
         Ok(tools.into_iter().map(for_tool).collect())
+    }
+
+    /// The other records of the calls that `records` belong to, so that a page shows how each one ended.
+    fn rest_of_calls(&self, records: &[Record]) -> Result<Vec<Record>> {
+        let mut sessions = BTreeMap::<&str, BTreeSet<i64>>::new();
+        for (session, call) in records.iter().filter_map(|it| it.session.as_deref().zip(it.call)) {
+            sessions.entry(session).or_default().insert(call.number());
+        }
+        let mut found = BTreeSet::new();
+        for (session, calls) in sessions {
+            // An answer can come long after its question, and the rest of the call follows it.
+            let mut starts = BTreeSet::new();
+            for &call in &calls {
+                let sql = "SELECT seq FROM records WHERE kind = 'approval' AND call = ?1";
+                starts.extend(self.all(sql, [call], |row| row.get::<i64>(0))?);
+                starts.insert(CallId::from_number(call).first_record());
+            }
+            let mut read_to = 0;
+            for start in starts {
+                let sql = "SELECT seq, call FROM records WHERE session = ?1 AND seq >= ?2 ORDER BY seq LIMIT ?3";
+                if start < read_to {
+                    continue;
+                }
+                let read = |row: &Row| Ok((row.get::<i64>(0)?, row.get::<Option<i64>>(1)?));
+                let rows = self.all(sql, params![session, start, 2 * CALL_REACH], read)?;
+                // The calls that start in the first half have had their reach.
+                let is_last = rows.len() < 2 * CALL_REACH as usize;
+                read_to = if is_last { i64::MAX } else { rows[CALL_REACH as usize].0 };
+                let ours =
+                    rows.into_iter().filter(|(_, call)| call.is_some_and(|it| calls.contains(&it)));
+                found.extend(ours.map(|(seq, _)| seq));
+            }
+        }
+        records.iter().for_each(|record| _ = found.remove(&record.seq));
+        found.into_iter().filter_map(|seq| self.record_at(seq).transpose()).collect()
     }
 
     /// The tools in the log that match, found with one step through the index for each.
@@ -199,6 +224,12 @@ impl Store {
                 return Ok(());
             }
         }
+    }
+
+    /// The other records of the calls that `records` belong to, oldest first.
+    #[doc(hidden)]
+    pub fn rest_of_calls(&self, records: &[Record]) -> Result<Vec<Record>> {
+        self.read(|txn| txn.rest_of_calls(records))
     }
 
     /// The record with which `call` was first decided.

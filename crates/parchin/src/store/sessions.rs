@@ -158,7 +158,7 @@ impl Txn<'_> {
         Ok(sessions)
     }
 
-    fn summary(&self, session: &str) -> Result<SessionSummary> {
+    pub fn summary(&self, session: &str) -> Result<SessionSummary> {
         self.summaries(Some(session), 1)?.pop().ok_or_else(|| Error::NoSession(session.into()))
     }
 }
@@ -175,7 +175,9 @@ impl Store {
     }
 
     /// Gives more room to each of a session's spent budgets, or to its whole budget if none is
-    /// spent: `tokens` more, or as much again as the policy allows.
+    /// spent: `tokens` more, or as much again as the policy allows. A sub-agent reads on its parent's
+    /// budgets, so those are extended and returned. It is an error if only a limit that this cannot
+    /// raise, such as the day's, blocks the session.
     pub fn extend_session(
         &self,
         session: &str,
@@ -183,15 +185,25 @@ impl Store {
         author: &str,
     ) -> Result<SessionSummary> {
         let tokens = tokens.map(|tokens| tokens.min(MOST));
-        let params = params![session, tokens, MOST];
-        self.change_session(session, "extend", author, |txn| {
+        self.change_session(session, "extend", author, |txn, root| {
+            let blocks = txn.blocks(session)?;
+            if let [only] = &blocks[..]
+                && !only.extendable
+                && tokens.is_none()
+            {
+                return Err(Error::NotExtendable {
+                    rule: only.rule.clone(),
+                    remedy: only.remedy(),
+                });
+            }
+            let params = params![root, tokens, MOST];
             let spent_tools = txn.execute(
                 "UPDATE tool_budgets SET extension = min(extension + coalesce(?2, token_limit), ?3)
                  WHERE session = ?1 AND observed >= token_limit + extension",
                 params,
             )?;
             let spent_money = txn.extend_spending(&txn.payer_of(session)?)?;
-            if (spent_tools == 0 && !spent_money) || txn.summary(session)?.budget.is_spent() {
+            if (spent_tools == 0 && !spent_money) || txn.summary(root)?.budget.is_spent() {
                 txn.execute(
                     "UPDATE sessions SET extension = min(extension + coalesce(?2, token_limit), ?3)
                      WHERE id = ?1",
@@ -204,12 +216,13 @@ impl Store {
 
     /// Starts a session's budgets afresh, and forgets the files and secrets that it has seen.
     pub fn reset_session(&self, session: &str, author: &str) -> Result<SessionSummary> {
-        self.change_session(session, "reset", author, |txn| {
+        self.change_session(session, "reset", author, |txn, root| {
             txn.execute(
-                "UPDATE sessions SET observed = 0, extension = 0 WHERE id = ?1",
-                [session],
+                "UPDATE sessions SET observed = 0, extension = 0 WHERE id IN (?1, ?2)",
+                [session, root],
             )?;
-            for table in ["tool_budgets", "sightings", "secrets"] {
+            txn.execute("DELETE FROM tool_budgets WHERE session = ?1", [root])?;
+            for table in ["sightings", "secrets"] {
                 txn.execute(&format!("DELETE FROM {table} WHERE session = ?1"), [session])?;
             }
             txn.reset_spending(&txn.payer_of(session)?)?;
@@ -222,12 +235,13 @@ impl Store {
         session: &str,
         action: &str,
         author: &str,
-        change: impl FnOnce(&Txn) -> Result<()>,
+        change: impl FnOnce(&Txn, &str) -> Result<()>,
     ) -> Result<SessionSummary> {
         self.write(Durability::Synced, |txn| {
-            change(txn)?;
+            let root = txn.root_of(session)?;
+            change(txn, &root)?;
             txn.forget_repeats(session)?;
-            let summary = txn.summary(session)?;
+            let summary = txn.summary(&root)?;
             let fields = json!({"action": action, "author": author, "limit": summary.budget.limit});
             txn.record_fields("session", Subject::of_session(session), fields)?;
             Ok(summary)

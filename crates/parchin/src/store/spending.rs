@@ -72,16 +72,19 @@ impl Txn<'_> {
         Ok(self.all(sql, [session], |row| row.get(0))?.into_iter().map(Usd::from_picos).sum())
     }
 
-    /// Notes that a session's own limits refused a request, so that extending it raises them.
-    pub fn note_refusal(&self, session: &str) -> Result<()> {
-        let sql = "INSERT INTO spending (owner, day, refused) VALUES (?1, '', 1)
-                   ON CONFLICT (owner, day) DO UPDATE SET refused = 1";
-        self.execute(sql, [session]).map(drop)
+    /// Notes that the budget `rule` refused a request. If the session's own limits `are_spent`, extending
+    /// it raises them.
+    pub fn note_refusal(&self, session: &str, rule: &str, are_spent: bool) -> Result<()> {
+        let sql = "INSERT INTO spending AS s (owner, day, refused, refused_by, refused_at)
+                   VALUES (?1, '', ?2, ?3, ?4) ON CONFLICT (owner, day)
+                   DO UPDATE SET refused = max(s.refused, ?2), refused_by = ?3, refused_at = ?4";
+        self.execute(sql, params![session, are_spent, rule, self.millis()]).map(drop)
     }
 
     /// Grants a session its limits once more, if they have refused a request.
     pub fn extend_spending(&self, session: &str) -> Result<bool> {
-        let sql = "UPDATE spending SET grants = grants + 1, refused = 0
+        let sql = "UPDATE spending SET grants = grants + 1, refused = 0,
+                     refused_by = CASE WHEN refused_by LIKE 'session.%' THEN NULL ELSE refused_by END
                    WHERE owner = ?1 AND day = '' AND refused = 1";
         Ok(self.execute(sql, [session])? > 0)
     }
@@ -154,6 +157,7 @@ impl Txn<'_> {
                 json::to_raw(spent).get()
             ],
         )?;
+        self.roll_up(session, spent, 1)?;
         let session = spent.payer.as_deref().unwrap_or(session);
         if spent.basis == Basis::Held {
             self.execute(
@@ -178,28 +182,33 @@ impl Txn<'_> {
         let sql = "DELETE FROM provisional WHERE request = ?1 RETURNING session";
         let session: Option<String> = self.one(sql, [request.0], |row| row.get(0))?.flatten();
         self.execute("DELETE FROM model_requests WHERE seq = ?1", [past.seq])?;
+        self.roll_up(&past.session, &past.spent, -1)?;
         self.add_spending(session.as_deref(), &past.spent, -1)?;
         Ok(Some(past))
     }
 
     fn add_spending(&self, session: Option<&str>, spent: &Spent, sign: i64) -> Result<()> {
-        self.roll_up(spent, sign)?;
-        // Each sum stays between 0 and the largest integer.
+        // Each sum stays between 0 and the largest integer. A request that was sent after a refusal ends it.
         let sql = "INSERT INTO spending AS s (owner, day, usd, tokens, requests)
                    VALUES (?1, ?2, max(?3, 0), max(?4, 0), max(?5, 0))
                    ON CONFLICT (owner, day) DO UPDATE SET requests = max(s.requests + ?5, 0),
                      usd = max(s.usd + min(?3, 9223372036854775807 - s.usd), 0),
-                     tokens = max(s.tokens + min(?4, 9223372036854775807 - s.tokens), 0)";
+                     tokens = max(s.tokens + min(?4, 9223372036854775807 - s.tokens), 0),
+                     refused_by = CASE WHEN s.refused_at < ?6 THEN NULL ELSE s.refused_by END";
+        let sent = spent.started.as_millisecond();
         let (usd, tokens) =
             (spent.charged.picos() * sign, spent.usage.tokens().min(MOST_TOKENS) as i64 * sign);
         if let Some(session) = session {
-            self.execute(sql, params![session, "", usd, tokens, sign])?;
+            self.execute(sql, params![session, "", usd, tokens, sign, sent])?;
         }
         let day = spent.day().to_string();
         if let Some(user) = &spent.user {
-            self.execute(sql, params![format!("{}/{user}", spent.caller), day, usd, tokens, sign])?;
+            self.execute(
+                sql,
+                params![format!("{}/{user}", spent.caller), day, usd, tokens, sign, sent],
+            )?;
         }
-        self.execute(sql, params![spent.caller, day, usd, tokens, sign]).map(drop)
+        self.execute(sql, params![spent.caller, day, usd, tokens, sign, sent]).map(drop)
     }
 
     /// The request whose reply has this digest.

@@ -79,8 +79,7 @@ impl Txn<'_> {
         for (call, session, tool, _) in &open {
             let call = crate::CallId::from_number(*call);
             self.remove_approval(call)?;
-            let withdrawn =
-                Answered { answer: "withdrawn".into(), approver: switch.author.clone() };
+            let withdrawn = Answered::new("withdrawn", &switch.author);
             self.record(Subject::of_call(session, call, tool), &withdrawn)?;
         }
         Ok(open.len())

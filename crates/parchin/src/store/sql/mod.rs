@@ -26,6 +26,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../../../migrations/007_calls.sql"),
     include_str!("../../../migrations/008_planted.sql"),
     include_str!("../../../migrations/009_retention.sql"),
+    include_str!("../../../migrations/010_console.sql"),
 ];
 /// How long a writer waits for its turn: less than any known client waits for a call.
 const LOCK_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(4);
