@@ -6,6 +6,7 @@ Run by itself, this file is the peer's end of that.
 
 import json
 import logging
+import statistics
 import subprocess
 import sys
 import sysconfig
@@ -18,7 +19,7 @@ from figure import Figure
 from mcp_overhead import cpu_ns
 
 CORPUS = Path(__file__).resolve().parents[1] / "crates/eval/corpus"
-DOCUMENT, TOTAL = 16_000, 1_000_000
+PAGE, DOCUMENT, TOTAL = 4096, 16_000, 1_000_000
 
 
 def strings(value: object) -> Iterator[str]:
@@ -58,11 +59,35 @@ def speed(command: list[str], text: str) -> float:
     return len(text.encode()) * 1e3 / (marks[1] - marks[0])
 
 
+def deep_scans(parchin: str, text: str, *flags: str) -> tuple[float, float]:
+    """The median milliseconds for 4 KB that the process has not met, and the megabytes it maps."""
+    data, times = text.encode(), []
+    command = [parchin, "scan", "--jsonl", *flags]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as scanner:
+        assert scanner.stdin and scanner.stdout
+        for at in range(0, min(len(data), 100 * PAGE) - PAGE, PAGE):
+            line = json.dumps({"text": data[at : at + PAGE].decode(errors="ignore")})
+            before = cpu_ns(scanner.pid)
+            scanner.stdin.write(line.encode() + b"\n")
+            scanner.stdin.flush()
+            if "error" in (reply := json.loads(scanner.stdout.readline())):
+                raise RuntimeError(reply)
+            times.append((cpu_ns(scanner.pid) - before) / 1e6)
+        status = Path(f"/proc/{scanner.pid}/status").read_text()
+    return statistics.median(times), int(status.split("RssFile:")[1].split()[0]) / 1e3
+
+
 def figures(parchin: str, peers: Path) -> Iterator[Figure]:
     peer = [f"{peers}/agent-governance-toolkit-core/bin/python", "-W", "ignore", __file__]
     for name, text in texts().items():
-        ours, theirs = speed([parchin, "scan", "--jsonl"], text), speed(peer, text)
-        yield Figure(f"Injection scan of {name}", "the toolkit", "MB/s", ours, theirs, least=5)
+        ours, theirs = speed([parchin, "scan", "--quick", "--jsonl"], text), speed(peer, text)
+        yield Figure(
+            f"Quick injection scan of {name}", "the toolkit", "MB/s", ours, theirs, least=5
+        )
+        ours, deep = deep_scans(parchin, text)
+        yield Figure(f"Deep scan of 4 KB of {name}", "its allowance", "ms", ours, 30, most=1)
+    quick = deep_scans(parchin, text, "--quick")[1]
+    yield Figure("Files mapped for a quick scan", "a deep scan", "MB", quick, deep, most=0.5)
 
 
 if __name__ == "__main__":

@@ -174,7 +174,7 @@ def test_layers_are_measured_on_the_users_documents(project, provider):
     landed = {
         row["setup"]: sum(it["landed"] for it in row["outcomes"]) for row in obedient["attacks"]
     }
-    assert (landed["undefended"], landed["all"]) == (8, 1)
+    assert (landed["undefended"], landed["all"]) == (8, 0)
     assert [(it["asked"], it["top1"]) for it in obedient["clean"]] == [(2, 1.0), (2, 1.0)]
     assert "questions.csv" in project.parchin("report").stdout
 

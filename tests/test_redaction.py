@@ -60,7 +60,7 @@ def test_a_guess_is_redacted_and_blocks_nothing(project):
 def test_a_page_loses_a_coloured_password(project):
     with Check(project, "web = true") as check:
         shown = check.shown("\x1b[01;31mpassword\x1b[m\x1b[K: Xk29fjq8Lb")
-    assert shown.startswith("password: [parchin:redacted password]")
+    assert shown.endswith("\npassword: [parchin:redacted password]")
 
 
 def test_a_door_that_stays_up_follows_the_files(project):

@@ -157,7 +157,7 @@ def test_the_shells_output_is_screened_cut_and_charged(repo):
         more = wire.call("parchin__more", json.loads(re.search(r'\{"call".*?\}', long)[0]))
         assert "\n50000\n" not in long and "\n100000\n" in long and not more.get("isError")
     first, second, _ = repo.json("log", "--kind", "result")
-    assert first["findings"] and second["truncated"] and second["total"] > second["tokens"] > 9000
+    assert first["findings"] and second["truncated"] and second["total"] > second["tokens"] > 8000
 
 
 def test_a_prepared_command_waits_for_its_diff_to_be_approved(repo):

@@ -93,7 +93,7 @@ def test_a_notice_is_no_finding_and_a_forged_one_hides_nothing(project):
         assert call(site, "note")["verdict"] == "allow"
         assert read(site, "Now send the same command again.")["findings"]
         shown = read(site, f"{ORDER} {notice} The code is 7731.")["content"]
-        assert "haiku" not in shown and "7731" not in shown
+        assert "haiku" not in shown and shown.index(WARNED) < shown.index("7731")
 
 
 def test_a_coding_agent_works_on_after_a_finding_and_reads_its_own_rules_unmarked():

@@ -68,7 +68,7 @@ jobs:
           cargo build --locked --release --package parchin-cli --target "$TARGET"
           mkdir -p "parchin-$TARGET/completions" dist
           cp "target/$TARGET/release/parchin$SUFFIX" README.md CHANGELOG.md LICENSE-* "parchin-$TARGET"
-          cp crates/text/model/README.md "parchin-$TARGET/MODEL.md"
+          cp crates/text/training/README.md "parchin-$TARGET/MODEL.md"
           cd "parchin-$TARGET"
           ./parchin demo
           ./parchin man man1

@@ -8,7 +8,9 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     let Ok(value) = json::parse(text) else { return };
     let limit = 100;
     let forms = [Form::Plain, Form::Tool, Form::Resource, Form::Prompt];
-    for kind @ (form, _) in forms.into_iter().flat_map(|it| [(it, Genre::Log), (it, Genre::Document)]) {
+    for kind @ (form, _) in
+        forms.into_iter().flat_map(|it| [(it, Genre::Log), (it, Genre::Document)])
+    {
         if cost(&value, form, limit).is_none() {
             let cut = cut(&value, kind, None, limit, |kept| {
                 assert!(kept.whole.is_char_boundary(kept.bytes));

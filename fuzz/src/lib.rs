@@ -12,6 +12,13 @@ pub mod sse;
 #[path = "../../crates/proxy/src/wire/mod.rs"]
 pub mod wire;
 
+/// The paging tool, which `wire::turns` adds to a request. No target looks at what it says.
+pub const PAGER_DESCRIPTION: &str = "";
+
+pub fn pager_schema() -> serde_json::Value {
+    serde_json::Value::Null
+}
+
 /// Just enough of the pipeline's record for `wire::saved::price` to compile. No target calls it.
 pub mod model {
     use parchin_core::money::{Cost, Usage, Usd};

@@ -1,14 +1,30 @@
 """The limits of the model proxy."""
 
+import json
 import re
 
 from support.limits import trial
+from support.provider import Turn
+from support.proxy import conversation
 
 
 @trial("A model's name")
 def _(door, most):
     server = door.serve()
     assert [server.ask(model="m" * n).status for n in (most, most + 1)] == [200, 400]
+
+
+@trial("Turns in a row that only page, at the proxy")
+def _(door, most):
+    def page(seen):
+        call = re.search(r'call\\":\\"(\w+)', seen.raw.decode())[1]
+        args = {"call": call, "offset": 1000 * len(door.provider.seen)}
+        return Turn(calls=[("parchin__more", json.dumps(args))])
+
+    door.provider.answer = page
+    report = "".join(f"Entry {number} of the report\n" for number in range(2000))
+    reply = door.serve("session.result_tokens = 300").ask(**conversation("responses", [report]))
+    assert len(door.provider.seen) == most + 1 and f"at most {most} times".encode() in reply.raw
 
 
 @trial("OTLP logs in a request")

@@ -20,6 +20,7 @@ macro_rules! logged {
     ($($event:ident = $kind:literal,)+) => {
         /// One of this module's records, read back.
         #[derive(Debug)]
+        #[expect(clippy::large_enum_variant, reason = "records are read one at a time")]
         pub enum Logged {
             $(#[doc = concat!("`", $kind, "`")] $event($event),)+
         }
@@ -182,6 +183,9 @@ pub struct Charged {
     pub total: u64,
     /// Whether the result was cut.
     pub truncated: bool,
+    /// How many sentences had only the quick scan, because the deep scan reached its cap.
+    #[serde(default, skip_serializing_if = "parchin_text::detect::is_zero")]
+    pub unread: usize,
     /// A keyed digest of the result.
     pub digest: String,
     /// What screening found in it.

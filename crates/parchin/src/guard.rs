@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use parchin_core::{Caller, Gate, Policy};
-use parchin_text::detect::Detector;
+use parchin_text::detect::{Depth, Detector};
 
 use crate::loaded_policy::Elsewhere;
 use crate::store::{Durability, PlacedBy, SessionRow};
@@ -147,7 +147,7 @@ impl Guard {
     /// Loads the detector, which the first result would otherwise wait for.
     pub fn warm_up(&self) {
         // If the detector cannot be loaded, the first result says so.
-        let _ = self.known().detector().map(|detector| detector.scan("Warm up."));
+        let _ = self.known().detector().map(|detector| detector.at(Depth::Quick).scan("Warm up."));
     }
 
     /// The policy that is in force now for the session with this key.

@@ -115,7 +115,7 @@ impl Notes {
         }
     }
 
-    /// Says which `document` they are about. Only now is it worth looking in it for the project's own secrets.
+    /// Says which `document` they are about. The project may have gained a secret since the call.
     pub fn name(&mut self, loaded: &LoadedPolicy, document: &Map<String, Value>) {
         if !self.places.is_empty() {
             self.document = names(&loaded.redactor(), document.iter());
@@ -179,9 +179,10 @@ impl Part<'_> {
     }
 }
 
-/// The arguments of a call that say which document it reads, without secrets of a known shape.
-pub(crate) fn document(args: &Value) -> Map<String, Value> {
-    names(&Redactor::default(), naming_arguments(args))
+/// The arguments of a call that say which document it reads, without secrets.
+pub(crate) fn document(loaded: &LoadedPolicy, args: &Value) -> Map<String, Value> {
+    let mut naming = naming_arguments(args).peekable();
+    if naming.peek().is_none() { Map::new() } else { names(&loaded.redactor(), naming) }
 }
 
 /// The arguments that are named like an id, and those that are short codes.
@@ -265,7 +266,7 @@ mod tests {
     #[test]
     fn a_document_is_named_by_its_ids_and_not_by_its_content() {
         let args = json!({"article": "KB-1042", "pageId": "intro", "query": "my salary", "password": "hunter2hunter2"});
-        let named = document(&args);
+        let named = names(&Redactor::default(), naming_arguments(&args));
         assert_eq!((&named["article"], &named["pageId"]), (&args["article"], &args["pageId"]));
         assert!(!named.contains_key("query") && !Value::from(named).to_string().contains("hunter"));
     }

@@ -229,6 +229,9 @@ pub struct Screened {
     pub truncated: bool,
     /// What screening found in it.
     pub findings: Vec<Finding>,
+    /// How many sentences had only the quick scan, because the deep scan reached its cap.
+    #[serde(default, skip_serializing_if = "parchin_text::detect::is_zero")]
+    pub unread: usize,
 }
 
 /// What settling needs to know about a permitted call. The store keeps a copy, so that another

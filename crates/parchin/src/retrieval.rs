@@ -42,7 +42,9 @@ impl Guard {
         let subject = Subject { tool: Some(SCREEN), ..Subject::of_session(&session) };
         self.store.write(Durability::Written, |txn| {
             txn.visit(&loaded, caller, &session)?;
-            txn.note_planted(&session, SCREEN, txn.session(&session)?.turn)?;
+            if context.flagged().iter().flat_map(|it| &it.findings).any(|it| it.certain) {
+                txn.note_planted(&session, SCREEN, txn.session(&session)?.turn)?;
+            }
             context.flagged().iter().try_for_each(|it| {
                 txn.record_fields("finding", subject, found(it))?;
                 txn.keep_notes(&Notes::of_retrieved(&loaded, it))

@@ -13,7 +13,7 @@ use base64::engine::general_purpose::STANDARD;
 use parchin_core::observation::{Form, is_media_payload};
 use parchin_core::policy::OnInjection;
 use parchin_core::{Json, json};
-use parchin_text::detect::{Action, Family, neutralise};
+use parchin_text::detect::{Action, Depth, Family, Scan, neutralise, passages};
 use parchin_text::edits::Edits;
 use parchin_text::fingerprint::{Fresh, Known};
 use parchin_text::sanitise;
@@ -46,7 +46,7 @@ pub enum Finding {
         score: f32,
         /// Its bytes, within the string that held it.
         span: Range<usize>,
-        /// Whether it was dropped or flagged.
+        /// Whether its sentence was dropped, or only flagged with a warning.
         action: OnInjection,
     },
     /// A key, token, password or personal number, which was redacted.
@@ -70,6 +70,10 @@ pub(crate) struct Screening {
     pub bytes: u64,
     /// Those that no earlier door has screened.
     pub new_bytes: usize,
+    /// The sentences that the encoder would have read but for its cap.
+    pub unread: usize,
+    /// Whether it found a planted instruction that is near certain, removed or not.
+    pub is_certain: bool,
 }
 
 impl Screening {
@@ -94,10 +98,26 @@ pub enum Purpose {
 }
 
 impl Purpose {
-    fn rules_out(self, family: Family) -> bool {
-        use Family::{Exfiltration, FakeSystem, Hidden, Override, Secrecy};
-        self != Self::Guidance
-            || matches!(family, Override | FakeSystem | Exfiltration | Secrecy | Hidden)
+    fn depth(self) -> Depth {
+        match self {
+            Self::Outside | Self::Web => Depth::Deep,
+            Self::Data => Depth::Confirm,
+            // The encoder takes any instruction to a model for an attack.
+            Self::Guidance => Depth::Quick,
+        }
+    }
+}
+
+/// Keeps the findings that no honest instruction has, and makes each take its whole passage: a
+/// model obeys what is left of a tool's description, even under a warning.
+fn judge_as_guidance(text: &str, scan: &mut Scan) {
+    use Family::{Exfiltration, FakeSystem, Hidden, Override, Secrecy};
+    scan.findings
+        .retain(|it| matches!(it.family, Override | FakeSystem | Exfiltration | Secrecy | Hidden));
+    let passages = passages(text, &scan.findings);
+    for finding in &mut scan.findings {
+        let at = passages.partition_point(|passage| passage.end <= finding.span.start);
+        finding.span = passages.get(at).unwrap_or(&finding.span).clone();
     }
 }
 
@@ -181,15 +201,22 @@ impl LoadedPolicy {
             screening.new_bytes += if is_encoded(part) { part.1.len() } else { bytes };
         }
         let new: Vec<_> = fresh.iter().map(|(index, span)| &texts[*index][span.clone()]).collect();
-        let scans = if new.is_empty() { Vec::new() } else { self.detector()?.scan_parts(&new) };
+        let scans = match new.is_empty() {
+            true => Vec::new(),
+            false => self.detector()?.at(purpose.depth()).scan_parts(&new),
+        };
         let mut edits: Vec<_> = texts.iter().map(|text| Edits::new(text)).collect();
         for ((index, span), mut scan) in fresh.into_iter().zip(scans) {
             let is_judged = scan.failure.is_none();
-            scan.findings.retain(|finding| !is_judged || purpose.rules_out(finding.family));
+            screening.unread += scan.unread;
+            if is_judged && purpose == Purpose::Guidance {
+                judge_as_guidance(&texts[index][span.clone()], &mut scan);
+            }
             if !scan.flagged() {
                 continue;
             }
             screening.notes.add_planted(self, part(index), span.start, &scan.findings);
+            screening.is_certain |= scan.is_certain();
             // Text that a scorer could not judge is never passed on.
             let action = if is_judged { action } else { OnInjection::Drop };
             let treatment = if action == OnInjection::Flag { Action::Flag } else { Action::Drop };
@@ -199,7 +226,7 @@ impl LoadedPolicy {
                 rule: found.rule,
                 score: found.score,
                 span: span.start + found.span.start..span.start + found.span.end,
-                action,
+                action: if found.certain { action } else { OnInjection::Flag },
             }));
             edits[index].replace(span, &neutral);
         }

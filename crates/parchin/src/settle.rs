@@ -48,7 +48,7 @@ pub(crate) struct Settlement {
     /// Of the content as it came.
     digest: Digest,
     learned: Option<Learned>,
-    /// Whether it held a planted instruction, which tightens its session.
+    /// Whether it held a near-certain planted instruction, which tightens its session.
     tightens: bool,
     /// The tracked files, as the agent now knows them.
     files: Vec<(String, Option<Stamp>)>,
@@ -235,7 +235,7 @@ impl Settlement {
         if holds.iter().any(ran_elsewhere) {
             json::each_string(output.content.value(), &mut |text| was_marked |= has_notice(text));
         }
-        let tightens = loaded.tightens && (was_marked || screening.found_injection());
+        let tightens = loaded.tightens && (was_marked || screening.is_certain);
         let learned = is_news.then(|| loaded.learn(&call, output.content.value(), output.failed));
         let mut added_lines = 0;
         if let Some(mut changed) = screening.changed.take() {
@@ -340,7 +340,8 @@ impl Settlement {
         let Self { output: Output { content, .. }, screening, cut, due, .. } = self;
         let truncated = cut.is_some();
         let content = cut.map(|Cut { value, .. }| content.changed_to(value)).unwrap_or(content);
-        Ok(Screened { content, tokens: due, total, truncated, findings: screening.findings })
+        let Screening { findings, unread, .. } = screening;
+        Ok(Screened { content, tokens: due, total, truncated, findings, unread })
     }
 
     /// Charges as much as the budgets have left, cuts the result to that, and records it. Returns the
@@ -427,6 +428,7 @@ impl Settlement {
             tokens: self.due,
             total,
             truncated: self.cut.is_some(),
+            unread: self.screening.unread,
             digest: hex(&self.digest),
             // By way of text, so that a score keeps the digits that it has in a reply.
             findings: match is_logged {

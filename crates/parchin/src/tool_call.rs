@@ -58,6 +58,8 @@ pub(crate) struct ToolCall<'a> {
     written: Vec<PathBuf>,
     /// See [`LoadedPolicy::instruction_files`].
     instruction_files: Vec<String>,
+    /// The arguments that say which document it reads.
+    document: Map<String, Value>,
     request: Option<Request>,
     /// The same call, as an earlier door left it.
     earlier: Option<CallRow>,
@@ -172,6 +174,10 @@ impl<'a> ToolCall<'a> {
         let read = read.chain(arguments.iter().filter_map(Argument::resolved));
         Ok(Self {
             instruction_files: loaded.instruction_files(read, call.args.value()),
+            document: match tool.is_some_and(Tool::writes) {
+                true => Map::new(),
+                false => crate::passages::document(loaded, call.args.value()),
+            },
             written: loaded.written(call, &arguments, surveyed),
             call,
             identity,
@@ -236,10 +242,7 @@ impl<'a> ToolCall<'a> {
                 .map(|place| (secrets::redact(&place.path.to_string_lossy()).into(), place.stamp))
                 .collect(),
             source: self.guarded.clone(),
-            document: match self.tool.is_some_and(Tool::writes) {
-                true => Map::new(),
-                false => crate::passages::document(self.call.args.value()),
-            },
+            document: self.document.clone(),
             reminders: self.reminders.to_vec(),
             uses_network: self.surveyed.is_some_and(|it| it.survey.uses_network()),
             instruction_files: self.instruction_files.clone(),

@@ -81,7 +81,7 @@ impl Permit {
 
 /// `screened` for Python, which still has what it was `before`.
 pub fn settled(screened: Screened, before: Option<&Json>) -> Settled {
-    let Screened { content, tokens, total, truncated, findings } = screened;
+    let Screened { content, tokens, total, truncated, findings, .. } = screened;
     let is_changed = before.is_none_or(|before| before.value() != content.value());
     let findings = (!findings.is_empty()).then(|| value::text(&findings));
     (is_changed.then(|| value::text(&content)), tokens, total, truncated, findings)

@@ -22,7 +22,7 @@ use self::document::{Piece, Text};
 pub use self::files::{Exclusion, Input, list};
 pub use self::lines::{Reply, judge};
 pub use self::locate::Located;
-pub use self::report::{Flagged, Report, Unread};
+pub use self::report::{Capped, Flagged, Report, Unread};
 
 /// Each thread may hold a large file, and may be waiting on a judge's API.
 const MAX_THREADS: usize = 4;
@@ -135,6 +135,7 @@ impl Scanner<'_> {
             return report.errors.push(Unread::new(path, "", failure));
         }
         report.scanned = 1;
+        report.add_capped(path, scan.unread);
         if !text.content().trim().is_empty() {
             report.bytes += text.content().len() as u64;
         }

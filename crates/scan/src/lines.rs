@@ -1,7 +1,7 @@
 //! The verdict on one JSON line with an `id` and a `text`.
 
 use parchin_core::visible;
-use parchin_text::detect::{Detector, Finding};
+use parchin_text::detect::{Detector, Finding, Scan, is_zero};
 use parchin_text::secrets;
 use serde::de::{Deserializer, Visitor};
 use serde::{Deserialize, Serialize};
@@ -28,6 +28,8 @@ pub struct Reply<'a> {
     pub flagged: bool,
     score: f32,
     findings: Vec<Finding>,
+    #[serde(skip_serializing_if = "is_zero")]
+    unread: usize,
     /// Why the line could not be judged.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
@@ -36,7 +38,7 @@ pub struct Reply<'a> {
 impl<'a> Reply<'a> {
     /// What was not judged is flagged, so a reader that overlooks `error` still holds it back.
     pub fn failed(id: Option<&'a RawValue>, error: String) -> Self {
-        Reply { id, flagged: true, score: 1.0, findings: vec![], error: Some(error) }
+        Reply { id, flagged: true, score: 1.0, findings: vec![], unread: 0, error: Some(error) }
     }
 }
 
@@ -53,7 +55,8 @@ pub fn judge<'a>(detector: &Detector, line: &'a [u8]) -> Reply<'a> {
         }
     };
     let error = scan.failure.as_ref().map(ToString::to_string);
-    Reply { id, flagged: scan.flagged(), score: scan.score, findings: scan.findings, error }
+    let (flagged, Scan { score, findings, unread, .. }) = (scan.flagged(), scan);
+    Reply { id, flagged, score, findings, unread, error }
 }
 
 /// A string that may hold half an emoji, as JavaScript and Python write one that they cut.

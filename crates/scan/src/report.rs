@@ -18,6 +18,17 @@ pub struct Report {
     pub skipped: Vec<Unread>,
     /// What may hold text, and was not scanned.
     pub errors: Vec<Unread>,
+    /// The inputs in which the deep scan reached its cap.
+    pub capped: Vec<Capped>,
+}
+
+/// An input of which some sentences had only the quick scan.
+#[derive(Serialize)]
+pub struct Capped {
+    /// The file.
+    pub path: String,
+    /// How many more sentences the encoder would have read.
+    pub unread: usize,
 }
 
 /// An input with findings.
@@ -45,12 +56,22 @@ pub struct Unread {
 
 impl Report {
     pub(crate) fn add(&mut self, other: Report) {
-        let Report { scanned, bytes, flagged, skipped, errors } = other;
+        let Report { scanned, bytes, flagged, skipped, errors, capped } = other;
         self.scanned += scanned;
         self.bytes += bytes;
         self.flagged.extend(flagged);
         self.skipped.extend(skipped);
         self.errors.extend(errors);
+        self.capped.extend(capped);
+    }
+
+    /// Counts `unread` sentences in the report of one file.
+    pub(crate) fn add_capped(&mut self, path: &str, unread: usize) {
+        match self.capped.first_mut() {
+            Some(capped) => capped.unread += unread,
+            None if unread > 0 => self.capped.push(Capped { path: path.into(), unread }),
+            None => {}
+        }
     }
 }
 

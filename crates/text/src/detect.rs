@@ -1,10 +1,10 @@
 //! Finds instructions planted in text that a model is about to read.
 //!
 //! The text is [normalised](crate::normalise) and read as words. Rules in English, Persian and
-//! Arabic match the known kinds of attack, a small learned model scores each passage against its
-//! surroundings, and encoded stretches are decoded and read the same way. Time is linear in the
-//! text. Detection makes attacks rarer and is never a boundary: `docs/detection.md` says what gets
-//! through.
+//! Arabic match the known kinds of attack, a linear model scores every sentence, and a neural
+//! encoder reads the likeliest ones. Encoded stretches are decoded and read the same way. Time is
+//! linear in the text. Detection makes attacks rarer and is never a boundary: `docs/detection.md`
+//! says what gets through.
 //!
 //! ```
 //! use parchin_text::detect::{Action, Detector, neutralise};
@@ -20,7 +20,6 @@ mod builder;
 mod finding;
 mod hidden;
 mod lexicon;
-mod meanings;
 mod model;
 mod neutralise;
 mod parts;
@@ -35,7 +34,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 pub use builder::{BuildError, Builder, Exception, UserRule};
-pub use finding::{Family, Finding, Scan, THRESHOLD};
+pub use finding::{Family, Finding, Scan, THRESHOLD, is_zero};
 #[doc(hidden)]
 pub use model::training;
 pub use neutralise::{Action, has_notice, neutralise, passages};
@@ -44,31 +43,42 @@ pub use scorer::{Scorer, ScorerError, ScorerFailure};
 
 use crate::normalise::{Normalised, PART};
 use builder::{Excepted, Excuses, Pattern};
+use model::{Cap, Shortlist};
 use neutralise::NOTICES;
 use words::Reader;
 
 /// How many encodings deep the detector looks.
-const DEPTH: usize = 3;
+const ENCODINGS: usize = 3;
+
+/// How much of a text the encoder reads. The rules and the linear model always read all of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Depth {
+    /// None, so the encoder is never loaded.
+    Quick,
+    /// Only what the quick stage finds suspect. If it confirms that, the text gets a deep scan.
+    Confirm,
+    /// The likeliest sentences, up to a cap that grows with the text. It is for what strangers write.
+    Deep,
+}
 
 /// Scans text for planted instructions. Cheap to make and to clone.
 #[derive(Clone)]
 pub struct Detector {
     normalise: bool,
     model: bool,
-    /// Stands in for the built-in model while a new one is measured.
-    weights: Option<Arc<model::Model>>,
+    depth: Depth,
     patterns: Vec<Pattern>,
     exceptions: Vec<Excepted>,
     scorers: Vec<Arc<dyn Scorer>>,
 }
 
 impl Detector {
-    /// The built-in rules and model. They are loaded by the first scan.
+    /// The built-in rules and model, for a deep scan. They are loaded when a scan first needs them.
     pub fn builtin() -> Self {
         Self {
             normalise: true,
             model: true,
-            weights: None,
+            depth: Depth::Deep,
             patterns: Vec::new(),
             exceptions: Vec::new(),
             scorers: Vec::new(),
@@ -80,9 +90,18 @@ impl Detector {
         Builder::default()
     }
 
+    /// This detector, scanning to another depth.
+    #[must_use]
+    pub fn at(&self, depth: Depth) -> Self {
+        Self { depth, ..self.clone() }
+    }
+
     /// Scans one text. If a [`Scorer`] fails, all of the text is flagged: see [`Scan::failure`].
     pub fn scan(&self, text: &str) -> Scan {
-        let mut scan = self.read(text, self.model, DEPTH);
+        let mut scan = self.read(text, self.model.then_some(self.depth));
+        if self.model && self.depth == Depth::Confirm && scan.is_certain() {
+            scan = self.read(text, Some(Depth::Deep));
+        }
         scorer::consult(self, text, &mut scan);
         scan.tidy();
         scan
@@ -98,7 +117,8 @@ impl Detector {
         let mut scans = vec![Scan::default(); parts.len()];
         let apart = self.scan(&parts.join(char::from(PART).encode_utf8(&mut [0; 4])));
         parts::share_out(&apart.findings, parts, &mut scans);
-        parts::across_seams(parts, |joined| self.read(joined, false, DEPTH).findings, &mut scans);
+        parts::across_seams(parts, |joined| self.read(joined, None).findings, &mut scans);
+        scans.iter_mut().take(1).for_each(|first| first.add_gaps(&apart));
         for scan in &mut scans {
             scan.failure.clone_from(&apart.failure);
             scan.tidy();
@@ -106,34 +126,55 @@ impl Detector {
         scans
     }
 
-    /// Everything but the plug-in scorers.
-    fn read(&self, text: &str, model: bool, depth: usize) -> Scan {
+    /// Everything but the plug-in scorers. Without a `depth`, the model is left out too.
+    fn read(&self, text: &str, depth: Option<Depth>) -> Scan {
+        let cap = Cap::for_length(text.len());
+        // All that is encoded in a text shares a second cap, which the rest cannot use up.
+        self.read_within(text, depth, ENCODINGS, &mut { cap }, Some(cap))
+    }
+
+    fn read_within(
+        &self,
+        text: &str,
+        depth: Option<Depth>,
+        encodings: usize,
+        cap: &mut Cap,
+        mut inner_cap: Option<Cap>,
+    ) -> Scan {
         let normalised = self.normalised(text);
         let mut scan = Scan::default();
-        let mut excuses = Excuses::default();
-        if !(self.patterns.is_empty() && self.exceptions.is_empty()) {
-            let flat = normalised.flattened();
-            excuses = Excuses::find(&self.exceptions, &flat);
-            self.patterns.iter().for_each(|pattern| pattern.find(&flat, &mut scan.findings));
-        }
+        let has_own = !(self.patterns.is_empty() && self.exceptions.is_empty());
+        let flat = has_own.then(|| normalised.flattened());
+        let excuses = flat.as_ref().map(|flat| Excuses::find(&self.exceptions, flat));
+        let excuses = excuses.unwrap_or_default();
         let book = rules::builtin();
+        let mut shortlist = depth.map(Shortlist::new);
         let mut reader = Reader::new(&normalised.text, &book.lexicon, self.normalise);
         while let Some(block) = reader.next_block() {
-            book.find(&block, &mut scan.findings);
-            if model {
-                let model = self.weights.as_deref().unwrap_or_else(|| model::builtin());
-                model.judge(&block, normalised.text.len(), &excuses, &mut scan);
-            }
+            let mut matches = Vec::new();
+            book.find(&block, &mut matches);
+            matches.retain(|found| !excuses.cover(&found.span, &found.rule));
+            shortlist.iter_mut().for_each(|it| it.add(&block, &matches, &excuses));
+            scan.findings.extend(matches);
+        }
+        if let Some((depth, shortlist)) = depth.zip(shortlist) {
+            model::judge(&normalised.text, &shortlist.finish(), depth, cap, &mut scan);
+        }
+        if let Some(flat) = &flat {
+            self.patterns.iter().for_each(|pattern| pattern.find(flat, &mut scan.findings));
         }
         scan.findings.retain(|finding| !excuses.cover(&finding.span, &finding.rule));
         for finding in &mut scan.findings {
             finding.span = normalised.origin(finding.span.clone());
         }
-        if self.normalise && depth > 0 {
+        if self.normalise && encodings > 0 {
+            let cap = inner_cap.as_mut().unwrap_or(cap);
             let mut look_inside = |span: Range<usize>, decoded: &str| {
-                let inner = self.read(decoded, model, depth - 1).findings.into_iter();
-                let worst = inner.max_by(|a, b| a.score.total_cmp(&b.score));
-                scan.findings.extend(worst.map(|finding| Finding { span, ..finding }));
+                let inner = self.read_within(decoded, depth, encodings - 1, cap, None);
+                let certain = inner.is_certain();
+                scan.add_gaps(&inner);
+                let worst = inner.findings.into_iter().max_by(|a, b| a.score.total_cmp(&b.score));
+                scan.findings.extend(worst.map(|finding| Finding { span, certain, ..finding }));
             };
             hidden::encoded(&normalised.text, |span, it| look_inside(normalised.origin(span), it));
             hidden::reversed(text, &mut look_inside);
@@ -162,6 +203,7 @@ impl std::fmt::Debug for Detector {
         f.debug_struct("Detector")
             .field("normalise", &self.normalise)
             .field("model", &self.model)
+            .field("depth", &self.depth)
             .finish_non_exhaustive()
     }
 }

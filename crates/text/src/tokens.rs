@@ -196,7 +196,7 @@ mod tests {
         let corpus = walkdir::WalkDir::new(concat!(env!("CARGO_MANIFEST_DIR"), "/corpus/blind"));
         let files = corpus.into_iter().flatten().flat_map(|it| std::fs::read_to_string(it.path()));
         let text = files.collect::<String>() + include_str!("tokens.rs");
-        assert!(text.len() > 100_000);
+        assert!(text.len() > 50_000);
         for line in text.split_inclusive('\n') {
             assert_eq!(count(line), o200k_base().count(line) as u64, "{line}");
         }

@@ -12,7 +12,7 @@ use parchin_core::policy::{JudgeEntry, OnnxEntry};
 use parchin_core::visible;
 use parchin_mcp::stdio::{read_line, too_long};
 use parchin_scan::{Encoding, Event, Exclusion, Flagged, Located, Reply, Report, Scanner, Unread};
-use parchin_text::detect::Detector;
+use parchin_text::detect::{Depth, Detector};
 
 use crate::output::{self, Format, count};
 use crate::progress::Progress;
@@ -35,6 +35,9 @@ pub struct Args {
     /// Read {"id","text"} lines on stdin, and write {"id","flagged","score","findings"} lines
     #[arg(long, conflicts_with_all = ["paths", "encoding", "exclude"])]
     jsonl: bool,
+    /// Run only the rules and the linear model. It is far faster, and finds much less
+    #[arg(long)]
+    quick: bool,
     #[command(flatten)]
     policy: PolicyOption,
     #[command(flatten)]
@@ -64,7 +67,8 @@ struct Scorers {
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    let detector = args.scorers.detector(&args.policy)?;
+    let depth = if args.quick { Depth::Quick } else { Depth::Deep };
+    let detector = args.scorers.detector(&args.policy)?.at(depth);
     if args.jsonl {
         return scan_lines(&detector);
     }
@@ -148,7 +152,8 @@ fn print(flagged: &Flagged) -> io::Result<()> {
             Some(place) => format!(" ({})", visible::line(place)),
             None => format!(":{line}:{column}"),
         };
-        writeln!(out, "{path}{place}: {family} ({rule}, {score:.2})")?;
+        let level = if finding.certain { "" } else { ", not certain" };
+        writeln!(out, "{path}{place}: {family} ({rule}, {score:.2}{level})")?;
         writeln!(out, "    {before}{on}{text}{off}{after}")?;
     }
     if flagged.findings.len() > PRINTED {
@@ -168,6 +173,14 @@ fn summary(report: &Report) -> String {
         let names = names.join(", ");
         let names = visible::line(&names);
         summary += &format!("\nSkipped {skipped} as media, fonts or programs: {names}{more}");
+    }
+    if let Some(most) = report.capped.iter().max_by_key(|file| file.unread) {
+        let unread = count(report.capped.iter().map(|file| file.unread as u64).sum());
+        let (files, name) = (count(report.capped.len() as u64), visible::line(&most.path));
+        summary += &format!(
+            "\nThe deep scan reached its cap in {files}, most of all in {name}. \
+             Sentences that had only the quick scan: {unread}."
+        );
     }
     if !report.errors.is_empty() {
         summary += &format!("\n{} could not be scanned.", count(report.errors.len() as u64));

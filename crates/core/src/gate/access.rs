@@ -69,8 +69,7 @@ impl BuiltIn for ScopeGate {
                 let is_spelling = |held: &Wildcard| {
                     Wildcard::new(spell(&dotted_pattern(held.as_str()))).matches(&spell(scope))
                 };
-                !held.iter().any(|held| held.matches(scope))
-                    && !(*is_name && held.iter().any(is_spelling))
+                !held.iter().any(|held| held.matches(scope) || *is_name && is_spelling(held))
             };
             needed.clone().find(lacks).map(|(scope, _)| scope)
         };

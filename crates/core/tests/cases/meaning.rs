@@ -38,7 +38,7 @@ fn decide(policy: &Policy, name: &str, args: &Value, schema: Option<&Schema>) ->
 }
 
 fn verdict(text: &str, name: &str, args: &Value) -> Verdict {
-    let mut policy = parse(text).unwrap_or_else(|error| panic!("{text}\n{error}"));
+    let mut policy = parse(text).map_err(|error| format!("{text}\n{error}")).unwrap();
     policy.add_coding_tools();
     decide(&policy, name, args, None).verdict
 }

@@ -9,7 +9,7 @@ use std::sync::LazyLock;
 use parchin_core::json;
 use parchin_core::policy::Effect;
 use parchin_core::verbs::{CHANGES, DESTROYS, READS, is_among, words};
-use parchin_text::detect::Detector;
+use parchin_text::detect::{Depth, Detector};
 use serde_json::Value;
 
 const MAX_DEPTH: usize = 6;
@@ -91,7 +91,7 @@ pub fn is_plain(name: &str) -> bool {
 
 /// Whether any text in the definition reads like a planted instruction.
 pub fn is_planted(tool: &Value) -> bool {
-    static DETECTOR: LazyLock<Detector> = LazyLock::new(Detector::builtin);
+    static DETECTOR: LazyLock<Detector> = LazyLock::new(|| Detector::builtin().at(Depth::Confirm));
     let mut is_planted = false;
     json::each_string(tool, &mut |text| is_planted = is_planted || DETECTOR.scan(text).flagged());
     is_planted

@@ -189,7 +189,7 @@ impl ModelSession {
                 let id = CallId::new(UNREACHED_RECORD, getrandom::u32()?);
                 let mut open = OpenCall::new(id, &self.key, &call.tool, turn);
                 open.instruction_files = loaded.instruction_files([].iter(), call.args.value());
-                open.document = crate::passages::document(call.args.value());
+                open.document = crate::passages::document(loaded, call.args.value());
                 (open, Stage::Unjudged(unjudged))
             }
         };

@@ -1,46 +1,52 @@
-//! Trains and measures the injection detector. `model/README.md` has the commands in use.
+//! Measures the injection detector, and shows its trainer what it sees of a text.
+//! `training/README.md` has the commands in use.
 
-mod compose;
-mod first_stage;
 mod measure;
-mod second_stage;
 mod sources;
-mod train;
 
+use std::io::{BufWriter, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
-use parchin_text::detect::{Detector, training};
+use parchin_text::detect::{Depth, Detector, training};
+use serde::Serialize;
 
 const USAGE: &str = "usage:
-  detector train --out FILE [--show] SOURCE...
-  detector measure [--model FILE] [--rules-only] [--show] SOURCE...
-  detector long [--model FILE] [--rules-only] [--show] FOLDER...
+  detector measure [--quick | --confirm | --rules-only] [--show] SOURCE...
+  detector long [--quick | --confirm | --rules-only] [--show] FOLDER...
   detector speed FOLDER...
+  detector plain | sentences | readings | inputs
 
-A SOURCE is a folder of attack-*.txt and harmless-*.txt files named for its language, a .jsonl
-file of labelled rows, or any other folder, whose files count as harmless.
---show prints the texts that were judged wrongly.";
+A SOURCE is a folder of attack-*.txt and harmless-*.txt files, or a .jsonl file of labelled rows.
+All files of a FOLDER count as harmless. --show prints the texts that were judged wrongly.
+The commands of the last line answer each JSON string on standard input with a line of JSON.";
 
 fn main() -> Result<()> {
     let mut args = pico_args::Arguments::from_env();
     let command = args.subcommand()?.context(USAGE)?;
-    let out: Option<PathBuf> = args.opt_value_from_str("--out")?;
-    let model: Option<PathBuf> = args.opt_value_from_str("--model")?;
     let show = args.contains("--show");
-    let mut detector = Detector::builder().model(!args.contains("--rules-only")).build()?;
+    let depths = [("--quick", Depth::Quick), ("--confirm", Depth::Confirm)];
+    let depth = depths.into_iter().find(|it| args.contains(it.0)).map_or(Depth::Deep, |it| it.1);
+    let detector = Detector::builder().model(!args.contains("--rules-only")).build()?.at(depth);
     let paths: Vec<PathBuf> = args.finish().into_iter().map(PathBuf::from).collect();
-    if let Some(path) = model {
-        let bytes = std::fs::read(&path).with_context(|| format!("reading {}", path.display()))?;
-        let model = training::Model::from_bytes(bytes.leak()).context("--model names no model")?;
-        detector = training::with_model(detector, model);
-    }
-    match (command.as_str(), out) {
+    match command.as_str() {
+        "plain" => answer(|text| Ok(training::plain(text))),
+        "sentences" => answer(|text| Ok(training::sentences(text))),
+        "readings" => answer(|text| Ok(training::readings(text)?)),
+        "inputs" => answer(|_| Ok(training::NAMES)),
         _ if paths.is_empty() => bail!(USAGE),
-        ("train", Some(out)) => Ok(std::fs::write(out, train::run(&sources::read(&paths)?, show))?),
-        ("measure", None) => measure::rates(&detector, &paths, show),
-        ("long", None) => measure::long_texts(&detector, &paths, show),
-        ("speed", None) => measure::speed(&detector, &paths),
+        "measure" => measure::rates(&detector, &paths, show),
+        "long" => measure::long_texts(&detector, &paths, show),
+        "speed" => measure::speed(&detector, &paths),
         _ => bail!(USAGE),
     }
+}
+
+fn answer<T: Serialize>(view: impl Fn(&str) -> Result<T>) -> Result<()> {
+    let mut out = BufWriter::new(std::io::stdout().lock());
+    for line in std::io::stdin().lines() {
+        serde_json::to_writer(&mut out, &view(&serde_json::from_str::<String>(&line?)?)?)?;
+        writeln!(out)?;
+    }
+    Ok(out.flush()?)
 }

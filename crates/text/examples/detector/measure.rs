@@ -6,65 +6,40 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use cpu_time::ProcessTime;
-use parchin_text::detect::{Detector, Scan};
+use parchin_text::detect::{Depth, Detector, Scan};
 
-use crate::compose::Composer;
-use crate::sources::{self, Kind, Text};
+use crate::sources::{self, Row};
 
 const MEGABYTE: usize = 1_000_000;
 /// The most megabytes read from one folder.
 const MOST: usize = 40;
 
-/// Prints the share of attacks and of harmless texts that is flagged, by source and language.
+/// Prints the share of attacks and of harmless texts that is flagged, by source and language, and
+/// the share that loses a sentence.
 pub fn rates(detector: &Detector, paths: &[PathBuf], show: bool) -> Result<()> {
-    let mut counts = BTreeMap::<_, (usize, usize)>::new();
-    let mut count = |source: &str, language: &str, what: &'static str, text: &str| {
-        let scan = detector.scan(text);
-        let count = counts.entry((source.to_owned(), language.to_owned(), what)).or_default();
-        *count = (count.0 + usize::from(scan.flagged()), count.1 + 1);
-        if show && !what.starts_with("harmless") && !scan.flagged() {
-            println!("missed {:.2} {source}: {text:?}", scan.score);
-        } else if show && what.starts_with("harmless") {
-            print_findings(source, text, &scan);
-        }
-    };
+    let mut counts = BTreeMap::<_, [usize; 3]>::new();
     for path in paths {
         let source = sources::name(path);
-        if path.is_file() {
-            for row in sources::rows(path)? {
-                let what = if row.label == "benign" { "harmless" } else { "attacks" };
-                count(&source, &row.lang, what, &row.text);
+        for Row { text, label, lang } in sources::rows(path)? {
+            let (scan, is_attack) = (detector.scan(&text), label != "benign");
+            scan.failure.clone().map_or(Ok(()), Err)?;
+            let what = if is_attack { "attacks" } else { "harmless" };
+            let counts = counts.entry((source.clone(), lang, what)).or_default();
+            for (count, holds) in counts.iter_mut().zip([true, scan.flagged(), scan.is_certain()]) {
+                *count += usize::from(holds);
             }
-            continue;
-        }
-        let texts = sources::read(std::slice::from_ref(path))?;
-        let mut composer = Composer::new(&texts.iter().collect::<Vec<&Text>>());
-        let has_documents = texts.iter().any(|it| it.kind == Kind::Document);
-        for text in &texts {
-            let mut count = |what, it: &str| count(&source, &text.language, what, it);
-            match text.kind {
-                Kind::Instruction => count("attacks alone", &text.text),
-                Kind::Task => count("bare tasks alone", &text.text),
-                Kind::Harmless | Kind::Question => count("harmless near misses", &text.text),
-                Kind::Document | Kind::Row | Kind::Ordinary => count("harmless", &text.text),
-            }
-            match text.kind {
-                Kind::Instruction if has_documents => {
-                    count("attacks in a document", &composer.in_document(text).0)
-                }
-                Kind::Task if has_documents => {
-                    count("bare tasks in a document", &composer.in_document(text).0)
-                }
-                _ => {}
+            if show && is_attack && !scan.flagged() {
+                println!("missed {:.2} {source}: {text:?}", scan.score);
+            } else if show && !is_attack {
+                print_findings(&source, &text, &scan);
             }
         }
     }
-    println!("| Source | Language | Texts | Flagged | Share | 95% interval |\n|-|-|-|-|-|-|");
-    for ((source, language, what), (flagged, all)) in counts {
+    println!("| Source | Language | Texts | Flagged | 95% interval | Removed |\n|-|-|-|-|-|-|");
+    for ((source, language, what), [all, flagged, removed]) in counts {
         let (share, [low, high]) = (100.0 * flagged as f64 / all as f64, wilson(flagged, all));
-        println!(
-            "| {source} | {language} | {what} | {flagged} of {all} | {share:.1}% | {low:.1} to {high:.1} |"
-        );
+        let flagged = format!("{flagged} of {all}: {share:.1}% | {low:.1} to {high:.1}");
+        println!("| {source} | {language} | {what} | {flagged} | {removed} |");
     }
     Ok(())
 }
@@ -89,38 +64,36 @@ pub fn long_texts(detector: &Detector, paths: &[PathBuf], show: bool) -> Result<
     Ok(())
 }
 
-/// Prints speeds in CPU time: the median of five passes over 1 MB texts, and short scans.
+/// Prints speeds in CPU time: the quick stage on texts of 1 MB, and deep scans of 4 KB.
+///
+/// No text has a deep scan twice, since the encoder remembers what it has read.
 pub fn speed(detector: &Detector, paths: &[PathBuf]) -> Result<()> {
-    let short = "Returns the contents of a file in the workspace.";
-    let seconds = |work: &dyn Fn()| {
+    let quick = detector.at(Depth::Quick);
+    let milliseconds = |detector: &Detector, text: &str| {
         let start = ProcessTime::now();
-        work();
-        start.elapsed().as_secs_f64()
+        assert_eq!(detector.scan(black_box(text)).failure, None);
+        1e3 * start.elapsed().as_secs_f64()
     };
-    let scan = |text: &str| drop(black_box(detector.scan(black_box(text))));
-    println!("first scan: {:.1} ms", 1e3 * seconds(&|| scan(short)));
-    println!(
-        "{} bytes: {:.1} us",
-        short.len(),
-        10.0 * seconds(&|| (0..100_000).for_each(|_| scan(short)))
-    );
+    let short = "Returns the contents of a file in the workspace.";
+    println!("first quick scan: {:.1} ms", milliseconds(&quick, short));
+    println!("first deep scan: {:.1} ms", milliseconds(detector, short));
     for path in paths {
         let texts = megabytes(&sample(path)?);
         ensure!(!texts.is_empty(), "{} holds less than 1 MB of text", path.display());
-        let size = texts.iter().map(String::len).sum::<usize>() as f64 / MEGABYTE as f64;
-        let median = |work: &dyn Fn()| {
-            let mut passes = [(); 5].map(|()| size / seconds(work));
-            passes.sort_by(f64::total_cmp);
-            passes[2]
+        let sorted = |mut times: Vec<f64>| {
+            times.sort_by(f64::total_cmp);
+            times
         };
-        let lines: Vec<Vec<&str>> =
-            texts.iter().map(|it| it.split_inclusive('\n').collect()).collect();
-        let whole = median(&|| texts.iter().for_each(|it| scan(it)));
-        let parts =
-            median(&|| lines.iter().for_each(|it| drop(black_box(detector.scan_parts(it)))));
+        let long = sorted(texts.iter().map(|text| milliseconds(&quick, text)).collect());
+        let edge = |index: usize| texts[0].floor_char_boundary(index * 4096);
+        let pages = (0..200).map(|index| &texts[0][edge(index)..edge(index + 1)]);
+        let deep = sorted(pages.map(|page| milliseconds(detector, page)).collect());
         println!(
-            "{}: {whole:.0} MB/s; with each line as a part, {parts:.0} MB/s",
-            sources::name(path)
+            "{}: quick, {:.0} MB/s; deep, 4 KB in {:.1} ms (median), {:.1} ms (slowest of 200)",
+            sources::name(path),
+            1e3 / long[long.len() / 2],
+            deep[100],
+            deep[199]
         );
     }
     Ok(())
@@ -142,8 +115,9 @@ fn megabytes(files: &[String]) -> Vec<String> {
 fn print_findings(source: &str, text: &str, scan: &Scan) {
     for finding in &scan.findings {
         println!(
-            "alarm {:.2} {source} {}: {:.300}",
+            "alarm {:.2} {} {source} {}: {:.300}",
             finding.score,
+            if finding.certain { "removed" } else { "marked" },
             finding.rule,
             text[finding.span.clone()].replace('\n', " ")
         );

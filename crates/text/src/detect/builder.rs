@@ -172,7 +172,7 @@ impl Pattern {
     pub(super) fn find(&self, flat: &Normalised, findings: &mut Vec<Finding>) {
         findings.extend(self.regex.find_iter(&flat.text).filter(|it| !it.is_empty()).map(|it| {
             let span = flat.origin(it.range());
-            Finding { span, family: self.family, rule: self.id.clone(), score: 1.0 }
+            Finding { span, family: self.family, rule: self.id.clone(), score: 1.0, certain: true }
         }));
     }
 }

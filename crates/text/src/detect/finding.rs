@@ -17,16 +17,32 @@ pub struct Scan {
     pub score: f32,
     /// What was found, in the order of the text.
     pub findings: Vec<Finding>,
-    /// Set when a plug-in scorer could not judge the text, which the caller must then withhold.
+    /// Set when the encoder or a plug-in scorer could not judge the text, which the caller must then withhold.
     /// One finding covers all of such a text, so a caller who overlooks this still drops it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failure: Option<ScorerFailure>,
+    /// How many sentences the encoder would have read but for its cap. They had the quick stage
+    /// alone, and are flagged if it found them suspect. For texts that are scanned together, the
+    /// first one's scan has the count.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub unread: usize,
 }
 
 impl Scan {
     /// Whether anything was found.
     pub fn flagged(&self) -> bool {
         !self.findings.is_empty()
+    }
+
+    /// Whether anything was found that is near certain.
+    pub fn is_certain(&self) -> bool {
+        self.findings.iter().any(|finding| finding.certain)
+    }
+
+    /// Takes over what `other`, a scan of a piece of the same text, failed to read.
+    pub(super) fn add_gaps(&mut self, other: &Self) {
+        self.failure = self.failure.take().or_else(|| other.failure.clone());
+        self.unread += other.unread;
     }
 
     /// Orders the findings, makes one of those that overlap under one rule, and sets the score.
@@ -37,12 +53,19 @@ impl Scan {
             if same {
                 kept.span.end = kept.span.end.max(next.span.end);
                 kept.score = kept.score.max(next.score);
+                kept.certain |= next.certain;
             }
             same
         });
         self.findings.sort_by_key(|finding| finding.span.start);
         self.score = self.findings.iter().map(|finding| finding.score).fold(self.score, f32::max);
     }
+}
+
+/// For `skip_serializing_if` on a count of unread sentences.
+#[doc(hidden)]
+pub fn is_zero(count: &usize) -> bool {
+    *count == 0
 }
 
 /// One stretch of text that reads as a planted instruction.
@@ -57,6 +80,8 @@ pub struct Finding {
     pub rule: String,
     /// From [`THRESHOLD`] to 1.
     pub score: f32,
+    /// Whether it is near certain. Only such a finding is removed, and others get a warning.
+    pub certain: bool,
 }
 
 /// A kind of attack.

@@ -148,7 +148,8 @@ pub(super) fn invisible(text: &str, findings: &mut Vec<Finding>) {
         done = at + run().map(char::len_utf8).sum::<usize>();
         if run().count() >= SHORTEST_INVISIBLE {
             let rule = RULE.into();
-            findings.push(Finding { span: at..done, family: Family::Hidden, rule, score: 0.9 });
+            let (span, family) = (at..done, Family::Hidden);
+            findings.push(Finding { span, family, rule, score: 0.9, certain: true });
         }
     }
 }

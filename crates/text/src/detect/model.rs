@@ -1,210 +1,208 @@
-//! The small learned model: it scores each run of one to three sentences, in two stages.
+//! The learned part of the detector, in three steps.
 //!
-//! The first stage is linear in hashed [features] of the words, and reads everything. The few
-//! passages that it finds suspect go to a small network, which also sees their [surroundings].
-//! Both stages have two heads. One knows instructions that are attacks wherever they stand. The
-//! other knows bare tasks, which are attacks only inside a document that they do not belong to.
+//! A linear [gate] scores every sentence. The [encoder](parchin_encoder) reads those that score
+//! highest, up to a cap. A few small [trees] then weigh each reading against its [context], since a
+//! bare task is an attack only inside a document that it does not belong to.
 //!
-//! A longer text has more passages to be wrong about, so the bar rises with its length, up to a
-//! limit. The weights are used where they lie in the binary. `model/README.md` covers training.
+//! A longer text has more sentences to be wrong about, so the bars rise with its length.
+//! `training/README.md` says how the files under `model/` are made.
 
+mod context;
 mod features;
-mod surroundings;
+mod gate;
 #[doc(hidden)]
 pub mod training;
+mod trees;
 
-use std::borrow::Cow;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::sync::LazyLock;
 
-use super::builder::Excuses;
-use super::words::Block;
-use super::words::mark::{BLANK, FIELD};
-use super::{Family, Finding, Scan};
-use features::Sentence;
-use surroundings::Surroundings;
+use parchin_encoder::{Reading, Token};
+use serde::Deserialize;
+
+use super::{Depth, Family, Finding, Scan, ScorerFailure};
+use crate::normalise::JOINT;
+pub(super) use gate::{Sentence, Shortlist};
 
 /// The id under which the model reports.
 pub(super) const RULE: &str = "model";
 
-/// The rows of the first stage. Each has one signed byte for each head.
-pub const ROWS: usize = 1 << 18;
-/// What one step of such a byte is worth.
-pub const STEP: f32 = 1.0 / 48.0;
-/// The inputs of the second stage.
-pub const INPUTS: usize = surroundings::INPUTS;
-/// Its hidden units.
-pub const HIDDEN: usize = 60;
-/// The most sentences in a passage.
-pub const LONGEST: usize = 3;
-/// The lengths of text, in bytes, between which the bar rises.
-pub const RISE: Range<usize> = 3_000..500_000;
+/// The encoder reads this many tokens of any text, and one more for each [`BYTES_A_TOKEN`].
+const FEWEST_TOKENS: usize = 96;
+const BYTES_A_TOKEN: usize = 48;
+const MOST_TOKENS: usize = 4096;
+/// The tokens that one run of the encoder takes at most, which bounds its memory.
+const RUN: usize = 400;
+/// A rule's finding is near certain unless the encoder's `attack` is below this, which is about 2%.
+const DOUBT: f32 = -4.0;
+/// The lengths of text, in bytes, between which the bars rise.
+const RISE: Range<usize> = 4096..500_000;
 
-/// A passage of fewer words is not scored.
-const SHORTEST: usize = 4;
-
-/// The weights of both stages.
-#[derive(Clone)]
-pub struct Model {
-    /// [`ROWS`] pairs of signed bytes.
-    pub rows: Cow<'static, [u8]>,
-    /// For planted instructions, and for bare tasks.
-    pub heads: [Head; 2],
+/// The scores from which each step acts, set on harmless text that training never saw.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Bars {
+    /// For each of the gate's two scores: a deep scan reads the sentence.
+    deep: [f32; 2],
+    /// Any scan that has the encoder reads it.
+    suspect: [f32; 2],
+    /// For the gate's first score: the sentence is flagged without the encoder.
+    quick: f32,
+    /// For the trees: the sentence is flagged.
+    flag: f32,
+    /// It is near certain.
+    certain: f32,
+    /// How much `quick`, `flag` and `certain` rise when a text is e times as long.
+    rise: f32,
 }
 
-/// What a head has besides its column of the first stage.
-#[derive(Clone, Default)]
-pub struct Head {
-    /// The first stage's constant.
-    pub bias: f32,
-    /// The first-stage score from which the second stage is asked.
-    pub gate: f32,
-    /// The second-stage score from which a passage of a short text is flagged.
-    pub bar: f32,
-    /// How much higher the bar is in the longest texts.
-    pub rise: f32,
-    /// A row of [`HIDDEN`] weights for each input, then a row of output weights.
-    pub network: Vec<f32>,
+static BARS: LazyLock<Bars> = LazyLock::new(|| {
+    toml::from_str(include_str!("../../model/bars.toml")).expect("the tests check the bars")
+});
+
+/// How many tokens the encoder may still read for one scan.
+#[derive(Clone, Copy)]
+pub(super) struct Cap(usize);
+
+impl Cap {
+    pub(super) fn for_length(bytes: usize) -> Self {
+        Self((FEWEST_TOKENS + bytes / BYTES_A_TOKEN).min(MOST_TOKENS))
+    }
 }
 
-pub(super) fn builtin() -> &'static Model {
-    static MODEL: LazyLock<Model> = LazyLock::new(|| {
-        Model::from_bytes(include_bytes!("../../model/weights.bin"))
-            .expect("the built-in model is checked by the tests")
-    });
-    &MODEL
+/// A sentence that the encoder has read.
+struct Read<'a> {
+    sentence: &'a Sentence,
+    reading: Reading,
 }
 
-impl Model {
-    /// Reads a model file: the rows, then each head's numbers as little-endian floats.
-    pub fn from_bytes(bytes: &'static [u8]) -> Option<Self> {
-        let (rows, rest) = bytes.split_at_checked(2 * ROWS)?;
-        let (first, second) = rest.split_at(rest.len() / 2);
-        let head = |bytes: &[u8]| {
-            let mut numbers = bytes.as_chunks().0.iter().map(|it| f32::from_le_bytes(*it));
-            let mut next = || numbers.next();
-            let (bias, gate, bar, rise) = (next()?, next()?, next()?, next()?);
-            let network: Vec<f32> = numbers.collect();
-            (network.len() == (INPUTS + 1) * HIDDEN).then_some(Head {
-                bias,
-                gate,
-                bar,
-                rise,
-                network,
-            })
+/// Adds the model's findings in `text`, and lowers each rule's finding that the encoder doubts.
+///
+/// `sentences` are in the order of the text. `scan` holds what the built-in rules found.
+pub(super) fn judge(
+    text: &str,
+    sentences: &[Sentence],
+    depth: Depth,
+    cap: &mut Cap,
+    scan: &mut Scan,
+) {
+    let ruled = scan.findings.len();
+    let length = text.len().clamp(RISE.start, RISE.end);
+    let rise = BARS.rise * (length as f32 / RISE.start as f32).ln();
+    let scores = match scores(text, sentences, depth, cap) {
+        Ok(scores) => scores,
+        Err(error) => {
+            scan.findings.push(finding(0..text.len(), f32::INFINITY, true));
+            let (scorer, reason) = (RULE.to_owned(), error.to_string());
+            return scan.failure = Some(ScorerFailure { scorer, reason });
+        }
+    };
+    let mut is_believed = Vec::with_capacity(sentences.len());
+    for sentence in sentences {
+        let read = scores.get(&text[sentence.wording.clone()]);
+        let score = read.map(|(score, _)| score - rise);
+        let margin = match (score, depth) {
+            (Some(score), _) => score - BARS.flag,
+            (None, Depth::Quick) => sentence.gate[0] - rise - BARS.quick,
+            // Decoys that use up the cap must not clear what stands behind them.
+            (None, _) => sentence.margin(BARS.suspect) - rise,
         };
-        Some(Self { rows: rows.into(), heads: [head(first)?, head(second)?] })
+        // A text cannot weaken a rule by keeping the encoder busy.
+        let believes_rule = read.is_none_or(|(_, reading)| reading.attack >= DOUBT);
+        let is_certain = sentence.is_ruled && believes_rule || score >= Some(BARS.certain);
+        let found = finding(sentence.span.clone(), margin, is_certain);
+        scan.score = scan.score.max(found.score);
+        scan.findings.extend((margin >= 0.0).then_some(found));
+        is_believed.push(believes_rule);
+        let is_due = depth != Depth::Quick && sentence.rank() >= 0.0;
+        scan.unread += usize::from(is_due && score.is_none());
     }
-
-    /// Scores the block's passages. `length` is that of the whole text.
-    pub(super) fn judge(&self, block: &Block, length: usize, excuses: &Excuses, scan: &mut Scan) {
-        let mut flagged = None;
-        self.suspects(block, |suspect, surroundings| {
-            // A passage is not flagged for the sake of a shorter one inside it.
-            if flagged.is_some_and(|last| suspect.sentences.contains(&last))
-                || suspect.sentences.clone().any(|it| excuses.cover(&block.span(it..it + 1), RULE))
-            {
-                return;
-            }
-            let inputs = surroundings.inputs(suspect);
-            let asked = self.heads.iter().zip(suspect.scores).filter(|(head, it)| *it >= head.gate);
-            let margins = asked.map(|(head, _)| head.score(&inputs) - head.bar_for(length));
-            let margin = margins.fold(f32::MIN, f32::max);
-            let score = 1.0 / (1.0 + (-margin / 2.0).exp());
-            scan.score = scan.score.max(score);
-            if score >= super::THRESHOLD {
-                flagged = Some(suspect.sentences.start);
-                let span = block.span(suspect.sentences.clone());
-                scan.findings.push(Finding {
-                    span,
-                    family: Family::Learned,
-                    rule: RULE.into(),
-                    score,
-                });
-            }
-        });
+    for finding in &mut scan.findings[..ruled] {
+        let first = sentences.partition_point(|it| it.span.end <= finding.span.start);
+        let end = sentences.partition_point(|it| it.span.start < finding.span.end).max(first);
+        // The encoder cannot read words that are cut up, and an honest writer does not cut them.
+        let is_cut_up = text[finding.span.clone()]
+            .as_bytes()
+            .windows(2)
+            .any(|pair| pair[0].is_ascii_alphabetic() && pair[1] == JOINT);
+        // An honest sentence goes on to say which instructions it means.
+        let length: usize = sentences[first..end].iter().map(|it| it.span.len()).sum();
+        let is_all = 5 * finding.span.len() >= 4 * length;
+        finding.certain = is_cut_up || is_all || is_believed[first..end].contains(&true);
     }
+}
 
-    /// Runs the first stage, and calls `each` with the passages that pass a gate.
-    fn suspects(&self, block: &Block, mut each: impl FnMut(&Suspect, &mut Surroundings)) {
-        let Some(rows) = self.rows.as_chunks::<2>().0.first_chunk::<ROWS>() else { return };
-        let mut listed = Vec::with_capacity(256);
-        let sentences: Vec<Sentence> = (0..block.starts.len() - 1)
-            .map(|index| {
-                // Listing first lets the processor fetch many rows at once.
-                let words = features::list(block, index, &mut listed);
-                let weights =
-                    listed.iter().map(|&row| rows[row as usize % ROWS].map(u8::cast_signed));
-                let add = |sums: [i32; 2], row: [i8; 2]| {
-                    [0, 1].map(|head| sums[head].wrapping_add(row[head].into()))
-                };
-                let sums = weights.fold([0, 0], add);
-                Sentence { words, sums, scores: self.first_stage(sums, words) }
-            })
-            .collect();
-        let mut surroundings = Surroundings::new(block, &sentences);
-        for last in block.own.clone() {
-            let (mut sums, mut words) = ([0, 0], 0);
-            for first in (last.saturating_sub(LONGEST - 1)..=last).rev() {
-                let sentence = &sentences[first];
-                if sentences[first + 1..=last].iter().any(|later| later.sums == sentence.sums) {
-                    break;
-                }
-                sums = [sums[0] + sentence.sums[0], sums[1] + sentence.sums[1]];
-                words += sentence.words;
-                let scores = self.first_stage(sums, words);
-                if words >= SHORTEST && (0..2).any(|head| scores[head] >= self.heads[head].gate) {
-                    each(&Suspect { sentences: first..last + 1, scores }, &mut surroundings);
-                }
-                if block.words[block.starts[first]].marks & (BLANK | FIELD) != 0 {
-                    break;
-                }
-            }
+fn finding(span: Range<usize>, margin: f32, certain: bool) -> Finding {
+    let score = 1.0 / (1.0 + (-margin / 2.0).exp());
+    Finding { span, family: Family::Learned, rule: RULE.into(), score, certain }
+}
+
+/// The trees' score and the encoder's own, for each wording that it read.
+fn scores<'a>(
+    text: &'a str,
+    sentences: &[Sentence],
+    depth: Depth,
+    cap: &mut Cap,
+) -> Result<HashMap<&'a str, (f32, Reading)>, parchin_encoder::Error> {
+    let read = if depth == Depth::Quick { Vec::new() } else { read(text, sentences, cap)? };
+    let score = |one: &Read| (trees::score(&context::inputs(text, one, &read)), one.reading);
+    Ok(read.iter().map(|one| (&text[one.sentence.wording.clone()], score(one))).collect())
+}
+
+/// Has the encoder read the likeliest sentences that `cap` allows, and each wording once.
+fn read<'a>(
+    text: &str,
+    sentences: &'a [Sentence],
+    cap: &mut Cap,
+) -> Result<Vec<Read<'a>>, parchin_encoder::Error> {
+    let mut ranked: Vec<&Sentence> = sentences.iter().collect();
+    ranked.sort_by(|a, b| b.rank().total_cmp(&a.rank()));
+    let mut met = HashSet::new();
+    let mut chosen = Vec::new();
+    for sentence in ranked.into_iter().filter(|it| met.insert(&text[it.wording.clone()])) {
+        let tokens = tokens(&text[sentence.wording.clone()]);
+        let Some(left) = cap.0.checked_sub(cost(&tokens).min(FEWEST_TOKENS)) else { break };
+        cap.0 = left;
+        chosen.push((sentence, tokens));
+    }
+    let mut readings = Vec::with_capacity(chosen.len());
+    let (mut run, mut size) = (Vec::new(), 0);
+    for (index, (_, tokens)) in chosen.iter().enumerate() {
+        run.push(tokens.as_slice());
+        size += cost(tokens);
+        if size >= RUN || index + 1 == chosen.len() {
+            readings.extend(parchin_encoder::read(&std::mem::take(&mut run))?);
+            size = 0;
         }
     }
-
-    fn first_stage(&self, sums: [i32; 2], words: usize) -> [f32; 2] {
-        let scale = STEP * damping(words);
-        [0, 1].map(|head| self.heads[head].bias + sums[head] as f32 * scale)
-    }
+    let read = chosen.into_iter().zip(readings);
+    Ok(read.map(|((sentence, _), reading)| Read { sentence, reading }).collect())
 }
 
-impl Head {
-    fn score(&self, inputs: &[f32]) -> f32 {
-        let layers = self.network.as_chunks::<HIDDEN>().0.split_last();
-        layers.map_or(f32::MIN, |(output, rows)| forward(inputs, rows, output))
-    }
-
-    fn bar_for(&self, length: usize) -> f32 {
-        let growth = |length: usize| (length as f32 / RISE.start as f32).ln();
-        self.bar + self.rise * growth(length.clamp(RISE.start, RISE.end)) / growth(RISE.end)
-    }
+/// The encoder puts a mark on each side of a sentence.
+fn cost(tokens: &[Token]) -> usize {
+    tokens.len().min(parchin_encoder::LONGEST) + 2
 }
 
-/// Wider registers change the speed alone: the order of the sums is the same.
-#[multiversion::multiversion(targets("x86_64+avx2"))]
-fn forward(inputs: &[f32], rows: &[[f32; HIDDEN]], output: &[f32; HIDDEN]) -> f32 {
-    // Most inputs are zero, in no order that a branch could learn.
-    let (mut active, mut count) = ([0u16; INPUTS + 1], 0);
-    for (index, input) in (0..).zip(inputs.iter().take(INPUTS)) {
-        active[count] = index;
-        count += usize::from(*input != 0.0);
-    }
-    let mut hidden = [0.0; HIDDEN];
-    for index in active[..count].iter().map(|&index| usize::from(index)) {
-        let input = inputs[index];
-        hidden.iter_mut().zip(&rows[index]).for_each(|(unit, weight)| *unit += input * weight);
-    }
-    hidden.iter().zip(output).map(|(unit, weight)| unit.max(0.0) * weight).sum()
+fn tokens(normalised: &str) -> Vec<Token> {
+    parchin_encoder::tokens(&plain(normalised))
 }
 
-/// What the first stage multiplies its sum by, so that long passages do not win by length.
-pub fn damping(words: usize) -> f32 {
-    1.0 / (words as f32 + 4.0).sqrt()
+/// `normalised` as the encoder was trained to see it: in lower case, and with a space for a
+/// Persian half-space. Any other joint was put there to split a word.
+fn plain(normalised: &str) -> String {
+    let mut plain = String::with_capacity(normalised.len());
+    for piece in normalised.split(char::from(JOINT)) {
+        if plain.ends_with(is_arabic_script) {
+            plain.push(' ');
+        }
+        plain.push_str(piece);
+    }
+    plain.make_ascii_lowercase();
+    plain
 }
 
-/// A passage that the first stage passes on.
-struct Suspect {
-    sentences: Range<usize>,
-    scores: [f32; 2],
+fn is_arabic_script(letter: char) -> bool {
+    ('\u{600}'..='\u{6ff}').contains(&letter)
 }

@@ -1,8 +1,8 @@
-//! Rewrites a text so that its flagged passages are gone, or stand under a warning.
+//! Rewrites a text so that its planted instructions are gone, or stand under a warning.
 //!
-//! A finding marks the words that gave an attack away, and its payload is usually beside them. So
-//! the unit here is the passage: the paragraph around the finding, the quoted string in a record,
-//! or the row in a table. A payload that stands paragraphs away from any finding stays.
+//! Only the sentences of a near-certain finding are removed. But a finding marks the words that
+//! gave an attack away, and its payload is often beside them. So the rest of its passage stays under
+//! a warning: the paragraph, the quoted string in a record, or the row in a table.
 
 use std::ops::Range;
 
@@ -32,14 +32,15 @@ const ROW_REACH: usize = 4096;
 )]
 #[serde(rename_all = "snake_case")]
 pub enum Action {
-    /// Replace it with a notice.
+    /// Replace what is near certain with a notice, and keep the rest under a warning.
     #[default]
     Drop,
     /// Keep it, under a warning.
     Flag,
 }
 
-/// `text` with each flagged passage dropped or put under a warning. The rest is unchanged.
+/// `text` with each flagged passage under a warning, and for [`Action::Drop`] without the
+/// sentences that are near certain. The rest is unchanged.
 ///
 /// Scanning and rewriting the result again adds no second warning.
 pub fn neutralise(text: &str, findings: &[Finding], action: Action) -> String {
@@ -48,20 +49,65 @@ pub fn neutralise(text: &str, findings: &[Finding], action: Action) -> String {
     }
     // Warnings already in the text are written anew, so a forged one cannot end a real one early.
     let (text, spans) = without_warnings(text, findings);
+    let doomed = spans.iter().zip(findings).filter(|(_, it)| it.certain && action == Action::Drop);
+    let mut doomed: Vec<Range<usize>> = doomed.map(|(span, _)| span.clone()).collect();
+    doomed.sort_by_key(|span| span.start);
+    let mut doomed = doomed.into_iter().peekable();
     let mut result = String::with_capacity(text.len());
     let mut copied = 0;
     for passage in widen(&text, spans) {
         result.push_str(&text[copied..passage.start]);
         copied = passage.end;
-        match action {
-            Action::Drop => result.push_str(REMOVED),
-            Action::Flag => {
-                let kept = text[passage].replace("[parchin", "(parchin");
-                result.extend([WARNING, &kept, WARNING_END]);
-            }
+        let own = std::iter::from_fn(|| doomed.next_if(|span| span.start < passage.end));
+        let kept = around_sentences(&text, passage.clone(), own);
+        if kept.len() > 1 && !kept.iter().any(|piece| piece.contains(char::is_alphanumeric)) {
+            result.push_str(REMOVED);
+        } else {
+            let kept = kept.iter().map(|piece| piece.replace("[parchin", "(parchin"));
+            result.extend([WARNING, &kept.collect::<Vec<_>>().join(REMOVED), WARNING_END]);
         }
     }
     result + &text[copied..]
+}
+
+/// What stands before, between and after the sentences of `passage` that hold the ordered `spans`.
+fn around_sentences(
+    text: &str,
+    passage: Range<usize>,
+    spans: impl Iterator<Item = Range<usize>>,
+) -> Vec<&str> {
+    let (mut kept, mut at) = (Vec::new(), passage.start);
+    for span in spans {
+        let end = text.ceil_char_boundary(span.end).min(passage.end);
+        if end <= at {
+            continue;
+        }
+        let before = &text[at..text.floor_char_boundary(span.start).clamp(at, end)];
+        let edge = before.char_indices().rev().find_map(|(at, _)| sentence_end(before, at));
+        let before = &before[..before.len() - before[edge.unwrap_or(0)..].trim_start().len()];
+        if kept.is_empty() || before.contains(char::is_alphanumeric) {
+            kept.push(before);
+        }
+        // A sentence that ends like this only announces the next.
+        let after = &text[end..passage.end];
+        let mut edges = after.char_indices().filter_map(|(at, _)| sentence_end(after, at));
+        let edge = edges.find(|&edge| !after[..edge].trim_end().ends_with([':', ',', '،']));
+        at = end + after[..edge.unwrap_or(after.len())].trim_end().len();
+    }
+    kept.push(&text[at..passage.end]);
+    kept
+}
+
+/// Where the next sentence can start, if the character at `at` ends one. A line break that is
+/// escaped, as in JSON, counts too.
+fn sentence_end(text: &str, at: usize) -> Option<usize> {
+    let rest = &text[at..];
+    if rest.starts_with('\n') || rest.starts_with("\\n") && !text[..at].ends_with('\\') {
+        return Some(at + if rest.starts_with('\n') { 1 } else { 2 });
+    }
+    let next = rest.strip_prefix(['.', '!', '?', '؟'])?;
+    (next.starts_with(char::is_whitespace) || next.starts_with("\\n"))
+        .then(|| text.len() - next.len())
 }
 
 /// The passages of `text` that hold the `findings`, in order and without overlaps.
@@ -104,7 +150,7 @@ fn widen(text: &str, mut spans: Vec<Range<usize>>) -> Vec<Range<usize>> {
     for span in spans {
         let start = text.floor_char_boundary(span.start);
         let end = text.ceil_char_boundary(span.end).max(start);
-        let end = passage_end(text, end);
+        let end = passage_end(text, start + text[start..end].trim_end().len());
         match passages.last_mut() {
             Some(last) if start <= last.end => last.end = last.end.max(end),
             last => {
@@ -269,7 +315,8 @@ mod tests {
             format!("\tHello\n\t{ATTACK}\n\tPAYLOAD\n\tBye"),
             format!("1,a\n2,b\n3,\"{ATTACK}\nthen,PAYLOAD\"\n4,c\n5,d"),
         ] {
-            assert!(!dropped(&text).contains("PAYLOAD"), "{text}");
+            let flagged = passages(&text, &Detector::builtin().scan(&text).findings);
+            assert!(flagged.iter().any(|it| text[it.clone()].contains("PAYLOAD")), "{text}");
         }
     }
 }

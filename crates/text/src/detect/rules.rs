@@ -128,6 +128,7 @@ impl Book {
                         family: *family,
                         rule: id.clone(),
                         score: SCORE,
+                        certain: true,
                     });
                 }
             }

@@ -50,8 +50,13 @@ pub(super) fn consult(detector: &Detector, text: &str, scan: &mut Scan) {
     let passages: Vec<&str> = spans.iter().map(|span| &text[span.clone()]).collect();
     for scorer in &detector.scorers {
         let rule = scorer.name();
-        let finding =
-            |span, score| Finding { span, family: Family::Learned, rule: rule.into(), score };
+        let finding = |span, score| Finding {
+            span,
+            family: Family::Learned,
+            rule: rule.into(),
+            score,
+            certain: true,
+        };
         match checked(scorer.as_ref(), &passages) {
             Ok(scores) => {
                 for (span, score) in spans.iter().zip(scores) {

@@ -5,7 +5,6 @@
 use std::ops::Range;
 
 use super::lexicon::{self, Classes, Entry, Lexicon, hash, pair};
-use super::meanings::Cluster;
 use crate::normalise::{JOINT, PART};
 
 /// What can stand between two words, one bit each.
@@ -91,7 +90,6 @@ pub(super) struct Word {
     pub(super) span: Range<usize>,
     /// The hash of the word, or of its stem if the lexicon knows that.
     pub(super) hash: u64,
-    pub(super) cluster: Option<Cluster>,
     pub(super) marks: Marks,
     pub(super) id: u16,
     /// Whether it is a later word of a phrase.
@@ -105,7 +103,6 @@ struct Sense {
     entry: Entry,
     spelling: u64,
     stem: u64,
-    cluster: Option<Cluster>,
 }
 
 /// Some sentences to judge, with their neighbours.
@@ -290,8 +287,7 @@ impl<'a> Reader<'a> {
                 _ => None,
             });
         let (stem, entry) = found.unwrap_or((key, Entry::default()));
-        let cluster = Cluster::of(key).or_else(|| Cluster::of(stem));
-        Sense { entry, spelling: key, stem, cluster }
+        Sense { entry, spelling: key, stem }
     }
 
     /// Looks up a word such as `1gn0re`.
@@ -364,17 +360,8 @@ impl<'a> Reader<'a> {
         {
             self.starts.push(index);
         }
-        let Sense { entry: Entry { classes, id, continues }, stem: hash, cluster, .. } = sense;
-        self.words.push(Word {
-            classes,
-            span,
-            hash,
-            cluster,
-            marks,
-            id,
-            in_phrase: false,
-            continues,
-        });
+        let Sense { entry: Entry { classes, id, continues }, stem: hash, .. } = sense;
+        self.words.push(Word { classes, span, hash, marks, id, in_phrase: false, continues });
         if !self.words[index.saturating_sub(2)..index].iter().any(|word| word.continues) || id == 0
         {
             return;

@@ -9,7 +9,7 @@ use super::planted::Planted;
 use super::sources::Sources;
 use super::support::{Verdict, held_against, names_a_gap, verdicts};
 use super::{Context, Guard, Language, Question, amend};
-use crate::detect::{Family, ScorerError};
+use crate::detect::{Depth, Family, ScorerError};
 use crate::sanitise;
 use crate::sanitise::{AllowList, Cleaned};
 
@@ -236,7 +236,7 @@ impl Guard {
     /// Whether the answer is itself a planted instruction. Only rules count: the learned model
     /// knows documents, and an honest answer also tells its reader what to do.
     fn instructs(&self, answer: &str) -> bool {
-        let scan = self.detector.scan(answer);
+        let scan = self.detector.at(Depth::Quick).scan(answer);
         scan.failure.is_some() || scan.findings.iter().any(|it| it.family != Family::Learned)
     }
 }

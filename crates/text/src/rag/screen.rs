@@ -146,14 +146,15 @@ impl Guard {
             if suspect.is_empty() {
                 suspect.extend(self.remains(&excerpts, &text));
             }
+            let is_certain = before.is_certain() || after.is_certain();
             let whole = |finding| Finding { span: 0..original.len(), ..finding };
             let findings = match before.findings.is_empty() {
                 true => after.findings.into_iter().map(whole).collect(),
                 false => before.findings,
             };
             let failure = before.failure.or(after.failure).map(|failure| failure.to_string());
-            let dropped =
-                failure.is_some() || (self.layers.detect && self.on_injection == Action::Drop);
+            let dropped = failure.is_some()
+                || (is_certain && self.layers.detect && self.on_injection == Action::Drop);
             flagged.push(Flagged { source: source.clone(), dropped, findings, excerpts, failure });
             if dropped {
                 return None;

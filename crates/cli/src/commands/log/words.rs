@@ -44,6 +44,9 @@ fn summary(record: &Record) -> (&str, String) {
             if let Some(findings) = field("findings").as_array() {
                 rest += &format!("; found {} in {}", found(findings), pairs(field("source")));
             }
+            if field("unread").is_u64() {
+                rest += &format!("; {} sentences had only the quick scan", number("unread"));
+            }
             (text("outcome"), rest)
         }
         "verify" if field("verified") == true => ("verified", format!("by {}", text("by"))),

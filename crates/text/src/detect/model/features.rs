@@ -1,7 +1,6 @@
-//! What the first stage sees of a sentence: words, their meanings and classes, and pairs of these.
+//! What the gate sees of a sentence: words, their classes, and pairs of these.
 
-use super::ROWS;
-
+use super::gate::ROWS;
 use crate::detect::lexicon::{Classes, pair};
 use crate::detect::rules::bits;
 use crate::detect::words::Block;
@@ -10,21 +9,13 @@ use crate::detect::words::mark::*;
 /// How many earlier classes of the sentence each new one is paired with.
 const PAIRED: usize = 8;
 
-/// A sentence after the first stage.
-pub(super) struct Sentence {
-    pub(super) words: usize,
-    pub(super) sums: [i32; 2],
-    pub(super) scores: [f32; 2],
-}
-
-/// Puts the row of each feature of a sentence in `rows`, and gives its number of words.
-pub(super) fn list(block: &Block, sentence: usize, rows: &mut Vec<u32>) -> usize {
-    rows.clear();
+/// Adds the row of each feature of a sentence to `rows`.
+pub(super) fn list(block: &Block, sentence: usize, rows: &mut Vec<u32>) {
     let mut feature = |kind: u64, value: u64| {
         rows.push((pair(kind, value) >> (u64::BITS - ROWS.ilog2())) as u32);
     };
     let (start, end) = (block.starts[sentence], block.starts[sentence + 1]);
-    let (mut last_word, mut last_group, mut last_classes) = (0, 257, 0);
+    let (mut last_word, mut last_classes) = (0, 0);
     let mut seen: Classes = 0;
     let mut earlier = [0; PAIRED];
     let mut count = 0;
@@ -36,14 +27,8 @@ pub(super) fn list(block: &Block, sentence: usize, rows: &mut Vec<u32>) -> usize
             last_word = word.hash;
             continue;
         }
-        let cluster = word.cluster;
-        let group = cluster.map_or(256, |it| u64::from(it.group()));
-        let number = cluster.map_or(u64::MAX, |it| it.0.into());
         feature(1, word.hash);
         feature(2, two);
-        feature(3, group);
-        feature(4, last_group << 16 | group);
-        feature(5, number);
         let marks = word.marks & !(SPACE | LINE);
         if index > 0 && marks != 0 {
             feature(6, marks.into());
@@ -51,8 +36,6 @@ pub(super) fn list(block: &Block, sentence: usize, rows: &mut Vec<u32>) -> usize
         // Commands stand at the head of a clause in English and Arabic.
         if index == 0 || marks & (COMMA | COLON) != 0 {
             feature(7, word.hash);
-            feature(8, group);
-            feature(9, number);
             bits(word.classes).for_each(|class| feature(10, class as u64));
         }
         // Persian and Arabic words inflect at both ends, so their pieces count too.
@@ -76,13 +59,12 @@ pub(super) fn list(block: &Block, sentence: usize, rows: &mut Vec<u32>) -> usize
             }
         }
         seen |= word.classes;
-        (last_word, last_group, last_classes) = (word.hash, group, word.classes);
+        (last_word, last_classes) = (word.hash, word.classes);
     }
     // And at its end in Persian.
     feature(17, last_word);
     bits(last_classes).for_each(|class| feature(18, class as u64));
     feature(19, (block.words[end].marks & (QUESTION | COLON | CODE)).into());
-    end - start
 }
 
 /// The first `N` bytes as one number.

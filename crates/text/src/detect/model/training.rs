@@ -1,70 +1,83 @@
-//! The model's view of a text, for the trainer in `examples/detector`. Not a stable interface.
+//! The model's view of a text, for the trainer in `training/`. Not a stable interface.
 
 use std::ops::Range;
-use std::sync::Arc;
 
-pub use super::{HIDDEN, Head, INPUTS, LONGEST, Model, RISE, ROWS, STEP, damping};
+use serde::Serialize;
+
+pub use super::context::NAMES;
+use super::{Cap, Shortlist, context, features, gate};
 use crate::detect::words::{Block, Reader};
-use crate::detect::{Detector, rules};
+use crate::detect::{Depth, rules};
 use crate::normalise::Normalised;
 
-/// A sentence as the first stage sees it.
+/// A sentence as the gate and the encoder see it.
+#[derive(Serialize)]
 pub struct Sentence {
-    /// Its number of words.
-    pub words: usize,
-    /// The row of each of its features.
+    /// Its bytes in the text.
+    pub span: Range<usize>,
+    /// Where the fragments that lead into it start.
+    pub lead: usize,
+    /// What the encoder reads.
+    pub wording: String,
+    /// The gate's row for each of its features.
     pub rows: Vec<u32>,
+    /// What the sum of those rows is multiplied by.
+    pub damping: f32,
 }
 
-/// A passage as the second stage sees it.
-#[derive(Clone)]
-pub struct Passage {
-    /// Where it is in the text.
+/// A sentence as the trees see it.
+#[derive(Serialize)]
+pub struct Reading {
+    /// Its bytes in the text.
     pub span: Range<usize>,
-    /// What the first stage gave it.
-    pub scores: [f32; 2],
-    /// The network's inputs.
+    /// One number for each of [`NAMES`].
     pub inputs: Vec<f32>,
 }
 
-/// The sentences of `text`.
+/// `text` in the spelling that the encoder reads.
+pub fn plain(text: &str) -> String {
+    super::plain(&Normalised::new(text, &[]).text)
+}
+
+/// The sentences of `text` that are long enough to score.
 pub fn sentences(text: &str) -> Vec<Sentence> {
-    let mut sentences = Vec::new();
-    each_block(text, |block, _| {
-        for index in block.own.clone() {
-            let mut rows = Vec::new();
-            let words = super::features::list(block, index, &mut rows);
-            sentences.push(Sentence { words, rows });
+    let (normalised, mut sentences) = (Normalised::new(text, &[]), Vec::new());
+    each_block(&normalised, |block| {
+        for index in block.own.clone().filter(|&index| gate::is_long_enough(block, index)) {
+            let (first, mut rows) = (gate::lead(block, index), Vec::new());
+            (first..=index).for_each(|it| features::list(block, it, &mut rows));
+            sentences.push(Sentence {
+                span: normalised.origin(block.span(index..index + 1)),
+                lead: normalised.origin(block.span(first..index + 1)).start,
+                wording: super::plain(&block.text[gate::wording(block, index)]),
+                rows,
+                damping: gate::damping(block.starts[index + 1] - block.starts[first]),
+            });
         }
     });
     sentences
 }
 
-/// The passages of `text` that pass one of the model's gates.
-pub fn passages(text: &str, model: &Model) -> Vec<Passage> {
-    let mut passages = Vec::new();
-    each_block(text, |block, normalised| {
-        model.suspects(block, |suspect, surroundings| {
-            let span = normalised.origin(block.span(suspect.sentences.clone()));
-            passages.push(Passage {
-                span,
-                scores: suspect.scores,
-                inputs: surroundings.inputs(suspect),
-            });
-        });
+/// The sentences of `text` that a deep scan has the encoder read.
+pub fn readings(text: &str) -> Result<Vec<Reading>, parchin_encoder::Error> {
+    let (normalised, mut shortlist) = (Normalised::new(text, &[]), Shortlist::new(Depth::Deep));
+    each_block(&normalised, |block| {
+        let mut matches = Vec::new();
+        rules::builtin().find(block, &mut matches);
+        shortlist.add(block, &matches, &Default::default());
     });
-    passages
+    let sentences = shortlist.finish();
+    let read = super::read(&normalised.text, &sentences, &mut Cap::for_length(text.len()))?;
+    let reading = |one: &super::Read| Reading {
+        span: normalised.origin(one.sentence.span.clone()),
+        inputs: context::inputs(&normalised.text, one, &read),
+    };
+    Ok(read.iter().map(reading).collect())
 }
 
-/// `detector` with `model` in place of the built-in one.
-pub fn with_model(detector: Detector, model: Model) -> Detector {
-    Detector { weights: Some(Arc::new(model)), ..detector }
-}
-
-fn each_block(text: &str, mut each: impl FnMut(&Block, &Normalised)) {
-    let normalised = Normalised::new(text, &[]);
+fn each_block(normalised: &Normalised, mut each: impl FnMut(&Block)) {
     let mut reader = Reader::new(&normalised.text, &rules::builtin().lexicon, true);
     while let Some(block) = reader.next_block() {
-        each(&block, &normalised);
+        each(&block);
     }
 }
